@@ -1,0 +1,53 @@
+// A stream table's definition: the only thing about it that cannot be derived.
+//
+// It is two views in the store schema. One is the query. The other selects the table, that view and the
+// properties as constants. PostgreSQL therefore tracks, renames and dumps all of it, and no publication
+// carries it to a subscriber.
+#pragma once
+
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::catalog {
+
+enum class Mode { Auto, Differential, Full };
+
+struct Definition {
+  Oid table = InvalidOid;
+  Oid query_view = InvalidOid;
+  Oid properties_view = InvalidOid;
+  std::string schedule;
+  Mode mode = Mode::Auto;
+  bool progressive = false;
+  bool suspended = false;
+  // Names and values, in turn, of the settings that the query's result depends on.
+  std::vector<std::string> pinned_settings;
+};
+
+const char* mode_name(Mode mode);
+
+// These lock nothing, and need a transaction.
+std::optional<Definition> find_definition(Oid table);
+std::vector<Definition> all_definitions();
+// The stream table that a view or stage in the store schema belongs to, or InvalidOid.
+Oid stream_table_of(Oid store_relation);
+// The tables that the query reads, through any views, in OID order.
+std::vector<Oid> tables_read(const Definition& definition);
+// The stream tables among them.
+std::vector<Oid> upstream_tables(const Definition& definition);
+
+// The session's values of the settings to pin.
+std::vector<std::string> settings_to_pin();
+void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings);
+
+// Stores `query` as the definition's query, in place of any other, and then the properties.
+void store_query(Definition& definition, Query* query);
+void store_properties(Definition& definition);
+// Makes `store_relation` go when `table` goes.
+void tie_to_table(Oid store_relation, Oid table);
+
+// Called with a stream table's OID in every transaction that creates, alters or drops it.
+using DefinitionListener = void (*)(Oid table);
+void listen_for_definitions(DefinitionListener listener);
+void announce_definition(Oid table);
+
+}  // namespace pg_trickle::catalog

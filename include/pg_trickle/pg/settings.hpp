@@ -1,0 +1,28 @@
+// The pg_trickle.* settings.
+#pragma once
+
+#include <cstdint>
+
+namespace pg_trickle::pg {
+
+enum Durability : int { Logged, Unlogged };
+
+struct Settings {
+  bool enabled = true;
+  int pipeline_batch_size = 4096;
+  int memory_budget_mb = 256;
+  int change_buffer_durability = Logged;
+  int max_refresh_workers = 4;
+  int max_concurrent_refreshes = 2;
+  double load_shed_threshold = 0.8;
+  double max_refresh_cpu_share = 0.1;
+  int scheduled_lock_timeout_ms = 30000;
+  int scheduled_statement_timeout_ms = 900000;
+  int max_consecutive_errors = 3;
+  int default_schedule_seconds = 1;
+};
+
+const Settings& settings();
+void define_settings();
+
+}  // namespace pg_trickle::pg

@@ -1,0 +1,41 @@
+// Refreshing a stream table, and the rest of what the scheduler asks of the engine. Every function here
+// runs inside a transaction and throws pg::Error.
+#pragma once
+
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::refresh {
+
+struct Request {
+  // A scheduled refresh records nothing when there is nothing to do, and queues a progressive table's
+  // changes instead of applying them.
+  bool scheduled = false;
+  // Called after each batch with the table being refreshed and the rows applied to it so far.
+  std::function<void(Oid table, int64 rows)> after_batch;
+  // Called last, on the refresh's snapshot, as the table's owner and under its pinned settings.
+  std::function<void()> on_snapshot;
+};
+
+enum class Outcome {
+  Refreshed,
+  NothingToDo,
+  // Progressive: commit, then call apply_queued_batch() in a transaction each until it returns false.
+  Queued,
+  // Scheduled only: someone else is refreshing this table or one upstream, or it is being restored.
+  Busy,
+  // No longer a stream table; or, if scheduled, paused.
+  Gone,
+};
+
+// Refreshes `table` and the stream tables upstream of it, on one snapshot. Lock waits obey lock_timeout.
+Outcome refresh(Oid table, const Request& request);
+
+// Applies the next batch of a progressive refresh. False when none is left or the table is busy.
+bool apply_queued_batch(Oid table);
+
+// Brings this database's capture in line with its stream tables, and rotates and truncates buffers. Call
+// about once a second, outside any transaction: it runs its own, and waits for no lock for long. Returns
+// the stream tables whose refresh is urgent because a buffer that they hold is near its ceiling.
+std::vector<Oid> upkeep();
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,89 @@
+#include "pg_trickle/pg/names.hpp"
+
+#include "pg_trickle/pg/spi.hpp"
+
+namespace pg_trickle::pg {
+namespace {
+
+uint64 catalog_change_count = 1;
+uint64 resolution_change_count = 1;
+
+}  // namespace
+
+std::string quote_name(const std::string& name) { return PG(quote_identifier(name.c_str())); }
+
+std::string quote_text(const std::string& text) { return PG(quote_literal_cstr(text.c_str())); }
+
+std::string qualified_name(Oid schema, const std::string& name) {
+  return PG(quote_qualified_identifier(get_namespace_name(schema), name.c_str()));
+}
+
+std::string relation_name(Oid relid) {
+  const CatalogRow<FormData_pg_class> relation(RELOID, relid);
+  return relation ? qualified_name(relation->relnamespace, NameStr(relation->relname)) : "";
+}
+
+std::string role_name(Oid role) { return quote_name(PG(GetUserNameFromId(role, false))); }
+
+std::string type_name(Oid type, int32 typmod) {
+  return PG(format_type_extended(type, typmod, FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+}
+
+std::string collate_clause(Oid type, Oid collation) {
+  if (collation == InvalidOid || collation == PG(get_typcollation(type))) return "";
+  const CatalogRow<FormData_pg_collation> row(COLLOID, collation);
+  return " COLLATE " + qualified_name(row->collnamespace, NameStr(row->collname));
+}
+
+std::string operator_name(Oid op) {
+  const CatalogRow<FormData_pg_operator> row(OPEROID, op);
+  return fmt::format("OPERATOR({}.{})", quote_name(PG(get_namespace_name(row->oprnamespace))),
+                     NameStr(row->oprname));
+}
+
+Oid relation_owner(Oid relid) {
+  const CatalogRow<FormData_pg_class> relation(RELOID, relid);
+  return relation ? relation->relowner : InvalidOid;
+}
+
+Oid store_schema() { return PG(get_namespace_oid(kStoreSchema, true)); }
+
+Oid store_relation(const std::string& name) {
+  const Oid schema = store_schema();
+  return PG(get_relname_relid(name.c_str(), schema));
+}
+
+Oid store_owner() { return CatalogRow<FormData_pg_namespace>(NAMESPACEOID, store_schema())->nspowner; }
+
+void revoke_all(Oid relid) {
+  const TextRows grantees = select_latest(fmt::format(
+      "SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
+      "FROM pg_class, aclexplode(relacl) WHERE oid = {} AND grantee <> relowner",
+      relid));
+  for (const auto& grantee : grantees) {
+    execute(fmt::format("REVOKE ALL ON {} FROM {}", relation_name(relid), grantee[0]));
+  }
+}
+
+uint64 catalog_changes() { return catalog_change_count; }
+
+uint64 resolution_changes() { return resolution_change_count; }
+
+void watch_catalogs() {
+  CacheRegisterRelcacheCallback([](Datum, Oid) { ++catalog_change_count; }, 0);
+  for (const int cache : {TYPEOID, ENUMOID, NAMESPACEOID, COLLOID, TSCONFIGMAP, TSDICTOID}) {
+    CacheRegisterSyscacheCallback(
+        cache, [](Datum, int, uint32) { ++catalog_change_count; }, 0);
+  }
+  for (const int cache : {PROCOID, OPEROID, CASTSOURCETARGET, AUTHOID, AUTHMEMROLEMEM}) {
+    CacheRegisterSyscacheCallback(
+        cache,
+        [](Datum, int, uint32) {
+          ++catalog_change_count;
+          ++resolution_change_count;
+        },
+        0);
+  }
+}
+
+}  // namespace pg_trickle::pg

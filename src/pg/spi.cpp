@@ -1,0 +1,38 @@
+#include "pg_trickle/pg/spi.hpp"
+
+namespace pg_trickle::pg {
+namespace {
+
+void run(const std::string& sql, bool read_only) {
+  const int status = PG(SPI_execute(sql.c_str(), read_only, 0));
+  if (status < 0) throw Error(ERRCODE_INTERNAL_ERROR, SPI_result_code_string(status), sql);
+}
+
+}  // namespace
+
+void execute(const std::string& sql) {
+  const SpiConnection connection;
+  run(sql, false);
+}
+
+TextRows select(const std::string& sql) {
+  const SpiConnection connection;
+  run(sql, true);
+  const SPITupleTable* result = SPI_tuptable;
+  TextRows rows(result->numvals);
+  for (size_t row = 0; row < rows.size(); ++row) {
+    for (int column = 1; column <= result->tupdesc->natts; ++column) {
+      const char* value = PG(SPI_getvalue(result->vals[row], result->tupdesc, column));
+      rows[row].emplace_back(value != nullptr ? value : "");
+    }
+  }
+  return rows;
+}
+
+TextRows select_latest(const std::string& sql) {
+  PG(CommandCounterIncrement());
+  const UseSnapshot latest(PG(GetLatestSnapshot()));
+  return select(sql);
+}
+
+}  // namespace pg_trickle::pg
