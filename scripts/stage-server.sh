@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Makes a private installation of the server that BUILD_DIR was built for, with the extension in it.
+#
+#   scripts/stage-server.sh BUILD_DIR DESTINATION
+#
+# PostgreSQL finds its files relative to its programs, so a copy of those among links to the rest is enough.
+# DESTINATION/bin holds the programs to call. For root, those that own data files run as "nobody".
+set -euo pipefail
+umask 022
+
+build=$1
+destination=$2
+bindir=$("$build/pg_config" --bindir)
+
+mirror() {
+  mkdir -p "$destination$1"
+  cp --recursive --symbolic-link --no-preserve=mode "$1/." "$destination$1"
+}
+
+mirror "$bindir"
+mirror "$("$build/pg_config" --pkglibdir)"
+mirror "$("$build/pg_config" --sharedir)"
+# Installing must not write through a link into the real installation.
+find "$destination" -type l -name 'pg_trickle*' -delete
+DESTDIR=$destination cmake --install "$build" >/dev/null
+
+mkdir "$destination/bin"
+ln -s "$bindir"/{psql,pgbench,pg_dump,pg_dumpall,pg_restore,pg_isready,createdb,dropdb} "$destination/bin"
+
+drop_root=
+((EUID != 0)) || drop_root="setpriv --reuid=nobody --regid=$(id -g nobody) --clear-groups"
+for program in postgres initdb pg_ctl pg_basebackup pg_upgrade; do
+  cp --remove-destination "$bindir/$program" "$destination$bindir"
+  cat >"$destination/bin/$program" <<WRAPPER
+#!/bin/sh
+cd "$destination/.." && exec $drop_root "$destination$bindir/$program" "\$@"
+WRAPPER
+  chmod +x "$destination/bin/$program"
+done
+# For pg_upgrade, which wants the programs themselves.
+ln -s "$destination$bindir" "$destination/programs"
