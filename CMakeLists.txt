@@ -49,6 +49,9 @@ list(REMOVE_ITEM module_sources "" ${core_sources})
 add_library(pg_trickle MODULE ${module_sources})
 set_target_properties(pg_trickle PROPERTIES PREFIX "")
 target_include_directories(pg_trickle SYSTEM PRIVATE ${pg_includedir-server} ${pg_includedir})
+# Servers built on an old glibc, such as conda-forge's, ask for a header that it has since merged away.
+file(CONFIGURE OUTPUT fallback/xlocale.h CONTENT "#include <locale.h>\n")
+target_compile_options(pg_trickle PRIVATE -idirafter${CMAKE_BINARY_DIR}/fallback)
 target_precompile_headers(pg_trickle PRIVATE include/pg_trickle/pg/server.hpp)
 target_link_libraries(pg_trickle PRIVATE pg_trickle_core)
 

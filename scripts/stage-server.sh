@@ -11,15 +11,25 @@ umask 022
 build=$1
 destination=$2
 bindir=$("$build/pg_config" --bindir)
+pkglibdir=$("$build/pg_config" --pkglibdir)
+sharedir=$("$build/pg_config" --sharedir)
 
 mirror() {
   mkdir -p "$destination$1"
   cp --recursive --symbolic-link --no-preserve=mode "$1/." "$destination$1"
 }
 
+# conda-forge's servers do not relocate: conda writes the paths into the program, leaving padding after each.
+# The copy gets its own paths in the same way. Other builds have no such padding and stay as they are.
+relocate_padded_paths() {
+  STAGE=$destination LIB=$pkglibdir SHARE=$sharedir perl -0777 -pi -e '
+    $padding = "\0" x length $ENV{STAGE};
+    s/(\Q$ENV{LIB}\E|\Q$ENV{SHARE}\E)\0$padding/$ENV{STAGE}$1\0/g' "$1"
+}
+
 mirror "$bindir"
-mirror "$("$build/pg_config" --pkglibdir)"
-mirror "$("$build/pg_config" --sharedir)"
+mirror "$pkglibdir"
+mirror "$sharedir"
 # Installing must not write through a link into the real installation.
 find "$destination" -type l -name 'pg_trickle*' -delete
 DESTDIR=$destination cmake --install "$build" >/dev/null
@@ -37,5 +47,6 @@ cd "$destination/.." && exec $drop_root "$destination$bindir/$program" "\$@"
 WRAPPER
   chmod +x "$destination/bin/$program"
 done
+relocate_padded_paths "$destination$bindir/postgres"
 # For pg_upgrade, which wants the programs themselves.
 ln -s "$destination$bindir" "$destination/programs"

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Prints the bin directory of a conda-forge package, installing it first if needed.
+#
+#   scripts/conda-package.sh postgresql=18
+set -euo pipefail
+umask 022
+
+package=$1
+# Not in a home directory: for root, the server runs as a user who cannot read that.
+tools=${PG_TRICKLE_TOOLS:-/var/tmp/pg_trickle-tools-$EUID}
+prefix=$tools/${package//=/-}
+
+mkdir -p "$tools"
+if [[ ! -O $tools ]]; then
+  echo "$tools belongs to another user; set PG_TRICKLE_TOOLS to a directory of your own" >&2
+  exit 1
+fi
+if [[ ! -d $prefix/bin ]]; then
+  if ! command -v micromamba >/dev/null; then
+    echo "$package comes from conda-forge, which needs micromamba on PATH" >&2
+    exit 1
+  fi
+  echo "Installing $package from conda-forge into $prefix" >&2
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2
+fi
+echo "$prefix/bin"
