@@ -11,6 +11,7 @@ struct Usage {
   int64_t used_bytes = 0;
   int64_t peak_bytes = 0;
   int64_t limit_hits = 0;
+  int64_t last_hit_at = 0;  // a TimestampTz
 };
 
 // The ceiling of one refresh's pipeline, one source's buffer, one process's cache, or the shared structure.
