@@ -12,7 +12,7 @@ inline Datum text_datum(std::string_view text) {
   return PointerGetDatum(PG(cstring_to_text_with_len(text.data(), static_cast<int>(text.size()))));
 }
 inline Value text_or_null(std::string_view text) { return text.empty() ? Value() : text_datum(text); }
-inline std::string text_of(Datum text) { return PG(TextDatumGetCString(text)); }
+inline std::string text_of(Datum value) { return PG(TextDatumGetCString(value)); }
 
 inline std::optional<std::string> text_argument(FunctionCallInfo fcinfo, int position) {
   if (PG_ARGISNULL(position)) return std::nullopt;

@@ -13,7 +13,8 @@ struct Schedule {
   enum class Kind { Interval, Cron, Calculated, Manual };
 
   Kind kind = Kind::Manual;
-  // The lag to aim for. For cron, the shortest usual gap between firings; for calculated, zero until resolved.
+  // The lag to aim for. For cron, the shortest usual gap between firings; for calculated, zero until
+  // resolved.
   Duration interval{};
   Cron cron;
 

@@ -1,0 +1,33 @@
+// Everything that the monitoring functions say about one stream table.
+#pragma once
+
+#include "pg_trickle/refresh/freshness.hpp"
+#include "pg_trickle/scheduler/records.hpp"
+
+namespace pg_trickle::api {
+
+struct TableStatus {
+  catalog::Definition definition;
+  std::string name;
+  refresh::Freshness freshness;
+  scheduler::Record record;
+  // Empty for a table that is paused or manual.
+  std::optional<policy::Duration> target_lag;
+  // Empty for a table that is not populated.
+  std::optional<policy::Duration> staleness;
+
+  [[nodiscard]] std::string_view status() const;
+  // Why the table is behind and what to do about it; empty if it is not.
+  [[nodiscard]] std::string stale_reason() const;
+  // The message can quote data, so anyone but the owner gets only the SQLSTATE.
+  [[nodiscard]] std::string last_error() const;
+  // Further behind than its schedule explains.
+  [[nodiscard]] bool late() const;
+};
+
+// Owners may watch their own tables, and pg_monitor all.
+bool may_watch(Oid table);
+// The tables that the user may watch, by name.
+std::vector<TableStatus> watched_tables();
+
+}  // namespace pg_trickle::api

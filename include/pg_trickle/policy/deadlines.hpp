@@ -1,0 +1,43 @@
+// How long a refresh may take, and when it is tried again.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "pg_trickle/policy/time.hpp"
+
+namespace pg_trickle::policy {
+
+struct Deadlines {
+  Duration lock{};
+  Duration statement{};
+};
+
+// `base`, doubled `times` times, and at most `cap`.
+inline Duration doubled(Duration base, int times, Duration cap) {
+  return scaled(std::chrono::seconds(1), std::min(std::ldexp(in_seconds(base), times), in_seconds(cap)));
+}
+
+// A waiting refresh holds one of few places, so this stops growing soon.
+inline Duration lock_deadline(Duration interval, int misses, Duration cap) {
+  using namespace std::chrono_literals;
+  return doubled(std::max<Duration>(interval / 4, 200ms), std::min(misses, 3), cap);
+}
+
+// A miss throws work away, so each one quadruples the next deadline.
+inline Duration statement_deadline(Duration interval, Duration last_cost, int misses, Duration cap) {
+  using namespace std::chrono_literals;
+  return doubled(std::max<Duration>({interval * 2, last_cost * 4, 10s}), misses * 2, cap);
+}
+
+inline Duration delay_after_yield(int yields) {
+  using namespace std::chrono_literals;
+  return doubled(50ms, yields - 1, 2s);
+}
+
+inline Duration delay_after_failure(Duration interval, int failures) {
+  using namespace std::chrono_literals;
+  return doubled(std::clamp<Duration>(interval, 100ms, 10s), failures - 1, 60s);
+}
+
+}  // namespace pg_trickle::policy

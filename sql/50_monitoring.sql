@@ -1,0 +1,47 @@
+-- Monitoring. Each function shows the caller's own stream tables, or all of them to pg_monitor.
+
+CREATE FUNCTION pgtrickle.pgt_status()
+RETURNS TABLE (name text, status text, refresh_mode text, is_populated boolean, consecutive_errors integer,
+               schedule text, data_timestamp timestamptz, staleness interval, stale_reason text,
+               blocked_by_pid integer, next_refresh_at timestamptz, last_error text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_pgt_status';
+COMMENT ON FUNCTION pgtrickle.pgt_status IS 'The state of each stream table, how far behind it is, and why.';
+
+CREATE FUNCTION pgtrickle.health_check()
+RETURNS TABLE (check_name text, severity text, detail text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_health_check';
+COMMENT ON FUNCTION pgtrickle.health_check IS 'What is wrong, if anything, and what to do about it.';
+
+CREATE FUNCTION pgtrickle.memory_usage()
+RETURNS TABLE (component text, used_bytes bigint, peak_bytes bigint, limit_bytes bigint, limit_hits bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_memory_usage';
+COMMENT ON FUNCTION pgtrickle.memory_usage IS 'The use of each ceiling derived from pg_trickle.memory_budget_mb.';
+
+CREATE FUNCTION pgtrickle.scheduler_status()
+RETURNS TABLE (load_pressure float8, deferring boolean, deferred_refreshes bigint, running_refreshes integer,
+               queued_refreshes integer, lock_yields bigint, refresh_cpu_seconds float8,
+               refresh_cpu_share float8)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_scheduler_status';
+COMMENT ON FUNCTION pgtrickle.scheduler_status IS 'The load that the scheduler sees, and what refreshes cost.';
+
+CREATE FUNCTION pgtrickle.change_buffer_sizes()
+RETURNS TABLE (stream_table text, source_table text, pending_rows bigint, buffer_bytes bigint,
+               captured_columns text[])
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_change_buffer_sizes';
+COMMENT ON FUNCTION pgtrickle.change_buffer_sizes IS 'The changes that wait for each stream table, by source.';
+
+CREATE FUNCTION pgtrickle.dependency_tree()
+RETURNS TABLE (tree_line text, node text, node_type text, depth integer, status text, refresh_mode text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_dependency_tree';
+COMMENT ON FUNCTION pgtrickle.dependency_tree IS 'Each stream table, above the tables that it reads.';
+
+CREATE FUNCTION pgtrickle.stream_table_stats()
+RETURNS TABLE (relid oid, name text, status text, staleness_seconds float8, target_lag_seconds float8,
+               pending_rows bigint, consecutive_errors integer, differential_refreshes bigint,
+               full_refreshes bigint, failed_refreshes bigint, rows_changed bigint, refresh_seconds float8)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_stats';
+COMMENT ON FUNCTION pgtrickle.stream_table_stats IS 'The rows of the view pg_stat_stream_tables.';
+
+CREATE VIEW pgtrickle.pg_stat_stream_tables AS SELECT * FROM pgtrickle.stream_table_stats();
+COMMENT ON VIEW pgtrickle.pg_stat_stream_tables IS 'Gauges and counters of each stream table, for exporters.';
+GRANT SELECT ON pgtrickle.pg_stat_stream_tables TO PUBLIC;

@@ -1,0 +1,179 @@
+// health_check() and memory_usage().
+#include "pg_trickle/api/table_status.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/settings.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using namespace std::chrono_literals;
+using pg::Component;
+using Tables = std::vector<TableStatus>;
+
+// Some troubles last only an instant. They are reported for this long, so that a poll can see them.
+constexpr policy::Duration kRecent = 10s;
+constexpr size_t kMostNames = 5;
+
+struct Finding {
+  std::string_view severity;
+  std::string detail;
+};
+
+struct Gauge {
+  std::string_view name;
+  Component component;
+  std::string_view at_ceiling;
+};
+
+constexpr std::array<Gauge, 5> kGauges{
+    {{"delta_pipeline", Component::DeltaPipeline, "batches are cut short and sorts spill"},
+     {"change_buffer", Component::ChangeBuffer, "capture stops and lagging tables are rebuilt"},
+     {"invalidation_ring", Component::InvalidationRing, "the scheduler reloads every definition"},
+     {"template_plan_cache", Component::TemplatePlanCache, "plans are evicted and made again"},
+     {"dag_queue", Component::DagQueue, "due tables wait outside the queue"}}};
+
+bool recent(policy::Instant instant) { return scheduler::present() - instant < kRecent; }
+
+std::string_view severity_of(int64 percent) {
+  if (percent >= 100) return "ERROR";
+  return percent >= 80 ? "WARN" : "OK";
+}
+
+refresh::Backlog largest_buffer(const Tables& tables) {
+  refresh::Backlog largest;
+  for (const TableStatus& table : tables) {
+    for (const refresh::Backlog& backlog : table.freshness.backlogs) {
+      if (backlog.buffer_bytes > largest.buffer_bytes) largest = backlog;
+    }
+  }
+  return largest;
+}
+
+pg::Usage usage_of(Component component, const Tables& tables) {
+  pg::Usage usage = pg::usage(component);
+  if (component == Component::ChangeBuffer) usage.used_bytes = largest_buffer(tables).buffer_bytes;
+  usage.peak_bytes = std::max(usage.peak_bytes, usage.used_bytes);
+  return usage;
+}
+
+std::string abridged(const std::vector<std::string>& items) {
+  const size_t shown = std::min(items.size(), kMostNames);
+  return fmt::format("{}{}", fmt::join(std::span(items).first(shown), "; "),
+                     shown < items.size() ? fmt::format("; and {} more", items.size() - shown) : "");
+}
+
+Finding scheduler_running() {
+  const scheduler::Activity activity = scheduler::current_activity();
+  if (!pg::preloaded()) return {"ERROR", "add pg_trickle to shared_preload_libraries and restart the server"};
+  if (RecoveryInProgress()) return {"OK", "this is a standby; the scheduler starts at promotion"};
+  if (activity.pid == 0) {
+    return {"ERROR", "the scheduler is not running; see the server log, and check max_worker_processes"};
+  }
+  if (!pg::settings().enabled) return {"WARN", "pg_trickle.enabled is off; turn it on to resume refreshes"};
+  return {"OK", fmt::format("the scheduler is process {}", activity.pid)};
+}
+
+Finding error_tables(const Tables& tables) {
+  std::vector<std::string> failing;
+  bool in_error = false;
+  for (const TableStatus& table : tables) {
+    if (table.record.consecutive_errors == 0 || table.definition.suspended) continue;
+    failing.push_back(fmt::format("{} ({})", table.name, table.last_error()));
+    in_error = in_error || table.status() == "ERROR";
+  }
+  if (failing.empty()) return {"OK", "no stream table is failing"};
+  return {in_error ? "ERROR" : "WARN",
+          fmt::format("fix the cause, and these recover by themselves: {}", abridged(failing))};
+}
+
+Finding stale_tables(const Tables& tables) {
+  std::vector<std::string> late;
+  for (const TableStatus& table : tables) {
+    if (table.late()) late.push_back(fmt::format("{} ({})", table.name, table.stale_reason()));
+  }
+  if (late.empty()) return {"OK", "every scheduled stream table is on time"};
+  return {"WARN", fmt::format("behind schedule: {}", abridged(late))};
+}
+
+Finding buffer_growth(const Tables& tables) {
+  const refresh::Backlog largest = largest_buffer(tables);
+  const int64 percent = largest.buffer_bytes * 100 / pg::limit_bytes(Component::ChangeBuffer);
+  if (severity_of(percent) == "OK") {
+    return {"OK", fmt::format("the largest change buffer is at {}% of its ceiling", percent)};
+  }
+  return {severity_of(percent),
+          fmt::format("the change buffer of {} is at {}% of its ceiling; refresh the stream tables that "
+                      "change_buffer_sizes() shows behind, or raise pg_trickle.memory_budget_mb",
+                      pg::relation_name(largest.source), percent)};
+}
+
+Finding scheduler_load() {
+  const scheduler::Activity activity = scheduler::current_activity();
+  if (recent(activity.no_process_at)) {
+    return {"WARN", "no background worker slot is free for a refresh worker; raise max_worker_processes"};
+  }
+  if (activity.restraint.stretch > 1 && recent(activity.out_of_cpu_at)) {
+    return {"WARN",
+            "under load, refreshes are held to their CPU share and may be late; "
+            "raise pg_trickle.max_refresh_cpu_share"};
+  }
+  if (activity.restraint.stretch > 1) {
+    return {"WARN", fmt::format("load pressure is {:.2f}, so refreshes are deferred to {:.1f} times their "
+                                "interval; raise pg_trickle.load_shed_threshold to defer less",
+                                activity.load_pressure, activity.restraint.stretch)};
+  }
+  if (activity.databases > pg::settings().max_refresh_workers) {
+    return {"WARN",
+            fmt::format("{} databases take turns with {} workers; raise pg_trickle.max_refresh_workers",
+                        activity.databases, pg::settings().max_refresh_workers)};
+  }
+  return {"OK", fmt::format("load pressure is {:.2f}", activity.load_pressure)};
+}
+
+Finding memory_budget(const Tables& tables) {
+  // The percentage, then the time of a recent hit.
+  const auto closeness = [&](const Gauge& gauge) {
+    const pg::Usage usage = usage_of(gauge.component, tables);
+    const int64 percent = usage.used_bytes * 100 / pg::limit_bytes(gauge.component);
+    if (!recent(scheduler::to_instant(usage.last_hit_at))) return std::pair<int64, int64>(percent, 0);
+    return std::pair<int64, int64>(std::max<int64>(percent, 100), usage.last_hit_at);
+  };
+  const Gauge& closest = *std::ranges::max_element(kGauges, {}, closeness);
+  const int64 percent = closeness(closest).first;
+  const std::string detail = fmt::format("{} is at {}% of its ceiling", closest.name, percent);
+  if (severity_of(percent) == "OK") return {"OK", detail};
+  return {severity_of(percent),
+          fmt::format("{}, at which {}; raise pg_trickle.memory_budget_mb", detail, closest.at_ceiling)};
+}
+
+}  // namespace
+
+PG_TRICKLE_FUNCTION(health_check) {
+  const pg::ResultSet rows(fcinfo);
+  const auto add = [&](std::string_view name, const Finding& finding) {
+    rows.add({pg::text_datum(name), pg::text_datum(finding.severity), pg::text_datum(finding.detail)});
+  };
+  const Tables tables = watched_tables();
+  add("scheduler_running", scheduler_running());
+  add("error_tables", error_tables(tables));
+  add("stale_tables", stale_tables(tables));
+  add("buffer_growth", buffer_growth(tables));
+  add("scheduler_load", scheduler_load());
+  add("memory_budget", memory_budget(tables));
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(memory_usage) {
+  const pg::ResultSet rows(fcinfo);
+  const Tables tables = watched_tables();
+  for (const Gauge& gauge : kGauges) {
+    const pg::Usage usage = usage_of(gauge.component, tables);
+    rows.add({pg::text_datum(gauge.name), Int64GetDatum(usage.used_bytes), Int64GetDatum(usage.peak_bytes),
+              Int64GetDatum(pg::limit_bytes(gauge.component)), Int64GetDatum(usage.limit_hits)});
+  }
+  return 0;
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,43 @@
+#include "pg_trickle/policy/load.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace pg_trickle::policy {
+namespace {
+
+constexpr double kPressureMemorySeconds = 2;
+constexpr double kShareMemorySeconds = 10;
+constexpr double kMinStretch = 2;
+// One backend too many for a moment must not look like lasting load, but must outweigh a quiet sample.
+constexpr double kMaxSample = 1.5;
+
+double smoothed(double average, double sample, double weight) {
+  return sample + (average - sample) * std::exp(-weight);
+}
+
+}  // namespace
+
+void LoadGovernor::observe(Duration elapsed, const LoadSample& sample, const LoadLimits& limits) {
+  const double seconds = in_seconds(elapsed);
+  if (seconds <= 0) return;
+  const double capacity = seconds * sample.cores;
+  const double own_share = in_seconds(sample.refresh_cpu) / capacity;
+  const double demand = std::max(sample.busy_backends / sample.cores, sample.cpu_stall - own_share);
+  pressure_ =
+      std::min(1.0, smoothed(pressure_, std::min(demand, kMaxSample), seconds / kPressureMemorySeconds));
+  cpu_share_ = smoothed(cpu_share_, own_share, seconds / kShareMemorySeconds);
+
+  const double burst = limits.cpu_share * sample.cores;
+  if (limits.threshold <= 0 || pressure_ <= limits.threshold) {
+    // Debt drains rather than vanishes, or pressure that hovers at the threshold would forgive it all.
+    cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + limits.cpu_share * capacity);
+    restraint_ = {};
+    return;
+  }
+  cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + (limits.cpu_share - own_share) * capacity);
+  const double excess = (pressure_ - limits.threshold) / (1 - limits.threshold);
+  restraint_ = {std::lerp(kMinStretch, kMaxStretch, excess), cpu_credit_seconds_ < 0};
+}
+
+}  // namespace pg_trickle::policy

@@ -1,0 +1,73 @@
+#include "pg_trickle/scheduler/ring.hpp"
+
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/scheduler/locks.hpp"
+#include "pg_trickle/scheduler/records.hpp"
+
+namespace pg_trickle::scheduler {
+namespace {
+
+constexpr auto kRing = pg::Component::InvalidationRing;
+
+// Of the current transaction, in its memory.
+List* changed_tables = NIL;
+TransactionId changing_xid = InvalidTransactionId;
+
+void note_change(Oid table) {
+  update_record({MyDatabaseId, table}, [](Record& record) { record.consecutive_errors = 0; });
+  changing_xid = PG(GetTopTransactionId());
+  const pg::AllocateIn transaction(TopTransactionContext);
+  changed_tables = PG(list_append_unique_oid(changed_tables, table));
+}
+
+void publish(const List* tables, bool prepared) {
+  const size_t capacity = pg::limit_bytes(kRing) / policy::kRingEntryBytes;
+  const Locked state;
+  for (int i = 0; i < list_length(tables); ++i) {
+    const Announcement announcement{{MyDatabaseId, list_nth_oid(tables, i)}, changing_xid, prepared};
+    if (state->ring_length < capacity) {
+      state->ring[state->ring_length++] = announcement;
+      continue;
+    }
+    // The reload must still wait for this transaction to end.
+    state->ring[state->ring_length - 1] = announcement;
+    if (!std::exchange(state->ring_overflowed, true)) pg::count_limit_hit(kRing);
+  }
+}
+
+void at_transaction_end(XactEvent event, void* /*argument*/) {
+  if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_PREPARE && event != XACT_EVENT_ABORT) return;
+  const List* tables = std::exchange(changed_tables, NIL);
+  if (tables == NIL || event == XACT_EVENT_ABORT) return;
+  publish(tables, event == XACT_EVENT_PREPARE);
+  wake_scheduler();
+}
+
+}  // namespace
+
+void announce_through_ring() {
+  catalog::listen_for_definitions(note_change);
+  RegisterXactCallback(at_transaction_end, nullptr);
+}
+
+RingReader::News RingReader::read() {
+  News news;
+  {
+    const Locked state;
+    const auto entries = std::span(state->ring).first(std::exchange(state->ring_length, 0));
+    pg::report_use(kRing, static_cast<int64>(entries.size_bytes()));
+    unfinished_.insert(unfinished_.end(), entries.begin(), entries.end());
+    news.reload_everything = std::exchange(state->ring_overflowed, false);
+  }
+  std::erase_if(unfinished_, [&](const Announcement& announcement) {
+    if (!transaction_ended(announcement.xid)) return false;
+    news.changed.push_back(announcement.key);
+    return true;
+  });
+  return news;
+}
+
+bool RingReader::expecting() const { return !std::ranges::all_of(unfinished_, &Announcement::prepared); }
+
+}  // namespace pg_trickle::scheduler

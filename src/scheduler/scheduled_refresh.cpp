@@ -1,0 +1,179 @@
+#include "pg_trickle/scheduler/scheduled_refresh.hpp"
+
+#include <ctime>
+
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/catalog/history.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/scheduler/records.hpp"
+
+extern "C" {
+#include <mb/pg_wchar.h>
+}
+
+namespace pg_trickle::scheduler {
+namespace {
+
+using namespace std::chrono_literals;
+using policy::Result;
+
+constexpr policy::Duration kPacingStep = 50ms;
+
+void show_activity(Oid table, const std::string& progress) {
+  const std::string text = fmt::format("pg_trickle: refreshing {}{}", pg::relation_name(table), progress);
+  PG(pgstat_report_activity(STATE_RUNNING, text.c_str()));
+}
+
+// Sleeps while refreshes are over their CPU share. The deadline does not count that time.
+void pace(const policy::Turn& turn, Slot& slot) {
+  account_for_cpu();
+  while (!turn.urgent && current_activity().restraint.out_of_cpu) {
+    const policy::Instant before = present();
+    wait_for_latch(kPacingStep);
+    const Locked lock;
+    slot.clock_start += present() - before;
+  }
+}
+
+// Each batch has the whole deadline to itself.
+void apply_queue(const policy::Turn& turn, Slot& slot) {
+  bool more = true;
+  for (int64 batch = 1; more; ++batch) {
+    pace(turn, slot);
+    {
+      const Locked lock;
+      slot.clock_start = present();
+    }
+    in_transaction([&] {
+      show_activity(turn.key.table, fmt::format(", batch {}", batch));
+      more = refresh::apply_queued_batch(turn.key.table);
+    });
+  }
+}
+
+Result attempt(const policy::Turn& turn, Slot& slot) {
+  refresh::Request request;
+  request.scheduled = true;
+  request.after_batch = [&](Oid table, int64 rows) {
+    show_activity(table, fmt::format(", {} rows applied", rows));
+    // A refresh of one batch has nothing left to hold back.
+    if (rows >= pg::settings().pipeline_batch_size) pace(turn, slot);
+  };
+  auto outcome = refresh::Outcome::Gone;
+  in_transaction([&] {
+    show_activity(turn.key.table, "");
+    if (pg::store_schema() != InvalidOid) outcome = refresh::refresh(turn.key.table, request);
+  });
+  if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
+  return outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done;
+}
+
+Result classify(const pg::Error& error, const policy::Turn& turn, const Slot& slot) {
+  if (error.sqlstate() == ERRCODE_LOCK_NOT_AVAILABLE) return Result::LockTimeout;
+  if (error.sqlstate() == ERRCODE_T_R_DEADLOCK_DETECTED) return Result::GaveWay;
+  if (error.sqlstate() != ERRCODE_QUERY_CANCELED) return Result::Failed;
+  const Locked lock;
+  const Result cause = slot.cancelled.value_or(Result::Interrupted);
+  const std::chrono::milliseconds cap(pg::settings().scheduled_statement_timeout_ms);
+  // A deadline that can grow no further is a failure.
+  return cause == Result::MissedDeadline && turn.deadlines.statement >= cap ? Result::Failed : cause;
+}
+
+std::string describe(Result result, const pg::Error& error) {
+  switch (result) {
+    case Result::LockTimeout:
+      return "could not get its locks in time";
+    case Result::GaveWay:
+      return "gave way to another session's lock request";
+    case Result::MissedDeadline:
+      return "missed its deadline; the next one is longer";
+    case Result::Failed:
+      return error.sqlstate() == ERRCODE_QUERY_CANCELED
+                 ? "refresh ran longer than pg_trickle.scheduled_statement_timeout_ms"
+                 : error.what();
+    default:
+      return "cancelled";
+  }
+}
+
+void count_failure(policy::TableKey key, int sqlstate, const std::string& message) {
+  update_record(key, [&](Record& record) {
+    ++record.consecutive_errors;
+    ++record.failed_refreshes;
+    record.last_sqlstate = sqlstate;
+    const int room = static_cast<int>(record.last_error.size()) - 1;
+    const int length = pg_mbcliplen(message.c_str(), static_cast<int>(message.size()), room);
+    strlcpy(record.last_error.data(), message.c_str(), length + 1);
+  });
+}
+
+void record_miss(Oid table, TimestampTz start, bool failed, const std::string& message) {
+  const std::optional<catalog::Definition> definition = catalog::find_definition(table);
+  if (!definition) return;
+  if (failed) pg::log(fmt::format("pg_trickle could not refresh {}: {}", pg::relation_name(table), message));
+  catalog::HistoryEntry entry;
+  entry.table = table;
+  entry.start_time = start;
+  entry.action = definition->mode == catalog::Mode::Full ? "FULL" : "DIFFERENTIAL";
+  entry.status = failed ? "FAILED" : "SKIPPED";
+  (failed ? entry.error_message : entry.reason) = message;
+  catalog::record_history(entry);
+}
+
+Result handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, TimestampTz start) {
+  const Result result = classify(error, turn, slot);
+  {
+    // The scheduler cancels nothing in this state, so the record below gets written.
+    const Locked lock;
+    slot.state = Slot::State::Assigned;
+    slot.report.result = result;
+  }
+  abort_job();
+  const std::string message = describe(result, error);
+  if (result == Result::Failed) count_failure(turn.key, error.sqlstate(), message);
+  if (result == Result::LockTimeout || result == Result::GaveWay) ++shared().lock_yields;
+  in_transaction([&] { record_miss(turn.key.table, start, result == Result::Failed, message); });
+  return result;
+}
+
+}  // namespace
+
+Result run_scheduled_refresh(const policy::Turn& turn, Slot& slot) {
+  const TimestampTz start = GetCurrentTimestamp();
+  try {
+    const Result result = attempt(turn, slot);
+    if (result == Result::Done) {
+      update_record(turn.key, [&](Record& record) {
+        record.consecutive_errors = record.blocked_by_pid = 0;
+        record.spec.fresh_at = to_instant(start);
+      });
+    }
+    return result;
+  } catch (const pg::Error& error) {
+    return handle(error, turn, slot, start);
+  } catch (const std::exception& error) {
+    return handle(pg::Error(ERRCODE_INTERNAL_ERROR, error.what()), turn, slot, start);
+  }
+}
+
+void account_for_cpu() {
+  static int64 accounted = 0;
+  const int64 used = std::clock();
+  static_assert(CLOCKS_PER_SEC == 1'000'000);
+  shared().refresh_cpu_microseconds += used - std::exchange(accounted, used);
+}
+
+void abort_job() {
+  disable_all_timeouts(false);
+  QueryCancelPending = 0;
+  PG(AbortOutOfAnyTransaction());
+  LWLockReleaseAll();
+}
+
+void override_setting(const char* name, const std::string& value) {
+  PG(SetConfigOption(name, value.c_str(), PGC_SUSET, PGC_S_OVERRIDE));
+}
+
+}  // namespace pg_trickle::scheduler

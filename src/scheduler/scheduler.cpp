@@ -1,0 +1,289 @@
+#include "pg_trickle/scheduler/scheduler.hpp"
+
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/policy/fair_share.hpp"
+#include "pg_trickle/scheduler/load_sampler.hpp"
+#include "pg_trickle/scheduler/locks.hpp"
+#include "pg_trickle/scheduler/records.hpp"
+#include "pg_trickle/scheduler/ring.hpp"
+#include "pg_trickle/scheduler/worker_pool.hpp"
+
+namespace pg_trickle::scheduler {
+namespace {
+
+using namespace std::chrono_literals;
+using policy::Duration;
+using policy::Instant;
+
+constexpr Duration kBusyTick = 40ms;
+constexpr Duration kTick = 250ms;
+constexpr Duration kCommitTick = 5ms;
+constexpr Duration kUpkeepPeriod = 1s;
+constexpr Duration kListPeriod = 1s;
+constexpr Duration kRetryDelay = 1s;
+// Announcements prompt a survey at once. These catch the rest, such as a transaction prepared before a
+// restart.
+constexpr Duration kSurveyPeriod = 30s;
+constexpr Duration kSurveyPeriodWithoutExtension = 1h;
+constexpr Duration kTendingLockTimeout = 200ms;
+
+// The databases that accept connections.
+std::set<Oid> list_databases() {
+  std::set<Oid> databases;
+  in_transaction([&] {
+    const pg::OpenRelation catalog(DatabaseRelationId, AccessShareLock);
+    TableScanDesc scan = PG(table_beginscan_catalog(catalog.get(), 0, nullptr));
+    while (HeapTuple tuple = PG(heap_getnext(scan, ForwardScanDirection))) {
+      auto* database = reinterpret_cast<Form_pg_database>(GETSTRUCT(tuple));
+      if (database->datallowconn && !database_is_invalid_form(database)) databases.insert(database->oid);
+    }
+    PG(table_endscan(scan));
+  });
+  return databases;
+}
+
+// True once in each `period`.
+bool every(Duration period, Instant& last, Instant now) {
+  if (now >= last && now - last < period) return false;
+  last = now;
+  return true;
+}
+
+class Scheduler {
+ public:
+  void run() {
+    while (ShutdownRequestPending == 0) {
+      const Instant now = present();
+      apply_settings();
+      if (every(kListPeriod, listed_at_, now)) follow_database_list();
+      read_ring(now);
+      for (const Completion& completion : pool_.collect(now)) complete(completion, now);
+      if (every(tick(), watched_at_, now)) watch(now);
+      dispatch(now);
+      publish(now);
+      sleep(now);
+    }
+  }
+
+ private:
+  struct Database {
+    Instant survey_at;
+    Instant upkeep_at = Instant::max();
+    // Upkeep outlasts the last stream table, to clear away its capture.
+    Instant upkeep_until = Instant::max();
+    bool tending = false;
+    bool tended_last = false;
+  };
+
+  [[nodiscard]] Duration tick() const { return pool_.busy() ? kBusyTick : kTick; }
+
+  void apply_settings() {
+    const pg::Settings& settings = pg::settings();
+    timetable_.set_limits(
+        {static_cast<size_t>(pg::limit_bytes(pg::Component::DagQueue) / policy::kQueueEntryBytes),
+         settings.enabled ? settings.max_concurrent_refreshes : 0,
+         {std::chrono::milliseconds(settings.scheduled_lock_timeout_ms), statement_cap()}});
+    if (std::exchange(default_schedule_, settings.default_schedule_seconds) != default_schedule_) {
+      survey_everything();
+    }
+  }
+
+  static Duration statement_cap() {
+    return std::chrono::milliseconds(pg::settings().scheduled_statement_timeout_ms);
+  }
+
+  void survey_everything() {
+    for (auto& [oid, database] : databases_) database.survey_at = {};
+  }
+
+  void follow_database_list() {
+    const std::set<Oid> existing = list_databases();
+    for (const Oid oid : existing) databases_.try_emplace(oid);
+    std::erase_if(databases_, [&](const auto& entry) {
+      if (existing.contains(entry.first)) return false;
+      pool_.evacuate(entry.first);
+      timetable_.set_tables(entry.first, {}, listed_at_);
+      store_specs(entry.first, {});
+      shares_.forget(entry.first);
+      return true;
+    });
+  }
+
+  void read_ring(Instant now) {
+    const RingReader::News news = ring_.read();
+    if (news.reload_everything) survey_everything();
+    for (const policy::TableKey key : news.changed) {
+      Database& database = databases_[key.database];
+      database.survey_at = {};
+      database.upkeep_until = Instant::max();
+      timetable_.forgive(key, now);
+    }
+  }
+
+  void complete(const Completion& completion, Instant now) {
+    const auto& [job, report, elapsed] = completion;
+    const Oid oid = job.turn.key.database;
+    if (job.kind == Job::Kind::Refresh) timetable_.finish(job.turn.key, report.result, now);
+    const auto found = databases_.find(oid);
+    if (found == databases_.end()) return;
+    shares_.charge(oid, elapsed);
+    if (job.kind == Job::Kind::Refresh) return;
+    Database& database = found->second;
+    database.tending = false;
+    if (job.kind == Job::Kind::Survey) return complete_survey(oid, database, report, now);
+    database.upkeep_at = now + kUpkeepPeriod;
+    for (const Oid table : report.urgent) timetable_.make_urgent({oid, table}, now);
+  }
+
+  void complete_survey(Oid oid, Database& database, const Report& report, Instant now) {
+    // An announcement that came meanwhile has set an earlier time.
+    const auto survey_in = [&](Duration delay) {
+      database.survey_at = std::min(database.survey_at, now + delay);
+    };
+    if (report.result != policy::Result::Done) return survey_in(kRetryDelay);
+    timetable_.set_tables(oid, scheduled_specs(oid), now);
+    survey_in(report.installed ? kSurveyPeriod : kSurveyPeriodWithoutExtension);
+    if (report.has_tables) database.upkeep_until = Instant::max();
+    if (!report.has_tables) database.upkeep_until = std::min(database.upkeep_until, now + kSurveyPeriod);
+    const bool needs_upkeep = report.installed && now < database.upkeep_until;
+    database.upkeep_at = needs_upkeep ? std::min(database.upkeep_at, now) : Instant::max();
+    if (!needs_upkeep) pool_.evacuate(oid);
+  }
+
+  void watch(Instant now) {
+    pool_.supervise(now);
+    for (const Oid database : pool_.databases()) {
+      if (database_wanted(database)) pool_.evacuate(database);
+    }
+    const Duration elapsed = now - sampled_at_;
+    if (!every(kTick, sampled_at_, now)) return;
+    governor_.observe(elapsed, sampler_.sample(elapsed),
+                      {pg::settings().load_shed_threshold, pg::settings().max_refresh_cpu_share});
+  }
+
+  // Tending and refreshing take turns, so that neither starves the other when workers are short.
+  [[nodiscard]] std::optional<Job> next_job(Oid oid, const Database& database, Instant now) const {
+    const std::optional<policy::Turn> turn = timetable_.next(oid);
+    const bool tend = !database.tending && std::min(database.survey_at, database.upkeep_at) <= now;
+    if (turn && (!tend || database.tended_last)) return Job{Job::Kind::Refresh, *turn};
+    if (!tend) return std::nullopt;
+    // A stream of announcements must not put upkeep off for ever.
+    const bool survey = database.survey_at <= now && database.upkeep_at > now - kUpkeepPeriod;
+    return Job{survey ? Job::Kind::Survey : Job::Kind::Upkeep,
+               {{oid, InvalidOid}, {kTendingLockTimeout, statement_cap()}, false}};
+  }
+
+  bool start_next_job(Oid oid, Instant now) {
+    Database& database = databases_.at(oid);
+    const std::optional<Job> job = next_job(oid, database, now);
+    if (!job) return false;
+    if (!pool_.assign(*job, now)) {
+      short_of_workers_ = true;
+      return false;
+    }
+    shares_.start(oid);
+    database.tended_last = job->kind != Job::Kind::Refresh;
+    database.tending = database.tending || database.tended_last;
+    if (job->kind == Job::Kind::Refresh) timetable_.start(job->turn.key, now);
+    if (job->kind == Job::Kind::Survey) database.survey_at = Instant::max();
+    return true;
+  }
+
+  void dispatch(Instant now) {
+    const bool was_overflowing = timetable_.overflowing();
+    if (pg::settings().enabled) timetable_.advance(now, governor_.restraint());
+    pg::report_use(pg::Component::DagQueue,
+                   static_cast<int64>(timetable_.queued()) * policy::kQueueEntryBytes);
+    if (timetable_.overflowing() && !was_overflowing) pg::count_limit_hit(pg::Component::DagQueue);
+
+    std::vector<Oid> contenders;
+    for (const auto& [oid, database] : databases_) {
+      if (next_job(oid, database, now)) contenders.push_back(oid);
+    }
+    shares_.sort(contenders);
+    short_of_workers_ = false;
+    while (!contenders.empty()) {
+      std::erase_if(contenders, [&](Oid oid) { return !start_next_job(oid, now); });
+    }
+  }
+
+  void publish(Instant now) {
+    for (const auto& change : timetable_.take_changes()) {
+      update_record(change.first, [&](Record& record) { record.standing = change.second; });
+    }
+    const Locked state;
+    Activity& activity = state->activity;
+    activity.load_pressure = governor_.pressure();
+    activity.cpu_share = governor_.cpu_share();
+    activity.restraint = governor_.restraint();
+    activity.deferred_refreshes = timetable_.deferrals();
+    activity.running_refreshes = timetable_.running();
+    activity.queued_refreshes = static_cast<int>(timetable_.queued());
+    activity.databases = static_cast<int>(std::ranges::count_if(
+        databases_, [](const auto& entry) { return entry.second.upkeep_at != Instant::max(); }));
+    activity.no_process_at = pool_.no_process_at();
+    if (activity.restraint.out_of_cpu) activity.out_of_cpu_at = now;
+  }
+
+  void sleep(Instant now) const {
+    Instant until = watched_at_ + (short_of_workers_ ? kBusyTick : tick());
+    if (until <= now) until = now + kBusyTick;
+    if (pg::settings().enabled) until = std::min(until, timetable_.next_event());
+    if (ring_.expecting()) until = std::min(until, now + kCommitTick);
+    wait_for_latch(until - present());
+  }
+
+  std::map<Oid, Database> databases_;
+  policy::Timetable timetable_;
+  policy::FairShare shares_;
+  policy::LoadGovernor governor_;
+  LoadSampler sampler_;
+  RingReader ring_;
+  WorkerPool pool_;
+  Instant listed_at_;
+  Instant watched_at_;
+  Instant sampled_at_ = present();
+  int default_schedule_ = 0;
+  bool short_of_workers_ = false;
+};
+
+void sign_in() {
+  const Locked state;
+  state->scheduler_latch = MyLatch;
+  state->activity.pid = MyProcPid;
+}
+
+void sign_out(int /*code*/, Datum /*argument*/) {
+  LWLockReleaseAll();
+  WorkerPool::dismiss_all();
+  const Locked state;
+  state->scheduler_latch = nullptr;
+  state->activity = {};
+}
+
+}  // namespace
+
+PG_TRICKLE_EXPORT void pg_trickle_scheduler_main(Datum /*argument*/) {
+  pqsignal(SIGHUP, SignalHandlerForConfigReload);
+  pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
+  BackgroundWorkerUnblockSignals();
+  BackgroundWorkerInitializeConnection(nullptr, nullptr, 0);
+  SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+  before_shmem_exit(sign_out, 0);
+  sign_in();
+  pg::entry([] { Scheduler().run(); });
+  // Any other code than 0 has the postmaster start us again, unless it is shutting down.
+  proc_exit(1);
+}
+
+void install() {
+  reserve_shared_state();
+  announce_through_ring();
+  if (IsBinaryUpgrade) return;
+  BackgroundWorker process = describe_process("pg_trickle scheduler", "pg_trickle_scheduler_main");
+  process.bgw_restart_time = 1;
+  RegisterBackgroundWorker(&process);
+}
+
+}  // namespace pg_trickle::scheduler

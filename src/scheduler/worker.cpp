@@ -1,0 +1,134 @@
+// A worker process: connects to one database and runs the jobs that arrive in its slot.
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/scheduler/scheduled_refresh.hpp"
+#include "pg_trickle/scheduler/survey.hpp"
+
+namespace pg_trickle::scheduler {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Worker {
+ public:
+  Worker(Slot& slot, uint64 ticket) : slot_(slot), ticket_(ticket) {}
+
+  void run() {
+    if (!connect()) return;
+    while (employed()) {
+      if (const std::optional<Job> job = take_job()) {
+        deliver(perform(*job));
+      } else {
+        rest();
+      }
+    }
+  }
+
+ private:
+  bool connect() {
+    Oid database = InvalidOid;
+    {
+      const Locked lock;
+      if (slot_.ticket != ticket_) return false;
+      slot_.pid = MyProcPid;
+      slot_.latch = MyLatch;
+      database = slot_.job.turn.key.database;
+    }
+    PG(BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0));
+    override_setting("application_name", "pg_trickle");
+    override_setting("search_path", "pg_catalog, pg_temp");
+    override_setting("default_transaction_isolation", "read committed");
+    override_setting("default_transaction_read_only", "off");
+#if PG_VERSION_NUM >= 170000
+    override_setting("transaction_timeout", "0");
+#endif
+    return true;
+  }
+
+  [[nodiscard]] bool employed() const {
+    const Locked lock;
+    return slot_.ticket == ticket_;
+  }
+
+  std::optional<Job> take_job() {
+    const Locked lock;
+    if (slot_.ticket != ticket_ || slot_.state != Slot::State::Assigned) return std::nullopt;
+    slot_.state = Slot::State::Running;
+    slot_.clock_start = present();
+    QueryCancelPending = 0;
+    return slot_.job;
+  }
+
+  Report perform(const Job& job) {
+    const auto lock_timeout = std::chrono::ceil<std::chrono::milliseconds>(job.turn.deadlines.lock);
+    override_setting("lock_timeout", std::to_string(lock_timeout.count()));
+    Report report;
+    try {
+      if (job.kind != Job::Kind::Refresh) return tend(job.kind);
+      report.result = run_scheduled_refresh(job.turn, slot_);
+    } catch (const std::exception& error) {
+      abort_job();
+      const auto* server_error = dynamic_cast<const pg::Error*>(&error);
+      const int sqlstate = server_error != nullptr ? server_error->sqlstate() : ERRCODE_INTERNAL_ERROR;
+      if (sqlstate != ERRCODE_QUERY_CANCELED && sqlstate != ERRCODE_LOCK_NOT_AVAILABLE) {
+        pg::log(fmt::format("pg_trickle housekeeping failed in database {}: {}", MyDatabaseId, error.what()));
+      }
+      const Locked lock;
+      report = slot_.report;
+    }
+    return report;
+  }
+
+  static Report tend(Job::Kind kind) {
+    Report report;
+    PG(pgstat_report_activity(STATE_RUNNING, "pg_trickle: upkeep"));
+    in_transaction([&] {
+      report.installed = pg::store_schema() != InvalidOid;
+      if (kind == Job::Kind::Survey) report.has_tables = survey_database();
+    });
+    if (kind == Job::Kind::Upkeep && report.installed) {
+      const std::vector<Oid> urgent = refresh::upkeep();
+      std::copy_n(urgent.begin(), std::min(urgent.size(), report.urgent.size()), report.urgent.begin());
+    }
+    report.result = policy::Result::Done;
+    return report;
+  }
+
+  void deliver(const Report& report) {
+    account_for_cpu();
+    PG(pgstat_report_activity(STATE_IDLE, nullptr));
+    {
+      const Locked lock;
+      if (slot_.ticket != ticket_) return;
+      slot_.report = report;
+      slot_.state = Slot::State::Finished;
+    }
+    wake_scheduler();
+  }
+
+  static void rest() {
+    try {
+      // Autovacuum learns of our writes from these statistics.
+      PG(pgstat_report_stat(false));
+      wait_for_latch(1s);
+    } catch (const pg::Error& error) {
+      if (error.sqlstate() != ERRCODE_QUERY_CANCELED) throw;
+    }
+  }
+
+  Slot& slot_;
+  uint64 ticket_;
+};
+
+}  // namespace
+
+PG_TRICKLE_EXPORT void pg_trickle_worker_main(Datum slot) {
+  pqsignal(SIGHUP, SignalHandlerForConfigReload);
+  pqsignal(SIGTERM, die);
+  BackgroundWorkerUnblockSignals();
+  uint64 ticket = 0;
+  memcpy(&ticket, MyBgworkerEntry->bgw_extra, sizeof(ticket));
+  pg::entry([&] { Worker(shared().slots.at(DatumGetUInt32(slot)), ticket).run(); });
+}
+
+}  // namespace pg_trickle::scheduler

@@ -1,0 +1,196 @@
+#include "pg_trickle/policy/timetable.hpp"
+
+#include <gmock/gmock.h>
+
+#include "pg_trickle/policy/budget.hpp"
+#include "pg_trickle/policy/fair_share.hpp"
+
+namespace pg_trickle::policy {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Runs a timetable of one database on a simulated clock.
+class Simulation : public testing::Test {
+ protected:
+  Simulation() { timetable.set_limits({2048, 2, {30s, 15min}}); }
+
+  void add(uint32_t table, const char* schedule, Duration cost = 1ms) {
+    specs_[table] = {parse_schedule(schedule), now};
+    costs_[table] = cost;
+    timetable.set_tables(1, specs_, now);
+  }
+
+  void run_for(Duration time) {
+    for (const Instant end = now + time; now < end; now += 1ms) {
+      std::erase_if(ends_, [this](const auto& run) {
+        if (run.second <= now) timetable.finish({1, run.first}, result, now);
+        return run.second <= now;
+      });
+      timetable.advance(now, restraint);
+      longest_queue = std::max(longest_queue, timetable.queued());
+      while (const std::optional<Turn> turn = timetable.next(1)) {
+        timetable.start(turn->key, now);
+        starts[turn->key.table].push_back(now);
+        deadlines.push_back(turn->deadlines);
+        ends_[turn->key.table] = now + costs_[turn->key.table];
+      }
+      ASSERT_LE(ends_.size(), 2U);
+    }
+  }
+
+  Timetable timetable;
+  Instant now = std::chrono::sys_days(2025y / 1 / 1);
+  Restraint restraint;
+  Result result = Result::Done;
+  std::map<uint32_t, std::vector<Instant>> starts;
+  std::vector<Deadlines> deadlines;
+  size_t longest_queue = 0;
+
+ private:
+  std::map<uint32_t, TableSpec> specs_;
+  std::map<uint32_t, Duration> costs_;
+  std::map<uint32_t, Instant> ends_;
+};
+
+TEST_F(Simulation, TablesDueTogetherAreSpreadOverThePeriod) {
+  for (uint32_t table = 0; table < 1000; ++table) add(table, "5s");
+  run_for(10s + 10ms);
+  std::map<int64_t, int> windows;
+  for (const auto& [table, times] : starts) ++windows[times.at(1).time_since_epoch() / 250ms];
+  EXPECT_EQ(starts.size(), 1000U);
+  for (const auto& [window, count] : windows) EXPECT_LE(count, 60);
+}
+
+TEST_F(Simulation, LongSchedulesAndCronKeepTheirTime) {
+  const Instant begin = now;
+  add(1, "25s");
+  add(2, "*/2 * * * *");
+  run_for(125s);
+  EXPECT_NEAR(in_seconds(starts[1].at(2) - starts[1].at(1)), 25, 0.01);
+  ASSERT_EQ(starts[2].size(), 1U);
+  EXPECT_NEAR(in_seconds(starts[2][0] - begin), 121, 1);
+}
+
+TEST_F(Simulation, SlowTablesLeaveAPlaceForQuickOnes) {
+  for (uint32_t table = 1; table <= 3; ++table) add(table, "1s", 5s);
+  add(4, "200ms");
+  run_for(15s);
+  starts.clear();
+  run_for(30s);
+  EXPECT_GE(starts[4].size(), 149U);
+  for (uint32_t table = 1; table <= 3; ++table) EXPECT_GE(starts[table].size(), 1U);
+}
+
+TEST_F(Simulation, CostlyCalculatedTableRunsATenthOfTheTime) {
+  add(1, "1s", 2s);
+  timetable.set_tables(1, {{1, {{Schedule::Kind::Calculated, 1s, {}}, now}}}, now);
+  run_for(100s);
+  EXPECT_EQ(starts[1].size(), 5U);
+}
+
+TEST_F(Simulation, DeferralIsBoundedAndEndsWithTheLoad) {
+  add(1, "1s");
+  restraint.stretch = kMaxStretch;
+  run_for(33s);
+  EXPECT_EQ(starts[1].size(), 4U);
+  EXPECT_GE(timetable.deferrals(), 4);
+  restraint = {};
+  run_for(5s);
+  EXPECT_GE(starts[1].size(), 8U);
+}
+
+TEST_F(Simulation, UrgencyBeatsScheduleDeferralAndCpuShare) {
+  add(1, "1h");
+  add(2, "100ms");
+  restraint = {kMaxStretch, true};
+  timetable.make_urgent({1, 1}, now);
+  run_for(2s);
+  EXPECT_EQ(starts[1].size(), 1U);
+  EXPECT_EQ(starts[2].size(), 0U);
+}
+
+TEST_F(Simulation, FullQueueDropsNoTable) {
+  timetable.set_limits({4, 2, {30s, 15min}});
+  for (uint32_t table = 0; table < 50; ++table) add(table, "10ms", 20ms);
+  run_for(2s);
+  EXPECT_EQ(longest_queue, 4U);
+  EXPECT_EQ(starts.size(), 50U);
+}
+
+TEST_F(Simulation, FailuresBackOffToACapUntilForgiven) {
+  add(1, "1s");
+  result = Result::Failed;
+  run_for(200s);
+  EXPECT_NEAR(in_seconds(starts[1].at(3) - starts[1].at(2)), 4, 0.01);
+  EXPECT_NEAR(in_seconds(starts[1].at(8) - starts[1].at(7)), 60, 0.01);
+  timetable.forgive({1, 1}, now);
+  run_for(1ms);
+  EXPECT_EQ(starts[1].back(), now - 1ms);
+}
+
+TEST_F(Simulation, DeadlinesGrowAfterAMissUpToTheCap) {
+  add(1, "1s");
+  result = Result::MissedDeadline;
+  run_for(1100ms);
+  EXPECT_EQ(deadlines.at(0).statement, 10s);
+  EXPECT_EQ(deadlines.at(1).statement, 40s);
+  EXPECT_EQ(deadlines.back().statement, 15min);
+}
+
+TEST(LoadGovernor, DefersUnderLoadAndRecoversWithinTenSeconds) {
+  LoadGovernor governor;
+  for (int i = 0; i < 40; ++i) governor.observe(250ms, {2, 50, 1, 0ms}, {0.8, 0.1});
+  EXPECT_EQ(governor.restraint().stretch, kMaxStretch);
+  for (int i = 0; i < 8; ++i) governor.observe(250ms, {2, 0, 0, 0ms}, {0.8, 0.1});
+  EXPECT_EQ(governor.restraint().stretch, 1);
+}
+
+TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
+  LoadGovernor own_work;
+  LoadGovernor switched_off;
+  for (int i = 0; i < 40; ++i) {
+    own_work.observe(250ms, {1, 0, 1, 250ms}, {0.8, 0.1});
+    switched_off.observe(250ms, {1, 50, 1, 250ms}, {0, 0.1});
+  }
+  EXPECT_EQ(own_work.pressure(), 0);
+  EXPECT_EQ(switched_off.restraint().stretch, 1);
+  EXPECT_FALSE(switched_off.restraint().out_of_cpu);
+}
+
+TEST(LoadGovernor, HoldsAGreedyRefreshToItsShare) {
+  LoadGovernor governor;
+  Duration used{};
+  for (int i = 0; i < 2000; ++i) {
+    const Duration cpu = governor.restraint().out_of_cpu ? 0ms : 250ms;
+    governor.observe(250ms, {2, 8, 0, cpu}, {0.8, 0.1});
+    used += cpu;
+  }
+  EXPECT_NEAR(in_seconds(used) / (500 * 2), 0.1, 0.005);
+}
+
+TEST(FairShare, DatabasesGetEqualTimeWhateverTheirJobsCost) {
+  FairShare shares;
+  std::map<uint32_t, int> turns;
+  for (int i = 0; i < 1010; ++i) {
+    std::vector<uint32_t> databases{1, 2};
+    shares.sort(databases);
+    shares.start(databases[0]);
+    shares.charge(databases[0], databases[0] == 1 ? 100ms : 1ms);
+    ++turns[databases[0]];
+  }
+  EXPECT_EQ(turns[1], 10);
+}
+
+TEST(BudgetSplit, MemoryAddsUpToTheBudget) {
+  for (const int64_t megabytes : {16, 256, 1 << 20}) {
+    const BudgetSplit split = split_budget(megabytes);
+    EXPECT_EQ(split.delta_pipeline + split.template_plan_cache + split.invalidation_ring + split.dag_queue,
+              megabytes << 20);
+    EXPECT_EQ(split.change_buffer, megabytes << 23);
+    EXPECT_LE(split.invalidation_ring, kMaxRingEntries * kRingEntryBytes);
+  }
+}
+
+}  // namespace
+}  // namespace pg_trickle::policy
