@@ -16,7 +16,7 @@ build = cmake -S . -B $(1) -G Ninja --log-level=WARNING -DPG_CONFIG="$$(command 
         cmake --build $(1) --parallel $(JOBS) --target $(4)
 STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
-.PHONY: all install clean build-packages test-packages test-programs demo test test-versions lint
+.PHONY: all install clean build-packages test-packages test-programs demo test test-versions test-upgrade lint
 .NOTPARALLEL:
 
 all:
@@ -50,6 +50,9 @@ test-versions: $(addprefix test-,$(VERSIONS))
 
 test-1%: test-programs module-1%
 	scripts/with-cluster.sh build-1$* $(BUILD)/server_tests $(TEST_FLAGS)
+
+test-upgrade: all module-18
+	$(WITH_CLUSTER) test/upgrade.sh build-18
 
 module-%: build-packages
 	bin=$$(scripts/conda-package.sh postgresql=$*) && \

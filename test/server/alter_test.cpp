@@ -1,0 +1,169 @@
+// Changing, replacing, pausing, repairing and describing a stream table.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class Alter : public DatabaseTest {
+ protected:
+  static constexpr const char* kSums = "SELECT g, sum(n) FROM t GROUP BY g";
+
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    run("CREATE TABLE t(g int, n int); INSERT INTO t VALUES (1, 1), (1, 2), (2, 3)");
+    create("s", kSums);
+  }
+
+  void call(const std::string& function) { run("SELECT pgtrickle." + function); }
+  std::string properties() {
+    return value("SELECT status, refresh_mode, schedule FROM pgtrickle.pgt_status()");
+  }
+  void alter_query(const std::string& query) {
+    call(fmt::format("alter_stream_table('s', query => {})", literal(query)));
+    remember("s", query);
+  }
+  void expect_a_delta() {
+    run("INSERT INTO t VALUES (3, 4)");
+    EXPECT_TRUE(refreshes("s"));
+  }
+  // Stands for damage from outside, such as a superuser's slip.
+  void corrupt() {
+    run("ALTER TABLE s DISABLE TRIGGER ALL; UPDATE s SET sum = 0 WHERE g = 1; ALTER TABLE s ENABLE TRIGGER "
+        "ALL");
+  }
+};
+
+TEST_F(Alter, LeavesAloneWhatIsNotNamed) {
+  call("alter_stream_table('s', schedule => '1h')");
+  EXPECT_EQ(properties(), "ACTIVE|DIFFERENTIAL|1h");
+  call("alter_stream_table('s', refresh_mode => 'full', status => 'suspended')");
+  EXPECT_EQ(properties(), "SUSPENDED|FULL|1h");
+  call("alter_stream_table('s', status => 'Active', schedule => 'manual')");
+  run("INSERT INTO t VALUES (5, 5)");
+  EXPECT_TRUE(refreshes("s", ""));
+  run("INSERT INTO t VALUES (5, 5)");
+  EXPECT_TRUE(refreshes("s", "FULL"));
+  call("alter_stream_table('s', refresh_mode => 'DIFFERENTIAL')");
+  EXPECT_TRUE(refreshes("s", ""));
+  expect_a_delta();
+}
+
+TEST_F(Alter, ARefusedChangeLeavesTheTableWorking) {
+  for (const char* change :
+       {"schedule => 'soon'", "status => 'ERROR'", "refresh_mode => 'x'", "query => 'TABLE nowhere'",
+        "query => 'SELECT g, random() FROM t'", "query => 'SELECT 1 / (g - 1) AS g FROM t'"}) {
+    EXPECT_TRUE(fails(db(), fmt::format("SELECT pgtrickle.alter_stream_table('s', {})", change), ""))
+        << change;
+  }
+  EXPECT_EQ(properties(), "ACTIVE|DIFFERENTIAL|manual");
+  expect_a_delta();
+}
+
+TEST_F(Alter, ANewQueryKeepsGrantsIndexesAndDependants) {
+  Session reader = connect_as_new_role("reader");
+  run("GRANT SELECT ON s TO reader; CREATE INDEX by_g ON s (g); CREATE INDEX by_sum ON s (sum); CREATE VIEW "
+      "gs AS SELECT g FROM s");
+  alter_query("SELECT g, max(n), count(*) FROM t GROUP BY g");
+  EXPECT_TRUE(is_right("s"));
+  EXPECT_EQ(reader.number("SELECT count(*) FROM s"), 2);
+  EXPECT_EQ(value("SELECT to_regclass('by_g'), to_regclass('by_sum'), to_regclass('gs')"), "by_g||gs");
+  expect_a_delta();
+}
+
+TEST_F(Alter, ANewQueryMayReorderAndRetypeColumns) {
+  alter_query("SELECT sum(n)::text AS sum, g FROM t GROUP BY g");
+  EXPECT_TRUE(is_right("s"));
+  expect_a_delta();
+}
+
+TEST_F(Alter, ANewQueryReleasesTheOldSourceAndReachesDownstream) {
+  create("downstream", "SELECT max(sum) FROM s");
+  run("CREATE TABLE u AS SELECT 9 AS g, 9 AS n");
+  alter_query("SELECT g, sum(n) FROM u GROUP BY g");
+  run("DROP TABLE t; INSERT INTO u VALUES (9, 1)");
+  EXPECT_TRUE(refreshes("downstream", ""));
+  EXPECT_EQ(value("TABLE downstream"), "10");
+}
+
+TEST_F(Alter, IfNotExistsKeepsWhatIsThere) {
+  call("create_stream_table_if_not_exists('s', 'SELECT 1')");
+  EXPECT_EQ(properties(), "ACTIVE|DIFFERENTIAL|manual");
+  expect_a_delta();
+  call("create_stream_table_if_not_exists('fresh', 'SELECT 1')");
+  EXPECT_EQ(value("TABLE fresh"), "1");
+}
+
+TEST_F(Alter, ReplacingWithTheSameDefinitionDoesNothing) {
+  const std::string state =
+      "SELECT tableoid, xmin, (SELECT count(*) FROM pgtrickle.get_refresh_history('s')) FROM s";
+  const Rows before = run(state);
+  call(
+      "create_or_replace_stream_table('s', 'select g, SUM(n)  from t group by g;', 'manual', "
+      "'differential')");
+  EXPECT_EQ(run(state), before);
+  expect_a_delta();
+}
+
+TEST_F(Alter, ReplacingChangesAStreamTableButNoOtherTable) {
+  call("create_or_replace_stream_table('s', 'SELECT n FROM t', '1h')");
+  EXPECT_TRUE(equals_query(db(), "s", "SELECT n FROM t"));
+  EXPECT_EQ(properties(), "ACTIVE|AUTO|1h");
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.create_or_replace_stream_table('t', 'SELECT 1')", "42", "\"t\""));
+}
+
+TEST_F(Alter, PausingStopsScheduledRefreshes) {
+  create("witness", kSums, "DIFFERENTIAL", "100ms");
+  call("alter_stream_table('s', schedule => '100ms'), pgtrickle.pause_stream_table('s')");
+  for (int round = 0; round < 3; ++round) {
+    run("INSERT INTO t VALUES (3, 4)");
+    EXPECT_TRUE(becomes_right("witness"));
+  }
+  EXPECT_FALSE(is_right("s"));
+  call("resume_stream_table('s')");
+  EXPECT_TRUE(becomes_right("s"));
+}
+
+TEST_F(Alter, VerifyRefreshesAndThenCountsDifferences) {
+  const std::string verify = "SELECT missing_rows, extra_rows FROM pgtrickle.verify_stream_table('s')";
+  run("INSERT INTO t VALUES (3, 4)");
+  EXPECT_EQ(value(verify), "0|0");
+  // A function that lies about being immutable changes the result behind everyone's back.
+  run(R"(CREATE TABLE rate AS SELECT 1 AS factor;
+         CREATE FUNCTION scaled(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN $1 * factor FROM rate; END $$)");
+  alter_query("SELECT scaled(n) FROM t WHERE g = 1");
+  run("UPDATE rate SET factor = 2");
+  EXPECT_EQ(value(verify), "1|1");
+  call("repair_stream_table('s')");
+  EXPECT_EQ(value(verify), "0|0");
+}
+
+TEST_F(Alter, RepairRebuildsADamagedTable) {
+  corrupt();
+  ASSERT_FALSE(is_right("s"));
+  call("repair_stream_table('s')");
+  EXPECT_TRUE(is_right("s"));
+  expect_a_delta();
+}
+
+TEST_F(Alter, TheDefinitionRecreatesTheTable) {
+  call("alter_stream_table('s', schedule => '2h', visibility => 'progressive')");
+  const std::string definition = value("SELECT pgtrickle.get_stream_table_def('s')");
+  EXPECT_THAT(definition, HasSubstr("progressive"));
+  call("drop_stream_table('s')");
+  run(definition);
+  EXPECT_EQ(properties(), "ACTIVE|DIFFERENTIAL|2h");
+  EXPECT_EQ(value("SELECT pgtrickle.get_stream_table_def('s')"), definition);
+  expect_a_delta();
+}
+
+TEST_F(Alter, TheTimelineListsEveryTableNewestFirst) {
+  create("other", "TABLE t");
+  run("INSERT INTO t VALUES (3, 4)");
+  refresh("other");
+  refresh("s");
+  EXPECT_EQ(run("SELECT stream_table, action, status FROM pgtrickle.refresh_timeline(2)"),
+            (Rows{"public.s|DIFFERENTIAL|COMPLETED", "public.other|DIFFERENTIAL|COMPLETED"}));
+}
+
+}  // namespace
+}  // namespace pg_trickle::test

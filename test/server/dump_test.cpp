@@ -1,0 +1,79 @@
+// pg_dump and pg_restore: refreshing resumes with no manual step.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class Dump : public DatabaseTest {
+ protected:
+  static constexpr const char* kByShop = "SELECT shop, avg(amount), count(*) FROM sale GROUP BY shop";
+  static constexpr const char* kBusy = "SELECT shop FROM by_shop WHERE count > 1";
+
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    run("CREATE TABLE sale(id serial PRIMARY KEY, shop int, amount int); INSERT INTO sale(shop, amount) "
+        "VALUES (1, 10), (1, 20)");
+    create("by_shop", kByShop, "DIFFERENTIAL", "100ms");
+    create("busy", kBusy, "DIFFERENTIAL", "100ms");
+    create("copied", "TABLE sale");
+    // Still pending for the manual table when the dump is taken.
+    run("CREATE INDEX mine ON by_shop (count); INSERT INTO sale(shop, amount) VALUES (2, 5)");
+  }
+
+  std::string dump(const std::string& format) {
+    std::string file = fmt::format("{}/{}.dump", scratch_directory(), database());
+    shell(fmt::format("pg_dump --format={} --file={} '{}'", format, file, conninfo()));
+    return file;
+  }
+
+  static void expect_to_resume(Session restored) {
+    restored.run("INSERT INTO sale(shop, amount) VALUES (2, 7)");
+    wait_until(restored, "SELECT count(*) = 2 FROM busy");
+    EXPECT_TRUE(equals_query(restored, "by_shop", kByShop));
+    restored.run(refresh_call("copied"));
+    EXPECT_TRUE(equals_query(restored, "copied", "TABLE sale"));
+    EXPECT_TRUE(eventually([&] {
+      restored.run("UPDATE sale SET amount = amount + 1; " + refresh_call("by_shop"));
+      return AssertionResult(last_action(restored, "by_shop") == "DIFFERENTIAL");
+    }));
+    EXPECT_TRUE(equals_query(restored, "by_shop", kByShop));
+    EXPECT_EQ(restored.value("SELECT to_regclass('mine')"), "mine");
+    EXPECT_TRUE(fails(restored, "DELETE FROM busy", "", "busy"));
+
+    restored.run("DROP TABLE busy, by_shop, copied");
+    EXPECT_NO_THROW(restored.run("DROP TABLE sale")) << "the definitions must go with their tables";
+  }
+};
+
+TEST_F(Dump, Plain) {
+  const auto target = Cluster::create();
+  shell(fmt::format("psql --no-psqlrc --set=ON_ERROR_STOP=1 --file={} '{}'", dump("plain"),
+                    target->conninfo()));
+  expect_to_resume(target->connect());
+}
+
+TEST_F(Dump, InParallel) {
+  const auto target = Cluster::create();
+  shell(fmt::format("pg_restore --exit-on-error --jobs=4 --dbname='{}' {}", target->conninfo(),
+                    dump("directory")));
+  expect_to_resume(target->connect());
+}
+
+TEST_F(Dump, CleanOverALiveDatabase) {
+  const std::string file = dump("custom");
+  run("DELETE FROM sale");
+  shell(fmt::format("pg_restore --exit-on-error --clean --if-exists --dbname='{}' {}", conninfo(), file));
+  expect_to_resume(connect());
+}
+
+TEST_F(Dump, SchemaOnly) {
+  const auto target = Cluster::create();
+  shell(fmt::format("pg_restore --exit-on-error --schema-only --dbname='{}' {}", target->conninfo(),
+                    dump("custom")));
+  Session restored = target->connect();
+  restored.run("INSERT INTO sale(shop, amount) VALUES (1, 1), (1, 2), (2, 3)");
+  expect_to_resume(std::move(restored));
+}
+
+}  // namespace
+}  // namespace pg_trickle::test

@@ -1,0 +1,96 @@
+// What migration tools do, and moving from materialized views.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class Migration : public DatabaseTest {
+ protected:
+  static constexpr const char* kTotals = "SELECT g, sum(n) FROM t GROUP BY g";
+
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    run("CREATE TABLE t(g int, n int); INSERT INTO t VALUES (1, 1), (2, 2)");
+    remember("totals", kTotals);
+  }
+
+  void deploy() {
+    run(fmt::format(
+        "SELECT pgtrickle.create_or_replace_stream_table('totals', '{}', 'manual', 'DIFFERENTIAL')",
+        kTotals));
+  }
+  void expect_to_follow(const std::string& name) {
+    EXPECT_TRUE(refreshes(name, ""));
+    run("INSERT INTO t VALUES (1, 5)");
+    EXPECT_TRUE(refreshes(name));
+  }
+};
+
+TEST_F(Migration, EverythingInOneTransaction) {
+  run("DROP EXTENSION pg_trickle; DROP TABLE t");
+  run("BEGIN; CREATE EXTENSION pg_trickle; CREATE TABLE t(g int, n int); INSERT INTO t VALUES (1, 1)");
+  deploy();
+  deploy();
+  create("largest", "SELECT max(sum) FROM totals");
+  run("CREATE INDEX ON totals (sum); INSERT INTO t VALUES (2, 2)");
+  EXPECT_TRUE(refreshes("largest", ""));
+  create("discarded", "TABLE t");
+  run("DROP TABLE discarded; INSERT INTO t VALUES (3, 3); COMMIT");
+  expect_to_follow("largest");
+  EXPECT_TRUE(is_right("totals"));
+}
+
+TEST_F(Migration, ASourceRebuiltByRenameSwapAndDrop) {
+  deploy();
+  run("BEGIN; CREATE TABLE t_new AS SELECT g, n * 10 AS n FROM t; ALTER TABLE t RENAME TO t_old; ALTER TABLE "
+      "t_new RENAME TO t");
+  deploy();
+  run("DROP TABLE t_old; COMMIT");
+  expect_to_follow("totals");
+}
+
+TEST_F(Migration, AMaterializedViewKeepsItsIndexesGrantsAndComments) {
+  Session reader = connect_as_new_role("reader");
+  Session column_reader = connect_as_new_role("column_reader");
+  run(fmt::format(R"(CREATE MATERIALIZED VIEW totals AS {}; CREATE UNIQUE INDEX by_g ON totals (g);
+                     GRANT SELECT ON totals TO reader; GRANT SELECT (g) ON totals TO column_reader;
+                     COMMENT ON MATERIALIZED VIEW totals IS 'it''s kept'; COMMENT ON COLUMN totals.sum IS 'so is this')",
+                  kTotals));
+  run("SELECT pgtrickle.convert_materialized_view('totals', '100ms')");
+  EXPECT_EQ(value("SELECT indrelid::regclass, indisunique FROM pg_index WHERE indexrelid = 'by_g'::regclass"),
+            "totals|t");
+  EXPECT_EQ(value("SELECT obj_description('totals'::regclass), col_description('totals'::regclass, 2)"),
+            "it's kept|so is this");
+  EXPECT_EQ(reader.run("TABLE totals").size(), 2);
+  EXPECT_EQ(column_reader.run("SELECT g FROM totals").size(), 2);
+  EXPECT_TRUE(fails(column_reader, "TABLE totals", "42501"));
+  run("INSERT INTO t VALUES (3, 3)");
+  EXPECT_TRUE(becomes_right("totals"));
+}
+
+TEST_F(Migration, ConversionNamesWhatStopsIt) {
+  run(fmt::format("CREATE MATERIALIZED VIEW totals AS {}; CREATE VIEW in_the_way AS TABLE totals", kTotals));
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.convert_materialized_view('totals')", "2BP01", "in_the_way"));
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.convert_materialized_view('t')", "42809", "materialized view"));
+  Session stranger = connect_as_new_role("stranger");
+  EXPECT_TRUE(fails(stranger, "SELECT pgtrickle.convert_materialized_view('totals')", "42501"));
+  EXPECT_EQ(value("SELECT relkind FROM pg_class WHERE oid = 'totals'::regclass"), "m");
+}
+
+TEST_F(Migration, EveryFunctionAndSettingHasADescription) {
+  const std::string functions = "SELECT proname FROM pg_proc WHERE pronamespace = 'pgtrickle'::regnamespace";
+  const std::string settings = "SELECT name FROM pg_settings WHERE name LIKE 'pg\\_trickle.%'";
+  EXPECT_THAT(run(functions), testing::Contains("create_stream_table"));
+  EXPECT_THAT(run(settings), testing::Contains("pg_trickle.pipeline_batch_size"));
+  EXPECT_EQ(run(functions + " AND obj_description(oid, 'pg_proc') IS NULL"), Rows{});
+  EXPECT_EQ(run(settings + " AND coalesce(short_desc, '') = ''"), Rows{});
+}
+
+TEST(LeftoverSetting, DrawsTheServersOwnWarning) {
+  const auto cluster = Cluster::create({{"pg_trickle.merge_batch_size", "1000"}});
+  EXPECT_THAT(cluster->log(),
+              HasSubstr("invalid configuration parameter name \"pg_trickle.merge_batch_size\""));
+}
+
+}  // namespace
+}  // namespace pg_trickle::test

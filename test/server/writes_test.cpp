@@ -1,0 +1,153 @@
+// Every way of writing to a source reaches the stream table as a delta.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class Writes : public DatabaseTest {
+ protected:
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    run("CREATE TABLE stock(id int PRIMARY KEY, units int, note text)");
+    run("INSERT INTO stock SELECT i, i * 10 FROM generate_series(1, 5) i");
+    create("listed", "SELECT id, units, note FROM stock");
+    create("totals", "SELECT count(*), sum(units) FROM stock");
+  }
+
+  void expect_deltas_after(const std::string& sql) {
+    run(sql);
+    EXPECT_TRUE(refreshes("listed")) << "after " << sql;
+    EXPECT_TRUE(refreshes("totals")) << "after " << sql;
+  }
+};
+
+TEST_F(Writes, InsertUpdateDelete) {
+  expect_deltas_after("INSERT INTO stock VALUES (6, 60), (7, NULL)");
+  expect_deltas_after("UPDATE stock SET units = units + 1 WHERE id % 2 = 0");
+  expect_deltas_after("UPDATE stock SET id = id + 100");
+  expect_deltas_after("DELETE FROM stock WHERE id < 103");
+  expect_deltas_after("DELETE FROM stock");
+  EXPECT_EQ(value("TABLE totals"), "0|");
+}
+
+TEST_F(Writes, MergeUpsertAndWritableCte) {
+  expect_deltas_after(
+      R"(MERGE INTO stock USING (VALUES (1, 0), (2, 7), (9, 9)) fresh(id, units) ON stock.id = fresh.id
+                         WHEN MATCHED AND fresh.units = 0 THEN DELETE
+                         WHEN MATCHED THEN UPDATE SET units = fresh.units
+                         WHEN NOT MATCHED THEN INSERT VALUES (fresh.id, fresh.units))");
+  expect_deltas_after(
+      "INSERT INTO stock VALUES (3, 1), (8, 2) ON CONFLICT (id) DO UPDATE SET units = excluded.units");
+  expect_deltas_after("INSERT INTO stock VALUES (3, 5), (10, 5) ON CONFLICT DO NOTHING");
+  expect_deltas_after(R"(WITH sold AS (DELETE FROM stock WHERE id = 4 RETURNING units),
+                              counted AS (UPDATE stock SET units = 0 WHERE id = 5)
+                         INSERT INTO stock SELECT 11, units FROM sold)");
+}
+
+TEST_F(Writes, Copy) {
+  std::string lines;
+  for (int id = 100; id < 3000; ++id) lines += fmt::format("{0}\t{0}\t\\N\n", id);
+  db().copy_in("COPY stock FROM STDIN", lines);
+  EXPECT_TRUE(refreshes("listed"));
+  EXPECT_TRUE(refreshes("totals"));
+}
+
+TEST_F(Writes, UsersTriggersRewriteRows) {
+  run(R"(CREATE FUNCTION restock() RETURNS trigger LANGUAGE plpgsql AS
+           $$ BEGIN UPDATE stock SET units = units * 2 WHERE id = NEW.id; RETURN NULL; END $$;
+         CREATE FUNCTION annotate() RETURNS trigger LANGUAGE plpgsql AS
+           $$ BEGIN NEW.note = 'seen ' || NEW.units; RETURN NEW; END $$;
+         CREATE TRIGGER "0 first" AFTER INSERT ON stock FOR EACH ROW EXECUTE FUNCTION restock();
+         CREATE TRIGGER zz_last AFTER INSERT ON stock FOR EACH ROW EXECUTE FUNCTION restock();
+         CREATE TRIGGER annotate BEFORE UPDATE ON stock FOR EACH ROW EXECUTE FUNCTION annotate())");
+  expect_deltas_after("INSERT INTO stock VALUES (6, 3)");
+  EXPECT_EQ(value("SELECT units, note FROM listed WHERE id = 6"), "12|seen 12");
+}
+
+TEST_F(Writes, CascadingKeysChangeBothSidesOfASelfJoin) {
+  run(R"(CREATE TABLE part(id int PRIMARY KEY, whole int REFERENCES part ON UPDATE CASCADE ON DELETE CASCADE);
+         INSERT INTO part VALUES (1, NULL), (2, 1), (3, 2), (4, 2), (5, NULL), (6, 5))");
+  create("pairs", "SELECT p.id, w.id AS whole FROM part p JOIN part w ON w.id = p.whole");
+  run("UPDATE part SET id = -id");
+  EXPECT_TRUE(refreshes("pairs"));
+  run("UPDATE part SET id = id * 10; DELETE FROM part WHERE id = -20");
+  EXPECT_TRUE(refreshes("pairs"));
+  EXPECT_EQ(value("TABLE pairs"), "-60|-50");
+}
+
+TEST_F(Writes, RolledBackWorkLeavesNoTrace) {
+  run("BEGIN; DELETE FROM stock; ROLLBACK");
+  EXPECT_TRUE(refreshes("listed", "NO_DATA"));
+  expect_deltas_after(R"(BEGIN; INSERT INTO stock VALUES (6, 6);
+                         SAVEPOINT s; DELETE FROM stock; ROLLBACK TO s;
+                         SAVEPOINT t; INSERT INTO stock VALUES (7, 7); RELEASE t; COMMIT)");
+  expect_deltas_after(R"(DO $$ BEGIN
+                           INSERT INTO stock VALUES (8, 8);
+                           BEGIN INSERT INTO stock VALUES (9, 9), (1, 1); EXCEPTION WHEN unique_violation THEN END;
+                         END $$)");
+}
+
+TEST_F(Writes, ARefreshSeesItsOwnTransactionsWritesOnce) {
+  run("BEGIN");
+  expect_deltas_after("INSERT INTO stock VALUES (6, 1)");
+  expect_deltas_after("SAVEPOINT s; INSERT INTO stock VALUES (7, 2)");
+  expect_deltas_after("ROLLBACK TO s; INSERT INTO stock VALUES (8, 4)");
+  expect_deltas_after("INSERT INTO stock VALUES (9, 8); COMMIT");
+  EXPECT_EQ(value("TABLE totals"), "8|163");
+}
+
+TEST_F(Writes, ValuesStoredOutOfLineOutliveTheirRows) {
+  expect_deltas_after(
+      "UPDATE stock SET note = (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 5000) i)");
+  expect_deltas_after("UPDATE stock SET units = 1 WHERE id = 1");
+  run("DELETE FROM stock WHERE id < 3");
+  expect_deltas_after("VACUUM stock");
+}
+
+TEST_F(Writes, AsAReplica) {
+  expect_deltas_after("SET session_replication_role = replica; UPDATE stock SET units = 1; RESET ALL");
+}
+
+TEST_F(Writes, ThroughAViewAndAGeneratedColumn) {
+  run(R"(CREATE TABLE box(side int, area int GENERATED ALWAYS AS (side * side) STORED);
+         CREATE VIEW boxes AS SELECT side FROM box)");
+  create("areas", "SELECT area FROM box");
+  run("INSERT INTO boxes VALUES (2), (3); UPDATE boxes SET side = 4 WHERE side = 2");
+  EXPECT_TRUE(refreshes("areas"));
+}
+
+TEST_F(Writes, TruncateOfASource) {
+  run("INSERT INTO stock VALUES (6, 6); TRUNCATE stock; INSERT INTO stock VALUES (7, 7)");
+  EXPECT_TRUE(refreshes("listed", ""));
+  EXPECT_TRUE(refreshes("totals", ""));
+  expect_deltas_after("INSERT INTO stock VALUES (8, 8)");
+  expect_deltas_after("BEGIN; TRUNCATE stock; ROLLBACK; INSERT INTO stock VALUES (9, 9)");
+}
+
+// The second TRUNCATE of a transaction empties the file in place, so no catalog row shows it.
+TEST_F(Writes, TwoTruncatesAroundARefresh) {
+  run("BEGIN; TRUNCATE stock; INSERT INTO stock VALUES (1, 1)");
+  EXPECT_TRUE(refreshes("listed", ""));
+  run("TRUNCATE stock; COMMIT");
+  EXPECT_TRUE(refreshes("listed", ""));
+}
+
+TEST_F(Writes, TruncateOfAStreamTableMeansARebuild) {
+  run("TRUNCATE listed, totals");
+  EXPECT_TRUE(refreshes("listed", "REINITIALIZE"));
+  EXPECT_TRUE(refreshes("totals", "REINITIALIZE"));
+  expect_deltas_after("DELETE FROM stock WHERE id = 1");
+}
+
+TEST_F(Writes, ToAStreamTableAreRefused) {
+  for (const char* sql :
+       {"INSERT INTO listed VALUES (9, 9)", "UPDATE listed SET units = 0", "DELETE FROM listed",
+        "MERGE INTO listed USING stock ON stock.id = listed.id WHEN MATCHED THEN DELETE",
+        "SET LOCAL session_replication_role = replica; DELETE FROM listed"}) {
+    EXPECT_TRUE(fails(db(), sql, "", "listed")) << sql;
+  }
+  EXPECT_TRUE(is_right("listed"));
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
