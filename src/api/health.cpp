@@ -132,20 +132,25 @@ Finding scheduler_load() {
   return {"OK", fmt::format("load pressure is {:.2f}", activity.load_pressure)};
 }
 
+int64 percent_used(Component component, const Tables& tables) {
+  const pg::Usage usage = usage_of(component, tables);
+  const int64 percent = usage.used_bytes * 100 / pg::limit_bytes(component);
+  return recent(scheduler::to_instant(usage.last_hit_at)) ? std::max<int64>(percent, 100) : percent;
+}
+
+// Names the component closest to its ceiling, and any other that has reached its own.
 Finding memory_budget(const Tables& tables) {
-  // The percentage, then the time of a recent hit.
-  const auto closeness = [&](const Gauge& gauge) {
-    const pg::Usage usage = usage_of(gauge.component, tables);
-    const int64 percent = usage.used_bytes * 100 / pg::limit_bytes(gauge.component);
-    if (!recent(scheduler::to_instant(usage.last_hit_at))) return std::pair<int64, int64>(percent, 0);
-    return std::pair<int64, int64>(std::max<int64>(percent, 100), usage.last_hit_at);
-  };
-  const Gauge& closest = *std::ranges::max_element(kGauges, {}, closeness);
-  const int64 percent = closeness(closest).first;
-  const std::string detail = fmt::format("{} is at {}% of its ceiling", closest.name, percent);
-  if (severity_of(percent) == "OK") return {"OK", detail};
-  return {severity_of(percent),
-          fmt::format("{}, at which {}; raise pg_trickle.memory_budget_mb", detail, closest.at_ceiling)};
+  std::multimap<int64, const Gauge*, std::greater<>> fullest;
+  for (const Gauge& gauge : kGauges) fullest.emplace(percent_used(gauge.component, tables), &gauge);
+  const std::string_view severity = severity_of(fullest.begin()->first);
+  std::vector<std::string> parts;
+  for (const auto& [percent, gauge] : fullest) {
+    if (!parts.empty() && percent < 100) break;
+    parts.push_back(fmt::format("{} is at {}% of its ceiling", gauge->name, percent));
+    if (severity != "OK") parts.back() += fmt::format(", at which {}", gauge->at_ceiling);
+  }
+  if (severity != "OK") parts.emplace_back("raise pg_trickle.memory_budget_mb");
+  return {severity, fmt::format("{}", fmt::join(parts, "; "))};
 }
 
 }  // namespace
