@@ -15,7 +15,6 @@ constexpr Duration kSlowRefresh = 500ms;
 constexpr Duration kDeferralStep = 1s;
 constexpr Duration kBusyDelay = 100ms;
 constexpr int kRestPerCost = 10;
-constexpr int kStuckYields = 2;
 
 }  // namespace
 
@@ -24,9 +23,7 @@ Duration Timetable::Table::interval() const {
   return calculated ? std::max(schedule.interval, cost * kRestPerCost) : schedule.interval;
 }
 
-bool Timetable::Table::slow() const {
-  return cost >= kSlowRefresh || yields >= kStuckYields || deadline_misses > 0;
-}
+bool Timetable::Table::slow() const { return cost >= kSlowRefresh || deadline_misses > 0; }
 
 // Starts lie on a grid that is offset by the table's phase, so tables stay spread out whatever delays them.
 Instant Timetable::Table::next_due(Instant now) const {
@@ -151,13 +148,15 @@ std::optional<Turn> Timetable::next(uint32_t database) const {
   const auto queue = queues_.find(database);
   if (queue == queues_.end() || running() >= limits_.concurrency) return std::nullopt;
   const bool room = room_for_slow_table();
+  // Nor may the last place be spent waiting for a lock.
+  const Duration lock_cap = room ? limits_.caps.lock : std::min(limits_.caps.lock, kShortestLockDeadline);
   for (const uint32_t id : queue->second) {
     const Table& table = tables_.at({database, id});
     if (!table.urgent && restraint_.out_of_cpu) continue;
     if (!table.urgent && table.slow() && !room) continue;
     return Turn{
         {database, id},
-        {lock_deadline(table.interval(), table.yields, limits_.caps.lock),
+        {lock_deadline(table.interval(), table.yields, lock_cap),
          statement_deadline(table.interval(), table.cost, table.deadline_misses, limits_.caps.statement)},
         table.urgent};
   }
@@ -183,9 +182,11 @@ void Timetable::finish(TableKey key, Result result, Instant now) {
       return wait_until(key, table, table.next_due(now), Hold::None);
     case Result::Busy:
       return wait_until(key, table, now + std::min(table.interval(), kBusyDelay), Hold::Lock);
-    case Result::LockTimeout:
     case Result::GaveWay:
     case Result::Interrupted:
+      table.cost = std::max(table.cost, now - start);
+      [[fallthrough]];
+    case Result::LockTimeout:
       return wait_until(key, table, now + delay_after_yield(++table.yields), Hold::Lock);
     case Result::MissedDeadline:
       ++table.deadline_misses;

@@ -28,21 +28,6 @@ constexpr Duration kSurveyPeriod = 30s;
 constexpr Duration kSurveyPeriodWithoutExtension = 1h;
 constexpr Duration kTendingLockTimeout = 200ms;
 
-// The databases that accept connections.
-std::set<Oid> list_databases() {
-  std::set<Oid> databases;
-  in_transaction([&] {
-    const pg::OpenRelation catalog(DatabaseRelationId, AccessShareLock);
-    TableScanDesc scan = PG(table_beginscan_catalog(catalog.get(), 0, nullptr));
-    while (HeapTuple tuple = PG(heap_getnext(scan, ForwardScanDirection))) {
-      auto* database = reinterpret_cast<Form_pg_database>(GETSTRUCT(tuple));
-      if (database->datallowconn && !database_is_invalid_form(database)) databases.insert(database->oid);
-    }
-    PG(table_endscan(scan));
-  });
-  return databases;
-}
-
 // True once in each `period`.
 bool every(Duration period, Instant& last, Instant now) {
   if (now >= last && now - last < period) return false;

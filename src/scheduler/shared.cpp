@@ -73,4 +73,18 @@ void in_transaction(const std::function<void()>& body) {
   PG(CommitTransactionCommand());
 }
 
+std::set<Oid> list_databases() {
+  std::set<Oid> databases;
+  in_transaction([&] {
+    const pg::OpenRelation catalog(DatabaseRelationId, AccessShareLock);
+    TableScanDesc scan = PG(table_beginscan_catalog(catalog.get(), 0, nullptr));
+    while (HeapTuple tuple = PG(heap_getnext(scan, ForwardScanDirection))) {
+      auto* database = reinterpret_cast<Form_pg_database>(GETSTRUCT(tuple));
+      if (database->datallowconn && !database_is_invalid_form(database)) databases.insert(database->oid);
+    }
+    PG(table_endscan(scan));
+  });
+  return databases;
+}
+
 }  // namespace pg_trickle::scheduler

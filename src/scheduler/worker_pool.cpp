@@ -46,6 +46,7 @@ bool WorkerPool::assign(const Job& job, Instant now) {
 }
 
 bool WorkerPool::launch(const Job& job, Instant now) {
+  if (!list_databases().contains(job.turn.key.database)) return false;
   size_t index = 0;
   while (workers_.contains(index)) ++index;
   const uint64 ticket = ++Locked()->last_ticket;

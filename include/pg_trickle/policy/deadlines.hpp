@@ -8,6 +8,8 @@
 
 namespace pg_trickle::policy {
 
+inline constexpr Duration kShortestLockDeadline = std::chrono::milliseconds(200);
+
 struct Deadlines {
   Duration lock{};
   Duration statement{};
@@ -20,8 +22,7 @@ inline Duration doubled(Duration base, int times, Duration cap) {
 
 // A waiting refresh holds one of few places, so this stops growing soon.
 inline Duration lock_deadline(Duration interval, int misses, Duration cap) {
-  using namespace std::chrono_literals;
-  return doubled(std::max<Duration>(interval / 4, 200ms), std::min(misses, 3), cap);
+  return doubled(std::max(interval / 4, kShortestLockDeadline), std::min(misses, 3), cap);
 }
 
 // A miss throws work away, so each one quadruples the next deadline.
