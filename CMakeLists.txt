@@ -64,6 +64,8 @@ add_dependencies(pg_trickle install_script)
 
 install(TARGETS pg_trickle LIBRARY DESTINATION ${pg_pkglibdir})
 install(FILES pg_trickle.control ${install_script} DESTINATION ${pg_sharedir}/extension)
+install(FILES LICENSE monitoring/alerts.yml monitoring/queries.yml DESTINATION ${pg_sharedir}/pg_trickle)
+include(cmake/packaging.cmake)
 
 if(PG_TRICKLE_TESTS)
   add_subdirectory(test)

@@ -9,14 +9,21 @@ TEST_FLAGS ?=
 BUILD_PACKAGES = g++ cmake ninja-build libfmt-dev
 TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy
+INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
+                       postgresql-$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)-postgis-3
 
 WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
 # $(call build,DIRECTORY,PG_CONFIG,OPTIONS,TARGETS)
 build = cmake -S . -B $(1) -G Ninja --log-level=WARNING -DPG_CONFIG="$$(command -v $(2))" $(3) && \
         cmake --build $(1) --parallel $(JOBS) --target $(4)
+# $(call build_for_conda,DIRECTORY,PACKAGE)
+build_for_conda = bin=$$(scripts/conda-package.sh $(2)) && \
+                  $(call build,$(1),$$bin/pg_config,-DPG_TRICKLE_WERROR=ON,pg_trickle)
+SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
-.PHONY: all install clean build-packages test-packages test-programs demo test test-versions test-upgrade lint
+.PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
+        test test-versions test-upgrade test-manual test-integration test-sanitizers
 .NOTPARALLEL:
 
 all:
@@ -24,6 +31,16 @@ all:
 
 install: all
 	cmake --install $(BUILD)
+
+installcheck: test-programs
+	PG_TRICKLE_INSTALLED_UNDER=$(DESTDIR) $(WITH_CLUSTER) $(BUILD)/server_tests $(TEST_FLAGS)
+
+package: build-packages all
+	@scripts/install-packages.sh dpkg-dev file
+	cmake --build $(BUILD) --target package
+
+dist: all
+	cmake --build $(BUILD) --target dist
 
 clean:
 	rm -rf build build-*
@@ -52,11 +69,29 @@ test-1%: test-programs module-1%
 	scripts/with-cluster.sh build-1$* $(BUILD)/server_tests $(TEST_FLAGS)
 
 test-upgrade: all module-18
-	$(WITH_CLUSTER) test/upgrade.sh build-18
+	$(WITH_CLUSTER) test/integration/upgrade.sh build-18
 
 module-%: build-packages
-	bin=$$(scripts/conda-package.sh postgresql=$*) && \
-	$(call build,build-$*,$$bin/pg_config,-DPG_TRICKLE_WERROR=ON,pg_trickle)
+	$(call build_for_conda,build-$*,postgresql=$*)
+
+test-manual: all
+	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md)
+
+# Debian has no pgvector, so that check runs on the server that conda-forge's build of it brings.
+test-integration: build-packages all
+	@scripts/install-packages.sh $(INTEGRATION_PACKAGES)
+	$(WITH_CLUSTER) test/integration/exporter.sh
+	$(WITH_CLUSTER) test/integration/pgbouncer.sh
+	$(WITH_CLUSTER) test/integration/postgis.sh
+	$(call build_for_conda,build-pgvector,pgvector)
+	scripts/with-cluster.sh build-pgvector test/integration/pgvector.sh
+
+# The server is not built with the sanitizers, so their runtime has to be loaded ahead of it.
+test-sanitizers: test-programs
+	$(call build,build-sanitizers,$(PG_CONFIG),-DCMAKE_CXX_FLAGS='$(SANITIZERS)',pg_trickle)
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1 \
+	scripts/with-cluster.sh build-sanitizers $(BUILD)/server_tests $(TEST_FLAGS)
 
 lint: test-packages
 	@scripts/install-packages.sh $(LINT_PACKAGES)

@@ -5,6 +5,7 @@
 #
 # PostgreSQL finds its files relative to its programs, so a copy of those among links to the rest is enough.
 # DESTINATION/bin holds the programs to call. For root, those that own data files run as "nobody".
+# If PG_TRICKLE_INSTALLED_UNDER is set, the extension is the one installed with that DESTDIR.
 set -euo pipefail
 umask 022
 
@@ -31,8 +32,13 @@ mirror "$bindir"
 mirror "$pkglibdir"
 mirror "$sharedir"
 # Installing must not write through a link into the real installation.
-find "$destination" -type l -name 'pg_trickle*' -delete
-DESTDIR=$destination cmake --install "$build" >/dev/null
+find "$destination" -mindepth 1 -name 'pg_trickle*' -prune -exec rm -r {} +
+if [[ -v PG_TRICKLE_INSTALLED_UNDER ]]; then
+  cp "$PG_TRICKLE_INSTALLED_UNDER$pkglibdir/pg_trickle.so" "$destination$pkglibdir"
+  cp "$PG_TRICKLE_INSTALLED_UNDER$sharedir"/extension/pg_trickle* "$destination$sharedir/extension"
+else
+  DESTDIR=$destination cmake --install "$build" >/dev/null
+fi
 
 mkdir "$destination/bin"
 ln -s "$bindir"/{psql,pgbench,pg_dump,pg_dumpall,pg_restore,pg_isready,createdb,dropdb} "$destination/bin"

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# The shipped queries in the real exporter, as a pg_monitor role, and the alert rules in promtool.
+# shellcheck source=test/integration/common.sh
+source "$(dirname "$0")/common.sh"
+
+monitoring=$(dirname "$0")/../../monitoring
+address=127.0.0.1:${PG_TRICKLE_EXPORTER_PORT:-19187}
+
+scrape() { curl --silent --fail --noproxy '*' "http://$address/metrics" | grep '^pg_trickle_'; }
+metric() { scrape | awk -v pattern="^$1" '$1 ~ pattern { print $2 }'; }
+
+promtool check rules "$monitoring/alerts.yml" >/dev/null
+promtool test rules "$(dirname "$0")/alerts_test.yml" >/dev/null
+
+sql "CREATE EXTENSION pg_trickle; CREATE ROLE exporter LOGIN IN ROLE pg_monitor; CREATE TABLE t(n int)"
+create good 'SELECT sum(n) FROM t' 200ms
+create bad 'SELECT 1 / n AS inverse FROM t' 200ms
+DATA_SOURCE_NAME="host=$PGHOST port=$PGPORT user=exporter dbname=postgres sslmode=disable" \
+  serve prometheus-postgres-exporter --web.listen-address="$address" --extend.query-path="$monitoring/queries.yml"
+expect 0.2 metric 'pg_trickle_table_target_lag_seconds.*public.good'
+
+sql 'INSERT INTO t VALUES (0)'
+expect 1 metric 'pg_trickle_table_differential_refreshes_total.*public.good'
+expect 1 metric 'pg_trickle_table_in_error.*public.bad'
+expect 0 metric 'pg_trickle_table_in_error.*public.good'
+expect 2 metric 'pg_trickle_health_severity.*error_tables'
+
+metrics=$(scrape)
+grep --only-matching 'pg_trickle_[a-z_]*' "$monitoring/alerts.yml" | while read -r name; do
+  grep --quiet "^$name{" <<<"$metrics" || { echo "the alerts use $name, which is not exported" >&2 && exit 1; }
+done
+echo "Exporter and alert rules: metrics follow"
