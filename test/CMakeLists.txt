@@ -10,11 +10,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cpp)
-if(unit_sources)
-  add_executable(unit_tests ${unit_sources})
-  target_link_libraries(unit_tests PRIVATE pg_trickle_core GTest::gmock_main)
-  target_precompile_headers(unit_tests PRIVATE <gmock/gmock.h> <fmt/format.h>)
-endif()
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE pg_trickle_core GTest::gmock_main)
+target_precompile_headers(unit_tests PRIVATE <gmock/gmock.h> <fmt/format.h>)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
@@ -24,12 +22,8 @@ target_link_libraries(test_support PUBLIC PostgreSQL::PostgreSQL fmt::fmt GTest:
 target_precompile_headers(test_support PRIVATE <gmock/gmock.h> <fmt/format.h> <fmt/ranges.h> <chrono>
                           <filesystem> <functional>)
 
-function(add_server_tests name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
-  add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE test_support)
-  target_precompile_headers(${name} REUSE_FROM test_support)
-endfunction()
-
 list(TRANSFORM PG_TRICKLE_SERVER_TESTS REPLACE "(.+)" "server/\\1.cpp" OUTPUT_VARIABLE server_patterns)
-add_server_tests(server_tests ${server_patterns})
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS ${server_patterns})
+add_executable(server_tests ${server_sources})
+target_link_libraries(server_tests PRIVATE test_support)
+target_precompile_headers(server_tests REUSE_FROM test_support)
