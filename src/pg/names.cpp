@@ -56,10 +56,10 @@ Oid store_relation(const std::string& name) {
 Oid store_owner() { return CatalogRow<FormData_pg_namespace>(NAMESPACEOID, store_schema())->nspowner; }
 
 void revoke_all(Oid relid) {
-  const TextRows grantees = select_latest(fmt::format(
-      "SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
-      "FROM pg_class, aclexplode(relacl) WHERE oid = {} AND grantee <> relowner",
-      relid));
+  const TextRows grantees = select_latest(
+      fmt::format("SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
+                  "FROM pg_class, aclexplode(relacl) WHERE oid = {} AND grantee <> relowner",
+                  relid));
   for (const auto& grantee : grantees) {
     execute(fmt::format("REVOKE ALL ON {} FROM {}", relation_name(relid), grantee[0]));
   }
@@ -71,11 +71,11 @@ uint64 resolution_changes() { return resolution_change_count; }
 
 void watch_catalogs() {
   CacheRegisterRelcacheCallback([](Datum, Oid) { ++catalog_change_count; }, 0);
-  for (const int cache : {TYPEOID, ENUMOID, NAMESPACEOID, COLLOID, TSCONFIGMAP, TSDICTOID}) {
+  for (const int cache : {TYPEOID, NAMESPACEOID}) {
     CacheRegisterSyscacheCallback(
         cache, [](Datum, int, uint32) { ++catalog_change_count; }, 0);
   }
-  for (const int cache : {PROCOID, OPEROID, CASTSOURCETARGET, AUTHOID, AUTHMEMROLEMEM}) {
+  for (const int cache : {PROCOID, OPEROID, ENUMOID, COLLOID, TSCONFIGOID, AUTHOID, AUTHMEMROLEMEM}) {
     CacheRegisterSyscacheCallback(
         cache,
         [](Datum, int, uint32) {

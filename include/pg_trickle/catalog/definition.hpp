@@ -42,6 +42,10 @@ void apply_pinned_settings(const Definition& definition, const pg::LocalSettings
 // Stores `query` as the definition's query, in place of any other, and then the properties.
 void store_query(Definition& definition, Query* query);
 void store_properties(Definition& definition);
+// What the names of the table's other objects in the store schema start with.
+std::string store_name(const Definition& definition);
+// The stream table that `view` describes, if it is a properties view; else InvalidOid.
+Oid table_described_by(Oid view);
 // Makes `store_relation` go when `table` goes.
 void tie_to_table(Oid store_relation, Oid table);
 

@@ -27,6 +27,7 @@ struct HistoryEntry {
 
 // Stamps the entry with the time and adds it to pgtrickle_store.history.
 void record_history(const HistoryEntry& entry);
+int64 next_serial_number();
 void forget_history(Oid table);
 
 }  // namespace pg_trickle::catalog

@@ -32,7 +32,7 @@ void revoke_all(Oid relid);
 
 // Counts catalog changes that this backend has heard of; anything cached under an older count is suspect.
 uint64 catalog_changes();
-// The same for roles, functions and operators, which can change what unchanged SQL text means or may do.
+// The same for roles, functions and the like, which can change what unchanged SQL text means or may do.
 uint64 resolution_changes();
 void watch_catalogs();
 

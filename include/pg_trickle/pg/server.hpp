@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <memory>
@@ -40,6 +41,8 @@ extern "C" {
 #include <catalog/partition.h>
 #include <catalog/pg_aggregate.h>
 #include <catalog/pg_am.h>
+#include <catalog/pg_amop.h>
+#include <catalog/pg_attrdef.h>
 #include <catalog/pg_authid.h>
 #include <catalog/pg_collation.h>
 #include <catalog/pg_database.h>
@@ -67,6 +70,7 @@ extern "C" {
 #include <executor/spi.h>
 #include <fmgr.h>
 #include <funcapi.h>
+#include <mb/pg_wchar.h>
 #include <miscadmin.h>
 #include <nodes/makefuncs.h>
 #include <nodes/nodeFuncs.h>

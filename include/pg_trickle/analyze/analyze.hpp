@@ -1,0 +1,46 @@
+// A stream table's query, from the server's analysed form to a plan.
+#pragma once
+
+#include "pg_trickle/delta/plan.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+
+namespace pg_trickle::analyze {
+
+// A table with its partitions and children, or with `only` without them.
+struct SourceId {
+  Oid relid = InvalidOid;
+  bool only = false;
+  auto operator<=>(const SourceId&) const = default;
+
+  [[nodiscard]] int64 code() const { return int64{relid} * 2 + (only ? 1 : 0); }
+  static SourceId from_code(int64 code) { return {static_cast<Oid>(code / 2), code % 2 != 0}; }
+};
+
+struct Analysis {
+  delta::Plan plan;
+  std::vector<SourceId> sources;  // as numbered in the plan
+  // A source that the owner may read but not capture.
+  Oid lacks_trigger_privilege = InvalidOid;
+  // Changes when a row that the query uses whole gains, loses or renames a column.
+  uint64 whole_row_version = 0;
+  bool ordered = false;          // ends in an ORDER BY that has no effect
+  bool order_dependent = false;  // the query's own result can depend on the order of rows
+};
+
+// Plans the query in `view` for the current user, whose privileges it checks. With `whole` set, the plan is
+// one recompute, for that reason. Locks what the query reads.
+Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole);
+
+// Hashes of the catalog entries that a query depends on. Takes no locks on them.
+struct Versions {
+  uint64 meaning = 0;   // when this changes, results may have changed without any write
+  uint64 spelling = 0;  // when this changes, the query must be analysed again
+  bool operator==(const Versions&) const = default;
+};
+Versions versions(Oid view);
+uint64 row_type_version(Oid type);
+
+// The tables under `view` and the views that it reads.
+std::set<Oid> tables_under(Oid view);
+
+}  // namespace pg_trickle::analyze

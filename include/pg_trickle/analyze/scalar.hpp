@@ -1,0 +1,32 @@
+// What the IR needs to know about scalar types and expressions.
+#pragma once
+
+#include "pg_trickle/delta/ir.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+
+namespace pg_trickle::analyze {
+
+struct TypeId {
+  Oid type = InvalidOid;
+  int32 typmod = -1;
+  Oid collation = InvalidOid;
+  auto operator<=>(const TypeId&) const = default;
+};
+
+TypeId type_of(Node* expression);
+delta::Type describe_type(const TypeId& id);
+
+struct Stability {
+  std::string why;         // the expression can change without a write; empty if it cannot
+  bool only_clock = true;  // and nothing but the transaction's time makes it so
+};
+
+// Under pinned settings. Looks into subqueries.
+Stability stability(Node* tree);
+// Whether reading a value of this type from text can consult the clock or the catalogs.
+bool unstable_input(Oid type);
+bool is_builtin(Oid object);
+std::string function_name(Oid function);
+bool ignores_row_order(const Aggref& call);
+
+}  // namespace pg_trickle::analyze

@@ -1,0 +1,126 @@
+// Query to IR. One source file per part of a SELECT; a new construct goes in the one for its clause, and
+// anything that throws delta::Unsupported is recomputed.
+#pragma once
+
+#include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/analyze/scalar.hpp"
+
+namespace pg_trickle::analyze {
+
+using delta::ColumnId;
+using delta::ColumnList;
+using delta::Rel;
+using delta::Unsupported;
+
+inline constexpr int kMaxQueryDepth = 64;
+inline constexpr int kMaxGroupingSets = 64;
+
+struct OrderedBy {
+  ColumnId column;
+  SortGroupClause* clause;
+};
+
+struct Table {
+  Rel rows;
+  ColumnList columns;
+  // Its ORDER BY, which a query above may rely on.
+  std::vector<OrderedBy> order{};
+};
+
+// One query being translated.
+struct Level {
+  Query* query;
+  Level* parent;
+  int depth;
+  std::map<int, ColumnList> columns{};  // by range table index; the whole row comes first
+  std::set<int> whole_rows{};
+  std::vector<std::pair<Node*, ColumnId>> computed{};  // grouping keys, aggregates and the like
+  std::map<int, ColumnId> targets{};                   // by resno
+  std::map<std::string, Table> shared_ctes{};
+  std::vector<OrderedBy> input_order{};
+};
+
+// The attribute numbers that `query` reads from a table, with virtual columns expanded.
+std::set<int> columns_read(Query* query, RangeTblEntry* entry);
+void for_each_table(Query* query, const std::function<void(Query* reader, RangeTblEntry*)>& visit);
+// SELECT * FROM entry
+Query* select_all_from(RangeTblEntry* entry);
+
+class Translator {
+ public:
+  explicit Translator(Analysis& analysis) : analysis_(analysis) {}
+
+  delta::Query translate(Query* query);
+  // The query as one opaque operator that runs `sql`. With `hidden` set, none of its sources is captured.
+  delta::Query translate_whole(Query* query, const std::string& sql, const std::string& why, bool hidden);
+
+ private:
+  // select.cpp
+  Table subquery(Query* query, Level* parent);
+  Table select(Level& level);
+  void filter(Level& level, Node* condition, Rel& rows);
+  void expand_sets(Level& level, Node* tree, Rel& rows);
+  ColumnId target(Level& level, TargetEntry* entry, Rel& rows);
+  std::vector<OrderedBy> clause_columns(Level& level, List* clauses, Rel& rows);
+  void order_and_limit(Level& level, Table& table);
+  delta::Query finish(Table table);
+  static std::vector<delta::SortKey> sort_keys(const std::vector<OrderedBy>& order,
+                                               const std::vector<TypeId>& types);
+
+  // from.cpp
+  Rel from(Level& level, Node* item);
+  Rel join(Level& level, JoinExpr* join);
+  Rel outer_join(Level& level, const Rel& left, Rel right, Node* condition, bool full);
+  Table range_table_entry(Level& level, RangeTblEntry* entry);
+  Table cte(Level& level, RangeTblEntry* entry);
+  Table generated(Level& level, RangeTblEntry* entry);
+  void bind(Level& level, int index, const ColumnList& columns, Rel& rows);
+
+  // sources.cpp
+  Table table(RangeTblEntry* entry);
+  int source(RangeTblEntry* entry);
+  Table opaque(Query* query, Level* parent, const std::string& why);
+  Table opaque_rows(Query* query, const std::string& sql, const std::string& why, bool hidden);
+
+  // grouping.cpp
+  void group(Level& level, Rel& rows);
+  delta::AggregateCall aggregate_call(Level& level, Aggref* call, Rel& rows);
+  void add_dependent_columns(Level& level, Node* outputs, delta::Aggregate& aggregate);
+  Rel grouping_sets(Level& level, Node* outputs, const delta::Aggregate& all, const Rel& rows);
+  static delta::AggregateCall any_value(ColumnId column, ColumnId of, const std::string& filter);
+
+  // set_operations.cpp
+  Table set_operation(Level& level, Node* operation);
+  Table coerced(Level& level, Node* operand, SetOperationStmt* operation);
+  Table count_sides(SetOperationStmt* operation, Table left, Table right);
+
+  // windows.cpp
+  void windows(Level& level, Rel& rows);
+  delta::Expr window_call(Level& level, WindowFunc* call, WindowClause* window, Rel& rows);
+
+  // sublinks.cpp
+  ColumnId sublink(Level& level, SubLink* link, Rel& rows);
+  bool filter_by_sublink(Level& level, Node* condition, Rel& rows);
+  Node* bound_test(SubLink* link, const Table& candidates);
+  std::optional<ColumnId> clock_test(Level& level, OpExpr* comparison, Rel& rows);
+
+  // expressions.cpp. These add to `rows` whatever the expression needs, such as its subqueries.
+  delta::Expr expression(Level& level, Node* tree, Rel& rows);
+  ColumnId column(Level& level, Node* tree, Rel& rows);
+  ColumnId compute(const TypeId& type, delta::Expr value, Rel& rows);
+  Node* resolve(Level& level, Node* tree, Rel& rows);
+  ColumnId new_column(const TypeId& type);
+  // A node that stands for an IR column, and the reverse.
+  Node* placeholder(ColumnId column);
+  static std::optional<ColumnId> placeholder_column(Node* tree);
+  static delta::Expr deparse(Node* resolved);
+  static Rel one_row();
+
+  Analysis& analysis_;
+  delta::Query query_;
+  std::vector<TypeId> types_;  // by column
+  std::map<TypeId, delta::Type> described_;
+  int subqueries_ = 0;
+};
+
+}  // namespace pg_trickle::analyze

@@ -1,0 +1,32 @@
+// A reader's position in every buffer: a snapshot, and how far the reading transaction itself had come.
+// An LSN, a sequence or a clock would each lose transactions that commit late.
+#pragma once
+
+#include "pg_trickle/catalog/ledger.hpp"
+
+namespace pg_trickle::capture {
+
+// Transaction ids here carry their epoch.
+class Frontier {
+ public:
+  explicit Frontier(Snapshot snapshot);
+  explicit Frontier(const catalog::Integers& stored);
+  [[nodiscard]] catalog::Integers stored() const;
+
+  // Whether the transaction had ended. The reader's own had not.
+  [[nodiscard]] bool sees(int64 transaction) const;
+  [[nodiscard]] bool sees(int64 transaction, CommandId command) const;
+  [[nodiscard]] bool taken_by(int64 transaction) const { return transaction == own_; }
+  bool operator==(const Frontier&) const = default;
+
+ private:
+  int64 own_;
+  int64 own_command_;
+  int64 first_unstarted_;
+  catalog::Integers running_;  // sorted
+};
+
+// Assigns one if need be.
+int64 current_transaction();
+
+}  // namespace pg_trickle::capture

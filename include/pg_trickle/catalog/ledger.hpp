@@ -1,0 +1,51 @@
+// Bookkeeping rows. A ledger is a materialized view in the store schema that only this code writes: unlike
+// a table, no publication can include it. Its first column is an OID, and leads its index.
+#pragma once
+
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/result_set.hpp"
+
+namespace pg_trickle::catalog {
+
+using Integers = std::vector<int64>;
+
+Datum integers_datum(const Integers& values);
+
+// Reads a row's columns in order.
+class LedgerRow {
+ public:
+  LedgerRow(Relation ledger, HeapTuple tuple) : ledger_(ledger), tuple_(tuple) {}
+  pg::Value value();
+  Datum datum() { return value().value_or(0); }
+  std::string text() { return pg::text_of(datum()); }
+  Integers integers();
+  void remove() const;
+
+ private:
+  Relation ledger_;
+  HeapTuple tuple_;
+  int column_ = 0;
+};
+
+class Ledger {
+ public:
+  using Key = std::vector<Oid>;
+
+  explicit Ledger(const std::string& name);
+  // Sees the latest committed rows and this transaction's own, whatever the isolation level.
+  void read(const Key& key, const std::function<void(LedgerRow&)>& visit, int64 limit = PG_INT64_MAX) const;
+  // Whether the key's row is as `snapshot` sees it.
+  [[nodiscard]] bool unchanged_since(const Key& key, Snapshot snapshot) const;
+  void add(const std::vector<pg::Value>& row) const;
+  // The caller must hold the lock that guards the key.
+  void put(const Key& key, const std::vector<pg::Value>& row) const;
+  void remove(const Key& key) const;
+
+ private:
+  void scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit, int64 limit) const;
+
+  Oid relid_;
+  Oid index_;
+};
+
+}  // namespace pg_trickle::catalog

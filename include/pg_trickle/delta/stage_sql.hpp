@@ -1,0 +1,18 @@
+// The SQL that says how a stage's table must change.
+//
+// Its rows are the stage's columns, a weight, the ctid of a stored row where that is known, and the stage's
+// identity. They are sorted by identity, and within one the additions come first. They are not netted.
+#pragma once
+
+#include "pg_trickle/delta/weights.hpp"
+
+namespace pg_trickle::delta {
+
+// From the deltas of the `changed` inputs, of which the stage must have at least one.
+std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& changed);
+// From the current contents of all of its inputs.
+std::string recompute_sql(const Plan& plan, const Stage& stage);
+// From `query`, which has the stage's columns.
+std::string replace_sql(const Stage& stage, const std::string& query);
+
+}  // namespace pg_trickle::delta

@@ -1,0 +1,84 @@
+// Every difference between the supported server versions. Shims have the newest signature.
+#pragma once
+
+#include "pg_trickle/pg/server.hpp"
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
+#error "pg_trickle supports PostgreSQL 15 to 18"
+#endif
+
+namespace pg_trickle::pg::compat {
+
+#if PG_VERSION_NUM >= 160000
+using Walker = tree_walker_callback;
+using Mutator = tree_mutator_callback;
+
+inline const Bitmapset* selected_columns(Query* query, RangeTblEntry* entry) {
+  return getRTEPermissionInfo(query->rteperminfos, entry)->selectedCols;
+}
+inline void check_privileges(Query* query) { ExecCheckPermissions(query->rtable, query->rteperminfos, true); }
+inline bool may_use_schema(Oid schema, Oid role) {
+  return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
+}
+inline bool is_newer_scalar_node(Node* node) {
+  if (IsA(node, JsonConstructorExpr)) {
+    const JsonConstructorType type = castNode(JsonConstructorExpr, node)->type;
+    return type != JSCTOR_JSON_OBJECTAGG && type != JSCTOR_JSON_ARRAYAGG;
+  }
+  return IsA(node, JsonValueExpr) || IsA(node, JsonIsPredicate);
+}
+#else
+using Walker = bool (*)();
+using Mutator = Node* (*)();
+
+inline const Bitmapset* selected_columns(Query* /*query*/, RangeTblEntry* entry) {
+  return entry->selectedCols;
+}
+inline void check_privileges(Query* query) { ExecCheckRTPerms(query->rtable, true); }
+inline bool may_use_schema(Oid schema, Oid role) {
+  return pg_namespace_aclcheck(schema, role, ACL_USAGE) == ACLCHECK_OK;
+}
+inline bool is_newer_scalar_node(Node* /*node*/) { return false; }
+#endif
+
+#if PG_VERSION_NUM >= 170000
+inline bool is_mutable_json_query(Node* node) {
+  return IsA(node, JsonExpr) && contain_mutable_functions(node);
+}
+#else
+inline bool is_mutable_json_query(Node* /*node*/) { return false; }
+#endif
+
+#if PG_VERSION_NUM >= 180000
+// Puts the grouping expressions back where the query refers to them.
+inline void flatten_grouping(Query* query) {
+  if (!query->hasGroupRTE) return;
+  query->targetList =
+      castNode(List, flatten_group_exprs(nullptr, query, reinterpret_cast<Node*>(query->targetList)));
+  query->havingQual = flatten_group_exprs(nullptr, query, query->havingQual);
+}
+// Null unless the column is a virtual generated one.
+inline Node* virtual_column(Relation relation, int attnum) {
+  const bool is_virtual =
+      TupleDescAttr(relation->rd_att, attnum - 1)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL;
+  return is_virtual ? build_generation_expression(relation, attnum) : nullptr;
+}
+// The entry's column names and variables, with placeholders for dropped columns.
+inline void expand_entry(RangeTblEntry* entry, List** names, List** variables) {
+  expandRTE(entry, 1, 0, VAR_RETURNING_DEFAULT, -1, true, names, variables);
+}
+inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys) {
+  return index_beginscan(table, index, snapshot, nullptr, keys, 0);
+}
+#else
+inline void flatten_grouping(Query* /*query*/) {}
+inline Node* virtual_column(Relation /*relation*/, int /*attnum*/) { return nullptr; }
+inline void expand_entry(RangeTblEntry* entry, List** names, List** variables) {
+  expandRTE(entry, 1, 0, -1, true, names, variables);
+}
+inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys) {
+  return index_beginscan(table, index, snapshot, keys, 0);
+}
+#endif
+
+}  // namespace pg_trickle::pg::compat

@@ -1,0 +1,55 @@
+// The server's lists and node trees, from C++.
+#pragma once
+
+#include "pg_trickle/pg/compat.hpp"
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::pg {
+
+template <class T>
+Node* node(T* pointer) {
+  return reinterpret_cast<Node*>(pointer);
+}
+
+template <class T>
+T* copy(const T* tree) {
+  return static_cast<T*>(PG(copyObjectImpl(tree)));
+}
+
+template <class T = Node>
+std::vector<T*> items(const List* list) {
+  std::vector<T*> result(list_length(list));
+  for (int i = 0; i < list_length(list); ++i) result[i] = static_cast<T*>(list_nth(list, i));
+  return result;
+}
+
+inline std::vector<Oid> oids(const List* list) {
+  std::vector<Oid> result(list_length(list));
+  for (int i = 0; i < list_length(list); ++i) result[i] = list_nth_oid(list, i);
+  return result;
+}
+
+template <class T>
+List* list_of(const std::vector<T*>& elements) {
+  List* list = NIL;
+  for (T* element : elements) list = PG(lappend(list, element));
+  return list;
+}
+
+// Visits `root` and what is below it, parents first, until `visit` returns false for a node. `depth` counts
+// the queries entered below `root`.
+void walk(Node* root, const std::function<bool(Node*, int depth)>& visit);
+// A copy of an expression with `replace` applied to each child.
+Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace);
+
+// The rows of a catalog or bookkeeping relation whose index starts with `key`; all rows without an index.
+// A null snapshot is the catalog snapshot.
+void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
+          const std::function<void(Relation, HeapTuple)>& visit, int64 limit = PG_INT64_MAX);
+
+template <class Form>
+Form* form(HeapTuple tuple) {
+  return reinterpret_cast<Form*>(GETSTRUCT(tuple));
+}
+
+}  // namespace pg_trickle::pg

@@ -1,0 +1,59 @@
+// A definition made ready to run, cached per process within the budget.
+#pragma once
+
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/refresh/state.hpp"
+
+namespace pg_trickle::refresh {
+
+// Acts as the table's owner, under its pinned settings and the planner settings that suit deltas.
+class AsOwner {
+ public:
+  explicit AsOwner(const catalog::Definition& definition);
+
+ private:
+  pg::RunAs owner_;
+  pg::LocalSettings settings_;
+};
+
+class Compiled {
+ public:
+  catalog::Definition definition;
+  Oid owner = InvalidOid;
+  analyze::Analysis analysis;
+  analyze::Versions versions;
+  Needs needs;
+  int64 layout = 0;
+
+  // Set by reconcile(), with the stream table last.
+  std::vector<Oid> stage_tables;
+  std::vector<Oid> row_indexes;
+  int64 fingerprint = 0;
+  uint64 reconciled_at = 0;
+
+  [[nodiscard]] const delta::Plan& plan() const { return analysis.plan; }
+  // The saved plan for `key`, made from `sql` if there is none. Needs an SPI connection.
+  SPIPlanPtr statement(const std::string& key, const std::function<std::string()>& sql);
+  [[nodiscard]] int64 bytes() const;
+
+ private:
+  std::map<std::string, std::unique_ptr<_SPI_plan, int (*)(SPIPlanPtr)>> statements_;
+  std::vector<std::string> keys_;  // oldest first
+};
+
+// Locks the sources, and checks the owner's privileges if anything that bears on them has changed.
+std::shared_ptr<Compiled> compile(const catalog::Definition& definition);
+// Evicts the least recently used entries until the cache is within its ceiling.
+void enforce_cache_budget();
+
+// Makes the stages, indexes and write guard what the plan needs, and updates `state` to match.
+void reconcile(Compiled& compiled, State& state);
+// True while a restore may still be creating those objects.
+bool being_restored(const catalog::Definition& definition);
+bool has_guard(Oid table);
+std::vector<Oid> stage_tables(const catalog::Definition& definition);
+// Ties the store's objects to the table, and gives the stages to its owner.
+void adopt_store_objects(const catalog::Definition& definition);
+bool is_row_index(Oid index);
+
+}  // namespace pg_trickle::refresh

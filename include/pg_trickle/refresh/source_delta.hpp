@@ -1,0 +1,14 @@
+// A source's captured records as a netted delta.
+#pragma once
+
+#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/refresh/rows.hpp"
+
+namespace pg_trickle::refresh {
+
+// The changes to `columns` that the active snapshot sees and `after` did not, with the columns that
+// delta::delta_name() describes. Null if the buffer does not hold them all.
+std::unique_ptr<RowStore> source_delta(const capture::Capture& capture, const capture::Columns& columns,
+                                       const capture::Frontier& after);
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,37 @@
+// Runs one stream table's stages, in order, on the active snapshot.
+#pragma once
+
+#include "pg_trickle/refresh/pipeline.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
+
+namespace pg_trickle::refresh {
+
+struct Work {
+  enum Method {
+    Deltas,
+    RecomputeChanged,  // the stages that the changed sources feed
+    Rebuild,           // every stage
+  } method = Deltas;
+  std::map<int, capture::Capture> changed_sources{};  // as numbered in the plan
+  std::optional<capture::Frontier> since{};
+  bool queue = false;  // the last stage's changes, where that is possible
+};
+
+struct Done {
+  catalog::RowCounts rows;  // of the stream table
+  bool ran = false;         // false if only an unmoved clock was looked at
+  bool queued = false;
+  std::string recomputed{};  // why a stage was, if one was
+  std::string gap{};         // why the stages cannot be trusted afterwards
+};
+
+Done run_stages(Compiled& compiled, const Work& work, const Request& request);
+
+struct Difference {
+  int64 missing = 0;
+  int64 extra = 0;
+};
+// Compares the table with its query, as the owner and on the active snapshot.
+Difference compare_with_query(Compiled& compiled);
+
+}  // namespace pg_trickle::refresh

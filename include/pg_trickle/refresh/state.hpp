@@ -1,0 +1,44 @@
+// Where a stream table stands. Derived: without it the table is rebuilt.
+#pragma once
+
+#include "pg_trickle/capture/capture.hpp"
+
+namespace pg_trickle::refresh {
+
+using Needs = std::map<capture::SourceId, capture::Columns>;
+
+// The gap of a new stream table.
+inline constexpr const char* kNotFilled = "initial fill";
+
+struct State {
+  Oid table = InvalidOid;
+  // Buffers keep what it has not seen, even while there is a gap.
+  std::optional<capture::Frontier> frontier{};
+  std::string gap{};  // why the next refresh must rebuild
+  Needs needs{};
+  int64 layout = 0;       // of the stages that exist
+  int64 meaning = 0;      // analyze::Versions::meaning
+  int64 fingerprint = 0;  // of everything else that the stored rows depend on
+  bool always_stale = false;
+  TimestampTz data_timestamp = 0;  // 0 until populated
+  TimestampTz queued_timestamp =
+      0;  // what data_timestamp becomes once the queue is applied; 0 without a queue
+  double recompute_ms = 0;
+  double delta_ms_per_row = 0;
+  int64 differential_refreshes = 0;
+  int64 full_refreshes = 0;
+  int64 rows_changed = 0;
+  double refresh_seconds = 0;
+};
+
+// Changes need the table's Refresh lock.
+std::optional<State> find_state(Oid table);
+std::vector<State> all_states();
+void save(const State& state);
+void record_gap(Oid table, const std::string& why);
+// Removes the state, the queue and the history.
+void forget(Oid table);
+// Above READ COMMITTED, a state newer than the snapshot is a serialization failure.
+void require_current_state(Oid table);
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,37 @@
+// One stream table's part in a refresh: what it has missed, and how best to catch up.
+#pragma once
+
+#include "pg_trickle/refresh/stages.hpp"
+
+namespace pg_trickle::refresh {
+
+class TableRefresh {
+ public:
+  // Before the snapshot, holding the table's Refresh lock. Locks the sources and repairs derived objects.
+  TableRefresh(const catalog::Definition& definition, const Request& request);
+  // On the active snapshot. Only the table that was asked for may queue its changes.
+  Outcome run(bool asked_for);
+
+ private:
+  void find_work();
+  void look_at_source(int number);
+  void rebuild(const std::string& why);
+  void choose_by_cost();
+  void learn_costs(const Done& done, double milliseconds);
+  void record(const Done& done);
+
+  const Request& request_;
+  TimestampTz started_ = GetCurrentTimestamp();
+  std::shared_ptr<Compiled> compiled_;
+  State state_;
+  Work work_;
+  std::string reason_;
+  Needs unverified_;  // sources that may have changed unseen after the snapshot
+  int64 pending_rows_ = 0;
+  double largest_share_ = 0;  // of a source's rows that changed
+};
+
+// Why a state no longer fits its compiled definition; empty if it does.
+std::string find_gap(const Compiled& compiled, const State& state);
+
+}  // namespace pg_trickle::refresh

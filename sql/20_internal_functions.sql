@@ -1,0 +1,52 @@
+CREATE FUNCTION pgtrickle_store.capture() RETURNS trigger
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_capture';
+COMMENT ON FUNCTION pgtrickle_store.capture IS 'Records changes to a source.';
+
+CREATE FUNCTION pgtrickle_store.guard() RETURNS trigger
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_guard';
+COMMENT ON FUNCTION pgtrickle_store.guard IS 'Refuses writes to a stream table.';
+
+CREATE FUNCTION pgtrickle_store.after_ddl() RETURNS event_trigger
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_after_ddl';
+COMMENT ON FUNCTION pgtrickle_store.after_ddl IS 'Keeps stream tables in step with DDL.';
+
+CREATE FUNCTION pgtrickle_store.after_drop() RETURNS event_trigger
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_after_drop';
+COMMENT ON FUNCTION pgtrickle_store.after_drop IS 'Drops the stream tables whose query was dropped.';
+
+CREATE EVENT TRIGGER pg_trickle_after_ddl ON ddl_command_end
+  WHEN TAG IN ('ALTER TABLE', 'CREATE VIEW', 'CREATE TRIGGER') EXECUTE FUNCTION pgtrickle_store.after_ddl();
+CREATE EVENT TRIGGER pg_trickle_after_drop ON sql_drop EXECUTE FUNCTION pgtrickle_store.after_drop();
+ALTER EVENT TRIGGER pg_trickle_after_ddl ENABLE ALWAYS;
+ALTER EVENT TRIGGER pg_trickle_after_drop ENABLE ALWAYS;
+
+CREATE FUNCTION pgtrickle_store.row_hash(VARIADIC "any") RETURNS bigint
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_row_hash';
+COMMENT ON FUNCTION pgtrickle_store.row_hash IS 'A hash of the bytes of its arguments.';
+
+CREATE FUNCTION pgtrickle_store.key_hash(VARIADIC "any") RETURNS bigint
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_key_hash';
+COMMENT ON FUNCTION pgtrickle_store.key_hash IS 'A hash that is equal for equal grouping keys.';
+
+CREATE FUNCTION pgtrickle_store.image(VARIADIC "any") RETURNS text
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_image';
+COMMENT ON FUNCTION pgtrickle_store.image IS 'The bytes of its arguments.';
+
+CREATE FUNCTION pgtrickle_store.add_counts(bigint[], bigint[]) RETURNS bigint[]
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_add_counts';
+COMMENT ON FUNCTION pgtrickle_store.add_counts IS 'Adds two lists of counts.';
+
+CREATE FUNCTION pgtrickle_store.count_scale(bigint[], numeric, integer) RETURNS bigint[]
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_count_scale';
+COMMENT ON FUNCTION pgtrickle_store.count_scale IS 'The transition function of scale_counts.';
+
+CREATE FUNCTION pgtrickle_store.keep_first(anyelement, anyelement) RETURNS anyelement
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_keep_first';
+COMMENT ON FUNCTION pgtrickle_store.keep_first IS 'The transition function of any_value.';
+
+CREATE AGGREGATE pgtrickle_store.scale_counts(numeric, integer)
+  (SFUNC = pgtrickle_store.count_scale, STYPE = bigint[], SSPACE = 64, INITCOND = '{}');
+COMMENT ON AGGREGATE pgtrickle_store.scale_counts(numeric, integer) IS 'Counts weighted values by scale.';
+
+CREATE AGGREGATE pgtrickle_store.any_value(anyelement) (SFUNC = pgtrickle_store.keep_first, STYPE = anyelement);
+COMMENT ON AGGREGATE pgtrickle_store.any_value(anyelement) IS 'One of the values that are not null.';

@@ -1,0 +1,101 @@
+CREATE FUNCTION pgtrickle.create_stream_table(
+    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic')
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table';
+COMMENT ON FUNCTION pgtrickle.create_stream_table IS
+  'Creates a table that is kept equal to a query.';
+
+CREATE FUNCTION pgtrickle.create_stream_table_if_not_exists(
+    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic')
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table_if_not_exists';
+COMMENT ON FUNCTION pgtrickle.create_stream_table_if_not_exists IS
+  'Creates a stream table unless one of that name exists.';
+
+CREATE FUNCTION pgtrickle.create_or_replace_stream_table(
+    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic')
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_or_replace_stream_table';
+COMMENT ON FUNCTION pgtrickle.create_or_replace_stream_table IS
+  'Creates a stream table, or gives an existing one this definition.';
+
+CREATE FUNCTION pgtrickle.alter_stream_table(
+    name text, query text DEFAULT NULL, schedule text DEFAULT NULL, refresh_mode text DEFAULT NULL,
+    status text DEFAULT NULL, visibility text DEFAULT NULL)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_alter_stream_table';
+COMMENT ON FUNCTION pgtrickle.alter_stream_table IS
+  'Changes the properties that are not null.';
+
+CREATE FUNCTION pgtrickle.drop_stream_table(name text, cascade boolean DEFAULT false)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_drop_stream_table';
+COMMENT ON FUNCTION pgtrickle.drop_stream_table IS
+  'Drops a stream table, as DROP TABLE does.';
+
+CREATE FUNCTION pgtrickle.refresh_stream_table(name text)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_refresh_stream_table';
+COMMENT ON FUNCTION pgtrickle.refresh_stream_table IS
+  'Refreshes a stream table and those upstream of it, in this transaction.';
+
+CREATE FUNCTION pgtrickle.pause_stream_table(name text)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_pause_stream_table';
+COMMENT ON FUNCTION pgtrickle.pause_stream_table IS
+  'Stops the scheduled refreshes of a stream table.';
+
+CREATE FUNCTION pgtrickle.resume_stream_table(name text)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_resume_stream_table';
+COMMENT ON FUNCTION pgtrickle.resume_stream_table IS
+  'Restarts the scheduled refreshes of a stream table and clears its errors.';
+
+CREATE FUNCTION pgtrickle.repair_stream_table(name text)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_repair_stream_table';
+COMMENT ON FUNCTION pgtrickle.repair_stream_table IS
+  'Rebuilds a stream table and everything derived for it.';
+
+CREATE FUNCTION pgtrickle.verify_stream_table(name text)
+  RETURNS TABLE (missing_rows bigint, extra_rows bigint)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_verify_stream_table';
+COMMENT ON FUNCTION pgtrickle.verify_stream_table IS
+  'Refreshes a stream table and compares it with its query.';
+
+CREATE FUNCTION pgtrickle.convert_materialized_view(name text, schedule text DEFAULT 'calculated')
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_convert_materialized_view';
+COMMENT ON FUNCTION pgtrickle.convert_materialized_view IS
+  'Replaces a materialized view with a stream table, keeping its indexes, grants and comments.';
+
+CREATE FUNCTION pgtrickle.get_stream_table_def(name text)
+  RETURNS text
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_get_stream_table_def';
+COMMENT ON FUNCTION pgtrickle.get_stream_table_def IS
+  'The call that would create a stream table again.';
+
+CREATE FUNCTION pgtrickle.explain_st(name text)
+  RETURNS TABLE (property text, value text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_explain_st';
+COMMENT ON FUNCTION pgtrickle.explain_st IS
+  'The stages of a stream table, their SQL, its pinned settings and index advice.';
+
+CREATE FUNCTION pgtrickle.get_refresh_history(name text, max_rows integer DEFAULT 20)
+  RETURNS TABLE (refresh_id bigint, data_timestamp timestamptz, start_time timestamptz,
+    end_time timestamptz, action text, status text, rows_inserted bigint, rows_updated bigint,
+    rows_deleted bigint, batches bigint, duration_ms double precision, error_message text, refresh_reason text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_get_refresh_history';
+COMMENT ON FUNCTION pgtrickle.get_refresh_history IS
+  'The latest refreshes of a stream table, newest first.';
+
+CREATE FUNCTION pgtrickle.refresh_timeline(max_rows integer DEFAULT 50)
+  RETURNS TABLE (stream_table text, refresh_id bigint, data_timestamp timestamptz, start_time timestamptz,
+    end_time timestamptz, action text, status text, rows_inserted bigint, rows_updated bigint,
+    rows_deleted bigint, batches bigint, duration_ms double precision, error_message text, refresh_reason text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_refresh_timeline';
+COMMENT ON FUNCTION pgtrickle.refresh_timeline IS
+  'The latest refreshes of all stream tables, newest first.';

@@ -1,0 +1,96 @@
+#include "pg_trickle/analyze/analyze.hpp"
+
+#include "pg_trickle/analyze/translator.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::analyze {
+namespace {
+
+Query* expanded_query(Oid view) {
+  const pg::OpenRelation relation(view, AccessShareLock);
+  Query* query = pg::copy(PG(get_view_query(relation.get())));
+  PG(AcquireRewriteLocks(query, true, false));
+  return linitial_node(Query, PG(QueryRewrite(query)));
+}
+
+// Deltas name the tables under a view directly, and see rows that the view would hide.
+bool may_read_directly(Query* reader, RangeTblEntry* entry) {
+  const Oid user = GetUserId();
+  if (!PG(pg::compat::may_use_schema(get_rel_namespace(entry->relid), user)) ||
+      PG(check_enable_rls(entry->relid, user, true)) == RLS_ENABLED) {
+    return false;
+  }
+  if (PG(pg_class_aclcheck(entry->relid, user, ACL_SELECT)) == ACLCHECK_OK) return true;
+  return PG(pg_attribute_aclcheck_all(entry->relid, user, ACL_SELECT, ACLMASK_ANY)) == ACLCHECK_OK &&
+         std::ranges::all_of(columns_read(reader, entry), [&](int attnum) {
+           return PG(pg_attribute_aclcheck(entry->relid, static_cast<AttrNumber>(attnum), user,
+                                           ACL_SELECT)) == ACLCHECK_OK;
+         });
+}
+
+// Checks the user's privileges, and says why the sources' rows must not be captured for this user, if so.
+std::string why_hidden(Query* query) {
+  std::string why;
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    if (!IsA(node, Query)) return true;
+    PG(pg::compat::check_privileges(castNode(Query, node)));
+    for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {
+      if (entry->securityQuals != NIL) why = "row security on " + pg::relation_name(entry->relid);
+    }
+    return true;
+  });
+  for_each_table(query, [&](Query* reader, RangeTblEntry* entry) {
+    if (why.empty() && !may_read_directly(reader, entry)) {
+      why = fmt::format("a view over {}, which the owner may not read in full",
+                        pg::relation_name(entry->relid));
+    }
+  });
+  return why;
+}
+
+void inspect(Query* query, Analysis& analysis) {
+  analysis.ordered = query->sortClause != NIL && query->limitCount == nullptr &&
+                     query->limitOffset == nullptr && !query->hasDistinctOn;
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    if (IsA(node, Var) && castNode(Var, node)->varattno == 0) {
+      analysis.whole_row_version =
+          hash_combine64(analysis.whole_row_version, row_type_version(castNode(Var, node)->vartype));
+    }
+    const Query* nested = IsA(node, Query) ? castNode(Query, node) : nullptr;
+    analysis.order_dependent =
+        analysis.order_dependent || (IsA(node, Aggref) && !ignores_row_order(*castNode(Aggref, node))) ||
+        (IsA(node, SubLink) && castNode(SubLink, node)->subLinkType == ARRAY_SUBLINK) ||
+        (nested != nullptr && (nested->hasWindowFuncs || nested->hasDistinctOn ||
+                               nested->limitCount != nullptr || nested->limitOffset != nullptr));
+    return true;
+  });
+}
+
+}  // namespace
+
+Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole) {
+  // Constants must read back exactly, whatever the pinned output formats.
+  const pg::LocalSettings settings;
+  settings.set("extra_float_digits", "3").set("DateStyle", "ISO").set("IntervalStyle", "iso_8601");
+  Query* query = expanded_query(view);
+  const std::string hidden = why_hidden(query);
+  std::string why = hidden.empty() ? whole : hidden;
+  Analysis analysis;
+  if (why.empty()) {
+    try {
+      analysis.plan = delta::plan(Translator(analysis).translate(query), output_names);
+    } catch (const Unsupported& construct) {
+      why = construct.what();
+      analysis = {};
+    }
+  }
+  if (!why.empty()) {
+    const std::string sql = "SELECT * FROM " + pg::relation_name(view);
+    analysis.plan =
+        delta::plan(Translator(analysis).translate_whole(query, sql, why, !hidden.empty()), output_names);
+  }
+  inspect(query, analysis);
+  return analysis;
+}
+
+}  // namespace pg_trickle::analyze

@@ -1,0 +1,156 @@
+// Scalar expressions: their columns are resolved to the IR's, and the server prints them.
+#include "pg_trickle/analyze/translator.hpp"
+
+namespace pg_trickle::analyze {
+namespace {
+
+// Above any real range table index.
+constexpr int kFirstPlaceholder = 1 << 20;
+
+bool is_known(Node* node) {
+  switch (nodeTag(node)) {
+    case T_FieldSelect: {
+      // The server can name a field of an anonymous record only inside the query that built it.
+      Node* record = pg::node(castNode(FieldSelect, node)->arg);
+      return PG(exprType(record)) != RECORDOID || IsA(record, FuncExpr) || IsA(record, RowExpr);
+    }
+    case T_List:
+    case T_TargetEntry:
+    case T_SortGroupClause:
+    case T_Const:
+    case T_FuncExpr:
+    case T_NamedArgExpr:
+    case T_OpExpr:
+    case T_DistinctExpr:
+    case T_NullIfExpr:
+    case T_ScalarArrayOpExpr:
+    case T_BoolExpr:
+    case T_SubscriptingRef:
+    case T_RelabelType:
+    case T_CoerceViaIO:
+    case T_ArrayCoerceExpr:
+    case T_ConvertRowtypeExpr:
+    case T_CollateExpr:
+    case T_CaseExpr:
+    case T_CaseWhen:
+    case T_CaseTestExpr:
+    case T_ArrayExpr:
+    case T_RowExpr:
+    case T_RowCompareExpr:
+    case T_CoalesceExpr:
+    case T_MinMaxExpr:
+    case T_SQLValueFunction:
+    case T_XmlExpr:
+    case T_NullTest:
+    case T_BooleanTest:
+    case T_CoerceToDomain:
+      return true;
+    default:
+      return pg::compat::is_newer_scalar_node(node);
+  }
+}
+
+ColumnId variable(Level* level, const Var& var) {
+  for (Index up = 0; up < var.varlevelsup; ++up) level = level->parent;
+  if (var.varattno < 0) throw Unsupported("a system column");
+  return level->columns.at(var.varno).at(var.varattno);
+}
+
+// A deparse context with one relation, whose columns have the IR's names.
+List* context_for(const ColumnList& columns) {
+  List* names = NIL;
+  for (const ColumnId column : columns) {
+    const std::string name = delta::name(column);
+    names = PG(lappend(names, makeString(pstrdup(name.c_str()))));
+  }
+  return pg::call([&] {
+    RangeTblEntry* entry = makeNode(RangeTblEntry);
+    entry->rtekind = RTE_VALUES;
+    entry->eref = makeAlias("columns", names);
+    PlannedStmt* statement = makeNode(PlannedStmt);
+    statement->rtable = lappend(NIL, entry);
+    return deparse_context_for_plan_tree(statement, lappend(NIL, nullptr));
+  });
+}
+
+}  // namespace
+
+Node* Translator::placeholder(ColumnId column) {
+  const TypeId& type = types_.at(column);
+  return pg::node(PG(makeVar(kFirstPlaceholder + column, 1, type.type, type.typmod, type.collation, 0)));
+}
+
+std::optional<ColumnId> Translator::placeholder_column(Node* tree) {
+  if (!IsA(tree, Var) || castNode(Var, tree)->varno < kFirstPlaceholder) return std::nullopt;
+  return castNode(Var, tree)->varno - kFirstPlaceholder;
+}
+
+Node* Translator::resolve(Level& level, Node* tree, Rel& rows) {
+  if (placeholder_column(tree)) return tree;
+  for (const auto& known : level.computed) {
+    if (PG(equal(known.first, tree))) return placeholder(known.second);
+  }
+  if (IsA(tree, Var)) return placeholder(variable(&level, *castNode(Var, tree)));
+  if (IsA(tree, SubLink)) return placeholder(sublink(level, castNode(SubLink, tree), rows));
+  if (IsA(tree, OpExpr)) {
+    if (const auto test = clock_test(level, castNode(OpExpr, tree), rows)) return placeholder(*test);
+  }
+  if (IsA(tree, Aggref) || IsA(tree, GroupingFunc)) throw Unsupported("an aggregate of an outer query");
+  if (!is_known(tree)) throw Unsupported("an expression of a kind that has no delta rule");
+  return pg::replace_children(tree, [&](Node* child) { return resolve(level, child, rows); });
+}
+
+delta::Expr Translator::deparse(Node* resolved) {
+  delta::Expr result{.sql = "", .unstable = stability(resolved).why};
+  ColumnList columns;
+  Node* numbered = pg::copy(resolved);
+  pg::walk(numbered, [&](Node* node, int) {
+    const auto column = placeholder_column(node);
+    if (!column) return true;
+    if (result.uses.insert(*column).second) columns.push_back(*column);
+    Var* var = castNode(Var, node);
+    var->varnosyn = var->varno = 1;
+    var->varattnosyn = var->varattno =
+        static_cast<AttrNumber>(std::ranges::find(columns, *column) - columns.begin() + 1);
+    return true;
+  });
+  List* context = context_for(columns);
+  result.sql = PG(deparse_expression(numbered, context, false, true));
+  if (IsA(resolved, OpExpr) && list_length(castNode(OpExpr, resolved)->args) == 2) {
+    const OpExpr* comparison = castNode(OpExpr, resolved);
+    const std::vector<Node*> sides = pg::items(comparison->args);
+    const auto left = placeholder_column(PG(strip_implicit_coercions(sides[0])));
+    const auto right = placeholder_column(PG(strip_implicit_coercions(sides[1])));
+    if (left && right && PG(op_mergejoinable(comparison->opno, exprType(sides[0]))))
+      result.equates = {*left, *right};
+  }
+  return result;
+}
+
+delta::Expr Translator::expression(Level& level, Node* tree, Rel& rows) {
+  return deparse(resolve(level, tree, rows));
+}
+
+ColumnId Translator::column(Level& level, Node* tree, Rel& rows) {
+  if (PG(expression_returns_set(tree))) expand_sets(level, tree, rows);
+  Node* resolved = resolve(level, tree, rows);
+  // An outer query's column gets a copy, which an outer join here can make NULL.
+  if (const auto plain = placeholder_column(resolved); plain && rows->columns.contains(*plain)) return *plain;
+  return compute(type_of(tree), deparse(resolved), rows);
+}
+
+ColumnId Translator::compute(const TypeId& type, delta::Expr value, Rel& rows) {
+  const ColumnId column = new_column(type);
+  rows = delta::make_below_correlation(delta::Map{{{column, std::move(value)}}}, {rows});
+  return column;
+}
+
+ColumnId Translator::new_column(const TypeId& type) {
+  if (!described_.contains(type)) described_[type] = describe_type(type);
+  types_.push_back(type);
+  return query_.add_column({described_[type]});
+}
+
+Rel Translator::one_row() { return delta::make(delta::Generate{{"SELECT"}, {}}); }
+
+}  // namespace pg_trickle::analyze

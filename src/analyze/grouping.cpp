@@ -1,0 +1,212 @@
+// GROUP BY, grouping sets and aggregates.
+#include "pg_trickle/analyze/translator.hpp"
+
+extern "C" {
+#include <parser/parse_agg.h>
+}
+
+namespace pg_trickle::analyze {
+namespace {
+
+using delta::AggregateCall;
+
+std::optional<AggregateCall::Number> exact_number(const TypeId& argument) {
+  switch (argument.type) {
+    case INT2OID:
+    case INT4OID:
+      return AggregateCall::SmallInteger;
+    case INT8OID:
+      return AggregateCall::BigInteger;
+    case NUMERICOID:
+      return argument.typmod >= 0 ? AggregateCall::FixedNumeric : AggregateCall::Numeric;
+    case MONEYOID:
+      return AggregateCall::Money;
+    default:
+      return std::nullopt;
+  }
+}
+
+void classify(const Aggref& call, Node* argument, AggregateCall& result) {
+  if (!is_builtin(call.aggfnoid) || call.aggkind != AGGKIND_NORMAL) return;
+  const std::string name = function_name(call.aggfnoid);
+  result.function = "pg_catalog." + name;
+  if (name == "min" || name == "bool_and" || name == "every") result.kind = AggregateCall::Least;
+  if (name == "max" || name == "bool_or") result.kind = AggregateCall::Greatest;
+  if (call.aggdistinct != NIL) return;
+  if (name == "count") result.kind = AggregateCall::Count;
+  if (name != "sum" && name != "avg") return;
+  if (const auto number = exact_number(type_of(argument))) {
+    result.kind = name == "sum" ? AggregateCall::Sum : AggregateCall::Average;
+    result.number = *number;
+  }
+}
+
+// This level's nodes with the given tag, without repeats.
+std::vector<Node*> find_all(Node* tree, NodeTag tag) {
+  std::vector<Node*> found;
+  pg::walk(tree, [&](Node* node, int) {
+    if (nodeTag(node) != tag) return !IsA(node, Query);
+    if (std::ranges::none_of(found, [&](Node* other) { return PG(equal(node, other)); }))
+      found.push_back(node);
+    return false;
+  });
+  return found;
+}
+
+std::set<int> integers(const List* list) {
+  std::set<int> values;
+  for (int i = 0; i < list_length(list); ++i) values.insert(list_nth_int(list, i));
+  return values;
+}
+
+std::string grouping_value(const GroupingFunc& call, const std::set<int>& set) {
+  int bits = 0;
+  for (int i = 0; i < list_length(call.refs); ++i)
+    bits = bits * 2 + (set.contains(list_nth_int(call.refs, i)) ? 0 : 1);
+  return std::to_string(bits);
+}
+
+}  // namespace
+
+void Translator::group(Level& level, Rel& rows) {
+  Query* query = level.query;
+  Node* outputs = pg::node(pg::list_of<Node>({pg::node(query->targetList), query->havingQual}));
+  std::vector<Node*> key_expressions;
+  for (SortGroupClause* clause : pg::items<SortGroupClause>(query->groupClause)) {
+    key_expressions.push_back(PG(get_sortgroupclause_expr(clause, query->targetList)));
+  }
+  if (query->hasTargetSRFs) expand_sets(level, pg::node(pg::list_of(key_expressions)), rows);
+  const std::vector<OrderedBy> keys = clause_columns(level, query->groupClause, rows);
+
+  delta::Aggregate aggregate;
+  std::vector<std::pair<Node*, ColumnId>> results;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const ColumnId key = keys[i].column;
+    const Oid equality = PG(lookup_type_cache(types_[key].type, TYPECACHE_EQ_OPR))->eq_opr;
+    if (keys[i].clause->eqop != equality)
+      throw Unsupported("grouping by an operator that is not the type's own");
+    if (std::ranges::count(aggregate.keys, key) == 0) aggregate.keys.push_back(key);
+    if (!IsA(key_expressions[i], Const)) results.emplace_back(key_expressions[i], key);
+  }
+  for (Node* call : find_all(outputs, T_Aggref)) {
+    if (castNode(Aggref, call)->agglevelsup != 0) continue;
+    aggregate.calls.push_back(aggregate_call(level, castNode(Aggref, call), rows));
+    results.emplace_back(call, aggregate.calls.back().column);
+  }
+  level.computed = results;
+  level.input_order.clear();
+  add_dependent_columns(level, outputs, aggregate);
+  rows = grouping_sets(level, outputs, aggregate, rows);
+}
+
+delta::AggregateCall Translator::aggregate_call(Level& level, Aggref* call, Rel& rows) {
+  AggregateCall result{new_column(type_of(pg::node(call))), {}};
+  Node* argument = call->args != NIL ? pg::node(linitial_node(TargetEntry, call->args)->expr) : nullptr;
+  classify(*call, argument, result);
+  if (result.kind == AggregateCall::Other) {
+    auto* resolved = castNode(Aggref, pg::replace_children(pg::node(call), [&](Node* child) {
+                                return resolve(level, child, rows);
+                              }));
+    // An aggregate without its own ORDER BY takes its rows in the order of the subquery that feeds it.
+    for (const OrderedBy& key : ignores_row_order(*call) ? std::vector<OrderedBy>{} : level.input_order) {
+      auto* value = reinterpret_cast<::Expr*>(placeholder(key.column));
+      const auto position = static_cast<AttrNumber>(list_length(resolved->args) + 1);
+      TargetEntry* entry = PG(makeTargetEntry(value, position, nullptr, true));
+      SortGroupClause* clause = pg::copy(key.clause);
+      clause->tleSortGroupRef = entry->ressortgroupref = position;
+      resolved->args = PG(lappend(resolved->args, entry));
+      resolved->aggorder = PG(lappend(resolved->aggorder, clause));
+    }
+    result.call = deparse(pg::node(resolved));
+    return result;
+  }
+
+  if (call->aggfilter != nullptr) {
+    Node* value = argument != nullptr ? argument : PG(makeBoolConst(true, false));
+    delta::Expr kept = expression(level, value, rows);
+    delta::Expr condition = expression(level, pg::node(call->aggfilter), rows);
+    const TypeId type = type_of(value);
+    kept.sql =
+        fmt::format("CASE WHEN {} THEN {} ELSE {} END", condition.sql, kept.sql, describe_type(type).null);
+    kept.uses.merge(condition.uses);
+    kept.unstable = kept.unstable.empty() ? condition.unstable : kept.unstable;
+    result.argument = compute(type, kept, rows);
+  } else if (argument != nullptr) {
+    result.argument = column(level, argument, rows);
+  }
+  result.call = result.argument ? delta::reference(*result.argument) : delta::Expr{"*"};
+  result.call.sql = fmt::format("{}({})", result.function, result.call.sql);
+  return result;
+}
+
+// Columns that need not be grouped, because their table's primary key is.
+void Translator::add_dependent_columns(Level& level, Node* outputs, delta::Aggregate& aggregate) {
+  pg::walk(outputs, [&](Node* node, int depth) {
+    if (depth == 0 &&
+        std::ranges::any_of(level.computed, [&](const auto& c) { return PG(equal(c.first, node)); })) {
+      return false;
+    }
+    const Var* var = IsA(node, Var) ? castNode(Var, node) : nullptr;
+    if (var == nullptr || static_cast<int>(var->varlevelsup) != depth) return true;
+    if (var->varattno < 0) throw Unsupported("a system column");
+    ColumnId& column = level.columns.at(var->varno).at(var->varattno);
+    if (std::ranges::count(aggregate.keys, column) > 0 ||
+        std::ranges::count(aggregate.calls, column, &AggregateCall::column) > 0) {
+      return true;
+    }
+    if (level.query->constraintDeps == NIL) throw Unsupported("an aggregate of an outer query");
+    if (query_.type(column).equals.empty() || level.query->groupingSets != NIL) {
+      aggregate.calls.push_back(any_value(new_column(TypeId(types_[column])), column, ""));
+      column = aggregate.calls.back().column;
+    } else {
+      aggregate.keys.push_back(column);
+    }
+    return true;
+  });
+}
+
+delta::AggregateCall Translator::any_value(ColumnId column, ColumnId of, const std::string& filter) {
+  return {column, {fmt::format("pgtrickle_store.any_value({}){}", delta::name(of), filter), {of}}};
+}
+
+// Each grouping set is an aggregate of its own, with NULL for the keys that it leaves out.
+Rel Translator::grouping_sets(Level& level, Node* outputs, const delta::Aggregate& all, const Rel& rows) {
+  Query* query = level.query;
+  const std::vector<Node*> grouping_calls = find_all(outputs, T_GroupingFunc);
+  ColumnList grouping_columns;
+  for (Node* call : grouping_calls) {
+    grouping_columns.push_back(new_column({INT4OID}));
+    level.computed.emplace_back(call, grouping_columns.back());
+  }
+  if (query->groupingSets == NIL) {
+    delta::Map zeros;
+    for (const ColumnId column : grouping_columns) zeros.columns.push_back({column, {"0"}});
+    return delta::make(zeros, {delta::make(all, {rows})});
+  }
+  const List* sets = PG(expand_grouping_sets(query->groupingSets, query->groupDistinct, kMaxGroupingSets));
+  if (sets == NIL) throw Unsupported(fmt::format("more than {} grouping sets", kMaxGroupingSets));
+  const Rel input = rows->free.empty() ? delta::make(delta::Shared{}, {rows}) : rows;
+  std::vector<Rel> branches;
+  for (const List* members : pg::items<List>(sets)) {
+    const std::set<int> set = integers(members);
+    delta::ColumnSet keys;
+    for (const int reference : set) {
+      keys.insert(level.targets.at(PG(get_sortgroupref_tle(reference, query->targetList))->resno));
+    }
+    delta::Map rest;
+    for (const ColumnId key : all.keys) {
+      if (!keys.contains(key))
+        rest.columns.push_back({key, {query_.type(key).null + query_.type(key).collate}});
+    }
+    for (size_t i = 0; i < grouping_calls.size(); ++i) {
+      rest.columns.push_back(
+          {grouping_columns[i], {grouping_value(*castNode(GroupingFunc, grouping_calls[i]), set)}});
+    }
+    branches.push_back(
+        delta::make(rest, {delta::make(delta::Aggregate{delta::list_of(keys), all.calls}, {input})}));
+  }
+  const ColumnList columns = delta::list_of(branches[0]->columns);
+  return delta::make(delta::Union{columns, std::vector<ColumnList>(branches.size(), columns)}, branches);
+}
+
+}  // namespace pg_trickle::analyze

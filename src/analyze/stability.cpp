@@ -1,0 +1,187 @@
+// Which expressions give the same answer for the same row, once the settings are pinned.
+#include "pg_trickle/analyze/scalar.hpp"
+
+namespace pg_trickle::analyze {
+namespace {
+
+using Names = std::initializer_list<std::string_view>;
+
+bool among(std::string_view name, Names names) { return std::ranges::find(names, name) != names.end(); }
+
+bool starts_with_any(std::string_view name, Names prefixes) {
+  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
+// Built-ins that are STABLE only because of settings or of type output.
+bool depends_only_on_settings(Oid function, std::string_view name) {
+  // A time without a date takes today's offset.
+  if (PG(get_func_rettype(function)) == TIMETZOID) return function == F_TIMETZ_TIMESTAMPTZ;
+  return among(name, {"anytextcat",
+                      "array_to_json",
+                      "array_to_string",
+                      "concat",
+                      "concat_ws",
+                      "convert",
+                      "convert_from",
+                      "convert_to",
+                      "date",
+                      "extract",
+                      "format",
+                      "generate_series",
+                      "in_range",
+                      "length",
+                      "make_timestamptz",
+                      "interval_pl_timestamptz",
+                      "money",
+                      "numeric",
+                      "overlaps",
+                      "phraseto_tsquery",
+                      "plainto_tsquery",
+                      "quote_literal",
+                      "quote_nullable",
+                      "row_to_json",
+                      "textanycat",
+                      "time",
+                      "timestamp",
+                      "timestamptz",
+                      "timezone",
+                      "to_char",
+                      "to_date",
+                      "to_json",
+                      "to_jsonb",
+                      "to_number",
+                      "to_timestamp",
+                      "to_tsquery",
+                      "to_tsvector",
+                      "ts_headline",
+                      "websearch_to_tsquery",
+                      "xml",
+                      "pg_typeof",
+                      "enum_first",
+                      "enum_last",
+                      "enum_range"}) ||
+         starts_with_any(name, {"date_", "timestamp_", "timestamptz_", "json_", "jsonb_", "ts_match_"});
+}
+
+class Checker {
+ public:
+  Stability result;
+
+  void check(Node* node) {
+    if (IsA(node, SQLValueFunction)) {
+      const bool clock = castNode(SQLValueFunction, node)->op <= SVFOP_LOCALTIMESTAMP_N;
+      note(clock ? "the current time" : "the current role or schema", clock);
+    } else if (IsA(node, CoerceViaIO)) {
+      const auto* cast = castNode(CoerceViaIO, node);
+      if (unstable_input(cast->resulttype) || names_object(PG(exprType(pg::node(cast->arg))))) {
+        note(fmt::format("a cast through text to {}", PG(format_type_be(cast->resulttype))));
+      }
+    } else if (IsA(node, RangeTblFunction)) {
+      const auto* function = castNode(RangeTblFunction, node);
+      if (std::ranges::any_of(pg::oids(function->funccoltypes), unstable_input) &&
+          PG(contain_mutable_functions(function->funcexpr))) {
+        note("a date or time read from text");
+      }
+    } else if (IsA(node, TableSampleClause)) {
+      note("TABLESAMPLE");
+    } else if (IsA(node, Var) && castNode(Var, node)->varattno < 0) {
+      note("a system column");
+    } else if (PG(pg::compat::is_mutable_json_query(node))) {
+      note("a JSON query that is not immutable");
+    } else {
+      check_functions(node);
+    }
+  }
+
+  static bool names_object(Oid type) {
+    return is_builtin(type) && type != REGCONFIGOID &&
+           std::string_view(PG(format_type_be(type))).starts_with("reg");
+  }
+
+ private:
+  void note(const std::string& why, bool clock = false) {
+    if (result.why.empty() || (result.only_clock && !clock)) result.why = why;
+    result.only_clock = result.only_clock && clock;
+  }
+
+  void check_functions(Node* node) {
+    List* functions = NIL;
+    const auto collect = [](Oid function, void* list) {
+      *static_cast<List**>(list) = lappend_oid(*static_cast<List**>(list), function);
+      return false;
+    };
+    PG(check_functions_in_node(node, collect, &functions));
+    for (const Oid function : pg::oids(functions)) {
+      check_function(function, node);
+      // A user's aggregate is always marked immutable, whatever it calls.
+      const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID,
+                                                            is_builtin(function) ? InvalidOid : function);
+      if (!aggregate) continue;
+      check_function(aggregate->aggtransfn, node);
+      if (aggregate->aggfinalfn != InvalidOid) check_function(aggregate->aggfinalfn, node);
+    }
+  }
+
+  void check_function(Oid function, Node* call) {
+    const char volatility = PG(func_volatile(function));
+    if (volatility == PROVOLATILE_IMMUTABLE) return;
+    const std::string name = function_name(function);
+    const bool pinned = volatility == PROVOLATILE_STABLE && is_builtin(function);
+    if (pinned && among(name, {"now", "transaction_timestamp", "statement_timestamp"}))
+      return note(name + "()", true);
+    // These read their result from the text in a document.
+    const bool parses = name.find("_populate_") != std::string::npos && unstable_input(PG(exprType(call)));
+    if (pinned && !parses && depends_only_on_settings(function, name) && !prints_object_name(call)) return;
+    note(fmt::format("the {} function {}()", volatility == PROVOLATILE_STABLE ? "stable" : "volatile", name));
+  }
+
+  static bool prints_object_name(Node* call) {
+    return IsA(call, FuncExpr) &&
+           std::ranges::any_of(pg::items(castNode(FuncExpr, call)->args),
+                               [](Node* arg) { return names_object(PG(exprType(arg))); });
+  }
+};
+
+}  // namespace
+
+Stability stability(Node* tree) {
+  Checker checker;
+  pg::walk(tree, [&](Node* node, int) {
+    checker.check(node);
+    return true;
+  });
+  return checker.result;
+}
+
+bool unstable_input(Oid type) {
+  const Oid base = PG(getBaseType(type));
+  if (const Oid element = PG(get_element_type(base))) return unstable_input(element);
+  if (const Oid range = PG(get_multirange_range(base))) return unstable_input(range);
+  if (const Oid bound = PG(get_range_subtype(base))) return unstable_input(bound);
+  if (PG(get_typtype(base)) == TYPTYPE_COMPOSITE) {
+    TupleDesc fields = PG(lookup_rowtype_tupdesc_copy(base, -1));
+    for (int i = 0; i < fields->natts; ++i) {
+      const auto* field = TupleDescAttr(fields, i);
+      if (!field->attisdropped && unstable_input(field->atttypid)) return true;
+    }
+  }
+  const Oid input = pg::CatalogRow<FormData_pg_type>(TYPEOID, base)->typinput;
+  if (!is_builtin(input)) return PG(func_volatile(input)) != PROVOLATILE_IMMUTABLE;
+  return base == DATEOID || base == TIMEOID || base == TIMETZOID || base == TIMESTAMPOID ||
+         base == TIMESTAMPTZOID || Checker::names_object(base);
+}
+
+bool is_builtin(Oid object) { return object < FirstNormalObjectId; }
+
+std::string function_name(Oid function) { return PG(get_func_name(function)); }
+
+bool ignores_row_order(const Aggref& call) {
+  if (call.aggorder != NIL || call.aggdistinct != NIL) return true;
+  if (!is_builtin(call.aggfnoid)) return false;
+  return among(function_name(call.aggfnoid),
+               {"count", "min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor"}) ||
+         call.aggtype == INT8OID || call.aggtype == NUMERICOID || call.aggtype == MONEYOID ||
+         call.aggtype == INTERVALOID;
+}
+
+}  // namespace pg_trickle::analyze

@@ -1,0 +1,171 @@
+// Follows a view's dependencies to everything whose change can alter its result or its SQL.
+#include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/result_set.hpp"
+
+namespace pg_trickle::analyze {
+namespace {
+
+uint64 text_hash(std::string_view text) {
+  return hash_bytes_extended(reinterpret_cast<const unsigned char*>(text.data()),
+                             static_cast<int>(text.size()), 0);
+}
+
+// The words of a function body that could name another function, as written and as SQL folds them.
+std::set<std::string> words(std::string_view body) {
+  std::set<std::string> found;
+  const auto in_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 0x7f; };
+  for (const auto* start = body.begin(); start != body.end();) {
+    const auto* end = std::find_if_not(start, body.end(), in_word);
+    std::string word(start, std::min<size_t>(end - start, NAMEDATALEN - 1));
+    found.insert(word);
+    std::ranges::transform(word, word.begin(), pg_ascii_tolower);
+    found.insert(word);
+    start = std::find_if(end, body.end(), in_word);
+  }
+  return found;
+}
+
+class Follower {
+ public:
+  Versions versions;
+  std::set<Oid> tables;
+
+  void visit(Oid catalog, Oid object, int column = 0) {
+    if (is_builtin(object) || !seen_.insert({catalog, object, column}).second) return;
+    PG(check_stack_depth());
+    if (catalog == RelationRelationId)
+      return column == 0 ? visit_relation(object) : visit_column(object, column);
+    if (catalog == ProcedureRelationId) visit_function(object);
+    if (catalog == TypeRelationId && !visit_type(object)) return;
+    if (catalog == NamespaceRelationId)
+      return spell(pg::CatalogRow<FormData_pg_namespace>(NAMESPACEOID, object));
+    std::vector<FormData_pg_depend> needs;
+    pg::scan(DependRelationId, DependDependerIndexId, {catalog, object}, nullptr,
+             [&](Relation, HeapTuple tuple) { needs.push_back(*pg::form<FormData_pg_depend>(tuple)); });
+    for (const FormData_pg_depend& need : needs) {
+      if (need.deptype != DEPENDENCY_EXTENSION) visit(need.refclassid, need.refobjid, need.refobjsubid);
+    }
+  }
+
+ private:
+  // Sums, so that the order of visits does not matter.
+  void mean(uint64 a, uint64 b) { versions.meaning += hash_combine64(hash_bytes_uint32_extended(a, b), b); }
+
+  template <class Row>
+  void spell(const Row& row) {
+    if (row)
+      versions.spelling +=
+          hash_bytes_uint32_extended(row.version(), ItemPointerGetOffsetNumber(&row.tuple()->t_self));
+  }
+
+  void for_each_column(Oid relid, const std::function<void(HeapTuple)>& each) {
+    pg::scan(AttributeRelationId, AttributeRelidNumIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {
+      const auto* column = pg::form<FormData_pg_attribute>(tuple);
+      if (column->attnum > 0 && !column->attisdropped) each(tuple);
+    });
+  }
+
+  void visit_relation(Oid relid) {
+    const pg::CatalogRow<FormData_pg_class> relation(RELOID, relid);
+    if (!relation) return;
+    spell(relation);
+    visit(NamespaceRelationId, relation->relnamespace);
+    for_each_column(relid, [&](HeapTuple tuple) {
+      versions.spelling += hash_bytes_uint32_extended(HeapTupleHeaderGetRawXmin(tuple->t_data),
+                                                      ItemPointerGetOffsetNumber(&tuple->t_self));
+    });
+    if (relation->relkind == RELKIND_VIEW) {
+      std::vector<Oid> rules;
+      pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {relid}, nullptr,
+               [&](Relation rewrite, HeapTuple tuple) {
+                 bool null = false;
+                 const Datum action =
+                     PG(heap_getattr(tuple, Anum_pg_rewrite_ev_action, rewrite->rd_att, &null));
+                 mean(relid, text_hash(pg::text_of(action)));
+                 rules.push_back(pg::form<FormData_pg_rewrite>(tuple)->oid);
+               });
+      for (const Oid rule : rules) visit(RewriteRelationId, rule);
+      return;
+    }
+    if (relation->relkind != RELKIND_COMPOSITE_TYPE) tables.insert(relid);
+    for (const Oid member : pg::oids(PG(find_all_inheritors(relid, NoLock, nullptr)))) {
+      if (const pg::CatalogRow<FormData_pg_class> stored(RELOID, member); stored)
+        mean(member, stored->relfilenode);
+    }
+    pg::scan(IndexRelationId, IndexIndrelidIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {
+      const auto* index = pg::form<FormData_pg_index>(tuple);
+      if (index->indisunique && index->indisvalid) versions.spelling += index->indexrelid;
+    });
+  }
+
+  void visit_column(Oid relid, int attnum) {
+    visit(RelationRelationId, relid);
+    const auto number = static_cast<AttrNumber>(attnum);
+    const Oid type = PG(get_atttype(relid, number));
+    if (type == InvalidOid) return;
+    visit(TypeRelationId, type);
+    if (PG(get_attgenerated(relid, number)) == '\0') return;
+    const Oid generation = PG(GetAttrDefaultOid(relid, number));
+    mean(relid, generation);
+    visit(AttrDefaultRelationId, generation);
+  }
+
+  // False when nothing more is to be followed.
+  bool visit_type(Oid oid) {
+    const pg::CatalogRow<FormData_pg_type> type(TYPEOID, oid);
+    if (!type) return false;
+    spell(type);
+    if (type->typtype == TYPTYPE_ENUM) {
+      pg::scan(EnumRelationId, EnumTypIdLabelIndexId, {oid}, nullptr, [&](Relation, HeapTuple tuple) {
+        const auto* label = pg::form<FormData_pg_enum>(tuple);
+        mean(label->oid, text_hash(NameStr(label->enumlabel)));
+      });
+    }
+    if (type->typrelid == InvalidOid) return true;
+    for_each_column(type->typrelid, [&](HeapTuple tuple) {
+      const auto* field = pg::form<FormData_pg_attribute>(tuple);
+      mean(field->attnum, text_hash(NameStr(field->attname)));
+      visit(TypeRelationId, field->atttypid);
+    });
+    return false;
+  }
+
+  // A body in text has no recorded dependencies, so every function that it may name counts.
+  void visit_function(Oid oid) {
+    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, oid);
+    if (!function) return;
+    bool null = false;
+    const std::string body =
+        pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null)));
+    // The body too: replacing a function twice in one transaction leaves the same version.
+    mean(function.version(), text_hash(body) + oid);
+    if (function->prolang == INTERNALlanguageId || function->prolang == ClanguageId) return;
+    std::vector<Oid> named;
+    for (const std::string& word : words(body)) {
+      CatCList* list = PG(SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(word.c_str())));
+      for (int i = 0; i < list->n_members; ++i)
+        named.push_back(pg::form<FormData_pg_proc>(&list->members[i]->tuple)->oid);
+      ReleaseSysCacheList(list);
+    }
+    for (const Oid callee : named) visit(ProcedureRelationId, callee);
+  }
+
+  std::set<std::tuple<Oid, Oid, int>> seen_;
+};
+
+Follower follow(Oid catalog, Oid object) {
+  Follower follower;
+  follower.visit(catalog, object);
+  return follower;
+}
+
+}  // namespace
+
+Versions versions(Oid view) { return follow(RelationRelationId, view).versions; }
+
+uint64 row_type_version(Oid type) { return follow(TypeRelationId, type).versions.meaning; }
+
+std::set<Oid> tables_under(Oid view) { return follow(RelationRelationId, view).tables; }
+
+}  // namespace pg_trickle::analyze

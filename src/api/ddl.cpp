@@ -1,0 +1,140 @@
+#include "pg_trickle/api/ddl.hpp"
+
+#include "pg_trickle/api/define.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/commit.hpp"
+#include "pg_trickle/refresh/pipeline.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using fmt::format;
+
+object_access_hook_type next_object_hook = nullptr;
+// Stream tables whose query the current statement has dropped.
+std::set<Oid>* orphans = nullptr;
+
+void add_with_ancestors(Oid table, std::set<Oid>& found) {
+  if (!found.insert(table).second) return;
+  pg::scan(InheritsRelationId, InheritsRelidSeqnoIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
+    add_with_ancestors(pg::form<FormData_pg_inherits>(tuple)->inhparent, found);
+  });
+}
+
+// A table can join a tree, take writes that no trigger of ours sees, and leave again between two refreshes.
+void on_inheritance_change(Oid child, Oid parent) {
+  if (pg::store_relation("captures_key") == InvalidOid ||
+      PG(get_rel_relkind(parent)) == RELKIND_PARTITIONED_INDEX)
+    return;
+  for (const Oid table : {child, parent}) {
+    if (!catalog::find_definition(table)) continue;
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                    format("stream table {} cannot be a partition or take part in inheritance",
+                           pg::relation_name(table)));
+  }
+  std::set<Oid> affected;
+  add_with_ancestors(parent, affected);
+  if (PG(get_rel_relkind(child)) != '\0') {
+    for (const Oid member : capture::member_tables({child}, NoLock)) affected.insert(member);
+  }
+  for (const Oid table : affected) {
+    capture::mark_gap({table, false});
+    capture::mark_gap({table, true});
+  }
+}
+
+void on_relation_drop(Oid relid) {
+  if (PG(get_rel_relkind(relid)) != RELKIND_VIEW || PG(get_rel_namespace(relid)) != pg::store_schema())
+    return;
+  if (const Oid table = catalog::stream_table_of(relid)) orphans->insert(table);
+}
+
+void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void* argument) {
+  if (next_object_hook != nullptr) next_object_hook(access, catalog, object, column, argument);
+  if (IsBinaryUpgrade) return;
+  if (access == OAT_POST_ALTER && catalog == InheritsRelationId) {
+    pg::entry(
+        [&] { on_inheritance_change(object, static_cast<ObjectAccessPostAlter*>(argument)->auxiliary_id); });
+  } else if (access == OAT_DROP && catalog == RelationRelationId && column == 0 &&
+             (static_cast<ObjectAccessDrop*>(argument)->dropflags & PERFORM_DELETION_INTERNAL) == 0) {
+    pg::entry([&] { on_relation_drop(object); });
+  }
+}
+
+void follow_columns(const catalog::Definition& definition) {
+  const std::vector<OutputColumn> table = columns_of(definition.table);
+  const std::vector<OutputColumn> query = columns_of(definition.query_view);
+  if (!std::ranges::equal(table, query, {}, &OutputColumn::type, &OutputColumn::type) ||
+      PG(get_rel_persistence(definition.table)) != RELPERSISTENCE_PERMANENT) {
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                    format("cannot change the columns or the persistence of stream table {}",
+                           pg::relation_name(definition.table)),
+                    "", "Change its query with pgtrickle.alter_stream_table().");
+  }
+  for (size_t i = 0; i < table.size(); ++i) {
+    if (table[i].name == query[i].name) continue;
+    pg::execute(format("ALTER VIEW {} RENAME {} TO {}", pg::relation_name(definition.query_view),
+                       query[i].name, table[i].name));
+  }
+}
+
+}  // namespace
+
+void watch_ddl() {
+  orphans = new std::set<Oid>;
+  next_object_hook = std::exchange(object_access_hook, on_object_access);
+}
+
+// Also how a restore, which knows nothing of our dependencies, gets them back.
+PG_TRICKLE_FUNCTION(after_ddl) {
+  // Our own DDL runs restricted.
+  if (InSecurityRestrictedOperation() || pg::store_schema() == InvalidOid) return 0;
+  const pg::RunAs store_owner(pg::store_owner());
+  const pg::TextRows touched = pg::select_latest(
+      "SELECT DISTINCT coalesce(tgrelid, objid) FROM pg_event_trigger_ddl_commands() "
+      "LEFT JOIN pg_trigger ON classid = 'pg_trigger'::regclass AND oid = objid "
+      "WHERE classid IN ('pg_class'::regclass, 'pg_trigger'::regclass)");
+  for (const auto& row : touched) {
+    const Oid relid = std::stoul(row[0]);
+    const Oid described = catalog::table_described_by(relid);
+    const auto definition = catalog::find_definition(described != InvalidOid ? described : relid);
+    if (!definition) continue;
+    follow_columns(*definition);
+    refresh::adopt_store_objects(*definition);
+    catalog::announce_definition(definition->table);
+  }
+  return 0;
+}
+
+// A stream table whose query goes, goes too. One without a guard is being dropped piece by piece by a
+// restore.
+PG_TRICKLE_FUNCTION(after_drop) {
+  for (const Oid table : std::exchange(*orphans, {})) {
+    if (pg::store_relation("states_key") == InvalidOid || catalog::find_definition(table)) continue;
+    refresh::forget(table);
+    refresh::settle_at_commit();
+    catalog::announce_definition(table);
+    if (!refresh::has_guard(table)) continue;
+    pg::notice("drop cascades to stream table " + pg::relation_name(table));
+    const pg::RunAs store_owner(pg::store_owner());
+    pg::execute(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
+  }
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(guard) {
+  if (!CALLED_AS_TRIGGER(fcinfo))
+    throw pg::Error(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, "guard() is a trigger function");
+  const auto* event = reinterpret_cast<TriggerData*>(fcinfo->context);
+  const Oid table = RelationGetRelid(event->tg_relation);
+  if (refresh::is_merging_into(table) || !catalog::find_definition(table)) return 0;
+  if (!TRIGGER_FIRED_BY_TRUNCATE(event->tg_event)) {
+    throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, "cannot change stream table " + pg::relation_name(table),
+                    "It holds the result of its query.", "Change the tables that the query reads.");
+  }
+  refresh::record_gap(table, "the stream table was truncated");
+  return 0;
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,140 @@
+#include "pg_trickle/api/define.hpp"
+
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/commit.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using catalog::Definition;
+using fmt::format;
+
+std::string print(Query* query) {
+  const pg::LocalSettings settings;
+  settings.set("search_path", "pg_catalog, pg_temp").set("extra_float_digits", "3").set("DateStyle", "ISO");
+  Query* printed = pg::copy(query);
+  const std::string text = PG(pg_get_querydef(printed, false));
+  return text.substr(text.find_first_not_of(' '));
+}
+
+void refuse_cycle(const Definition& definition, Oid start, std::set<Oid>& seen) {
+  for (const Oid table : catalog::upstream_tables(definition)) {
+    if (table == start) {
+      throw pg::Error(ERRCODE_INVALID_RECURSION,
+                      format("stream table {} would depend on itself", pg::relation_name(start)),
+                      format("The cycle closes through {}.", pg::relation_name(definition.table)),
+                      "Use WITH RECURSIVE within one query instead.");
+    }
+    const auto upstream = catalog::find_definition(table);
+    if (upstream && seen.insert(table).second) refuse_cycle(*upstream, start, seen);
+  }
+}
+
+void check_plan(const refresh::Compiled& compiled) {
+  if (const Oid source = compiled.analysis.lacks_trigger_privilege) {
+    throw pg::Error(
+        ERRCODE_INSUFFICIENT_PRIVILEGE, "permission denied for table " + pg::relation_name(source),
+        "A stream table needs the TRIGGER privilege on its sources, to capture their changes.",
+        format("GRANT TRIGGER ON {} TO {};", pg::relation_name(source), pg::role_name(compiled.owner)));
+  }
+  for (const delta::Stage& stage : compiled.plan().stages) {
+    if (stage.rule != delta::Rule::Recompute || compiled.definition.mode != catalog::Mode::Differential)
+      continue;
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                    format("stream table {} cannot be refreshed differentially because of {}",
+                           pg::relation_name(compiled.definition.table), stage.why),
+                    "", "Use refresh_mode 'AUTO', which recomputes only the part that needs it.");
+  }
+}
+
+void notice_publications(const refresh::Compiled& compiled) {
+  const pg::RunAs store_owner(pg::store_owner());
+  if (pg::select_latest("SELECT FROM pg_publication WHERE puballtables").empty()) return;
+  std::vector<std::string> tables;
+  for (const delta::Stage& stage : compiled.plan().stages) tables.push_back(stage.table);
+  pg::notice(format("this database publishes all of its tables, so its subscribers now need {}",
+                    fmt::join(tables, ", ")),
+             "", "Create them on each subscriber as plain tables with the same columns.");
+}
+
+void notice_plan(const refresh::Compiled& compiled) {
+  const std::string name = pg::relation_name(compiled.definition.table);
+  const std::vector<delta::Stage>& stages = compiled.plan().stages;
+  for (size_t i = 0; i < stages.size() && compiled.definition.mode != catalog::Mode::Full; ++i) {
+    if (stages[i].rule != delta::Rule::Recompute) continue;
+    pg::notice(format("{} will be recomputed {} because of {}",
+                      stages.size() == 1 ? name : format("stage {} of {}", i + 1, name),
+                      stages[i].always ? "at every refresh" : "whenever its input changes", stages[i].why),
+               "", "pgtrickle.explain_st() shows the stages.");
+  }
+  if (compiled.analysis.ordered) {
+    pg::notice("the ORDER BY of the query has no effect: a table has no order", "",
+               "Use ORDER BY when you select from " + name + ".");
+  }
+  for (const std::string& statement : index_advice(compiled)) {
+    pg::notice(format("refreshes of {} will scan a source unless it gets an index: {}", name, statement));
+  }
+  notice_publications(compiled);
+}
+
+}  // namespace
+
+void create(RangeVar* name, Query* query, Definition& definition) {
+  const Oid schema = PG(RangeVarGetCreationNamespace(name));
+  if (PG(isAnyTempNamespace(schema))) {
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "a stream table cannot be temporary", "",
+                    "Name a permanent schema.");
+  }
+  std::vector<std::string> columns;
+  for (const OutputColumn& column : columns_of(query)) columns.push_back(column.name + " " + column.type);
+  definition.pinned_settings = catalog::settings_to_pin();
+  {
+    const pg::RunAs creator(GetUserId());
+    // Without a replica identity, publishing the table would make its refreshes fail.
+    pg::execute(format("CREATE TABLE {0} ({1}); ALTER TABLE {0} REPLICA IDENTITY FULL",
+                       pg::qualified_name(schema, name->relname), fmt::join(columns, ", ")));
+  }
+  definition.table = PG(get_relname_relid(name->relname, schema));
+  catalog::store_query(definition, query);
+  pg::lock(pg::Lock::Refresh, definition.table);
+  refresh::save({.table = definition.table, .gap = refresh::kNotFilled});
+}
+
+void activate(const Definition& definition, bool fill) {
+  std::set<Oid> seen;
+  refuse_cycle(definition, definition.table, seen);
+  const auto compiled = refresh::compile(definition);
+  check_plan(*compiled);
+  refresh::State state = refresh::find_state(definition.table).value_or(refresh::State{definition.table});
+  refresh::reconcile(*compiled, state);
+  refresh::save(state);
+  notice_plan(*compiled);
+  if (fill) refresh::refresh(definition.table, {});
+}
+
+void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
+  const bool new_query = query != nullptr && print(query) != query_text(old);
+  const auto properties = [](const Definition& d) {
+    return std::tie(d.schedule, d.mode, d.progressive, d.suspended);
+  };
+  if (new_query) {
+    reshape(old.table, columns_of(query));
+    wanted.pinned_settings = catalog::settings_to_pin();
+    catalog::store_query(wanted, query);
+    refresh::record_gap(old.table, "the query was replaced");
+  } else if (properties(old) != properties(wanted)) {
+    catalog::store_properties(wanted);
+  }
+  if (new_query || old.mode != wanted.mode) activate(wanted, fill);
+  if (old.suspended != wanted.suspended) refresh::settle_at_commit();
+}
+
+std::string query_text(const Definition& definition) {
+  const pg::OpenRelation view(definition.query_view, AccessShareLock);
+  return print(PG(get_view_query(view.get())));
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,147 @@
+// Functions that generated SQL and row indexes call.
+#include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/refresh/rows.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+struct Argument {
+  TypeCacheEntry* type;
+  Oid collation;
+};
+
+const Argument* arguments(FunctionCallInfo fcinfo) {
+  FmgrInfo* call = fcinfo->flinfo;
+  if (call->fn_extra != nullptr) return static_cast<Argument*>(call->fn_extra);
+  return pg::call([&] {
+    auto* described =
+        static_cast<Argument*>(MemoryContextAlloc(call->fn_mcxt, sizeof(Argument) * PG_NARGS()));
+    for (int i = 0; i < PG_NARGS(); ++i) {
+      const Node* value = static_cast<Node*>(list_nth(castNode(FuncExpr, call->fn_expr)->args, i));
+      described[i] = {lookup_type_cache(getBaseType(exprType(value)), TYPECACHE_HASH_EXTENDED_PROC_FINFO),
+                      exprCollation(value)};
+      if (described[i].type->typlen < -1)
+        elog(ERROR, "cannot hash a value of type %s", format_type_be(exprType(value)));
+    }
+    call->fn_extra = described;
+    return described;
+  });
+}
+
+ArrayType* new_counts(int size) {
+  const size_t bytes = ARR_OVERHEAD_NONULLS(1) + size * sizeof(int64);
+  auto* array = static_cast<ArrayType*>(PG(palloc0(bytes)));
+  SET_VARSIZE(array, bytes);
+  array->ndim = 1;
+  array->elemtype = INT8OID;
+  ARR_DIMS(array)[0] = size;
+  ARR_LBOUND(array)[0] = 1;
+  return array;
+}
+
+std::span<int64> counts_in(ArrayType* array) {
+  if (array == nullptr || ARR_NDIM(array) == 0) return {};
+  if (ARR_NDIM(array) != 1 || ARR_HASNULL(array))
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "counts must be a plain list");
+  return {reinterpret_cast<int64*>(ARR_DATA_PTR(array)), static_cast<size_t>(ARR_DIMS(array)[0])};
+}
+
+ArrayType* array_argument(FunctionCallInfo fcinfo, int position) {
+  if (PG_ARGISNULL(position)) return nullptr;
+  auto* array = reinterpret_cast<ArrayType*>(PG_GETARG_POINTER(position));
+  return VARATT_IS_EXTENDED(array) ? PG(PG_GETARG_ARRAYTYPE_P(position)) : array;
+}
+
+// The display scale, or -1 for NaN and the infinities.
+int scale_of(Datum number) {
+  return pg::call([&] {
+    LOCAL_FCINFO(call, 1);
+    InitFunctionCallInfoData(*call, nullptr, 1, InvalidOid, nullptr, nullptr);
+    call->args[0] = {number, false};
+    const Datum scale = numeric_scale(call);
+    return call->isnull ? -1 : DatumGetInt32(scale);
+  });
+}
+
+}  // namespace
+
+// Equal for rows that are the same byte for byte.
+PG_TRICKLE_FUNCTION(row_hash) {
+  const Argument* described = arguments(fcinfo);
+  uint64 hash = 0;
+  for (int i = 0; i < PG_NARGS(); ++i) {
+    const TypeCacheEntry* type = described[i].type;
+    hash = hash_combine64(
+        hash, refresh::hash_value(PG_GETARG_DATUM(i), PG_ARGISNULL(i), type->typbyval, type->typlen));
+  }
+  return UInt64GetDatum(hash);
+}
+
+// Equal for keys that GROUP BY puts together. A type that cannot be hashed adds nothing.
+PG_TRICKLE_FUNCTION(key_hash) {
+  const Argument* described = arguments(fcinfo);
+  uint64 hash = 0;
+  for (int i = 0; i < PG_NARGS(); ++i) {
+    FmgrInfo* function = &described[i].type->hash_extended_proc_finfo;
+    const bool hashed = !PG_ARGISNULL(i) && function->fn_oid != InvalidOid;
+    hash = hash_combine64(
+        hash, hashed ? PG(FunctionCall2Coll(function, described[i].collation, PG_GETARG_DATUM(i), 0)) : 0);
+  }
+  return UInt64GetDatum(hash);
+}
+
+// The arguments' bytes, as text that min() and max() can compare.
+PG_TRICKLE_FUNCTION(image) {
+  const Argument* described = arguments(fcinfo);
+  std::string bytes;
+  for (int i = 0; i < PG_NARGS(); ++i) {
+    const TypeCacheEntry* type = described[i].type;
+    const Datum value = PG_GETARG_DATUM(i);
+    Datum stored = 0;
+    std::string_view image;
+    if (!PG_ARGISNULL(i) && type->typbyval) {
+      store_att_byval(&stored, value, type->typlen);
+      image = {reinterpret_cast<const char*>(&stored), static_cast<size_t>(type->typlen)};
+    } else if (!PG_ARGISNULL(i) && type->typlen > 0) {
+      image = {reinterpret_cast<const char*>(DatumGetPointer(value)), static_cast<size_t>(type->typlen)};
+    } else if (!PG_ARGISNULL(i)) {
+      const varlena* plain = PG(PG_DETOAST_DATUM_PACKED(value));
+      image = {VARDATA_ANY(plain), VARSIZE_ANY_EXHDR(plain)};
+    }
+    const size_t start = bytes.size();
+    bytes.resize(start + 2 * image.size() + 1, PG_ARGISNULL(i) ? '!' : ',');
+    hex_encode(image.data(), image.size(), &bytes[start]);
+  }
+  return pg::text_datum(bytes);
+}
+
+// Transition function: element n counts the values of scale n - 1, by weight.
+PG_TRICKLE_FUNCTION(count_scale) {
+  if (AggCheckCallContext(fcinfo, nullptr) == 0)
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "count_scale() is part of an aggregate");
+  ArrayType* state = array_argument(fcinfo, 0);
+  const int scale = scale_of(PG_GETARG_DATUM(1));
+  if (scale >= std::ssize(counts_in(state))) {
+    ArrayType* longer = new_counts(scale + 1);
+    std::ranges::copy(counts_in(state), counts_in(longer).begin());
+    state = longer;
+  }
+  if (scale >= 0) counts_in(state)[scale] += PG_GETARG_INT32(2);
+  return PointerGetDatum(state);
+}
+
+// Element by element, without trailing zeros.
+PG_TRICKLE_FUNCTION(add_counts) {
+  catalog::Integers sums;
+  for (const int position : {0, 1}) {
+    const std::span<int64> counts = counts_in(array_argument(fcinfo, position));
+    sums.resize(std::max(sums.size(), counts.size()));
+    std::transform(counts.begin(), counts.end(), sums.begin(), sums.begin(), std::plus<>());
+  }
+  while (!sums.empty() && sums.back() == 0) sums.pop_back();
+  return catalog::integers_datum(sums);
+}
+
+PG_TRICKLE_FUNCTION(keep_first) { return PG_GETARG_DATUM(0); }
+
+}  // namespace pg_trickle::api

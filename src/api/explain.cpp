@@ -1,0 +1,108 @@
+// The SQL functions that describe a stream table's definition and plan.
+#include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/api/define.hpp"
+#include "pg_trickle/api/table_status.hpp"
+#include "pg_trickle/delta/stage_sql.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using delta::Rule;
+using fmt::format;
+
+bool has_index_on_any(Oid relid, const std::set<int>& attnums) {
+  const pg::OpenRelation table(relid, AccessShareLock);
+  return std::ranges::any_of(pg::oids(PG(RelationGetIndexList(table.get()))), [&](Oid oid) {
+    const pg::CatalogRow<FormData_pg_index> index(INDEXRELID, oid);
+    return index->indisvalid && attnums.contains(index->indkey.values[0]) &&
+           PG(heap_attisnull(index.tuple(), Anum_pg_index_indpred, nullptr));
+  });
+}
+
+std::string rule_and_reason(const delta::Stage& stage) {
+  switch (stage.rule) {
+    case Rule::Weights:
+      return "weights: it only filters, projects, joins and unions, so changed rows are all it reads";
+    case Rule::Reach:
+      return "weights and rederive: rows whose outer join or subquery reaches a changed row are evaluated "
+             "again";
+    case Rule::Accumulate:
+      return "weights: changes are added to each group's stored counts, sums and extremes";
+    case Rule::Rederive:
+      return delta::group_keys(*stage.body).empty()
+                 ? "rederive: it has no key, so any change evaluates it again over its stored input"
+                 : "rederive: the groups or partitions that changed are evaluated again";
+    case Rule::Clock:
+      return "clock: the bound of a sliding window; only the rows that it passes are read";
+    case Rule::Recompute:
+      break;
+  }
+  return "recompute: because of " + stage.why;
+}
+
+catalog::Definition watched_argument(FunctionCallInfo fcinfo) {
+  catalog::Definition definition = named_stream_table(fcinfo);
+  if (!may_watch(definition.table)) require_owner(definition.table);
+  return definition;
+}
+
+}  // namespace
+
+std::vector<std::string> index_advice(const refresh::Compiled& compiled) {
+  const delta::Plan& plan = compiled.plan();
+  std::set<std::string> statements;
+  for (const auto& [source, columns] : plan.source_lookups) {
+    const Oid relid = compiled.analysis.sources[source].relid;
+    std::set<int> attnums;
+    std::vector<std::string> names;
+    for (const delta::ColumnId id : columns) {
+      const delta::Column& column = plan.query.columns[id];
+      if (column.type.index != delta::IndexMethod::None && attnums.insert(column.attnum).second)
+        names.push_back(column.source_name);
+    }
+    if (names.empty() || has_index_on_any(relid, attnums)) continue;
+    statements.insert(format("CREATE INDEX ON {} ({});", pg::relation_name(relid), fmt::join(names, ", ")));
+  }
+  return {statements.begin(), statements.end()};
+}
+
+PG_TRICKLE_FUNCTION(explain_st) {
+  const catalog::Definition definition = watched_argument(fcinfo);
+  const pg::ResultSet result(fcinfo);
+  const auto add = [&](const std::string& property, const std::string& value) {
+    result.add({pg::text_datum(property), pg::text_datum(value)});
+  };
+  const auto compiled = refresh::compile(definition);
+  const delta::Plan& plan = compiled->plan();
+  add("refresh_mode", catalog::mode_name(definition.mode));
+  for (const auto& entry : plan.captured) {
+    add(format("source {}", entry.first + 1), plan.query.sources[entry.first].table);
+  }
+  for (size_t i = 0; i < plan.stages.size(); ++i) {
+    const delta::Stage& stage = plan.stages[i];
+    const bool whole = stage.rule == Rule::Recompute || stage.rule == Rule::Clock || stage.inputs.empty();
+    add(format("stage {}", i + 1), rule_and_reason(stage));
+    add(format("stage {} table", i + 1), stage.table);
+    add(format("stage {} delta SQL", i + 1),
+        whole ? delta::recompute_sql(plan, stage) : delta::delta_sql(plan, stage, stage.inputs));
+  }
+  for (size_t i = 0; i + 1 < definition.pinned_settings.size(); i += 2) {
+    add("pinned setting " + definition.pinned_settings[i], definition.pinned_settings[i + 1]);
+  }
+  for (const std::string& statement : index_advice(*compiled)) add("index advice", statement);
+  refresh::enforce_cache_budget();
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(get_stream_table_def) {
+  const catalog::Definition definition = watched_argument(fcinfo);
+  return pg::text_datum(
+      format("SELECT pgtrickle.create_stream_table(name => {}, query => {}, schedule => {}, refresh_mode => "
+             "'{}', visibility => '{}');",
+             pg::quote_text(pg::relation_name(definition.table)), pg::quote_text(query_text(definition)),
+             pg::quote_text(definition.schedule), catalog::mode_name(definition.mode),
+             definition.progressive ? "progressive" : "atomic"));
+}
+
+}  // namespace pg_trickle::api

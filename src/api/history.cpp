@@ -1,0 +1,75 @@
+// The SQL functions that read the refresh history.
+#include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/api/table_status.hpp"
+#include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using Row = std::vector<pg::Value>;
+
+// Error text can quote data, which is the owner's alone. In a reason it follows a colon.
+pg::Value text_for(bool owner, pg::Value text, bool is_reason) {
+  if (!text) return text;
+  const std::string whole = pg::text_of(*text);
+  if (owner) return pg::text_datum(whole);
+  return pg::text_datum(is_reason ? whole.substr(0, whole.find(": ")) : "(shown to the owner only)");
+}
+
+Row present(catalog::LedgerRow& entry, bool owner) {
+  constexpr int kNumbers = 4;
+  Row row{entry.value(), entry.value(), entry.value(), entry.value()};
+  const double milliseconds =
+      static_cast<double>(DatumGetTimestampTz(row[3].value_or(0)) - DatumGetTimestampTz(row[2].value_or(0))) /
+      1000;
+  row.push_back(text_for(true, entry.value(), false));
+  row.push_back(text_for(true, entry.value(), false));
+  for (int i = 0; i < kNumbers; ++i) row.push_back(entry.value());
+  row.emplace_back(Float8GetDatum(milliseconds));
+  row.push_back(text_for(owner, entry.value(), false));
+  row.push_back(text_for(owner, entry.value(), true));
+  return row;
+}
+
+// Newest first, with the table's name in front if asked.
+void add_history(const pg::ResultSet& result, const std::vector<Oid>& tables, int64 limit, bool named) {
+  if (limit < 0) throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "max_rows must not be negative");
+  std::map<int64, Row, std::greater<>> newest;
+  for (const Oid table : tables) {
+    const auto keep = [&](catalog::LedgerRow& entry) {
+      entry.value();
+      Row row = present(entry, owns(table));
+      const int64 id = DatumGetInt64(row[0].value_or(0));
+      if (named) row.insert(row.begin(), pg::text_datum(pg::relation_name(table)));
+      newest[id] = row;
+      if (std::ssize(newest) > limit) newest.erase(std::prev(newest.end()));
+    };
+    catalog::Ledger("history").read({table}, keep, limit);
+  }
+  for (const auto& entry : newest) result.add(entry.second);
+}
+
+int64 limit_argument(FunctionCallInfo fcinfo, int position) {
+  return PG_ARGISNULL(position) ? PG_INT32_MAX : PG_GETARG_INT32(position);
+}
+
+}  // namespace
+
+PG_TRICKLE_FUNCTION(get_refresh_history) {
+  const Oid table = named_stream_table(fcinfo).table;
+  if (!may_watch(table)) require_owner(table);
+  add_history(pg::ResultSet(fcinfo), {table}, limit_argument(fcinfo, 1), false);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(refresh_timeline) {
+  std::vector<Oid> tables;
+  for (const catalog::Definition& definition : catalog::all_definitions()) {
+    if (may_watch(definition.table)) tables.push_back(definition.table);
+  }
+  add_history(pg::ResultSet(fcinfo), tables, limit_argument(fcinfo, 0), true);
+  return 0;
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,200 @@
+// The SQL functions that create, change, refresh and drop stream tables.
+#include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/api/define.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/stages.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using catalog::Definition;
+
+enum class IfExists { Fail, Skip, Replace };
+
+void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
+  require_writable_server();
+  RangeVar* name = parse_name(required_text(fcinfo, 0, "name"));
+  const Oid existing = PG(get_relname_relid(name->relname, RangeVarGetCreationNamespace(name)));
+  if (existing != InvalidOid && if_exists == IfExists::Skip) {
+    return pg::notice(fmt::format("stream table {} already exists, skipping",
+                                  pg::relation_name(stream_table(existing).table)));
+  }
+  const bool replacing = existing != InvalidOid && if_exists == IfExists::Replace;
+  const Definition old = replacing ? lock_stream_table(stream_table(existing).table) : Definition{};
+  Definition wanted = old;
+  parse_schedule(pg::text_argument(fcinfo, 2).value_or("calculated"), wanted);
+  parse_mode(pg::text_argument(fcinfo, 3).value_or("AUTO"), wanted);
+  const bool initialize = PG_ARGISNULL(4) || PG_GETARG_BOOL(4);
+  parse_visibility(pg::text_argument(fcinfo, 5).value_or("atomic"), wanted);
+  Query* query = parse_query(required_text(fcinfo, 1, "query"));
+  if (replacing) return redefine(old, wanted, query, initialize);
+  create(name, query, wanted);
+  activate(wanted, initialize);
+}
+
+Definition locked_argument(FunctionCallInfo fcinfo) {
+  return lock_stream_table(named_stream_table(fcinfo).table);
+}
+
+// A refresh takes its own locks, in an order that cannot deadlock.
+Oid refreshable_argument(FunctionCallInfo fcinfo) {
+  require_writable_server();
+  const Oid table = named_stream_table(fcinfo).table;
+  require_owner(table);
+  return table;
+}
+
+void refresh_now(Oid table, const refresh::Request& request = {}) {
+  if (refresh::refresh(table, request) != refresh::Outcome::Gone) return;
+  throw pg::Error(ERRCODE_UNDEFINED_TABLE, "the stream table was dropped while its refresh waited");
+}
+
+void set_suspended(FunctionCallInfo fcinfo, bool suspended) {
+  const Definition old = locked_argument(fcinfo);
+  Definition wanted = old;
+  wanted.suspended = suspended;
+  redefine(old, wanted, nullptr, false);
+  catalog::announce_definition(old.table);
+}
+
+Query* materialized_view_query(Oid relid) {
+  const pg::OpenRelation view(relid, AccessExclusiveLock);
+  Query* query = pg::copy(linitial_node(Query, view->rd_rules->rules[0]->actions));
+  for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
+    if (!entry->resjunk) entry->resname = PG(get_attname(relid, entry->resno, false));
+  }
+  // Through text, because on 15 the stored form still names the view itself.
+  const pg::LocalSettings settings;
+  settings.set("search_path", "pg_catalog, pg_temp").set("extra_float_digits", "3").set("DateStyle", "ISO");
+  return parse_query(PG(pg_get_querydef(query, false)));
+}
+
+void convert(FunctionCallInfo fcinfo) {
+  require_writable_server();
+  RangeVar* name = parse_name(required_text(fcinfo, 0, "name"));
+  const Oid view = PG(RangeVarGetRelid(name, NoLock, false));
+  const std::string qualified = pg::relation_name(view);
+  if (PG(get_rel_relkind(view)) != RELKIND_MATVIEW) {
+    throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, qualified + " is not a materialized view");
+  }
+  require_owner(view);
+  Definition definition;
+  parse_schedule(pg::text_argument(fcinfo, 1).value_or("calculated"), definition);
+  Query* query = materialized_view_query(view);
+  const std::vector<std::string> kept = attachments(view);
+  const Oid owner = pg::relation_owner(view);
+  name->schemaname = PG(get_namespace_name(get_rel_namespace(view)));
+  try {
+    const pg::RunAs caller(GetUserId());
+    pg::execute("DROP MATERIALIZED VIEW " + qualified);
+  } catch (const pg::Error& error) {
+    if (error.sqlstate() != ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST) throw;
+    throw pg::Error(error.sqlstate(),
+                    fmt::format("cannot convert {} because other objects depend on it", qualified),
+                    error.data()->detail, "Drop them, convert it, and create them again.");
+  }
+  create(name, query, definition);
+  {
+    const pg::RunAs caller(GetUserId());
+    pg::execute(fmt::format("ALTER TABLE {} OWNER TO {}", qualified, pg::role_name(owner)));
+    pg::revoke_all(definition.table);
+    for (const std::string& statement : kept) pg::execute(statement);
+  }
+  activate(definition, true);
+}
+
+Datum verify(FunctionCallInfo fcinfo) {
+  const Oid table = refreshable_argument(fcinfo);
+  refresh::Difference difference;
+  bool unstable = false;
+  const auto compare = [&] {
+    const auto compiled = refresh::compile(stream_table(table));
+    difference = refresh::compare_with_query(*compiled);
+    unstable = compiled->analysis.order_dependent ||
+               std::ranges::any_of(compiled->plan().stages, [](const auto& stage) {
+                 return stage.always && stage.rule == delta::Rule::Recompute;
+               });
+  };
+  refresh_now(table, {.on_snapshot = compare});
+  if (unstable) {
+    pg::notice(
+        "the query's own result can depend on the order of rows or differ from run to run",
+        "A difference need not mean that the stream table is wrong.",
+        "Order aggregates, windows and LIMIT completely, and sum numeric rather than floating-point values.");
+  }
+  pg::ResultSet(fcinfo).add({Int64GetDatum(difference.missing), Int64GetDatum(difference.extra)});
+  return 0;
+}
+
+}  // namespace
+
+PG_TRICKLE_FUNCTION(create_stream_table) {
+  create_from_arguments(fcinfo, IfExists::Fail);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(create_stream_table_if_not_exists) {
+  create_from_arguments(fcinfo, IfExists::Skip);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(create_or_replace_stream_table) {
+  create_from_arguments(fcinfo, IfExists::Replace);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(alter_stream_table) {
+  const Definition old = locked_argument(fcinfo);
+  Definition wanted = old;
+  int position = 2;
+  for (const auto parse : {parse_schedule, parse_mode, parse_status, parse_visibility}) {
+    if (const auto text = pg::text_argument(fcinfo, position++)) parse(*text, wanted);
+  }
+  const auto text = pg::text_argument(fcinfo, 1);
+  redefine(old, wanted, text ? parse_query(*text) : nullptr, true);
+  catalog::announce_definition(old.table);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(drop_stream_table) {
+  const bool cascade = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1);
+  pg::execute(fmt::format("DROP TABLE {} {}", pg::relation_name(named_stream_table(fcinfo).table),
+                          cascade ? "CASCADE" : "RESTRICT"));
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(refresh_stream_table) {
+  refresh_now(refreshable_argument(fcinfo));
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(pause_stream_table) {
+  set_suspended(fcinfo, true);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(resume_stream_table) {
+  set_suspended(fcinfo, false);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(repair_stream_table) {
+  const Oid table = locked_argument(fcinfo).table;
+  refresh::State state = refresh::find_state(table).value_or(refresh::State{table});
+  state.gap = "repair was requested";
+  state.layout = 0;
+  refresh::save(state);
+  refresh_now(table);
+  catalog::announce_definition(table);
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(verify_stream_table) { return verify(fcinfo); }
+
+PG_TRICKLE_FUNCTION(convert_materialized_view) {
+  convert(fcinfo);
+  return 0;
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,188 @@
+// Which triggers a source needs, and whether it has them.
+#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::capture {
+namespace {
+
+constexpr int16 kAnyWrite = TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE;
+
+struct Placement {
+  Oid table;
+  int16 type;
+  char enabled;
+};
+
+struct Found {
+  Oid oid = InvalidOid;
+  char enabled = 0;
+  uint64 version = 0;
+};
+
+Oid capture_function() {
+  return PG(LookupFuncName(
+      lappend(lappend(NIL, makeString(pstrdup(pg::kStoreSchema))), makeString(pstrdup("capture"))), 0,
+      nullptr, false));
+}
+
+// Statement triggers fire only on the table that a statement names, so they serve only where every table
+// that can be named is ours. Logical replication fires none, and initial sync fires both kinds.
+std::vector<Placement> placements(SourceId source) {
+  const std::vector<Oid> members = member_tables(source, NoLock);
+  const bool partitioned = PG(get_rel_relkind(source.relid)) == RELKIND_PARTITIONED_TABLE;
+  const bool whole_tree =
+      !source.only && !PG(has_superclass(source.relid)) && (partitioned || members.size() == 1);
+  std::vector<Placement> wanted;
+  for (const Oid table : members) {
+    wanted.push_back({table, TRIGGER_TYPE_TRUNCATE, TRIGGER_FIRES_ALWAYS});
+    for (const int16 event : {TRIGGER_TYPE_INSERT, TRIGGER_TYPE_UPDATE, TRIGGER_TYPE_DELETE}) {
+      if (whole_tree) wanted.push_back({table, event, TRIGGER_FIRES_ON_ORIGIN});
+    }
+    if (PG(get_rel_relkind(table)) != RELKIND_RELATION) continue;
+    wanted.push_back(
+        {table, TRIGGER_TYPE_ROW | kAnyWrite, whole_tree ? TRIGGER_FIRES_ON_REPLICA : TRIGGER_FIRES_ALWAYS});
+  }
+  return wanted;
+}
+
+// The server appends the trigger's OID.
+std::string name_prefix(SourceId source) { return fmt::format("pgtrickle_{}", source.code()); }
+
+// Reads the catalog and not the table, so that it needs no lock.
+Found find_trigger(SourceId source, const Placement& placement) {
+  Found found;
+  const std::string prefix = name_prefix(source) + "_";
+  pg::scan(TriggerRelationId, TriggerRelidNameIndexId, {placement.table}, nullptr,
+           [&](Relation, HeapTuple tuple) {
+             const auto* trigger = pg::form<FormData_pg_trigger>(tuple);
+             if (trigger->tgisinternal && trigger->tgtype == placement.type &&
+                 std::string_view(NameStr(trigger->tgname)).starts_with(prefix)) {
+               found = {trigger->oid, trigger->tgenabled,
+                        hash_bytes_uint32_extended(HeapTupleHeaderGetRawXmin(tuple->t_data), trigger->oid)};
+             }
+           });
+  return found;
+}
+
+// Nothing if a trigger is missing or switched.
+std::optional<int64> survey(SourceId source, catalog::Integers& triggers) {
+  uint64 version = 0;
+  for (const Placement& placement : placements(source)) {
+    const Found found = find_trigger(source, placement);
+    if (found.enabled != placement.enabled) return std::nullopt;
+    version += found.version;
+    triggers.push_back(found.oid);
+  }
+  return static_cast<int64>(version);
+}
+
+List* add_transition_table(List* tables, bool is_new) {
+  TriggerTransition* transition = makeNode(TriggerTransition);
+  transition->name = pstrdup(is_new ? "new_rows" : "old_rows");
+  transition->isNew = is_new;
+  transition->isTable = true;
+  return lappend(tables, transition);
+}
+
+void create_trigger(SourceId source, const Placement& placement) {
+  const std::string name = name_prefix(source);
+  const Oid function = capture_function();
+  pg::call([&] {
+    CreateTrigStmt* statement = makeNode(CreateTrigStmt);
+    statement->trigname = pstrdup(name.c_str());
+    statement->args = lappend(NIL, makeString(psprintf(INT64_FORMAT, source.code())));
+    statement->row = TRIGGER_FOR_ROW(placement.type) != 0;
+    statement->timing = TRIGGER_TYPE_AFTER;
+    statement->events = static_cast<int16>(placement.type & ~TRIGGER_TYPE_ROW);
+    if (placement.type == TRIGGER_TYPE_UPDATE || placement.type == TRIGGER_TYPE_DELETE) {
+      statement->transitionRels = add_transition_table(NIL, false);
+    }
+    if (placement.type == TRIGGER_TYPE_UPDATE || placement.type == TRIGGER_TYPE_INSERT) {
+      statement->transitionRels = add_transition_table(statement->transitionRels, true);
+    }
+    const ObjectAddress trigger =
+        CreateTriggerFiringOn(statement, nullptr, placement.table, InvalidOid, InvalidOid, InvalidOid,
+                              function, InvalidOid, nullptr, true, false, placement.enabled);
+    // A leftover trigger must not stand in the way of DROP EXTENSION.
+    const ObjectAddress called{ProcedureRelationId, function, 0};
+    recordDependencyOn(&trigger, &called, DEPENDENCY_AUTO);
+    CommandCounterIncrement();
+  });
+}
+
+void switch_trigger(Oid trigger, const Placement& placement) {
+  pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation catalog, HeapTuple tuple) {
+    HeapTuple changed = PG(heap_copytuple(tuple));
+    pg::form<FormData_pg_trigger>(changed)->tgenabled = placement.enabled;
+    PG(CatalogTupleUpdate(catalog, &changed->t_self, changed));
+  });
+  PG(CacheInvalidateRelcacheByRelid(placement.table));
+  PG(CommandCounterIncrement());
+}
+
+}  // namespace
+
+std::vector<Oid> member_tables(SourceId source, LOCKMODE lock) {
+  if (lock != NoLock) PG(LockRelationOid(source.relid, lock));
+  if (PG(get_rel_relkind(source.relid)) == '\0') return {};
+  if (source.only || !PG(has_subclass(source.relid))) return {source.relid};
+  return pg::oids(PG(find_all_inheritors(source.relid, lock, nullptr)));
+}
+
+bool triggers_in_place(const Capture& capture) {
+  // By the triggers' version, which says which source they are for.
+  static auto* confirmed = new std::set<int64>;
+  static uint64 confirmed_for = 0;
+  const uint64 now = pg::catalog_changes();
+  if (std::exchange(confirmed_for, now) != now) confirmed->clear();
+  if (confirmed->contains(capture.triggers_version)) return true;
+  catalog::Integers triggers;
+  if (survey(capture.source, triggers) != capture.triggers_version) return false;
+  confirmed->insert(capture.triggers_version);
+  return true;
+}
+
+void place_triggers(Capture& capture) {
+  for (const Placement& placement : placements(capture.source)) {
+    const Found found = find_trigger(capture.source, placement);
+    if (found.oid == InvalidOid) {
+      create_trigger(capture.source, placement);
+    } else if (found.enabled != placement.enabled) {
+      switch_trigger(found.oid, placement);
+    }
+  }
+  capture.triggers.clear();
+  capture.triggers_version = survey(capture.source, capture.triggers).value_or(0);
+}
+
+bool drop_stray_triggers() {
+  std::set<Oid> strays;
+  pg::scan(DependRelationId, DependReferenceIndexId, {ProcedureRelationId, capture_function()}, nullptr,
+           [&](Relation, HeapTuple tuple) {
+             const auto* dependency = pg::form<FormData_pg_depend>(tuple);
+             if (dependency->classid == TriggerRelationId) strays.insert(dependency->objid);
+           });
+  const auto spare_those_in_use = [&] {
+    for (const Capture& capture : all_captures()) {
+      for (const int64 trigger : capture.triggers) strays.erase(static_cast<Oid>(trigger));
+    }
+  };
+  spare_those_in_use();
+  std::map<Oid, Oid> unlocked_tables;
+  for (const Oid trigger : strays) {
+    pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation, HeapTuple tuple) {
+      const Oid table = pg::form<FormData_pg_trigger>(tuple)->tgrelid;
+      if (!PG(ConditionalLockRelationOid(table, AccessExclusiveLock))) unlocked_tables[trigger] = table;
+    });
+  }
+  // Someone may have taken one back into use before we had its table locked.
+  if (!strays.empty()) spare_those_in_use();
+  for (const Oid trigger : strays) {
+    const ObjectAddress address{TriggerRelationId, trigger, 0};
+    if (unlocked_tables.contains(trigger) || PG(getObjectDescription(&address, true)) == nullptr) continue;
+    PG(performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_INTERNAL));
+  }
+  return unlocked_tables.empty();
+}
+
+}  // namespace pg_trickle::capture

@@ -1,0 +1,169 @@
+// Finds and reads definitions.
+#include "pg_trickle/catalog/definition.hpp"
+
+#include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/result_set.hpp"
+
+namespace pg_trickle::catalog {
+namespace {
+
+struct Cached {
+  std::optional<Definition> definition;
+  std::optional<std::vector<Oid>> tables_read{};
+};
+
+DefinitionListener definition_listener = nullptr;
+
+std::map<Oid, Cached>& cache() {
+  static auto* entries = new std::map<Oid, Cached>;
+  static uint64 valid_for = 0;
+  if (std::exchange(valid_for, pg::catalog_changes()) != pg::catalog_changes()) entries->clear();
+  return *entries;
+}
+
+// Only the extension creates views in the store schema, so these can be trusted.
+bool is_properties_view(Oid relid) {
+  const pg::CatalogRow<FormData_pg_class> view(RELOID, relid);
+  return view && view->relkind == RELKIND_VIEW && view->relnamespace == pg::store_schema() &&
+         std::string_view(NameStr(view->relname)).ends_with("_of");
+}
+
+std::vector<std::string> texts(Datum array) {
+  Datum* elements = nullptr;
+  int count = 0;
+  PG(deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &elements, nullptr,
+                       &count));
+  std::vector<std::string> result(count);
+  std::transform(elements, elements + count, result.begin(), pg::text_of);
+  return result;
+}
+
+// Reads the rule straight from the catalog, so that it needs no lock on the view.
+std::optional<Definition> read_properties(Oid view) {
+  if (!is_properties_view(view)) return std::nullopt;
+  std::vector<Datum> values;
+  pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {view}, nullptr,
+           [&](Relation rules, HeapTuple rule) {
+             bool null = false;
+             const std::string action =
+                 pg::text_of(PG(heap_getattr(rule, Anum_pg_rewrite_ev_action, rules->rd_att, &null)));
+             const Query* query = linitial_node(Query, static_cast<List*>(PG(stringToNode(action.c_str()))));
+             for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
+               if (IsA(entry->expr, Const) && !castNode(Const, entry->expr)->constisnull) {
+                 values.push_back(castNode(Const, entry->expr)->constvalue);
+               }
+             }
+           });
+  constexpr size_t kProperties = 7;
+  if (values.size() != kProperties) return std::nullopt;
+  Definition definition{DatumGetObjectId(values[0]), DatumGetObjectId(values[1]), view,
+                        pg::text_of(values[2])};
+  for (const Mode mode : {Mode::Differential, Mode::Full}) {
+    if (pg::text_of(values[3]) == mode_name(mode)) definition.mode = mode;
+  }
+  definition.progressive = DatumGetBool(values[4]);
+  definition.suspended = DatumGetBool(values[5]);
+  definition.pinned_settings = texts(values[6]);
+  return definition;
+}
+
+std::vector<Oid> dependants(Oid catalog, Oid object, Oid dependant_catalog) {
+  std::vector<Oid> found;
+  pg::scan(DependRelationId, DependReferenceIndexId, {catalog, object}, nullptr,
+           [&](Relation, HeapTuple tuple) {
+             const auto* dependency = pg::form<FormData_pg_depend>(tuple);
+             if (dependency->classid == dependant_catalog && dependency->refobjsubid == 0)
+               found.push_back(dependency->objid);
+           });
+  return found;
+}
+
+std::optional<Definition> load(Oid table) {
+  std::optional<Definition> found;
+  for (const Oid rule : dependants(RelationRelationId, table, RewriteRelationId)) {
+    pg::scan(RewriteRelationId, RewriteOidIndexId, {rule}, nullptr, [&](Relation, HeapTuple tuple) {
+      auto candidate = read_properties(pg::form<FormData_pg_rewrite>(tuple)->ev_class);
+      if (candidate && candidate->table == table) found = std::move(candidate);
+    });
+  }
+  return found;
+}
+
+// An answer found while the catalogs changed is used once, but not kept.
+void remember(Oid table, const Cached& entry, uint64 found_at) {
+  if (found_at == pg::catalog_changes()) cache()[table] = entry;
+}
+
+}  // namespace
+
+const char* mode_name(Mode mode) {
+  return mode == Mode::Auto ? "AUTO" : mode == Mode::Differential ? "DIFFERENTIAL" : "FULL";
+}
+
+std::optional<Definition> find_definition(Oid table) {
+  if (const auto known = cache().find(table); known != cache().end()) return known->second.definition;
+  const uint64 before = pg::catalog_changes();
+  const Cached entry{load(table)};
+  remember(table, entry, before);
+  return entry.definition;
+}
+
+std::vector<Definition> all_definitions() {
+  std::vector<Definition> definitions;
+  const Oid schema = pg::store_schema();
+  if (schema == InvalidOid) return definitions;
+  for (const Oid relation : dependants(NamespaceRelationId, schema, RelationRelationId)) {
+    if (auto definition = read_properties(relation)) definitions.push_back(std::move(*definition));
+  }
+  std::ranges::sort(definitions, {}, &Definition::table);
+  return definitions;
+}
+
+Oid table_described_by(Oid view) {
+  const auto definition = read_properties(view);
+  return definition ? definition->table : InvalidOid;
+}
+
+Oid stream_table_of(Oid store_relation) {
+  Oid table = InvalidOid;
+  pg::scan(DependRelationId, DependDependerIndexId, {RelationRelationId, store_relation}, nullptr,
+           [&](Relation, HeapTuple tuple) {
+             const auto* dependency = pg::form<FormData_pg_depend>(tuple);
+             if (dependency->refclassid == RelationRelationId && dependency->deptype == DEPENDENCY_AUTO) {
+               table = dependency->refobjid;
+             }
+           });
+  return table;
+}
+
+std::vector<Oid> tables_read(const Definition& definition) {
+  if (const auto known = cache().find(definition.table);
+      known != cache().end() && known->second.tables_read) {
+    return known->second.tables_read.value_or(std::vector<Oid>{});
+  }
+  const uint64 before = pg::catalog_changes();
+  const std::set<Oid> found = analyze::tables_under(definition.query_view);
+  std::vector<Oid> tables(found.begin(), found.end());
+  remember(definition.table, {find_definition(definition.table), tables}, before);
+  return tables;
+}
+
+std::vector<Oid> upstream_tables(const Definition& definition) {
+  std::vector<Oid> tables = tables_read(definition);
+  std::erase_if(tables, [](Oid table) { return !find_definition(table); });
+  return tables;
+}
+
+std::string store_name(const Definition& definition) {
+  const pg::CatalogRow<FormData_pg_class> view(RELOID, definition.query_view);
+  return view ? NameStr(view->relname) : "";
+}
+
+void listen_for_definitions(DefinitionListener listener) { definition_listener = listener; }
+
+void announce_definition(Oid table) {
+  if (definition_listener != nullptr) definition_listener(table);
+}
+
+}  // namespace pg_trickle::catalog

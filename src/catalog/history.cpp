@@ -1,0 +1,38 @@
+#include "pg_trickle/catalog/history.hpp"
+
+#include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+extern "C" {
+#include <commands/sequence.h>
+}
+
+namespace pg_trickle::catalog {
+
+int64 next_serial_number() {
+  const Oid sequence = pg::store_relation("serial_numbers");
+  return PG(nextval_internal(sequence, false));
+}
+
+void record_history(const HistoryEntry& entry) {
+  const Ledger history("history");
+  history.add({ObjectIdGetDatum(entry.table), Int64GetDatum(next_serial_number()),
+               entry.data_timestamp != 0 ? TimestampTzGetDatum(entry.data_timestamp) : pg::Value(),
+               TimestampTzGetDatum(entry.start_time), TimestampTzGetDatum(GetCurrentTimestamp()),
+               pg::text_or_null(entry.action), pg::text_datum(entry.status),
+               Int64GetDatum(entry.rows.inserted), Int64GetDatum(entry.rows.updated),
+               Int64GetDatum(entry.rows.deleted), Int64GetDatum(entry.rows.batches),
+               pg::text_or_null(entry.error_message), pg::text_or_null(entry.reason)});
+  if (!pg::try_lock(pg::Lock::Refresh, entry.table)) return;
+  // The index gives the newest first.
+  int64 seen = 0;
+  history.read({entry.table}, [&](LedgerRow& row) {
+    if (++seen > kHistoryLength) row.remove();
+  });
+  PG(CommandCounterIncrement());
+}
+
+void forget_history(Oid table) { Ledger("history").remove({table}); }
+
+}  // namespace pg_trickle::catalog

@@ -1,0 +1,87 @@
+#include "pg_trickle/catalog/ledger.hpp"
+
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::catalog {
+
+Datum integers_datum(const Integers& values) {
+  std::vector<Datum> elements(values.begin(), values.end());
+  return PointerGetDatum(PG(construct_array(elements.data(), static_cast<int>(elements.size()), INT8OID,
+                                            sizeof(int64), true, TYPALIGN_DOUBLE)));
+}
+
+pg::Value LedgerRow::value() {
+  bool null = false;
+  const Datum datum = PG(heap_getattr(tuple_, ++column_, ledger_->rd_att, &null));
+  return null ? pg::Value() : datum;
+}
+
+Integers LedgerRow::integers() {
+  const Datum stored = datum();
+  ArrayType* array = PG(DatumGetArrayTypeP(stored));
+  const auto* first = reinterpret_cast<const int64*>(ARR_DATA_PTR(array));
+  return {first, first + (ARR_NDIM(array) == 0 ? 0 : ARR_DIMS(array)[0])};
+}
+
+void LedgerRow::remove() const { PG(CatalogTupleDelete(ledger_, &tuple_->t_self)); }
+
+Ledger::Ledger(const std::string& name)
+    : relid_(pg::store_relation(name)), index_(pg::store_relation(name + "_key")) {
+  if (relid_ == InvalidOid)
+    throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "extension \"pg_trickle\" is not installed");
+}
+
+void Ledger::scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit,
+                         int64 limit) const {
+  const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
+  pg::scan(relid_, key.empty() ? InvalidOid : index_, key, GetActiveSnapshot(), visit, limit);
+}
+
+void Ledger::read(const Key& key, const std::function<void(LedgerRow&)>& visit, int64 limit) const {
+  scan_latest(
+      key,
+      [&](Relation ledger, HeapTuple tuple) {
+        LedgerRow row(ledger, tuple);
+        visit(row);
+      },
+      limit);
+}
+
+bool Ledger::unchanged_since(const Key& key, Snapshot snapshot) const {
+  ItemPointerData then{};
+  ItemPointerData now{};
+  pg::scan(relid_, index_, key, snapshot, [&](Relation, HeapTuple tuple) { then = tuple->t_self; });
+  scan_latest(
+      key, [&](Relation, HeapTuple tuple) { now = tuple->t_self; }, 1);
+  return std::memcmp(&then, &now, sizeof now) == 0;
+}
+
+void Ledger::add(const std::vector<pg::Value>& row) const {
+  const pg::OpenRelation ledger(relid_, RowExclusiveLock);
+  HeapTuple tuple = pg::form_tuple(ledger->rd_att, row);
+  PG(CatalogTupleInsert(ledger.get(), tuple));
+  PG(CommandCounterIncrement());
+}
+
+void Ledger::put(const Key& key, const std::vector<pg::Value>& row) const {
+  PG(LockRelationOid(relid_, RowExclusiveLock));
+  bool found = false;
+  scan_latest(
+      key,
+      [&](Relation ledger, HeapTuple old) {
+        HeapTuple tuple = pg::form_tuple(ledger->rd_att, row);
+        PG(CatalogTupleUpdate(ledger, &old->t_self, tuple));
+        found = true;
+      },
+      1);
+  if (!found) add(row);
+  PG(CommandCounterIncrement());
+}
+
+void Ledger::remove(const Key& key) const {
+  PG(LockRelationOid(relid_, RowExclusiveLock));
+  read(key, [](LedgerRow& row) { row.remove(); });
+  PG(CommandCounterIncrement());
+}
+
+}  // namespace pg_trickle::catalog

@@ -1,0 +1,44 @@
+// The settings that can change a query's result. A stream table keeps the values it was created under.
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+
+namespace pg_trickle::catalog {
+namespace {
+
+// The schemas themselves, since "$user" means something else to a worker, and never anyone's temporary one.
+std::string resolved_search_path() {
+  std::string path = "pg_catalog, ";
+  for (const Oid schema : pg::oids(PG(fetch_search_path(false)))) {
+    if (schema == PG_CATALOG_NAMESPACE || PG(isAnyTempNamespace(schema))) continue;
+    path += pg::quote_name(PG(get_namespace_name(schema))) + ", ";
+  }
+  return path + "pg_temp";
+}
+
+}  // namespace
+
+std::vector<std::string> settings_to_pin() {
+  std::vector<std::string> pinned{"search_path", resolved_search_path()};
+  for (const char* name :
+       {"TimeZone", "timezone_abbreviations", "DateStyle", "IntervalStyle", "extra_float_digits",
+        "bytea_output", "lc_monetary", "lc_numeric", "lc_time", "default_text_search_config", "xmlbinary",
+        "xmloption", "array_nulls", "quote_all_identifiers"}) {
+    pinned.insert(pinned.end(), {name, PG(GetConfigOption(name, false, false))});
+  }
+  return pinned;
+}
+
+void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings) {
+  const std::vector<std::string>& pinned = definition.pinned_settings;
+  for (size_t i = 0; i + 1 < pinned.size(); i += 2) {
+    const char* name = pinned[i].c_str();
+    if (pinned[i + 1] != PG(GetConfigOption(name, false, false))) settings.set(name, pinned[i + 1]);
+  }
+  // Generated SQL is written for these.
+  settings.set("standard_conforming_strings", "on")
+      .set("transform_null_equals", "off")
+      .set("row_security", "on");
+}
+
+}  // namespace pg_trickle::catalog

@@ -1,0 +1,191 @@
+#include "pg_trickle/delta/ir.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+
+namespace pg_trickle::delta {
+namespace {
+
+ColumnSet with(ColumnSet columns, const std::vector<Computed>& added) {
+  for (const Computed& computed : added) columns.insert(computed.column);
+  return columns;
+}
+
+ColumnSet visible_columns(const Node& node) {
+  const auto first = [&] { return node.inputs[0]->columns; };
+  return std::visit(Match{[](const Scan& op) {
+                            return set_of(op.columns) | (op.weight ? ColumnSet{*op.weight} : ColumnSet{});
+                          },
+                          [](const Generate& op) { return set_of(op.columns); },
+                          [](const Union& op) { return set_of(op.columns); },
+                          [&](const Map& op) { return with(first(), op.columns); },
+                          [&](const Window& op) { return with(first(), op.calls); },
+                          [&](const Join&) { return first() | node.inputs[1]->columns; },
+                          [&](const LeftJoin&) { return first() | node.inputs[1]->columns; },
+                          [&](const ClockTest& op) { return first() | ColumnSet{op.column}; },
+                          [&](const Lookup& op) {
+                            return op.kind <= Lookup::Anti ? first() : first() | ColumnSet{op.column};
+                          },
+                          [](const Aggregate& op) {
+                            ColumnSet columns = set_of(op.keys);
+                            for (const AggregateCall& call : op.calls) columns.insert(call.column);
+                            return columns;
+                          },
+                          [&](const auto&) { return first(); }},
+                    node.op);
+}
+
+Shape shape_of(const Node& node) {
+  if (node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr || node.as<Order>() != nullptr) {
+    return Shape::Blocking;
+  }
+  if (node.as<Lookup>() != nullptr || node.as<LeftJoin>() != nullptr || looks_up_right(node)) {
+    return std::max(Shape::Reaching, node.inputs[0]->shape);
+  }
+  Shape shape = Shape::Linear;
+  for (const Rel& input : node.inputs) shape = std::max(shape, input->shape);
+  // A union hides the columns that say which rows a change reaches.
+  return node.as<Union>() != nullptr && shape != Shape::Linear ? Shape::Blocking : shape;
+}
+
+void collect(const Rel& rel, std::vector<const Node*>& found) {
+  found.push_back(rel.get());
+  for (const Rel& input : rel->inputs) collect(input, found);
+}
+
+Rel lift_correlated(const Rel& rel, std::vector<Expr>& lifted) {
+  const auto* top = rel->as<Filter>();
+  if (top == nullptr || rel->free.empty()) return rel;
+  Rel below = lift_correlated(rel->inputs[0], lifted);
+  if ((top->condition.uses - below->columns).empty()) return make(*top, {below});
+  lifted.push_back(top->condition);
+  return below;
+}
+
+}  // namespace
+
+Rel make(Operator op, std::vector<Rel> inputs) {
+  auto node = std::make_shared<Node>(Node{std::move(op), std::move(inputs)});
+  node->columns = visible_columns(*node);
+  node->shape = shape_of(*node);
+  ColumnSet supplied;
+  node->free = uses(node->op);
+  for (const Rel& input : node->inputs) {
+    node->free = std::move(node->free) | (input->free - supplied);
+    supplied = std::move(supplied) | input->columns;
+    if (node->as<Shared>() == nullptr) node->size += input->size;
+  }
+  node->free = node->free - supplied;
+  if (const auto* lookup = node->as<Lookup>()) {
+    node->size += static_cast<int>(lookup->tests.size()) * node->inputs[1]->size;
+  }
+  return node;
+}
+
+Rel filter(Rel input, const std::vector<Expr>& conditions) {
+  for (const Expr& condition : conditions) input = make(Filter{condition}, {input});
+  return input;
+}
+
+Rel make_below_correlation(Operator op, std::vector<Rel> inputs) {
+  std::vector<Expr> lifted;
+  inputs[0] = lift_correlated(inputs[0], lifted);
+  // Independent columns share one SELECT list.
+  auto* map = std::get_if<Map>(&op);
+  if (const auto* below = inputs[0]->as<Map>();
+      map != nullptr && below != nullptr && (uses(op) & with({}, below->columns)).empty()) {
+    map->columns.insert(map->columns.begin(), below->columns.begin(), below->columns.end());
+    inputs[0] = Rel(inputs[0]->inputs[0]);
+  }
+  if (std::holds_alternative<Join>(op)) inputs[1] = lift_correlated(inputs[1], lifted);
+  return filter(make(std::move(op), std::move(inputs)), lifted);
+}
+
+std::string name(ColumnId column) { return fmt::format("c{}", column); }
+
+Expr reference(ColumnId column) { return {name(column), {column}}; }
+
+std::vector<const Expr*> expressions(const Operator& op) {
+  std::vector<const Expr*> found;
+  const auto add = [&](const auto& items, auto member) {
+    for (const auto& item : items) found.push_back(&std::invoke(member, item));
+  };
+  std::visit(Match{[&](const Generate& o) { found.push_back(&o.select); },
+                   [&](const Filter& o) { found.push_back(&o.condition); },
+                   [&](const ClockTest& o) { found.push_back(&o.operand); },
+                   [&](const Order& o) { found.push_back(&o.limit); },
+                   [&](const Map& o) { add(o.columns, &Computed::value); },
+                   [&](const Window& o) { add(o.calls, &Computed::value); },
+                   [&](const Aggregate& o) { add(o.calls, &AggregateCall::call); },
+                   [&](const LeftJoin& o) { add(o.on, std::identity{}); },
+                   [&](const Lookup& o) { add(o.tests, std::identity{}); }, [](const auto&) {}},
+             op);
+  return found;
+}
+
+ColumnSet uses(const Operator& op) {
+  ColumnSet used;
+  for (const Expr* expr : expressions(op)) used.insert(expr->uses.begin(), expr->uses.end());
+  const auto add = [&](const ColumnList& list) { used.insert(list.begin(), list.end()); };
+  std::visit(Match{[&](const LeftJoin& o) { used.insert(o.marker); },
+                   [&](const ClockTest& o) { used.insert(o.bound); },
+                   [&](const Lookup& o) {
+                     if (o.kind == Lookup::Scalar || o.kind == Lookup::Array) used.insert(o.result);
+                   },
+                   [&](const Union& o) { std::ranges::for_each(o.branches, add); },
+                   [&](const Window& o) { add(o.keys); },
+                   [&](const Aggregate& o) {
+                     add(o.keys);
+                     for (const AggregateCall& call : o.calls) {
+                       if (call.argument) used.insert(*call.argument);
+                     }
+                   },
+                   [&](const Order& o) {
+                     add(o.keys);
+                     for (const SortKey& key : o.sort) used.insert(key.column);
+                   },
+                   [](const auto&) {}},
+             op);
+  return used;
+}
+
+std::vector<const Node*> nodes(const Rel& rel) {
+  std::vector<const Node*> found;
+  collect(rel, found);
+  return found;
+}
+
+bool looks_up_right(const Node& node) {
+  if (node.as<Join>() != nullptr) return node.inputs[1]->shape == Shape::Blocking;
+  return node.as<LeftJoin>() != nullptr && node.inputs[1]->shape != Shape::Linear;
+}
+
+ColumnSet operator|(ColumnSet left, const ColumnSet& right) {
+  left.insert(right.begin(), right.end());
+  return left;
+}
+
+ColumnSet operator&(const ColumnSet& left, const ColumnSet& right) {
+  ColumnSet both;
+  std::ranges::set_intersection(left, right, std::inserter(both, both.end()));
+  return both;
+}
+
+ColumnSet operator-(const ColumnSet& left, const ColumnSet& right) {
+  ColumnSet rest;
+  std::ranges::set_difference(left, right, std::inserter(rest, rest.end()));
+  return rest;
+}
+
+Rel unmatched(const Query& query, const Rel& left, const Rel& right, const std::vector<Expr>& on) {
+  Map padding;
+  for (const ColumnId column : right->columns) {
+    padding.columns.push_back({column, {query.type(column).null + query.type(column).collate}});
+  }
+  return make(padding, {make(Lookup{Lookup::Anti}, {left, filter(right, on)})});
+}
+
+}  // namespace pg_trickle::delta

@@ -1,0 +1,151 @@
+// Decides what each stage stores and by which rule it is kept.
+#include "pg_trickle/delta/plan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace pg_trickle::delta {
+namespace {
+
+void recompute(Stage& stage, const std::string& why, bool always) {
+  if (why.empty()) return;
+  if (stage.why.empty() || (always && !stage.always)) stage.why = why;
+  stage.always = stage.always || always;
+}
+
+void read_source(Plan& plan, Stage& stage, int source, const ColumnList& columns) {
+  const std::string& uncaptured = plan.query.sources[source].uncaptured;
+  recompute(stage, uncaptured, true);
+  if (!uncaptured.empty()) return;
+  stage.inputs.insert({Input::Source, source});
+  std::set<int>& captured = plan.captured[source];
+  for (const ColumnId column : columns) captured.insert(plan.query.columns[column].attnum);
+}
+
+void find_inputs(Plan& plan, Stage& stage, std::map<int, ColumnSet>& needs) {
+  for (const Node* node : nodes(stage.body)) {
+    for (const Expr* expr : expressions(node->op)) recompute(stage, expr->unstable, true);
+    if (const auto* rows = node->as<Generate>()) {
+      recompute(stage, rows->opaque, false);
+      for (const auto& [source, columns] : rows->sources) read_source(plan, stage, source, columns);
+    }
+    const auto* scan = node->as<Scan>();
+    if (scan == nullptr) continue;
+    if (scan->input.kind == Input::Source) {
+      read_source(plan, stage, scan->input.index, scan->columns);
+    } else {
+      stage.inputs.insert(scan->input);
+      needs[scan->input.index].merge(set_of(scan->columns));
+    }
+  }
+}
+
+// The columns that say whether a stored row reaches a changed one.
+ColumnSet reach_columns(const Rel& body) {
+  ColumnSet columns;
+  for (const Node* node : nodes(body)) {
+    if (node->as<Lookup>() == nullptr && node->as<LeftJoin>() == nullptr && !looks_up_right(*node)) continue;
+    columns.merge((uses(node->op) | node->inputs[1]->free) - node->inputs[1]->columns);
+    if (const auto* join = node->as<LeftJoin>()) columns.insert(join->marker);
+  }
+  return columns & body->columns;
+}
+
+void choose_rule(Query& query, Stage& stage, ColumnSet stored) {
+  const Node& top = *stage.body;
+  if (stage.rule == Rule::Clock) {
+    stage.why.clear();
+  } else if (!stage.why.empty()) {
+    stage.rule = Rule::Recompute;
+  } else if (top.shape == Shape::Reaching) {
+    stage.rule = Rule::Reach;
+    stored.merge(reach_columns(stage.body));
+  } else if (top.shape == Shape::Blocking) {
+    stored.merge(set_of(group_keys(top)));
+    if (const auto* aggregate = top.as<Aggregate>()) stage.accumulators = accumulators(query, *aggregate);
+    for (const Accumulator& accumulator : stage.accumulators) stored.insert(accumulator.column);
+    stage.rule = stage.accumulators.empty() ? Rule::Rederive : Rule::Accumulate;
+  }
+  stage.columns = list_of(stored);
+}
+
+// Drops the stages that nothing reads.
+Rel renumber(const Rel& rel, const std::map<int, int>& numbers) {
+  Operator op = rel->op;
+  if (auto* scan = std::get_if<Scan>(&op); scan != nullptr && scan->input.kind == Input::Stage) {
+    scan->input.index = numbers.at(scan->input.index);
+  }
+  std::vector<Rel> inputs;
+  for (const Rel& input : rel->inputs) inputs.push_back(renumber(input, numbers));
+  return make(std::move(op), std::move(inputs));
+}
+
+void keep_needed_stages(Plan& plan, const std::map<int, ColumnSet>& needs) {
+  std::map<int, int> numbers;
+  std::vector<Stage> kept;
+  for (const auto& [index, columns] : needs) {
+    Stage& stage = plan.stages[index];
+    stage.body = renumber(stage.body, numbers);
+    std::set<Input> inputs;
+    for (const Input input : stage.inputs) {
+      inputs.insert(input.kind == Input::Stage ? Input{Input::Stage, numbers.at(input.index)} : input);
+    }
+    stage.inputs = inputs;
+    numbers[index] = static_cast<int>(kept.size());
+    kept.push_back(std::move(stage));
+  }
+  plan.stages = std::move(kept);
+}
+
+// The stream table holds exactly the query's columns. A last stage that needs more gets a copy after it, and
+// a last stage that only copies one that needs no more goes.
+void fit_last_stage(Plan& plan) {
+  const ColumnList& outputs = plan.query.outputs;
+  const Stage& last = plan.stages.back();
+  const int count = static_cast<int>(plan.stages.size());
+  if (set_of(last.columns) != set_of(outputs)) {
+    const Input input{Input::Stage, count - 1};
+    plan.stages.push_back({.body = make(Scan{input, outputs}), .inputs = {input}});
+  } else if (const auto* scan = last.body->as<Scan>(); scan != nullptr &&
+                                                       scan->input == Input{Input::Stage, count - 2} &&
+                                                       plan.stages[count - 2].columns == last.columns) {
+    plan.stages.pop_back();
+  }
+  plan.stages.back().columns = outputs;
+}
+
+}  // namespace
+
+const std::string& stored_name(const Stage& stage, ColumnId column) {
+  return stage.column_names.at(std::ranges::find(stage.columns, column) - stage.columns.begin());
+}
+
+Plan plan(Query query, const std::vector<std::string>& output_names) {
+  Plan result{std::move(query), {}};
+  result.stages = split(result.query);
+  const int last = static_cast<int>(result.stages.size()) - 1;
+  std::map<int, ColumnSet> needs{{last, set_of(result.query.outputs)}};
+  for (int index = last; index >= 0; --index) {
+    if (!needs.contains(index)) continue;
+    Stage& stage = result.stages[index];
+    stage.body = prune(stage.body, needs[index]);
+    find_inputs(result, stage, needs);
+    choose_rule(result.query, stage, needs[index]);
+  }
+  keep_needed_stages(result, needs);
+  fit_last_stage(result);
+  for (Stage& stage : result.stages) {
+    for (const ColumnId column : stage.columns) {
+      const Type& type = result.query.type(column);
+      if (!type.storable) throw Unsupported("an intermediate value of type " + type.name);
+      stage.column_names.push_back(fmt::format("s{}", stage.column_names.size() + 1));
+    }
+  }
+  result.stages.back().column_names = output_names;
+  choose_locators(result);
+  choose_indexes(result);
+  return result;
+}
+
+}  // namespace pg_trickle::delta

@@ -1,0 +1,74 @@
+#include "pg_trickle/pg/nodes.hpp"
+
+namespace pg_trickle::pg {
+namespace {
+
+// Carries an exception around the server's frames.
+template <class Result>
+struct Callback {
+  const std::function<Result(Node*)>& body;
+  std::exception_ptr failure{};
+
+  static Result invoke(Node* node, void* context) {
+    auto& self = *static_cast<Callback*>(context);
+    try {
+      if (node != nullptr && !self.failure) return self.body(node);
+    } catch (...) {
+      self.failure = std::current_exception();
+    }
+    return {};
+  }
+  template <class Signature>
+  static Signature as() {
+    return reinterpret_cast<Signature>(reinterpret_cast<void (*)()>(&invoke));
+  }
+  void rethrow() const {
+    if (failure) std::rethrow_exception(failure);
+  }
+};
+
+void walk_from(Node* node, int depth, const std::function<bool(Node*, int)>& visit) {
+  if (!visit(node, depth)) return;
+  const std::function<bool(Node*)> descend = [&](Node* child) {
+    walk_from(child, depth + (IsA(child, Query) ? 1 : 0), visit);
+    return false;
+  };
+  Callback<bool> callback{descend};
+  const auto walker = Callback<bool>::as<compat::Walker>();
+  if (IsA(node, Query)) {
+    PG(query_tree_walker(castNode(Query, node), walker, &callback, QTW_IGNORE_JOINALIASES));
+  } else {
+    PG(expression_tree_walker(node, walker, &callback));
+  }
+  callback.rethrow();
+}
+
+}  // namespace
+
+void walk(Node* root, const std::function<bool(Node*, int)>& visit) {
+  if (root != nullptr) walk_from(root, 0, visit);
+}
+
+Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace) {
+  Callback<Node*> callback{replace};
+  Node* result = PG(expression_tree_mutator(parent, Callback<Node*>::as<compat::Mutator>(), &callback));
+  callback.rethrow();
+  return result;
+}
+
+void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
+          const std::function<void(Relation, HeapTuple)>& visit, int64 limit) {
+  std::vector<ScanKeyData> keys(key.size());
+  for (size_t i = 0; i < key.size(); ++i) {
+    const AttrNumber column = CatalogRow<FormData_pg_index>(INDEXRELID, index)->indkey.values[i];
+    PG(ScanKeyInit(&keys[i], column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(key[i])));
+  }
+  Relation relation = PG(table_open(relid, AccessShareLock));
+  SysScanDesc rows = PG(systable_beginscan(relation, index, index != InvalidOid, snapshot,
+                                           static_cast<int>(keys.size()), keys.data()));
+  while (HeapTuple tuple = limit-- > 0 ? PG(systable_getnext(rows)) : nullptr) visit(relation, tuple);
+  PG(systable_endscan(rows));
+  PG(table_close(relation, AccessShareLock));
+}
+
+}  // namespace pg_trickle::pg

@@ -1,0 +1,170 @@
+#include "pg_trickle/refresh/compiled.hpp"
+
+#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::refresh {
+namespace {
+
+constexpr size_t kMaxStatements = 64;
+// Sorts gain little from more, and a refresh's memory then stays the same from a small delta to any other.
+constexpr int64 kMaxWorkMemKb = 6144;
+
+struct Entry {
+  std::shared_ptr<Compiled> compiled;
+  std::vector<std::string> column_names;
+  std::string name;
+  uint64 checked_at = 0;
+  uint64 resolved_at = 0;
+  uint64 used_at = 0;
+  int64 bytes = 0;
+};
+
+std::map<Oid, Entry>& cache() {
+  static auto* entries = new std::map<Oid, Entry>;
+  return *entries;
+}
+
+uint64 uses = 0;
+uint64 measured_at = 0;
+
+std::vector<std::string> column_names(Oid table) {
+  const pg::OpenRelation relation(table, AccessShareLock);
+  std::vector<std::string> names;
+  for (int i = 0; i < relation->rd_att->natts; ++i) {
+    const auto* column = TupleDescAttr(relation->rd_att, i);
+    if (!column->attisdropped) names.push_back(pg::quote_name(NameStr(column->attname)));
+  }
+  return names;
+}
+
+// What the stages store. Names of users' objects stay out, so that a rename does not mean a rebuild.
+int64 layout_of(const delta::Plan& plan) {
+  std::string text;
+  for (const delta::Stage& stage : plan.stages) {
+    text += fmt::format("|{} {} {}", static_cast<int>(stage.rule), stage.columns.size(),
+                        fmt::join(stage.indexes, ""));
+    for (const delta::Input input : stage.inputs) text += delta::delta_name(input);
+  }
+  return static_cast<int64>(hash_bytes_extended(reinterpret_cast<const unsigned char*>(text.data()),
+                                                static_cast<int>(text.size()), 0));
+}
+
+std::shared_ptr<Compiled> build(const catalog::Definition& definition,
+                                const std::vector<std::string>& names) {
+  auto compiled = std::make_shared<Compiled>();
+  compiled->definition = definition;
+  compiled->owner = pg::relation_owner(definition.table);
+  // Before the analysis: if something changes in between, the versions are the ones out of date.
+  compiled->versions = analyze::versions(definition.query_view);
+  const AsOwner owner(definition);
+  compiled->analysis = analyze::analyze(definition.query_view, names,
+                                        definition.mode == catalog::Mode::Full ? "refresh mode FULL" : "");
+  delta::Plan& plan = compiled->analysis.plan;
+  const Oid store = pg::store_schema();
+  for (size_t i = 0; i < plan.stages.size(); ++i) {
+    plan.stages[i].table =
+        pg::qualified_name(store, fmt::format("{}_{}", catalog::store_name(definition), i + 1));
+  }
+  plan.stages.back().table = pg::relation_name(definition.table);
+  for (const auto& [source, columns] : plan.captured)
+    compiled->needs[compiled->analysis.sources[source]] = columns;
+  compiled->layout = layout_of(plan);
+  return compiled;
+}
+
+bool still_valid(const Entry& entry, const catalog::Definition& definition) {
+  const Compiled& compiled = *entry.compiled;
+  if (compiled.definition.query_view != definition.query_view || compiled.definition.mode != definition.mode)
+    return false;
+  if (entry.checked_at == pg::catalog_changes()) return true;
+  return entry.resolved_at == pg::resolution_changes() &&
+         compiled.owner == pg::relation_owner(definition.table) &&
+         entry.name == pg::relation_name(definition.table) + catalog::store_name(definition) &&
+         entry.column_names == column_names(definition.table) &&
+         compiled.versions == analyze::versions(definition.query_view);
+}
+
+}  // namespace
+
+AsOwner::AsOwner(const catalog::Definition& definition) : owner_(pg::relation_owner(definition.table)) {
+  catalog::apply_pinned_settings(definition, settings_);
+  constexpr int64 kSortsAtOnce = 8;
+  const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / kSortsAtOnce / 1024;
+  settings_.set("work_mem", std::to_string(std::clamp<int64>(work_mem_kb, 64, kMaxWorkMemKb)))
+      .set("jit", "off")
+      .set("random_page_cost", "1.1")
+      // A delta must be able to come first in a join, wherever the query put its table.
+      .set("join_collapse_limit", "64")
+      .set("from_collapse_limit", "64");
+}
+
+SPIPlanPtr Compiled::statement(const std::string& key, const std::function<std::string()>& sql) {
+  if (const auto known = statements_.find(key); known != statements_.end()) return known->second.get();
+  const std::string text = sql();
+  SPIPlanPtr prepared = PG(SPI_prepare_cursor(text.c_str(), 0, nullptr, CURSOR_OPT_NO_SCROLL));
+  PG(SPI_keepplan(prepared));
+  statements_.try_emplace(key, prepared, SPI_freeplan);
+  keys_.push_back(key);
+  if (keys_.size() > kMaxStatements * plan().stages.size()) {
+    statements_.erase(keys_.front());
+    keys_.erase(keys_.begin());
+  }
+  return prepared;
+}
+
+int64 Compiled::bytes() const {
+  constexpr int64 kBytesPerColumn = 2 * sizeof(delta::Column);
+  constexpr int64 kBytesPerOperator = 2 * sizeof(delta::Node);
+  int64 total = sizeof(Compiled) + kBytesPerColumn * std::ssize(plan().query.columns) +
+                2 * kBytesPerOperator * plan().query.root->size;
+  for (const auto& [key, prepared] : statements_) {
+    for (const CachedPlanSource* source :
+         pg::items<CachedPlanSource>(SPI_plan_get_plan_sources(prepared.get()))) {
+      total += static_cast<int64>(MemoryContextMemAllocated(source->context, true));
+      if (source->gplan != nullptr)
+        total += static_cast<int64>(MemoryContextMemAllocated(source->gplan->context, true));
+    }
+  }
+  return total;
+}
+
+std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
+  Entry& entry = cache()[definition.table];
+  entry.used_at = ++uses;
+  if (entry.compiled) {
+    for (const capture::SourceId source : entry.compiled->analysis.sources)
+      capture::member_tables(source, AccessShareLock);
+  }
+  const uint64 checked_at = pg::catalog_changes();
+  if (!entry.compiled || !still_valid(entry, definition)) {
+    entry.compiled.reset();
+    entry.resolved_at = pg::resolution_changes();
+    entry.column_names = column_names(definition.table);
+    entry.name = pg::relation_name(definition.table) + catalog::store_name(definition);
+    entry.compiled = build(definition, entry.column_names);
+  }
+  entry.checked_at = checked_at;
+  entry.compiled->definition = definition;
+  return entry.compiled;
+}
+
+void enforce_cache_budget() {
+  int64 total = 0;
+  for (auto& [table, entry] : cache()) {
+    if (entry.used_at > measured_at) entry.bytes = entry.compiled ? entry.compiled->bytes() : 0;
+    total += entry.bytes;
+  }
+  measured_at = uses;
+  while (total > pg::limit_bytes(pg::Component::TemplatePlanCache)) {
+    const auto oldest =
+        std::ranges::min_element(cache(), {}, [](const auto& item) { return item.second.used_at; });
+    total -= oldest->second.bytes;
+    cache().erase(oldest);
+    pg::count_limit_hit(pg::Component::TemplatePlanCache);
+  }
+  pg::report_use(pg::Component::TemplatePlanCache, total);
+}
+
+}  // namespace pg_trickle::refresh

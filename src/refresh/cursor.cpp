@@ -1,0 +1,58 @@
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/refresh/pipeline.hpp"
+
+extern "C" {
+#include <executor/tstoreReceiver.h>
+#include <tcop/pquery.h>
+}
+
+namespace pg_trickle::refresh {
+
+bool is_query_error(const pg::Error& error) {
+  const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
+  return category != ERRCODE_OPERATOR_INTERVENTION && category != ERRCODE_TRANSACTION_ROLLBACK &&
+         category != ERRCODE_INSUFFICIENT_RESOURCES && category != ERRCODE_SYSTEM_ERROR &&
+         error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE;
+}
+
+Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, int columns) : columns_(columns) {
+  // This sub-transaction writes nothing, so it takes no id.
+  pg::in_subtransaction([&] {
+    SPIPlanPtr statement = prepare();
+    portal_ = PG(SPI_cursor_open(nullptr, statement, nullptr, nullptr, true));
+    // The store's file must outlive the sub-transaction.
+    ResourceOwner inner = std::exchange(CurrentResourceOwner, ResourceOwnerGetParent(CurrentResourceOwner));
+    fetched_ = std::make_unique<RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));
+    CurrentResourceOwner = inner;
+    fetch();
+  });
+}
+
+Cursor::~Cursor() {
+  if (!unwinding()) SPI_cursor_close(portal_);
+}
+
+// Into a store that spills, because how wide the rows are is not known until they come.
+bool Cursor::fetch() {
+  return pg::call([&] {
+    DestReceiver* receiver = CreateDestReceiver(DestTuplestore);
+    SetTuplestoreDestReceiverParams(receiver, fetched_->get(), CurrentMemoryContext, false, nullptr, nullptr);
+    const uint64 count = PortalRunFetch(portal_, FETCH_FORWARD, pg::settings().pipeline_batch_size, receiver);
+    receiver->rDestroy(receiver);
+    return count > 0;
+  });
+}
+
+void Cursor::net(const Netter::Sink& sink) {
+  Netter netter(portal_->tupDesc, columns_, sink);
+  do {
+    pg::report_use(pg::Component::DeltaPipeline,
+                   static_cast<int64>(MemoryContextMemAllocated(portal_->portalContext, true) +
+                                      MemoryContextMemAllocated(CurrentMemoryContext, true)));
+    fetched_->drain([&](TupleTableSlot* row) { netter.add(row); });
+  } while (!portal_->atEnd && fetch());
+  netter.finish();
+}
+
+}  // namespace pg_trickle::refresh

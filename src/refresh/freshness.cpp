@@ -1,0 +1,86 @@
+#include "pg_trickle/refresh/freshness.hpp"
+
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/state.hpp"
+
+namespace pg_trickle::refresh {
+namespace {
+
+class Assessor {
+ public:
+  const Freshness& assess(const catalog::Definition& definition) {
+    const auto [entry, is_new] = known_.try_emplace(definition.table);
+    Freshness& result = entry->second;
+    const auto state = is_new ? find_state(definition.table) : std::nullopt;
+    if (is_new && !state) result.pending = "the first refresh in this cluster";
+    if (!state) return result;
+    result = {state->data_timestamp != 0,
+              now_,
+              "",
+              {},
+              state->differential_refreshes,
+              state->full_refreshes,
+              state->rows_changed,
+              state->refresh_seconds};
+    const TimestampTz refreshed = state->data_timestamp;
+    if (!state->gap.empty())
+      behind(result, refreshed, "a rebuild: " + state->gap.substr(0, state->gap.find(": ")));
+    if (state->queued_timestamp != 0) behind(result, refreshed, "the rest of a progressive refresh");
+    if (state->meaning != static_cast<int64>(analyze::versions(definition.query_view).meaning)) {
+      behind(result, refreshed,
+             "a rebuild: a source was truncated or rewritten, or the query's meaning changed");
+    }
+    for (const auto& [source, columns] : state->needs) assess_source(*state, source, columns, result);
+    if (state->always_stale) behind(result, refreshed, "a query whose result can change without a write");
+    for (const Oid table : catalog::upstream_tables(definition)) {
+      const auto upstream = catalog::find_definition(table);
+      if (!upstream || assess(*upstream).pending.empty()) continue;
+      behind(result, known_[table].data_timestamp, "the upstream stream table " + pg::relation_name(table));
+    }
+    return result;
+  }
+
+ private:
+  static void behind(Freshness& result, TimestampTz right_as_of, const std::string& what) {
+    result.data_timestamp = std::min(result.data_timestamp, right_as_of);
+    if (result.pending.empty()) result.pending = what;
+  }
+
+  static void assess_source(const State& state, capture::SourceId source, const capture::Columns& columns,
+                            Freshness& result) {
+    Backlog& backlog = result.backlogs.emplace_back(Backlog{source.relid});
+    const auto capture = capture::find_capture(source);
+    capture::Pending pending{.gap = true};
+    if (capture) {
+      backlog.buffer_bytes = capture::buffer_bytes(*capture);
+      for (const auto& entry : capture->since) {
+        const char* name = PG(get_attname(source.relid, static_cast<AttrNumber>(entry.first), true));
+        if (name != nullptr) backlog.captured_columns.emplace_back(name);
+      }
+      if (state.frontier && capture->covers(columns, *state.frontier) &&
+          capture::triggers_in_place(*capture)) {
+        pending = capture::pending_changes(*capture, *state.frontier, GetActiveSnapshot());
+      }
+    }
+    backlog.pending_rows = pending.rows;
+    const std::string name = pg::relation_name(source.relid);
+    if (pending.gap)
+      behind(result, state.data_timestamp,
+             fmt::format("a rebuild: not every change to {} was captured", name));
+    // A change counts from the start of its statement, which is before its commit.
+    if (pending.rows > 0)
+      behind(result, std::max(state.data_timestamp, pending.oldest), "changes to " + name);
+  }
+
+  TimestampTz now_ = GetCurrentTimestamp();
+  std::map<Oid, Freshness> known_;
+};
+
+}  // namespace
+
+Freshness freshness(const catalog::Definition& definition) {
+  const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
+  return Assessor().assess(definition);
+}
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,235 @@
+#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/pipeline.hpp"
+
+namespace pg_trickle::refresh {
+namespace {
+
+// Leaves the caller some of the cache for savepoints of its own.
+constexpr int kSubtransactionsUsed = PGPROC_MAX_CACHED_SUBXIDS / 2;
+
+struct Permit {
+  Oid table = InvalidOid;
+  int trigger_depth = 0;
+} permit;
+
+int trigger_depth() { return DatumGetInt32(PG(DirectFunctionCall1(pg_trigger_depth, 0))); }
+
+class PermitWrites : pg::Scope {
+ public:
+  explicit PermitWrites(Oid table) : previous_(std::exchange(permit, {table, trigger_depth()})) {}
+  ~PermitWrites() { permit = previous_; }
+
+ private:
+  Permit previous_;
+};
+
+std::string merge_sql(const delta::Stage& stage) {
+  delta::Strings values;
+  delta::Strings assignments;
+  for (const std::string& column : stage.column_names) {
+    values.push_back(fmt::format("b.s{}", values.size() + 1));
+    assignments.push_back(column + " = " + values.back());
+  }
+  return fmt::format(
+      "MERGE INTO ONLY {} t USING batch b ON t.ctid = b.stored {} WHEN MATCHED THEN DELETE "
+      "WHEN NOT MATCHED AND b.stored IS NULL THEN INSERT {}",
+      stage.table,
+      values.empty() ? "" : "WHEN MATCHED AND b.keep THEN UPDATE SET " + delta::joined(assignments),
+      values.empty() ? "DEFAULT VALUES" : "VALUES (" + delta::joined(values) + ")");
+}
+
+std::vector<std::set<int>> unique_columns(Relation table, const std::vector<int>& attnums) {
+  std::vector<std::set<int>> result;
+  for (const Oid oid : pg::oids(PG(RelationGetIndexList(table)))) {
+    const pg::CatalogRow<FormData_pg_index> row(INDEXRELID, oid);
+    if (!row->indisunique && !row->indisexclusion) continue;
+    const pg::OpenRelation index(oid, RowExclusiveLock);
+    Bitmapset* used = nullptr;
+    PG(pull_varattnos(pg::node(list_concat(RelationGetIndexExpressions(index.get()),
+                                           RelationGetIndexPredicate(index.get()))),
+                      1, &used));
+    // Position -1 stands for an expression, a predicate or an exclusion, which can tie any two rows together.
+    std::set<int>& positions = result.emplace_back();
+    if (used != nullptr || row->indisexclusion) positions.insert(-1);
+    for (size_t i = 0; i < attnums.size(); ++i) {
+      if (std::count(row->indkey.values, row->indkey.values + row->indnkeyatts, attnums[i]) > 0 ||
+          PG(bms_is_member(attnums[i] - FirstLowInvalidHeapAttributeNumber, used))) {
+        positions.insert(static_cast<int>(i));
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+bool subtransaction_fits() {
+  return MyProc->subxidStatus.count < kSubtransactionsUsed && !MyProc->subxidStatus.overflowed;
+}
+
+bool is_merging_into(Oid table) {
+  return permit.table == table && permit.trigger_depth + 1 == trigger_depth();
+}
+
+int64 batch_byte_limit() { return int64{work_mem} * 1024; }
+
+int64 row_bytes(TupleTableSlot* row) {
+  return static_cast<int64>(
+      heap_compute_data_size(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull));
+}
+
+Merger::Merger(Compiled& compiled, size_t stage, RowStore* applied, std::function<void(int64)> after_batch)
+    : compiled_(compiled),
+      stage_(stage),
+      applied_(applied),
+      after_batch_(std::move(after_batch)),
+      table_(compiled.stage_tables[stage], RowExclusiveLock),
+      index_(compiled.row_indexes[stage], RowExclusiveLock),
+      columns_(live_columns(table_.get())),
+      batch_columns_(numbered_columns(columns_, {{"stored", TIDOID}, {"keep", BOOLOID}})),
+      batch_(std::make_unique<RowStore>(batch_columns_)) {
+  for (int i = 0; i < table_->rd_att->natts; ++i) {
+    if (!TupleDescAttr(table_->rd_att, i)->attisdropped) attnums_.push_back(i + 1);
+  }
+  unique_columns_ = unique_columns(table_.get(), attnums_);
+  if (!unique_columns_.empty()) postponed_ = std::make_unique<RowStore>(columns_);
+}
+
+Merger::~Merger() {
+  if (lookup_ == nullptr || unwinding()) return;
+  ExecDropSingleTupleTableSlot(found_);
+  index_endscan(lookup_);
+}
+
+bool Merger::order_matters() const {
+  const delta::Stage& stage = compiled_.plan().stages[stage_];
+  return std::ranges::any_of(unique_columns_, [&](const std::set<int>& positions) {
+    return positions.contains(-1) || std::ranges::any_of(stage.identity.columns, [&](delta::ColumnId column) {
+             return !positions.contains(
+                 static_cast<int>(std::ranges::find(stage.columns, column) - stage.columns.begin()));
+           });
+  });
+}
+
+void Merger::apply(std::span<Netter::Version> versions) {
+  for (const Netter::Version& version : versions) {
+    if (applied_ != nullptr)
+      applied_->add(version.row, {PG(DirectFunctionCall1(int84, Int64GetDatum(version.weight)))});
+  }
+  for (Netter::Version& version : versions) {
+    if (version.weight < 0 && complete_) remove(version, versions);
+  }
+  for (const Netter::Version& version : versions) {
+    for (int64 copy = 0; copy < version.weight && complete_; ++copy) {
+      ++counts_.inserted;
+      // Under a user's unique index, every removal comes before any insertion.
+      postponed_ ? postponed_->add(version.row, {}) : add(version.row, nullptr, true);
+    }
+  }
+}
+
+// The index only finds candidates; the row's image decides.
+void Merger::remove(Netter::Version& version, std::span<Netter::Version> versions) {
+  if (ItemPointerIsValid(&version.stored)) {
+    replace(version.stored, version.row, versions);
+    if (++version.weight == 0) return;
+  }
+  const int count = IndexRelationGetNumberOfKeyAttributes(index_.get());
+  if (lookup_ == nullptr) {
+    lookup_ = PG(pg::compat::begin_index_scan(table_.get(), index_.get(), GetActiveSnapshot(), count));
+    found_ = PG(table_slot_create(table_.get(), nullptr));
+    keys_.resize(count);
+    for (int i = 0; i < count; ++i) {
+      const Oid type = index_->rd_opcintype[i];
+      PG(ScanKeyInit(
+          &keys_[i], static_cast<AttrNumber>(i + 1), BTEqualStrategyNumber,
+          get_opcode(get_opfamily_member(index_->rd_opfamily[i], type, type, BTEqualStrategyNumber)), 0));
+      keys_[i].sk_collation = index_->rd_indcollation[i];
+    }
+  }
+  for (int i = 0; i < count; ++i) {
+    const int column = columns_->natts + 2 + i;
+    keys_[i].sk_argument = version.row->tts_values[column];
+    keys_[i].sk_flags = version.row->tts_isnull[column] ? SK_ISNULL | SK_SEARCHNULL : 0;
+    keys_[i].sk_strategy = version.row->tts_isnull[column] ? InvalidStrategy : BTEqualStrategyNumber;
+  }
+  PG(index_rescan(lookup_, keys_.data(), count, nullptr, 0));
+  while (version.weight < 0 && PG(index_getnext_slot(lookup_, ForwardScanDirection, found_))) {
+    PG(slot_getallattrs(found_));
+    bool same = true;
+    for (int i = 0; same && i < columns_->natts; ++i)
+      same = same_value(version.row, i, found_, attnums_[i] - 1);
+    if (!same) continue;
+    replace(found_->tts_tid, version.row, versions);
+    ++version.weight;
+  }
+  complete_ = version.weight == 0;
+}
+
+// A removal and an addition with one identity are an update, unless that changes a unique value.
+void Merger::replace(ItemPointerData stored, TupleTableSlot* row, std::span<Netter::Version> versions) {
+  for (Netter::Version& next : versions) {
+    const auto kept = [&](const std::set<int>& positions) {
+      return std::ranges::all_of(positions, [&](int i) { return i < 0 || same_value(row, i, next.row, i); });
+    };
+    if (next.weight <= 0 || !std::ranges::all_of(unique_columns_, kept)) continue;
+    --next.weight;
+    ++counts_.updated;
+    return add(next.row, &stored, true);
+  }
+  ++counts_.deleted;
+  add(row, &stored, false);
+}
+
+void Merger::add(TupleTableSlot* row, ItemPointer stored, bool keep) {
+  const int64 bytes = row_bytes(row);
+  const bool too_wide = batch_->size() > 0 && batch_bytes_ + bytes > batch_byte_limit();
+  if (too_wide) pg::count_limit_hit(pg::Component::DeltaPipeline);
+  if (too_wide || batch_->size() >= pg::settings().pipeline_batch_size) flush(false);
+  batch_bytes_ += bytes;
+  batch_->add(row,
+              {stored != nullptr ? PointerGetDatum(stored) : std::optional<Datum>(), BoolGetDatum(keep)});
+}
+
+bool Merger::finish() {
+  if (postponed_ && complete_) postponed_->drain([&](TupleTableSlot* row) { add(row, nullptr, true); });
+  if (complete_ && batch_->size() > 0) flush(true);
+  return complete_;
+}
+
+void Merger::flush(bool last) {
+  if ((last && counts_.batches == 0) || !subtransaction_fits()) {
+    merge();
+  } else {
+    pg::in_subtransaction([&] { merge(); });
+  }
+  // A store keeps the read pointer of every statement that has scanned it.
+  batch_ = std::make_unique<RowStore>(batch_columns_);
+  batch_bytes_ = 0;
+  ++counts_.batches;
+  if (after_batch_) after_batch_(counts_.inserted + counts_.updated + counts_.deleted);
+}
+
+void Merger::merge() {
+  // A connection of its own frees what the statement allocates.
+  const pg::SpiConnection connection;
+  batch_->publish("batch");
+  // Only a loop over ctids is right at every table size.
+  const pg::LocalSettings settings;
+  settings.set("enable_hashjoin", "off").set("enable_mergejoin", "off").set("enable_seqscan", "off");
+  settings.set("enable_nestloop", "on").set("enable_tidscan", "on");
+  const PermitWrites permitted(table_->rd_id);
+  SPIPlanPtr statement = compiled_.statement(fmt::format("merge {}", stage_),
+                                             [&] { return merge_sql(compiled_.plan().stages[stage_]); });
+  PG(SPI_execute_snapshot(statement, nullptr, nullptr, GetActiveSnapshot(), InvalidSnapshot, false, true, 0));
+  if (static_cast<int64>(SPI_processed) == batch_->size()) return;
+  throw pg::Error(
+      ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION,
+      fmt::format("a change to stream table {} was suppressed", compiled_.plan().stages[stage_].table), "",
+      "Drop the BEFORE trigger or the policy that stands in its way.");
+}
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,146 @@
+#include "pg_trickle/refresh/queue.hpp"
+
+#include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/pg/spi.hpp"
+
+extern "C" {
+#include <access/heaptoast.h>
+}
+
+namespace pg_trickle::refresh {
+namespace {
+
+// A batch is a run of tuples, each aligned, with the columns of the stage's SQL. A ctid is not kept, since
+// VACUUM FULL may come between the batches.
+class Writer {
+ public:
+  Writer(Oid table, int columns) : table_(table), columns_(columns), batch_(PG(makeStringInfo())) {}
+
+  void add(std::span<Netter::Version> versions) {
+    int64 added = 0;
+    int64 removed = 0;
+    for (const Netter::Version& version : versions)
+      (version.weight > 0 ? added : removed) += std::abs(version.weight);
+    if (rows_ >= pg::settings().pipeline_batch_size || batch_->len >= batch_byte_limit()) flush();
+    for (const Netter::Version& version : versions) append(version);
+    const int64 updated = std::min(added, removed);
+    counts_.updated += updated;
+    counts_.inserted += added - updated;
+    counts_.deleted += removed - updated;
+    rows_ += added + removed - updated;
+  }
+
+  catalog::RowCounts finish() {
+    if (rows_ > 0) flush();
+    return counts_;
+  }
+
+ private:
+  void append(const Netter::Version& version) {
+    const pg::AllocateIn scratch(arena_.get());
+    pg::call([&] {
+      TupleTableSlot* row = version.row;
+      row->tts_values[columns_] = DirectFunctionCall1(int84, Int64GetDatum(version.weight));
+      row->tts_isnull[columns_ + 1] = true;
+      HeapTuple tuple =
+          toast_build_flattened_tuple(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull);
+      appendBinaryStringInfo(batch_, reinterpret_cast<const char*>(tuple->t_data),
+                             static_cast<int>(tuple->t_len));
+      appendStringInfoSpaces(batch_, static_cast<int>(MAXALIGN(tuple->t_len) - tuple->t_len));
+    });
+    arena_.reset();
+  }
+
+  void flush() {
+    {
+      const pg::AllocateIn scratch(arena_.get());
+      catalog::Ledger("queue").add({ObjectIdGetDatum(table_), Int64GetDatum(++counts_.batches),
+                                    pg::text_datum({batch_->data, static_cast<size_t>(batch_->len)})});
+    }
+    arena_.reset();
+    resetStringInfo(batch_);
+    rows_ = 0;
+  }
+
+  Oid table_;
+  int columns_;
+  StringInfo batch_;
+  pg::Arena arena_;
+  int64 rows_ = 0;
+  catalog::RowCounts counts_;
+};
+
+TupleDesc batch_columns(const Compiled& compiled, TupleDesc stored) {
+  const delta::Stage& stage = compiled.plan().stages.back();
+  std::vector<std::pair<const char*, Oid>> extra{{"w", INT4OID}, {"stored", TIDOID}};
+  if (stage.identity.kind != delta::Locator::Columns) extra.emplace_back("hash", INT8OID);
+  for (const delta::ColumnId column :
+       stage.identity.kind == delta::Locator::Columns ? stage.identity.columns : delta::ColumnList{}) {
+    const auto position = static_cast<int>(std::ranges::find(stage.columns, column) - stage.columns.begin());
+    extra.emplace_back("key", TupleDescAttr(stored, position)->atttypid);
+  }
+  return numbered_columns(stored, extra);
+}
+
+bool apply(Compiled& compiled, std::string_view batch) {
+  const pg::SpiConnection connection;
+  const pg::OpenRelation table(compiled.definition.table, RowExclusiveLock);
+  TupleDesc stored = live_columns(table.get());
+  TupleDesc columns = batch_columns(compiled, stored);
+  Merger merger(compiled, compiled.plan().stages.size() - 1, nullptr, {});
+  Netter netter(columns, stored->natts, [&](std::span<Netter::Version> versions) { merger.apply(versions); });
+  TupleTableSlot* row = PG(MakeSingleTupleTableSlot(columns, &TTSOpsHeapTuple));
+  char* aligned = static_cast<char*>(PG(palloc(batch.size())));
+  std::memcpy(aligned, batch.data(), batch.size());
+  for (size_t offset = 0; offset < batch.size();) {
+    auto* header = reinterpret_cast<HeapTupleHeader>(aligned + offset);
+    HeapTupleData tuple{HeapTupleHeaderGetDatumLength(header), {}, InvalidOid, header};
+    PG(slot_getallattrs(ExecStoreHeapTuple(&tuple, row, false)));
+    netter.add(row);
+    offset += MAXALIGN(tuple.t_len);
+  }
+  netter.finish();
+  return merger.finish();
+}
+
+}  // namespace
+
+catalog::RowCounts enqueue(Oid table, Cursor& changes, int columns) {
+  Writer writer(table, columns);
+  changes.net([&](std::span<Netter::Version> versions) { writer.add(versions); });
+  return writer.finish();
+}
+
+void apply_next_batch(Compiled& compiled, State& state) {
+  const pg::Arena arena;
+  const pg::AllocateIn scratch(arena.get());
+  varlena* batch = nullptr;
+  int found = 0;
+  catalog::Ledger("queue").read(
+      {state.table},
+      [&](catalog::LedgerRow& row) {
+        if (++found > 1) return;
+        row.value();
+        row.value();
+        const Datum rows = row.datum();
+        batch = PG(PG_DETOAST_DATUM_COPY(rows));
+        row.remove();
+      },
+      2);
+  PG(CommandCounterIncrement());
+  const pg::UseSnapshot latest(PG(GetTransactionSnapshot()));
+  PG(UpdateActiveSnapshotCommandId());
+  if (batch == nullptr || !apply(compiled, {VARDATA(batch), VARSIZE(batch) - VARHDRSZ})) {
+    state.gap = "the queued changes did not fit the table";
+    discard_queue(state);
+  } else if (found == 1) {
+    state.data_timestamp = std::exchange(state.queued_timestamp, 0);
+  }
+  if (state.queued_timestamp == 0) save(state);
+}
+
+void discard_queue(State& state) {
+  if (std::exchange(state.queued_timestamp, 0) != 0) catalog::Ledger("queue").remove({state.table});
+}
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,190 @@
+// Creates and repairs what is derived from a plan: stages, row indexes and the write guard.
+#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/compiled.hpp"
+
+namespace pg_trickle::refresh {
+namespace {
+
+using catalog::Definition;
+using fmt::format;
+
+constexpr std::string_view kGuard = "pgtrickle_guard";
+constexpr std::string_view kRowIndexPrefix = "pgtrickle_";
+
+struct Guard {
+  bool exists = false;
+  bool enabled = false;
+  TransactionId version = InvalidTransactionId;
+};
+
+Guard find_guard(Oid table) {
+  Guard guard;
+  pg::scan(TriggerRelationId, TriggerRelidNameIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
+    const auto* trigger = pg::form<FormData_pg_trigger>(tuple);
+    if (NameStr(trigger->tgname) != kGuard) return;
+    guard = {true, trigger->tgenabled == TRIGGER_FIRES_ALWAYS, HeapTupleHeaderGetRawXmin(tuple->t_data)};
+  });
+  return guard;
+}
+
+void run_as_store_owner(const std::string& sql) {
+  const pg::RunAs store_owner(pg::store_owner());
+  pg::execute(sql);
+}
+
+TransactionId ensure_guard(Oid table) {
+  const Guard guard = find_guard(table);
+  if (guard.enabled) return guard.version;
+  run_as_store_owner(
+      format("CREATE OR REPLACE TRIGGER {0} BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {1} "
+             "EXECUTE FUNCTION pgtrickle_store.guard(); ALTER TABLE {1} ENABLE ALWAYS TRIGGER {0}",
+             kGuard, pg::relation_name(table)));
+  return find_guard(table).version;
+}
+
+std::vector<Oid> indexes_of(Oid table) {
+  return pg::oids(pg::call([&] {
+    Relation relation = relation_open(table, AccessShareLock);
+    List* indexes = RelationGetIndexList(relation);
+    relation_close(relation, NoLock);
+    return indexes;
+  }));
+}
+
+// The name says what the index is on, so a restored one is recognised and an outdated one is not.
+Oid ensure_row_index(const Definition& definition, const delta::Stage& stage, size_t number, Oid table) {
+  delta::Strings columns;
+  uint32 shape = hash_bytes_uint32(stage.row_index.kind + number * 3);
+  for (const delta::ColumnId column : stage.row_index.columns) {
+    columns.push_back(delta::stored_name(stage, column));
+    shape = hash_combine(shape, std::ranges::find(stage.columns, column) - stage.columns.begin());
+  }
+  const std::string suffix = format("_{:08x}", shape);
+  Oid found = InvalidOid;
+  for (const Oid index : indexes_of(table)) {
+    if (!is_row_index(index)) continue;
+    if (std::string_view(PG(get_rel_name(index))).ends_with(suffix) && PG(get_index_isvalid(index))) {
+      found = index;
+    } else {
+      run_as_store_owner("DROP INDEX " + pg::relation_name(index));
+    }
+  }
+  if (found != InvalidOid) return found;
+  const std::string name = format("{}{}{}", kRowIndexPrefix, catalog::store_name(definition), suffix);
+  run_as_store_owner(format("CREATE INDEX {} ON {} ({})", pg::quote_name(name), stage.table,
+                            delta::joined(delta::locate(stage.row_index.kind, columns))));
+  return PG(get_relname_relid(name.c_str(), get_rel_namespace(table)));
+}
+
+bool stages_fit(const Compiled& compiled) {
+  const delta::Plan& plan = compiled.plan();
+  const std::vector<Oid> tables = stage_tables(compiled.definition);
+  if (tables.size() + 1 != plan.stages.size()) return false;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const pg::OpenRelation table(tables[i], AccessShareLock);
+    const delta::ColumnList& columns = plan.stages[i].columns;
+    if (table->rd_att->natts != std::ssize(columns)) return false;
+    for (int k = 0; k < table->rd_att->natts; ++k) {
+      const auto* column = TupleDescAttr(table->rd_att, k);
+      const delta::Type& type = plan.query.type(columns[k]);
+      if (column->attisdropped || type.name != pg::type_name(column->atttypid, column->atttypmod) ||
+          type.collate != pg::collate_clause(column->atttypid, column->attcollation)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+void create_stages(const Compiled& compiled) {
+  const delta::Plan& plan = compiled.plan();
+  const pg::RunAs store_owner(pg::store_owner());
+  for (const Oid old : stage_tables(compiled.definition))
+    pg::execute("DROP TABLE " + pg::relation_name(old) + " CASCADE");
+  for (const delta::Stage& stage : std::span(plan.stages).first(plan.stages.size() - 1)) {
+    delta::Strings columns;
+    for (const delta::ColumnId column : stage.columns) {
+      const delta::Type& type = plan.query.type(column);
+      columns.push_back(format("{} {}{}", delta::stored_name(stage, column), type.name, type.collate));
+    }
+    // Room for a group's next version on its own page. Without a replica identity, a publication of all
+    // tables would make every update fail.
+    pg::execute(
+        format("CREATE TABLE {0} ({1}) WITH (fillfactor = {2}); ALTER TABLE {0} REPLICA IDENTITY FULL",
+               stage.table, delta::joined(columns), stage.rule == delta::Rule::Accumulate ? 90 : 100));
+    for (const std::string& index : stage.indexes)
+      pg::execute(format("CREATE INDEX ON {} {}", stage.table, index));
+  }
+  for (const Oid stage : stage_tables(compiled.definition)) pg::revoke_all(stage);
+}
+
+}  // namespace
+
+bool is_row_index(Oid index) {
+  const pg::CatalogRow<FormData_pg_class> row(RELOID, index);
+  return row && std::string_view(NameStr(row->relname)).starts_with(kRowIndexPrefix);
+}
+
+bool has_guard(Oid table) { return find_guard(table).exists; }
+
+std::vector<Oid> stage_tables(const Definition& definition) {
+  const std::string base = catalog::store_name(definition);
+  std::vector<Oid> tables;
+  while (const Oid table = pg::store_relation(format("{}_{}", base, tables.size() + 1)))
+    tables.push_back(table);
+  return tables;
+}
+
+void adopt_store_objects(const Definition& definition) {
+  catalog::tie_to_table(definition.query_view, definition.table);
+  catalog::tie_to_table(definition.properties_view, definition.table);
+  const Oid owner = pg::relation_owner(definition.table);
+  for (const Oid stage : stage_tables(definition)) {
+    catalog::tie_to_table(stage, definition.table);
+    if (pg::relation_owner(stage) == owner) continue;
+    run_as_store_owner(format("ALTER TABLE {} OWNER TO {}", pg::relation_name(stage), pg::role_name(owner)));
+  }
+}
+
+bool being_restored(const Definition& definition) {
+  if (!has_guard(definition.table) || std::ranges::none_of(indexes_of(definition.table), is_row_index))
+    return true;
+  // A parallel restore creates the stages' indexes and loads their rows in no set order.
+  const pg::RunAs store_owner(pg::store_owner());
+  return !pg::select_latest(
+              "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = "
+              "'pg_restore'")
+              .empty();
+}
+
+void reconcile(Compiled& compiled, State& state) {
+  const uint64 now = pg::catalog_changes();
+  if (compiled.reconciled_at == now && state.layout == compiled.layout &&
+      state.fingerprint == compiled.fingerprint)
+    return;
+  const Definition& definition = compiled.definition;
+  const std::vector<delta::Stage>& stages = compiled.plan().stages;
+  if (state.layout != compiled.layout || !stages_fit(compiled)) create_stages(compiled);
+  state.layout = compiled.layout;
+  adopt_store_objects(definition);
+
+  compiled.stage_tables = stage_tables(definition);
+  uint64 fingerprint = hash_combine64(compiled.analysis.whole_row_version, ensure_guard(definition.table));
+  for (const Oid stage : compiled.stage_tables) {
+    PG(LockRelationOid(stage, RowExclusiveLock));
+    fingerprint = hash_combine64(fingerprint, pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode);
+  }
+  compiled.fingerprint =
+      static_cast<int64>(hash_combine64(hash_combine64(fingerprint, compiled.layout), compiled.owner));
+  compiled.stage_tables.push_back(definition.table);
+  compiled.row_indexes.clear();
+  for (size_t i = 0; i < stages.size(); ++i) {
+    const size_t number = i + 1 == stages.size() ? 0 : i + 1;
+    compiled.row_indexes.push_back(ensure_row_index(definition, stages[i], number, compiled.stage_tables[i]));
+  }
+  compiled.reconciled_at = now;
+}
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,138 @@
+// A refresh: the table and its upstream tables, locked in OID order and run upstream first on one snapshot.
+#include "pg_trickle/refresh/refresh.hpp"
+
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/queue.hpp"
+#include "pg_trickle/refresh/table_refresh.hpp"
+
+namespace pg_trickle::refresh {
+namespace {
+
+using catalog::Definition;
+
+class Closure {
+ public:
+  Closure(const Definition& asked_for, bool scheduled)
+      : owner_(pg::relation_owner(asked_for.table)), scheduled_(scheduled) {
+    add(asked_for);
+  }
+
+  std::vector<Oid> upstream_first;
+  std::vector<Oid> left_progressive;
+
+ private:
+  void add(const Definition& definition) {
+    if (std::ranges::count(upstream_first, definition.table) > 0) return;
+    if (!path_.insert(definition.table).second) {
+      throw pg::Error(
+          ERRCODE_INVALID_RECURSION,
+          fmt::format("stream table {} would depend on itself", pg::relation_name(definition.table)), "",
+          "Use WITH RECURSIVE within one query instead.");
+    }
+    PG(check_stack_depth());
+    for (const Oid table : catalog::upstream_tables(definition)) {
+      const auto upstream = catalog::find_definition(table);
+      if (!upstream || upstream->suspended || !PG(has_privs_of_role(owner_, pg::relation_owner(table))))
+        continue;
+      scheduled_ && upstream->progressive ? left_progressive.push_back(table) : add(*upstream);
+    }
+    path_.erase(definition.table);
+    upstream_first.push_back(definition.table);
+  }
+
+  Oid owner_;
+  bool scheduled_;
+  std::set<Oid> path_;
+};
+
+// The table's own lock comes first, as it does for DDL, so that the two cannot deadlock.
+bool lock_for_refresh(Oid table, bool wait) {
+  PG(LockRelationOid(table, RowExclusiveLock));
+  return pg::acquire(pg::Lock::Refresh, table, ExclusiveLock, wait);
+}
+
+bool must_wait_for(const Closure& closure) {
+  const auto mid_refresh = [](Oid table) {
+    const auto state = find_state(table);
+    return state && state->queued_timestamp != 0;
+  };
+  const auto restoring = [](Oid table) {
+    const auto definition = catalog::find_definition(table);
+    return definition && !find_state(table) && being_restored(*definition);
+  };
+  return std::ranges::any_of(closure.left_progressive, mid_refresh) ||
+         std::ranges::any_of(closure.upstream_first, restoring);
+}
+
+// On a schedule, an upstream table that fails is read as it stands. Its own schedule reports the failure.
+void tolerating_failure(bool tolerate, const std::function<void()>& step) {
+  if (!tolerate || !subtransaction_fits()) return step();
+  try {
+    pg::in_subtransaction(step);
+  } catch (const pg::Error& error) {
+    if (!is_query_error(error)) throw;
+  }
+}
+
+Outcome refresh_locked(const Closure& closure, const Request& request) {
+  const Oid asked_for = closure.upstream_first.back();
+  std::vector<std::pair<Oid, std::unique_ptr<TableRefresh>>> parts;
+  for (const Oid table : closure.upstream_first) {
+    const auto definition = catalog::find_definition(table);
+    if (!definition || (definition->suspended && request.scheduled)) continue;
+    tolerating_failure(request.scheduled && table != asked_for, [&] {
+      parts.emplace_back(table, std::make_unique<TableRefresh>(*definition, request));
+    });
+  }
+  if (parts.empty() || parts.back().first != asked_for) return Outcome::Gone;
+
+  const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
+  Outcome outcome = Outcome::NothingToDo;
+  for (const auto& part : parts) {
+    const bool last = part.first == asked_for;
+    tolerating_failure(request.scheduled && !last, [&] { outcome = part.second->run(last); });
+    if (outcome == Outcome::Queued && !last) return Outcome::Busy;
+  }
+  if (const auto definition = request.on_snapshot ? catalog::find_definition(asked_for) : std::nullopt) {
+    PG(CommandCounterIncrement());
+    PG(UpdateActiveSnapshotCommandId());
+    const AsOwner owner(*definition);
+    request.on_snapshot();
+  }
+  return outcome;
+}
+
+}  // namespace
+
+Outcome refresh(Oid table, const Request& request) {
+  const pg::Arena arena;
+  const pg::AllocateIn scratch(arena.get());
+  PG(CommandCounterIncrement());
+  const auto definition = catalog::find_definition(table);
+  if (!definition) return Outcome::Gone;
+  const Closure closure(*definition, request.scheduled);
+  for (const Oid member : std::set<Oid>(closure.upstream_first.begin(), closure.upstream_first.end())) {
+    if (!lock_for_refresh(member, !request.scheduled)) return Outcome::Busy;
+  }
+  if (request.scheduled && must_wait_for(closure)) return Outcome::Busy;
+  const Outcome outcome = refresh_locked(closure, request);
+  enforce_cache_budget();
+  return outcome;
+}
+
+bool apply_queued_batch(Oid table) {
+  if (!lock_for_refresh(table, false)) return false;
+  const auto definition = catalog::find_definition(table);
+  auto state = find_state(table);
+  if (!definition || !state || state->queued_timestamp == 0) return false;
+  const auto compiled = compile(*definition);
+  reconcile(*compiled, *state);
+  // A gap that the next refresh will close anyway says nothing about the queue.
+  if (state->fingerprint != compiled->fingerprint) return false;
+  const AsOwner owner(*definition);
+  apply_next_batch(*compiled, *state);
+  return state->queued_timestamp != 0;
+}
+
+}  // namespace pg_trickle::refresh

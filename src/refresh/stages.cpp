@@ -1,0 +1,203 @@
+#include "pg_trickle/refresh/stages.hpp"
+
+#include <bit>
+
+#include "pg_trickle/delta/stage_sql.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/queue.hpp"
+#include "pg_trickle/refresh/source_delta.hpp"
+
+namespace pg_trickle::refresh {
+namespace {
+
+using delta::Input;
+using delta::Rule;
+
+// A plan freezes the sizes that it was made for, so plans are kept per order of magnitude.
+int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<uint64>(size)) + 2) / 3; }
+
+SPIPlanPtr whole_query(Compiled& compiled) {
+  return compiled.statement("query", [&] {
+    return delta::replace_sql(compiled.plan().stages.back(),
+                              "SELECT * FROM " + pg::relation_name(compiled.definition.query_view));
+  });
+}
+
+class Runner {
+ public:
+  Runner(Compiled& compiled, const Work& work, const Request& request)
+      : compiled_(compiled), plan_(compiled.plan()), work_(work), request_(request), method_(work.method) {
+    for (const auto& source : work.changed_sources) changed_.insert({Input::Source, source.first});
+  }
+
+  Done run() && {
+    for (size_t stage = 0; stage < plan_.stages.size() && done_.gap.empty(); ++stage) {
+      PG(CommandCounterIncrement());
+      const pg::UseSnapshot with_earlier_stages(GetActiveSnapshot());
+      PG(UpdateActiveSnapshotCommandId());
+      run_stage(stage);
+    }
+    pg::report_use(pg::Component::DeltaPipeline, 0);
+    done_.ran = done_.ran || !changed_.empty();
+    return std::move(done_);
+  }
+
+ private:
+  void run_stage(size_t index) {
+    const delta::Stage& stage = plan_.stages[index];
+    if (method_ == Work::Deltas && stage.rule != Rule::Recompute) read_sources(stage);
+    delta::Changed changed;
+    std::ranges::set_intersection(stage.inputs, changed_, std::inserter(changed, changed.end()));
+    if (changed.empty() && !stage.always && method_ != Work::Rebuild) return;
+    done_.ran = done_.ran || stage.rule != Rule::Clock;
+    if (stage.rule == Rule::Recompute && done_.recomputed.empty()) done_.recomputed = stage.why;
+    if (method_ == Work::Deltas && stage.rule != Rule::Recompute && stage.rule != Rule::Clock) {
+      if (apply_delta(index, changed)) return;
+      PG(CommandCounterIncrement());
+      PG(UpdateActiveSnapshotCommandId());
+    }
+    recompute(index);
+  }
+
+  void read_sources(const delta::Stage& stage) {
+    for (const Input input : stage.inputs) {
+      if (input.kind != Input::Source || !changed_.contains(input) || deltas_.contains(input) || !work_.since)
+        continue;
+      auto rows =
+          source_delta(work_.changed_sources.at(input.index), plan_.captured.at(input.index), *work_.since);
+      if (!rows) return give_up_deltas("the captured changes were incomplete");
+      done_.ran = true;
+      offer(input, std::move(rows));
+    }
+  }
+
+  void offer(Input input, std::unique_ptr<RowStore> rows) {
+    if (rows->size() == 0) {
+      changed_.erase(input);
+      return;
+    }
+    changed_.insert(input);
+    rows->publish(delta::delta_name(input));
+    deltas_[input] = std::move(rows);
+  }
+
+  // What has been applied is right, so only this stage and the later ones need recomputing.
+  void give_up_deltas(const std::string& why) {
+    method_ = Work::Rebuild;
+    done_.recomputed = why;
+  }
+
+  [[nodiscard]] std::string size_of(size_t stage) const {
+    const pg::OpenRelation table(compiled_.stage_tables[stage], RowExclusiveLock);
+    return fmt::format(" s{}:{}", stage, magnitude(PG(RelationGetNumberOfBlocks(table.get()))));
+  }
+
+  [[nodiscard]] std::string sizes(size_t index) const {
+    std::string key = size_of(index);
+    for (const Input input : plan_.stages[index].inputs)
+      key += input.kind == Input::Stage ? size_of(input.index) : "";
+    return key;
+  }
+
+  // Null, with `failure` set, if the SQL fails on the data.
+  std::unique_ptr<Cursor> open(size_t index, const std::function<SPIPlanPtr()>& prepare,
+                               std::string& failure) {
+    try {
+      return std::make_unique<Cursor>(prepare, static_cast<int>(plan_.stages[index].columns.size()));
+    } catch (const pg::Error& error) {
+      if (!is_query_error(error)) throw;
+      failure = error.what();
+      return nullptr;
+    }
+  }
+
+  // A delta can evaluate rows that never coexisted or are already gone, so its failure proves nothing.
+  bool apply_delta(size_t index, const delta::Changed& changed) {
+    std::string key = "delta" + sizes(index);
+    for (const Input input : changed)
+      key += fmt::format(" {}:{}", delta::delta_name(input), magnitude(deltas_.at(input)->size()));
+    const auto sql = [&] { return delta::delta_sql(plan_, plan_.stages[index], changed); };
+    std::string failure;
+    const auto changes = open(
+        index, [&] { return compiled_.statement(key, sql); }, failure);
+    if (changes && apply(index, *changes)) return true;
+    give_up_deltas(changes ? "a row to remove was missing" : "the delta failed: " + failure);
+    return false;
+  }
+
+  // A stage can evaluate rows that the query's own plan never would. Then the query has the last word.
+  void recompute(size_t index) {
+    const auto sql = [&] { return delta::recompute_sql(plan_, plan_.stages[index]); };
+    std::string failure;
+    auto changes = open(
+        index, [&] { return compiled_.statement("recompute" + sizes(index), sql); }, failure);
+    if (!changes) {
+      index = plan_.stages.size() - 1;
+      changes = std::make_unique<Cursor>([&] { return whole_query(compiled_); },
+                                         static_cast<int>(plan_.stages[index].columns.size()));
+      done_.recomputed = done_.gap = "a stage failed: " + failure;
+    }
+    apply(index, *changes);
+  }
+
+  bool apply(size_t index, Cursor& changes) {
+    const delta::Stage& stage = plan_.stages[index];
+    const bool last = index + 1 == plan_.stages.size();
+    std::unique_ptr<RowStore> applied;
+    if (!last && method_ == Work::Deltas) {
+      const pg::OpenRelation table(compiled_.stage_tables[index], RowExclusiveLock);
+      applied = std::make_unique<RowStore>(numbered_columns(live_columns(table.get()), {{"w", INT4OID}}));
+    }
+    Merger merger(compiled_, index, applied.get(), [&](int64 rows) {
+      if (request_.after_batch) request_.after_batch(compiled_.definition.table, rows);
+    });
+    const bool found_by_identity =
+        stage.row_index.kind == stage.identity.kind && stage.row_index.columns == stage.identity.columns;
+    if (last && work_.queue && found_by_identity && !merger.order_matters()) {
+      done_.rows = enqueue(compiled_.definition.table, changes, static_cast<int>(stage.columns.size()));
+      done_.queued = done_.rows.batches > 0;
+      return true;
+    }
+    changes.net([&](std::span<Netter::Version> versions) { merger.apply(versions); });
+    if (!merger.finish()) return false;
+    const Input output{Input::Stage, static_cast<int>(index)};
+    if (last) done_.rows = merger.counts();
+    if (merger.counts().batches > 0) changed_.insert(output);
+    if (applied) offer(output, std::move(applied));
+    return true;
+  }
+
+  Compiled& compiled_;
+  const delta::Plan& plan_;
+  const Work& work_;
+  const Request& request_;
+  Work::Method method_;
+  delta::Changed changed_;
+  std::map<Input, std::unique_ptr<RowStore>> deltas_;
+  Done done_;
+};
+
+}  // namespace
+
+Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
+  const AsOwner owner(compiled.definition);
+  const pg::SpiConnection connection;
+  return Runner(compiled, work, request).run();
+}
+
+Difference compare_with_query(Compiled& compiled) {
+  const pg::SpiConnection connection;
+  Difference difference;
+  Cursor rows([&] { return whole_query(compiled); },
+              static_cast<int>(compiled.plan().stages.back().columns.size()));
+  rows.net([&](std::span<Netter::Version> versions) {
+    for (const Netter::Version& version : versions) {
+      (version.weight > 0 ? difference.missing : difference.extra) += std::abs(version.weight);
+    }
+  });
+  return difference;
+}
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,198 @@
+#include "pg_trickle/refresh/table_refresh.hpp"
+
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/commit.hpp"
+#include "pg_trickle/refresh/queue.hpp"
+
+extern "C" {
+#include <optimizer/plancat.h>
+}
+
+namespace pg_trickle::refresh {
+namespace {
+
+// Below this a delta is always quick, and its time says little about the next one's.
+constexpr int64 kSmallChange = 1000;
+// The share of a source that must change for AUTO to recompute: before a delta has been timed, and
+// regardless.
+constexpr double kUntimedShare = 0.15;
+constexpr double kOverwhelmingShare = 0.35;
+
+// A statement's rows become visible before its trigger has captured them.
+void refuse_while_writing(Oid table) {
+  const pg::OpenRelation relation(table, NoLock);
+  if (relation->rd_refcnt == 1 || !PG(CheckRelationLockedByMe(relation.get(), RowExclusiveLock, false)))
+    return;
+  throw pg::Error(ERRCODE_OBJECT_IN_USE,
+                  fmt::format("cannot refresh a stream table inside a statement that writes {}",
+                              pg::relation_name(table)),
+                  "", "Refresh in a statement of its own.");
+}
+
+double estimated_rows(capture::SourceId source) {
+  double total = 0;
+  for (const Oid member : capture::member_tables(source, NoLock)) {
+    const pg::OpenRelation table(member, AccessShareLock);
+    BlockNumber pages = 0;
+    double rows = 0;
+    double all_visible = 0;
+    PG(estimate_rel_size(table.get(), nullptr, &pages, &rows, &all_visible));
+    // Dead rows of the change itself swell the estimate from pages.
+    total += table->rd_rel->reltuples > 0 && table->rd_tableam != nullptr
+                 ? std::min<double>(rows, table->rd_rel->reltuples)
+                 : std::max(rows, 0.0);
+  }
+  return std::max(total, 1.0);
+}
+
+double milliseconds_since(TimestampTz start) {
+  return static_cast<double>(GetCurrentTimestamp() - start) / 1000;
+}
+
+}  // namespace
+
+std::string find_gap(const Compiled& compiled, const State& state) {
+  if (!state.gap.empty()) return state.gap;
+  if (!state.frontier) return "no record of an earlier refresh";
+  if (state.meaning != static_cast<int64>(compiled.versions.meaning)) {
+    return "a source was truncated or rewritten, or something that the query uses was redefined";
+  }
+  if (state.fingerprint != compiled.fingerprint) return "the plan, the owner or a derived object changed";
+  return "";
+}
+
+TableRefresh::TableRefresh(const catalog::Definition& definition, const Request& request)
+    : request_(request) {
+  require_current_state(definition.table);
+  compiled_ = compile(definition);
+  state_ = find_state(definition.table).value_or(State{definition.table});
+  if (!request.scheduled) refuse_while_writing(definition.table);
+  for (const auto& [source, columns] : compiled_->needs) {
+    if (!request.scheduled)
+      std::ranges::for_each(capture::member_tables(source, NoLock), refuse_while_writing);
+    if (state_.frontier && state_.needs.contains(source)) continue;
+    // No committed frontier keeps the buffer for us yet, and an old snapshot may already have lost some.
+    pg::lock(pg::Lock::Retention, source.relid, ShareLock);
+    if (IsolationUsesXactSnapshot()) unverified_[source] = columns;
+  }
+  reconcile(*compiled_, state_);
+}
+
+void TableRefresh::rebuild(const std::string& why) {
+  if (work_.method != Work::Rebuild) reason_ = why;
+  work_.method = Work::Rebuild;
+}
+
+void TableRefresh::look_at_source(int number) {
+  const capture::SourceId source = compiled_->analysis.sources[number];
+  const capture::Columns& columns = compiled_->needs.at(source);
+  const auto capture = capture::find_capture(source);
+  if (!capture || !capture->has(columns) || !capture::triggers_in_place(*capture)) {
+    unverified_[source] = columns;
+    return rebuild(fmt::format("changes to {} were not being captured", pg::relation_name(source.relid)));
+  }
+  const auto incomplete = [&] {
+    if (!capture::buffer_intact(*capture)) unverified_[source] = columns;
+    rebuild(fmt::format("not every change to {} was captured", pg::relation_name(source.relid)));
+  };
+  if (work_.method == Work::Rebuild || !state_.frontier || !capture->covers(columns, *state_.frontier))
+    return incomplete();
+  const capture::Pending pending = capture::pending_changes(*capture, *state_.frontier, GetActiveSnapshot());
+  if (pending.gap) return incomplete();
+  if (pending.rows == 0) return;
+  work_.changed_sources.emplace(number, *capture);
+  pending_rows_ += pending.rows;
+  if (pending.rows >= kSmallChange) {
+    largest_share_ = std::max(largest_share_, static_cast<double>(pending.rows) / estimated_rows(source));
+  }
+}
+
+void TableRefresh::choose_by_cost() {
+  if (compiled_->definition.mode != catalog::Mode::Auto || pending_rows_ < kSmallChange) return;
+  const double delta_ms = state_.delta_ms_per_row * static_cast<double>(pending_rows_);
+  if (largest_share_ >= (delta_ms > 0 ? kOverwhelmingShare : kUntimedShare)) {
+    reason_ = fmt::format("recomputing is cheaper: {:.0f}% of a source changed",
+                          std::min(largest_share_, 1.0) * 100);
+  } else if (delta_ms > state_.recompute_ms) {
+    reason_ = fmt::format("recomputing is cheaper: about {:.0f} ms against {:.0f} ms", state_.recompute_ms,
+                          delta_ms);
+  } else {
+    return;
+  }
+  work_.method = Work::RecomputeChanged;
+}
+
+void TableRefresh::find_work() {
+  if (const std::string gap = find_gap(*compiled_, state_); !gap.empty()) rebuild(gap);
+  for (const auto& source : compiled_->plan().captured) look_at_source(source.first);
+  capture::note_buffers_read();
+  work_.since = state_.frontier;
+  if (work_.method == Work::Deltas) choose_by_cost();
+}
+
+void TableRefresh::learn_costs(const Done& done, double milliseconds) {
+  if (work_.method != Work::Deltas) {
+    state_.recompute_ms = milliseconds;
+    // One slow delta must not rule deltas out for good.
+    constexpr double kForgetting = 0.9;
+    state_.delta_ms_per_row *= kForgetting;
+  } else if (pending_rows_ >= kSmallChange && done.recomputed.empty()) {
+    state_.delta_ms_per_row = milliseconds / static_cast<double>(pending_rows_);
+  }
+}
+
+void TableRefresh::record(const Done& done) {
+  const bool first = state_.gap == kNotFilled;
+  const bool differential = work_.method == Work::Deltas && done.recomputed.empty();
+  const char* action = !done.ran                                 ? "NO_DATA"
+                       : differential                            ? "DIFFERENTIAL"
+                       : work_.method == Work::Rebuild && !first ? "REINITIALIZE"
+                                                                 : "FULL";
+  const std::string reason = !done.gap.empty() || reason_.empty() ? done.recomputed : reason_;
+  catalog::record_history({state_.table, started_, started_, action, "COMPLETED", done.rows, "", reason});
+  if (!done.ran) return;
+  ++(differential ? state_.differential_refreshes : state_.full_refreshes);
+  state_.rows_changed += done.rows.inserted + done.rows.updated + done.rows.deleted;
+  state_.refresh_seconds += milliseconds_since(started_) / 1000;
+}
+
+Outcome TableRefresh::run(bool asked_for) {
+  const catalog::Definition& definition = compiled_->definition;
+  const std::vector<delta::Stage>& stages = compiled_->plan().stages;
+  if (state_.queued_timestamp != 0 && find_gap(*compiled_, state_).empty()) {
+    if (request_.scheduled) return Outcome::Queued;
+    const AsOwner owner(definition);
+    while (state_.queued_timestamp != 0) apply_next_batch(*compiled_, state_);
+  }
+  discard_queue(state_);
+  PG(CommandCounterIncrement());
+  const pg::UseSnapshot with_upstream_changes(GetActiveSnapshot());
+  PG(UpdateActiveSnapshotCommandId());
+  find_work();
+  work_.queue = asked_for && request_.scheduled && definition.progressive;
+  const bool always_stale = std::ranges::any_of(stages, &delta::Stage::always);
+  const TimestampTz work_started = GetCurrentTimestamp();
+  const bool idle = work_.method == Work::Deltas && work_.changed_sources.empty() && !always_stale;
+  const Done done = idle ? Done{} : run_stages(*compiled_, work_, request_);
+  if (done.ran || !request_.scheduled) record(done);
+  if (!done.ran) return Outcome::NothingToDo;
+
+  learn_costs(done, milliseconds_since(work_started));
+  state_.frontier.emplace(GetActiveSnapshot());
+  state_.gap =
+      done.gap.empty() && !unverified_.empty() ? "a source changed before its capture began" : done.gap;
+  if (state_.needs != compiled_->needs) settle_at_commit();
+  state_.needs = compiled_->needs;
+  state_.meaning = static_cast<int64>(compiled_->versions.meaning);
+  state_.fingerprint = compiled_->fingerprint;
+  state_.always_stale = always_stale;
+  // The clock that the query reads, and an old snapshot, both date from the start of the transaction.
+  (done.queued ? state_.queued_timestamp : state_.data_timestamp) =
+      always_stale || IsolationUsesXactSnapshot() ? GetCurrentTransactionStartTimestamp() : started_;
+  save(state_);
+  if (!unverified_.empty() && !definition.suspended) attach_at_commit(state_, unverified_, done.gap.empty());
+  return done.queued ? Outcome::Queued : Outcome::Refreshed;
+}
+
+}  // namespace pg_trickle::refresh
