@@ -24,6 +24,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of the compile time goes to templates that every file would instantiate again.
+set(CMAKE_UNITY_BUILD ON)
 # Line tables are enough for backtraces and profiles, and compile much faster than full debug information.
 set(CMAKE_CXX_FLAGS_RELWITHDEBINFO "-O2 -g1 -DNDEBUG")
 # The server's headers assume the two -f options.
@@ -36,7 +38,7 @@ find_package(fmt REQUIRED)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/delta/*.cpp src/policy/*.cpp)
 add_library(pg_trickle_core STATIC ${core_sources})
 target_include_directories(pg_trickle_core PUBLIC include)
-target_link_libraries(pg_trickle_core PUBLIC fmt::fmt-header-only)
+target_link_libraries(pg_trickle_core PUBLIC fmt::fmt)
 
 file(GLOB_RECURSE module_sources CONFIGURE_DEPENDS src/*.cpp)
 list(REMOVE_ITEM module_sources ${core_sources})

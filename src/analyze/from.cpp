@@ -139,7 +139,8 @@ Table Translator::cte(Level& level, RangeTblEntry* entry) {
     if (definition->cterecursive) {
       RangeTblEntry* reference = pg::copy(entry);
       reference->ctelevelsup = 1;
-      table = opaque(select_all_from(reference), owner, "WITH RECURSIVE");
+      table =
+          opaque(select_all_from(reference), owner, "the recursive CTE " + pg::quote_name(entry->ctename));
     } else {
       table = subquery(castNode(Query, definition->ctequery), owner);
     }

@@ -140,8 +140,8 @@ void require_writable_server() {
 
 catalog::Definition stream_table(Oid relid) {
   if (auto definition = catalog::find_definition(relid)) return *definition;
-  throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, pg::relation_name(relid) + " is not a stream table", "",
-                  "pgtrickle.pgt_status() lists the stream tables.");
+  throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, format("\"{}\" is not a stream table", PG(get_rel_name(relid))),
+                  "", "pgtrickle.pgt_status() lists the stream tables.");
 }
 
 catalog::Definition named_stream_table(FunctionCallInfo fcinfo) {

@@ -1,5 +1,6 @@
 #include "pg_trickle/api/define.hpp"
 
+#include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -116,7 +117,8 @@ void activate(const Definition& definition, bool fill) {
 }
 
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
-  const bool new_query = query != nullptr && print(query) != query_text(old);
+  // The stored query is read back first, because 15 prints a view differently from the query that made it.
+  const bool new_query = query != nullptr && print(query) != print(parse_query(query_text(old)));
   const auto properties = [](const Definition& d) {
     return std::tie(d.schedule, d.mode, d.progressive, d.suspended);
   };

@@ -1,5 +1,6 @@
 #include "pg_trickle/api/table_status.hpp"
 
+#include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/scheduler/survey.hpp"
@@ -11,11 +12,6 @@ using namespace std::chrono_literals;
 using policy::Hold;
 
 constexpr policy::Duration kGrace = 2s;
-
-bool owns(Oid table) {
-  const Oid owner = pg::relation_owner(table);
-  return owner != InvalidOid && PG(has_privs_of_role(GetUserId(), owner));
-}
 
 std::string explain_hold(const TableStatus& table, const scheduler::Activity& activity) {
   const Hold hold = table.record.standing.hold;

@@ -39,7 +39,7 @@ class Builder {
   // Equal keys can differ in image (1.0 and 1.00), and the group must show one that a row still has. That is
   // known only while all of its rows have had the same one.
   void add_key_image(const std::vector<std::string>& inexact_keys) {
-    const ColumnId column = helper("text");
+    const ColumnId column = helper("pg_catalog.text");
     const std::string same =
         format(R"(CASE WHEN min({0}) = max({0}) THEN min({0}) END)",
                format(R"(pgtrickle_store.image({}) COLLATE "C")", fmt::join(inexact_keys, ", ")));

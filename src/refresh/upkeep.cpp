@@ -132,6 +132,12 @@ void abandon_laggards(const Capture& capture, const Demand& demand) {
   }
 }
 
+// A refresh that is running attaches for itself, and would have to rebuild twice if we came in between.
+void attach_between_refreshes(SourceId source, const Demand& demand) {
+  const auto idle = [](const State& reader) { return pg::try_lock(pg::Lock::Refresh, reader.table); };
+  if (std::ranges::all_of(demand.readers, idle)) capture::attach(source, demand.columns);
+}
+
 void in_transaction(const std::function<void()>& body) {
   MemoryContext context = CurrentMemoryContext;
   PG(SetCurrentStatementStartTimestamp());
@@ -194,7 +200,7 @@ std::vector<Oid> upkeep() {
       const auto capture = capture::find_capture(source);
       if (demand.active && (!capture || !capture->has(demand.columns) ||
                             !capture::triggers_in_place(*capture) || !capture::buffer_intact(*capture))) {
-        steps.emplace_back([id = source, columns = demand.columns] { capture::attach(id, columns); });
+        steps.emplace_back([id = source, wanted = demand] { attach_between_refreshes(id, wanted); });
       }
       if (!capture) continue;
       const int64 bytes = capture::buffer_bytes(*capture);

@@ -25,7 +25,7 @@ inline void lock(Lock lock, Oid relid, LOCKMODE mode = ExclusiveLock) { acquire(
 inline bool try_lock(Lock lock, Oid relid) { return acquire(lock, relid, ExclusiveLock, false); }
 
 // The other transactions whose locks on the relation conflict with `mode`.
-inline std::vector<VirtualTransactionId> conflicting_transactions(Oid relid, LOCKMODE mode) {
+inline std::span<const VirtualTransactionId> conflicting_transactions(Oid relid, LOCKMODE mode) {
   LOCKTAG tag;
   SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
   int count = 0;
