@@ -58,7 +58,7 @@ TableStatus read_status(const catalog::Definition& definition, const policy::Sch
   table.record = scheduler::find_record({MyDatabaseId, definition.table}).value_or(scheduler::Record());
   if (schedule.kind != policy::Schedule::Kind::Manual) table.target_lag = schedule.interval;
   if (schedule.kind == policy::Schedule::Kind::Calculated) {
-    table.target_lag = std::max(schedule.interval, table.record.standing.interval);
+    table.target_lag = std::max(schedule.interval, table.record.standing.least_interval);
   }
   if (table.freshness.data_timestamp != 0) {
     table.staleness =

@@ -103,7 +103,7 @@ void Timetable::wait_until(TableKey key, Table& table, Instant due, Hold hold) {
 
 void Timetable::set_hold(TableKey key, Table& table, Hold hold) {
   table.hold = hold;
-  changes_[key] = {table.due, table.interval(), hold};
+  changes_[key] = {table.due, table.cost * kRestPerCost, hold};
 }
 
 bool Timetable::defer(TableKey key, Table& table, Instant now) {

@@ -53,7 +53,7 @@ void apply_queue(const policy::Turn& turn, Slot& slot) {
   }
 }
 
-Result attempt(const policy::Turn& turn, Slot& slot) {
+Report attempt(const policy::Turn& turn, Slot& slot) {
   refresh::Request request;
   request.scheduled = true;
   request.after_batch = [&](Oid table, int64 rows) {
@@ -67,7 +67,8 @@ Result attempt(const policy::Turn& turn, Slot& slot) {
     if (pg::store_schema() != InvalidOid) outcome = refresh::refresh(turn.key.table, request);
   });
   if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
-  return outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done;
+  return {outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done,
+          outcome == refresh::Outcome::NothingToDo};
 }
 
 Result classify(const pg::Error& error, const policy::Turn& turn, const Slot& slot) {
@@ -122,7 +123,7 @@ void record_miss(Oid table, TimestampTz start, bool failed, const std::string& m
   catalog::record_history(entry);
 }
 
-Result handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, TimestampTz start) {
+Report handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, TimestampTz start) {
   const Result result = classify(error, turn, slot);
   {
     // The scheduler cancels nothing in this state, so the record below gets written.
@@ -135,22 +136,22 @@ Result handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, Time
   if (result == Result::Failed) count_failure(turn.key, error.sqlstate(), message);
   if (result == Result::LockTimeout || result == Result::GaveWay) ++shared().lock_yields;
   in_transaction([&] { record_miss(turn.key.table, start, result == Result::Failed, message); });
-  return result;
+  return {result};
 }
 
 }  // namespace
 
-Result run_scheduled_refresh(const policy::Turn& turn, Slot& slot) {
+Report run_scheduled_refresh(const policy::Turn& turn, Slot& slot) {
   const TimestampTz start = GetCurrentTimestamp();
   try {
-    const Result result = attempt(turn, slot);
-    if (result == Result::Done) {
+    const Report report = attempt(turn, slot);
+    if (report.result == Result::Done) {
       update_record(turn.key, [&](Record& record) {
         record.consecutive_errors = record.blocked_by_pid = 0;
         record.spec.fresh_at = to_instant(start);
       });
     }
-    return result;
+    return report;
   } catch (const pg::Error& error) {
     return handle(error, turn, slot, start);
   } catch (const std::exception& error) {

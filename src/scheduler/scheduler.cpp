@@ -5,6 +5,7 @@
 #include "pg_trickle/policy/fair_share.hpp"
 #include "pg_trickle/scheduler/load_sampler.hpp"
 #include "pg_trickle/scheduler/locks.hpp"
+#include "pg_trickle/scheduler/lull.hpp"
 #include "pg_trickle/scheduler/records.hpp"
 #include "pg_trickle/scheduler/ring.hpp"
 #include "pg_trickle/scheduler/worker_pool.hpp"
@@ -20,6 +21,7 @@ constexpr Duration kBusyTick = 40ms;
 constexpr Duration kTick = 250ms;
 constexpr Duration kCommitTick = 5ms;
 constexpr Duration kUpkeepPeriod = 1s;
+constexpr Duration kUpkeepPeriodInLull = 10s;
 constexpr Duration kListPeriod = 1s;
 constexpr Duration kRetryDelay = 1s;
 // Announcements prompt a survey at once. These catch the rest, such as a transaction prepared before a
@@ -43,6 +45,7 @@ class Scheduler {
       apply_settings();
       if (every(kListPeriod, listed_at_, now)) follow_database_list();
       read_ring(now);
+      lull_.check();
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);
       dispatch(now);
@@ -57,6 +60,7 @@ class Scheduler {
     Instant upkeep_at = Instant::max();
     // Upkeep outlasts the last stream table, to clear away its capture.
     Instant upkeep_until = Instant::max();
+    Instant last_upkeep;
     bool tending = false;
     bool tended_last = false;
   };
@@ -110,6 +114,7 @@ class Scheduler {
     const auto& [job, report, elapsed] = completion;
     const Oid oid = job.turn.key.database;
     if (job.kind == Job::Kind::Refresh) timetable_.finish(job.turn.key, report.result, now);
+    if (job.kind != Job::Kind::Survey) lull_.note(job.turn.key, report.idle || job.kind == Job::Kind::Upkeep);
     const auto found = databases_.find(oid);
     if (found == databases_.end()) return;
     shares_.charge(oid, elapsed);
@@ -117,6 +122,7 @@ class Scheduler {
     Database& database = found->second;
     database.tending = false;
     if (job.kind == Job::Kind::Survey) return complete_survey(oid, database, report, now);
+    database.last_upkeep = now;
     database.upkeep_at = now + kUpkeepPeriod;
     for (const Oid table : report.urgent) timetable_.make_urgent({oid, table}, now);
   }
@@ -159,10 +165,24 @@ class Scheduler {
                {{oid, InvalidOid}, {kTendingLockTimeout, statement_cap()}, false}};
   }
 
+  bool skip_in_lull(const Job& job, Database& database, Instant now) {
+    if (job.kind == Job::Kind::Survey || !lull_.needless(job.turn.key)) return false;
+    if (job.kind == Job::Kind::Refresh) {
+      timetable_.start(job.turn.key, now);
+      timetable_.finish(job.turn.key, policy::Result::Done, now);
+      return true;
+    }
+    // Upkeep also waits for readers to let go of locks, which no commit announces.
+    if (now - database.last_upkeep >= kUpkeepPeriodInLull) return false;
+    database.upkeep_at = now + kUpkeepPeriod;
+    return true;
+  }
+
   bool start_next_job(Oid oid, Instant now) {
     Database& database = databases_.at(oid);
     const std::optional<Job> job = next_job(oid, database, now);
     if (!job) return false;
+    if (skip_in_lull(*job, database, now)) return true;
     if (!pool_.assign(*job, now)) {
       short_of_workers_ = true;
       return false;
@@ -224,6 +244,7 @@ class Scheduler {
   policy::FairShare shares_;
   policy::LoadGovernor governor_;
   LoadSampler sampler_;
+  Lull lull_;
   RingReader ring_;
   WorkerPool pool_;
   Instant listed_at_;

@@ -62,10 +62,8 @@ class Worker {
   Report perform(const Job& job) {
     const auto lock_timeout = std::chrono::ceil<std::chrono::milliseconds>(job.turn.deadlines.lock);
     override_setting("lock_timeout", std::to_string(lock_timeout.count()));
-    Report report;
     try {
-      if (job.kind != Job::Kind::Refresh) return tend(job.kind);
-      report.result = run_scheduled_refresh(job.turn, slot_);
+      return job.kind == Job::Kind::Refresh ? run_scheduled_refresh(job.turn, slot_) : tend(job.kind);
     } catch (const std::exception& error) {
       abort_job();
       const auto* server_error = dynamic_cast<const pg::Error*>(&error);
@@ -74,9 +72,8 @@ class Worker {
         pg::log(fmt::format("pg_trickle housekeeping failed in database {}: {}", MyDatabaseId, error.what()));
       }
       const Locked lock;
-      report = slot_.report;
+      return slot_.report;
     }
-    return report;
   }
 
   static Report tend(Job::Kind kind) {

@@ -34,7 +34,8 @@ enum class Hold { None, Load, CpuShare, Queue, Running, Lock, Deadline, Failure 
 
 struct Standing {
   Instant due;
-  Duration interval{};
+  // What the cost of its last refresh stretches a calculated schedule to.
+  Duration least_interval{};
   Hold hold = Hold::None;
 };
 

@@ -6,7 +6,7 @@
 namespace pg_trickle::scheduler {
 
 // Call outside any transaction.
-policy::Result run_scheduled_refresh(const policy::Turn& turn, Slot& slot);
+Report run_scheduled_refresh(const policy::Turn& turn, Slot& slot);
 
 // Adds the CPU time that this process has used since the last call to the cluster's total.
 void account_for_cpu();

@@ -21,6 +21,8 @@ struct Job {
 
 struct Report {
   policy::Result result = policy::Result::Interrupted;
+  // Of a refresh: it found nothing to do.
+  bool idle = false;
   // Of a survey or upkeep: whether the database has the extension.
   bool installed = false;
   // Of a survey.

@@ -1,0 +1,57 @@
+#include "support/scheduled.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+using Monitoring = ScheduledTest;
+using testing::ElementsAre;
+
+TEST_F(Monitoring, HealthCheckAlwaysHasItsRows) {
+  EXPECT_THAT(run("SELECT check_name FROM pgtrickle.health_check()"),
+              ElementsAre("scheduler_running", "error_tables", "stale_tables", "buffer_growth",
+                          "scheduler_load", "memory_budget"));
+  wait_for_health("scheduler_running", "severity = 'OK'");
+  wait_for_health("memory_budget", "detail ~ '^[a-z_]+ is at [0-9]+% of its ceiling'");
+  EXPECT_EQ(
+      number("SELECT sum(limit_bytes) FROM pgtrickle.memory_usage() WHERE component <> 'change_buffer'"),
+      256 << 20);
+}
+
+TEST_F(Monitoring, ShowsWhatIsPendingAndWhatWasDone) {
+  schedule("st", "manual");
+  run("INSERT INTO src VALUES (11, 11), (12, 12)");
+  EXPECT_EQ(value("SELECT stream_table, source_table, pending_rows, buffer_bytes > 0, captured_columns "
+                  "FROM pgtrickle.change_buffer_sizes()"),
+            "public.st|public.src|2|t|{id,v}");
+  refresh("st");
+  EXPECT_EQ(value("SELECT status, refresh_mode, is_populated, schedule, staleness < '1s', stale_reason "
+                  "FROM pgtrickle.pgt_status()"),
+            "ACTIVE|DIFFERENTIAL|t|manual|t|");
+  EXPECT_EQ(value("SELECT pending_rows, differential_refreshes FROM pgtrickle.pg_stat_stream_tables"), "0|1");
+}
+
+TEST_F(Monitoring, DrawsTheDependencyTree) {
+  schedule("base", "manual");
+  schedule("top", "manual", "SELECT id, base.v + src.v AS v FROM base JOIN src USING (id)");
+  EXPECT_THAT(run("SELECT tree_line, node_type, depth, status FROM pgtrickle.dependency_tree()"),
+              ElementsAre("public.top|stream_table|0|ACTIVE", "|- public.src|source_table|1|",
+                          "`- public.base|stream_table|1|ACTIVE", "   `- public.src|source_table|2|"));
+}
+
+TEST_F(Monitoring, OwnersSeeTheirTablesAndMonitorsSeeAllButNoData) {
+  Session owner = connect_as_new_role("watched_owner");
+  Session monitor = connect_as_new_role("watching_monitor");
+  run("GRANT pg_monitor TO watching_monitor");
+  schedule("not_theirs");
+  owner.run("CREATE TABLE secrets(word text)");
+  owner.run(create_call("theirs", "SELECT word::int AS n FROM secrets", "AUTO", "100ms"));
+  owner.run("INSERT INTO secrets VALUES ('swordfish')");
+  wait_until(owner, "SELECT last_error LIKE '%swordfish%' FROM pgtrickle.pgt_status()");
+  EXPECT_EQ(owner.value("SELECT name FROM pgtrickle.pg_stat_stream_tables"), "public.theirs");
+  EXPECT_EQ(monitor.number("SELECT count(*) FROM pgtrickle.pg_stat_stream_tables"), 2);
+  EXPECT_THAT(monitor.value("SELECT detail FROM pgtrickle.health_check() WHERE check_name = 'error_tables'"),
+              testing::AllOf(HasSubstr("22P02"), Not(HasSubstr("swordfish"))));
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
