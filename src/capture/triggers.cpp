@@ -25,22 +25,23 @@ Oid capture_function() {
       nullptr, false));
 }
 
-// Statement triggers fire only on the table that a statement names, so they serve only where every table
-// that can be named is ours. Logical replication fires none, and initial sync fires both kinds.
+// Statement triggers serve only a table that stands alone. In a tree they miss writes made through another
+// member, and the rows that a MERGE moves between partitions. Logical replication fires none, and its initial
+// sync fires both kinds.
 std::vector<Placement> placements(SourceId source) {
   const std::vector<Oid> members = member_tables(source, NoLock);
-  const bool partitioned = PG(get_rel_relkind(source.relid)) == RELKIND_PARTITIONED_TABLE;
-  const bool whole_tree =
-      !source.only && !PG(has_superclass(source.relid)) && (partitioned || members.size() == 1);
+
+  const bool alone = !source.only && !PG(has_superclass(source.relid)) && members.size() == 1 &&
+                     PG(get_rel_relkind(source.relid)) == RELKIND_RELATION;
   std::vector<Placement> wanted;
   for (const Oid table : members) {
     wanted.push_back({table, TRIGGER_TYPE_TRUNCATE, TRIGGER_FIRES_ALWAYS});
     for (const int16 event : {TRIGGER_TYPE_INSERT, TRIGGER_TYPE_UPDATE, TRIGGER_TYPE_DELETE}) {
-      if (whole_tree) wanted.push_back({table, event, TRIGGER_FIRES_ON_ORIGIN});
+      if (alone) wanted.push_back({table, event, TRIGGER_FIRES_ON_ORIGIN});
     }
     if (PG(get_rel_relkind(table)) != RELKIND_RELATION) continue;
     wanted.push_back(
-        {table, TRIGGER_TYPE_ROW | kAnyWrite, whole_tree ? TRIGGER_FIRES_ON_REPLICA : TRIGGER_FIRES_ALWAYS});
+        {table, TRIGGER_TYPE_ROW | kAnyWrite, alone ? TRIGGER_FIRES_ON_REPLICA : TRIGGER_FIRES_ALWAYS});
   }
   return wanted;
 }
