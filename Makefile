@@ -96,5 +96,3 @@ test-sanitizers: test-programs
 lint: test-packages
 	@scripts/install-packages.sh $(LINT_PACKAGES)
 	scripts/lint.sh "$$(command -v $(PG_CONFIG))"
-
--include bench/targets.mk

@@ -30,7 +30,8 @@ class Roles : public DatabaseTest {
       try {
         data += fmt::format("{}", fmt::join(session.run("TABLE " + relation), "\n"));
       } catch (const SqlError& error) {
-        EXPECT_EQ(error.sqlstate, "42501") << error.what();
+        // Refused, or a bookkeeping relation that SQL cannot read at all.
+        EXPECT_THAT(error.sqlstate, testing::AnyOf("42501", "55000")) << error.what();
       }
     }
     return data;
