@@ -11,7 +11,7 @@ GRANT USAGE ON SCHEMA pgtrickle, pgtrickle_store TO PUBLIC;
 CREATE MATERIALIZED VIEW pgtrickle_store.captures AS
 SELECT 0::oid AS source, 0::oid AS only_parent, '{}'::bigint[] AS since, '{}'::bigint[] AS triggers,
        0::bigint AS triggers_version, '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
-WITH NO DATA;
+WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.states AS
@@ -20,19 +20,19 @@ SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, '' AS gap, '{}'::bigi
        now() AS data_timestamp, now() AS queued_timestamp, 0::bigint AS differential_refreshes,
        0::bigint AS full_refreshes, 0::bigint AS rows_changed, 0::float8 AS recompute_ms,
        0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds
-WITH NO DATA;
+WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.history AS
 SELECT 0::oid AS stream_table, 0::bigint AS refresh_id, now() AS data_timestamp, now() AS start_time,
        now() AS end_time, '' AS action, '' AS status, 0::bigint AS rows_inserted, 0::bigint AS rows_updated,
        0::bigint AS rows_deleted, 0::bigint AS batches, '' AS error_message, '' AS refresh_reason
-WITH NO DATA;
+WHERE false WITH NO DATA;
 CREATE INDEX history_key ON pgtrickle_store.history (stream_table, refresh_id DESC);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
 SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
-WITH NO DATA;
+WHERE false WITH NO DATA;
 CREATE INDEX queue_key ON pgtrickle_store.queue (stream_table, batch);
 
 CREATE SEQUENCE pgtrickle_store.serial_numbers;

@@ -50,6 +50,8 @@ void attach_locked(SourceId source, const Columns& columns) {
   capture.since.emplace(0, current_transaction());
   for (const int column : columns) capture.since.emplace(column, current_transaction());
   save(capture);
+  // Writers may remember a capture that the registry has lost.
+  PG(CacheInvalidateRelcacheByRelid(source.relid));
 }
 
 bool nothing_committed_between(Snapshot then, Snapshot now) {

@@ -1,0 +1,80 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "pg_trickle/delta/stage_sql.hpp"
+
+namespace pg_trickle::delta {
+namespace {
+
+using testing::ElementsAre;
+
+class Planning : public testing::Test {
+ protected:
+  // A source with two integer columns, the first its key.
+  Rel source() {
+    const int index = static_cast<int>(query.sources.size());
+    query.sources.push_back({"t" + std::to_string(index), "", {{1}}});
+    return make(Scan{{Input::Source, index}, {integer(1), integer(2)}});
+  }
+
+  ColumnId integer(int attnum = 0) {
+    return query.add_column({{.name = "integer", .equals = "=", .index = IndexMethod::Btree}, "a", attnum});
+  }
+
+  Plan planned(Rel root, const ColumnList& outputs) {
+    query.root = std::move(root);
+    query.outputs = outputs;
+    return plan(query, names(outputs));
+  }
+
+  size_t terms_of_join(int width) {
+    Rel join = source();
+    for (int i = 1; i < width; ++i) join = make(Join{}, {join, source()});
+    const Plan result = planned(join, list_of(join->columns));
+    return Weights(result, result.stages[0].inputs).terms(result.stages[0].body).size();
+  }
+
+  Query query;
+};
+
+TEST_F(Planning, OnlyTheColumnsThatAreReadAreCaptured) {
+  const Plan result = planned(source(), {1});
+  EXPECT_THAT(result.captured.at(0), ElementsAre(2));
+  EXPECT_EQ(result.stages.at(0).identity.kind, Locator::RowHash);
+}
+
+TEST_F(Planning, AJoinOnAKeyKeepsTheOtherSidesKey) {
+  const Rel left = source();
+  const Rel join = filter(make(Join{}, {left, source()}), {{"c1 = c2", {1, 2}, "", {{1, 2}}}});
+  const Plan result = planned(join, {0, 2, 3});
+  ASSERT_EQ(result.stages.size(), 1);
+  EXPECT_EQ(result.stages[0].identity.kind, Locator::Columns);
+  EXPECT_THAT(result.stages[0].identity.columns, ElementsAre(0));
+}
+
+TEST_F(Planning, HelperStateStaysOutOfTheStreamTable) {
+  const Rel rows = source();
+  const ColumnId total = integer();
+  const Plan result =
+      planned(make(Aggregate{{1}, {{total, {"sum(c0)", {0}}, AggregateCall::Sum, 0}}}, {rows}), {1, total});
+  ASSERT_EQ(result.stages.size(), 2);
+  EXPECT_EQ(result.stages[0].rule, Rule::Accumulate);
+  EXPECT_GT(result.stages[0].columns.size(), 2);
+  EXPECT_THAT(result.stages[1].columns, ElementsAre(1, total));
+}
+
+TEST_F(Planning, AVolatileColumnRecomputesOnlyItsOwnStage) {
+  const Rel groups = make(Aggregate{{1}, {}}, {source()});
+  const ColumnId noise = integer();
+  const Plan result = planned(make(Map{{{noise, {"random()", {}, "random()"}}}}, {groups}), {1, noise});
+  ASSERT_EQ(result.stages.size(), 2);
+  EXPECT_EQ(result.stages[0].rule, Rule::Accumulate);
+  EXPECT_EQ(result.stages[1].rule, Rule::Recompute);
+}
+
+TEST_F(Planning, ANarrowJoinHasATermForEachSubset) { EXPECT_EQ(terms_of_join(4), 15); }
+
+TEST_F(Planning, AWideJoinHasATermForEachInput) { EXPECT_EQ(terms_of_join(20), 20); }
+
+}  // namespace
+}  // namespace pg_trickle::delta
