@@ -23,7 +23,7 @@ SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-fr
 STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
-        test test-versions test-upgrade test-manual test-integration test-sanitizers
+        test test-versions test-random test-upgrade test-manual test-integration test-sanitizers
 .NOTPARALLEL:
 
 all:
@@ -67,6 +67,10 @@ test-versions: $(addprefix test-,$(VERSIONS))
 
 test-1%: test-programs module-1%
 	scripts/with-cluster.sh build-1$* $(BUILD)/server_tests $(TEST_FLAGS)
+
+test-random: build-packages all
+	@scripts/install-packages.sh python3-psycopg2
+	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 60
 
 test-upgrade: all module-18
 	$(WITH_CLUSTER) test/integration/upgrade.sh build-18

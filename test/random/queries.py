@@ -1,0 +1,288 @@
+"""Composes random queries whose result, as text, is determined by the data and now() alone.
+
+Equal numerics can print differently and json has no equality, so neither is ever a key, sorted or
+deduplicated. Whatever picks rows by position sorts by every column that it returns.
+"""
+
+from collections import namedtuple
+
+from tables import COLUMNS, KEYED, TYPES, VALUES
+
+Value = namedtuple("Value", "sql kind")
+# The columns are named c0, c1 and so on. The first is always an integer.
+Query = namedtuple("Query", "sql kinds")
+SORTABLE = ("int", "text", "array", "time")
+CLOCKS = ["now()", "now()", "now() - interval '0.2 s'", "now() - interval '1 day'", "current_date"]
+
+
+def listed(values):
+    return ", ".join(value.sql for value in values)
+
+
+def select(values, rest, prefix=""):
+    targets = ", ".join(f"{value.sql} AS c{i}" for i, value in enumerate(values))
+    return Query(f"SELECT {prefix}{targets} {rest}", [value.kind for value in values])
+
+
+class Composer:
+    """Makes one query. `depth` bounds nesting; `scope` and `outer` are the columns that can be named."""
+
+    def __init__(self, rng):
+        self.rng = rng
+        self.names = 0
+
+    def one(self, *options):
+        return self.rng.choice(options)
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def name(self, prefix):
+        self.names += 1
+        return f"{prefix}{self.names}"
+
+    def column(self, scope, kind="int"):
+        found = [value.sql for value in scope if value.kind == kind]
+        return self.one(*found) if found else f"({self.one(*VALUES[kind])})::{TYPES[kind]}"
+
+    def some(self, scope, kinds=TYPES, most=2):
+        found = [value for value in scope if value.kind in kinds]
+        return self.rng.sample(found, min(len(found), self.rng.randint(0, most)))
+
+    def row(self, scope, kinds=TYPES):
+        first = Value(self.column(scope), "int")
+        return [first, *(value for value in self.some(scope, kinds) if value != first)]
+
+    def order(self, values):
+        return ", ".join(value.sql + self.one("", "", " DESC", " NULLS FIRST") for value in values)
+
+    def operator(self):
+        return self.one("=", "=", "<>", "<", "<=", ">", ">=")
+
+    def integer(self, scope):
+        a, b = self.column(scope), self.column(scope)
+        if self.chance(0.75):
+            return a
+        return self.one(f"({a} + {b})", f"({a} % 2)", f"coalesce({a}, 0)", f"nullif({a}, {b})")
+
+    def comparison(self, scope):
+        sql, kind = self.one(*scope)
+        if kind == "time":
+            return f"{sql} {self.one('<', '<=', '>', '>=')} {self.one(*CLOCKS)}"
+        if kind == "json" or self.chance(0.15):
+            return f"{sql} IS {self.one('', 'NOT ', 'NOT ')}NULL"
+        if kind == "array":
+            return f"{self.column(scope)} = ANY ({sql})"
+        others = [value for value in scope if value.sql != sql and self.chance(0.3)]
+        return f"{sql} {self.one(self.operator(), self.operator(), 'IS DISTINCT FROM')} {self.column(others, kind)}"
+
+    def subquery(self, depth, scope):
+        """The clauses from FROM on of a subquery, correlated or not, and its columns."""
+        return self.body(depth - 1, scope if self.chance(0.65) else [])
+
+    def scalar(self, depth, scope):
+        rest, inner = self.subquery(depth, scope)
+        a = self.column(inner)
+        return self.one(
+            Value(f"(SELECT {self.one('count', 'sum', 'min', 'max')}({a})::int {rest})", "int"),
+            Value(f"(SELECT count(*)::int {rest})", "int"),
+            Value(f"(SELECT {a} {rest} ORDER BY 1 LIMIT 1)", "int"),
+            Value(f"ARRAY(SELECT {a} {rest} ORDER BY 1)", "array"),
+        )
+
+    def sublink(self, depth, scope):
+        left = self.integer(scope)
+        if self.chance(0.2):
+            sql, kind = self.scalar(depth, scope)
+            return f"{left} = ANY ({sql})" if kind == "array" else f"{left} {self.operator()} {sql}"
+        rest, inner = self.subquery(depth, scope)
+        test = self.one(
+            "EXISTS", "NOT EXISTS", f"{left} IN", f"{left} NOT IN",
+            f"{left} {self.operator()} ANY", f"{left} {self.operator()} ALL",
+        )
+        return f"{test} (SELECT {self.column(inner)} {rest})"
+
+    def predicate(self, depth, scope):
+        test = self.sublink(depth, scope) if depth > 0 and self.chance(0.5) else self.comparison(scope)
+        if self.chance(0.65):
+            return test
+        other = self.comparison(scope)
+        return self.one(
+            f"({test} OR {other})", f"({other} OR {test})", f"({test} AND {other})", f"NOT ({test})",
+            f"CASE WHEN {other} THEN {test} ELSE {self.one('true', 'false')} END",
+        )
+
+    def named(self, sql, kinds):
+        alias = self.name("x")
+        return f"{sql} {alias}", [Value(f"{alias}.c{i}", kind) for i, kind in enumerate(kinds)]
+
+    def table(self, *among):
+        table, alias = self.one(*(among or COLUMNS)), self.name("x")
+        return f"{table} {alias}", [Value(f"{alias}.{name}", kind) for name, kind in COLUMNS[table].items()]
+
+    def item(self, depth, outer=()):
+        if depth <= 0 or self.chance(0.55):
+            return self.table()
+        query = self.query(depth - 1, outer)
+        return self.named(f"({query.sql})", query.kinds)
+
+    def join_type(self):
+        return self.one("JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN")
+
+    def join(self, depth, left, right):
+        scope = left[1] + right[1]
+        how = self.join_type()
+        operator = self.operator() if how != "FULL JOIN" and self.chance(0.15) else "="
+        condition = f"{self.integer(left[1])} {operator} {self.column(right[1])}"
+        if self.chance(0.25):
+            condition += f" AND {self.predicate(depth - 1, scope)}"
+        return f"({left[0]} {how} {right[0]} ON {condition})", scope
+
+    def join_using(self):
+        (left, left_scope), (right, right_scope) = self.table(), self.table("t3")
+        if self.chance(0.3):
+            return f"({left} NATURAL {self.join_type()} {right})", left_scope + right_scope
+        alias = self.name("u")
+        scope = [*left_scope, *right_scope, *[Value(f"{alias}.a", "int")] * 3]
+        return f"({left} {self.join_type()} {right} USING (a) AS {alias})", scope
+
+    def lateral(self, depth, sql, scope):
+        if self.chance(0.5):
+            query = self.query(depth - 1, scope)
+            right, added = self.named(f"({query.sql})", query.kinds)
+        else:
+            right, added = self.named(self.set_function(scope), ["int"])
+            right += "(c0)"
+        return f"({sql} {self.one('JOIN', 'LEFT JOIN')} LATERAL {right} ON true)", scope + added
+
+    def set_function(self, scope):
+        return self.one(f"unnest({self.column(scope, 'array')})", f"generate_series(1, {self.column(scope)} % 4)")
+
+    def source(self, depth, outer):
+        source = self.join_using() if self.chance(0.07) else self.item(depth, outer if self.chance(0.3) else ())
+        for _ in range(self.one(0, 0, 0, 1, 1, 2) if depth > 0 else self.one(0, 0, 0, 0, 1)):
+            if depth > 0 and self.chance(0.2):
+                source = self.lateral(depth, *source)
+            elif self.chance(0.25):
+                source = self.join(depth, self.item(depth), source)
+            else:
+                source = self.join(depth, source, self.item(depth))
+        return source
+
+    def body(self, depth, outer):
+        sql, scope = self.source(depth, outer)
+        tests = [f"{self.column(scope)} {self.one('=', self.operator())} {self.column(outer)}"] if outer else []
+        if self.chance(0.45):
+            tests.append(self.predicate(depth, scope))
+        return f"FROM {sql}" + (f" WHERE {' AND '.join(tests)}" if tests else ""), scope
+
+    def aggregate(self, scope):
+        a, s, n = self.integer(scope), self.column(scope, "text"), self.column(scope, "num")
+        extreme = self.one(*(value for value in scope if value.kind in SORTABLE))
+        plain = [
+            ("count(*)", "int"), (f"count({self.one(*scope).sql})", "int"), (f"sum({a})", "int"),
+            (f"avg({a})", "num"), (f"sum({n})", "num"), (f"avg({n})", "num"),
+            (f"{self.one('min', 'max')}({extreme.sql})", extreme.kind),
+        ]
+        rare = [
+            (f"{self.one('count', 'sum')}(DISTINCT {a})", "int"), (f"array_agg({a} ORDER BY {a})", "array"),
+            (f"string_agg({s}, ',' ORDER BY {self.column(scope)} DESC, {s})", "text"),
+            (f"percentile_disc(0.5) WITHIN GROUP (ORDER BY {a})", "int"),
+            (f"mode() WITHIN GROUP (ORDER BY {s})", "text"),
+        ]
+        sql, kind = self.one(*(plain if self.chance(0.75) else rare))
+        if self.chance(0.2):
+            sql += f" FILTER (WHERE {self.comparison(scope)})"
+        return Value(sql + "::int" * (kind == "int"), kind)
+
+    def projection(self, depth, outer):
+        rest, scope = self.body(depth, outer)
+        values = [Value(self.integer(scope), "int"), *self.some(scope, most=3)]
+        roll = self.rng.random()
+        if roll < 0.2 and depth > 0:
+            values.append(self.scalar(depth, scope))
+        elif roll < 0.35:
+            values.append(Value(f"CASE WHEN {self.predicate(depth, scope)} THEN 1 ELSE 0 END", "int"))
+        elif roll < 0.42:
+            values.append(Value(self.set_function(scope), "int"))
+        return select(values, rest)
+
+    def distinct(self, depth, outer):
+        rest, scope = self.body(depth, outer)
+        return select(self.row(scope, SORTABLE), rest, "DISTINCT ")
+
+    def grouping(self, depth, outer):
+        rest, scope = self.body(depth, outer)
+        values = [self.aggregate(scope) for _ in range(self.one(1, 1, 2, 3))]
+        if self.chance(0.2):
+            return select([Value("count(*)::int", "int"), *values], rest)
+        keys = self.row(scope, SORTABLE)
+        form = self.one(*["{}"] * 9, "ROLLUP ({})", "CUBE ({})", "GROUPING SETS ({}, ())")
+        rest += " GROUP BY " + form.format(listed(keys))
+        if form != "{}" and self.chance(0.5):
+            values.append(Value(f"grouping({listed(keys)})", "int"))
+        if self.chance(0.3):
+            rest += f" HAVING {self.predicate(depth - 1, [keys[0], Value('count(*)::int', 'int'), *values])}"
+        return select(keys[: self.one(1, 3, 3)] + values, rest)
+
+    def grouping_by_key(self, depth, _outer):
+        keyed = self.table(*KEYED)
+        sql, scope = self.join(depth, keyed, self.item(depth))
+        return select([*self.row(keyed[1]), self.aggregate(scope)], f"FROM {sql} GROUP BY {keyed[1][0].sql}")
+
+    def window(self, depth, outer):
+        rest, scope = self.body(depth, outer)
+        keys = self.some(scope, SORTABLE)
+        partition = f"PARTITION BY {listed(keys)} " if keys else ""
+        if self.chance(0.5):
+            values, a = self.row(scope), self.column(scope)
+            call = self.one("rank()", "dense_rank()", "count(*)", f"sum({a})", f"max({a})")
+            order = self.one("", f"ORDER BY {self.order(self.row(scope, SORTABLE))}")
+        else:
+            values = self.row(scope, SORTABLE)
+            a = self.column(values)
+            call = self.one("row_number()", "ntile(2)", f"lag({a})", f"lead({a})", f"sum({a})")
+            order = f"ORDER BY {self.order(values)} ROWS {self.one('1', 'UNBOUNDED')} PRECEDING"
+        return select([*values, Value(f"{call} OVER ({partition}{order})::int", "int")], rest)
+
+    def distinct_on(self, depth, outer):
+        rest, scope = self.body(depth, outer)
+        values = self.row(scope, SORTABLE)
+        return select(values, f"{rest} ORDER BY {self.order(values)}", f"DISTINCT ON ({values[0].sql}) ")
+
+    def limit(self, depth, outer):
+        rest, scope = self.body(depth, outer)
+        values = self.row(scope, SORTABLE)
+        cut = self.one("LIMIT 1", "LIMIT 3", "LIMIT 5", "LIMIT 3 OFFSET 2", "OFFSET 2")
+        return select(values, f"{rest} ORDER BY {self.order(values)} {cut}")
+
+    def set_operation(self, depth, outer):
+        operation = self.one("UNION", "UNION", "INTERSECT", "EXCEPT") + self.one("", " ALL")
+        rest, scope = self.body(depth - 1 if self.chance(0.5) else depth, outer)
+        query = select(self.row(scope, TYPES if operation == "UNION ALL" else SORTABLE), rest)
+        rest, scope = self.body(depth - 1, outer)
+        other = select([self.column_or_null(scope, kind) for kind in query.kinds], rest)
+        return Query(f"{query.sql} {operation} {other.sql}", query.kinds)
+
+    def column_or_null(self, scope, kind):
+        found = [value for value in scope if value.kind == kind]
+        return self.one(*found) if found else Value(f"NULL::{TYPES[kind]}", kind)
+
+    def shared_cte(self, depth, outer):
+        query, name = self.query(depth - 1, outer), self.name("w")
+        sql, scope = self.join(0, self.named(name, query.kinds), self.named(name, query.kinds))
+        main = select(self.row(scope), f"FROM {sql}")
+        return Query(f"WITH {name} AS {self.one('', '', 'MATERIALIZED ')}({query.sql}) {main.sql}", main.kinds)
+
+    def query(self, depth, outer=()):
+        forms = [self.projection] * 6 + [self.grouping] * 5 + [self.set_operation, self.window] * 2
+        forms += [self.distinct, self.distinct_on, self.limit, self.grouping_by_key]
+        forms += [self.shared_cte] * (2 if depth > 0 else 0)
+        return self.one(*forms)(depth, outer)
+
+
+def compose(rng, longest=900):
+    while True:
+        sql = Composer(rng).query(rng.choice([0, 1, 1, 1, 2, 2, 3])).sql
+        if len(sql) <= longest:
+            return sql

@@ -1,0 +1,154 @@
+#!/usr/bin/python3
+"""Checks stream tables of random queries against the queries themselves, after random transactions.
+
+    scripts/with-cluster.sh build test/random/run.py --seed 7 --count 1000
+"""
+
+import argparse
+import math
+import random
+import re
+import sys
+import time
+from collections import Counter, defaultdict
+
+import psycopg2
+import queries
+import tables
+
+BATCH = 10
+TRANSACTIONS = 3
+MOST_ROWS = 2000
+SETUP = [
+    "SET synchronous_commit = off; SET jit = off; SET statement_timeout = '30s'",
+    "CREATE EXTENSION pg_trickle",
+    *tables.schema(),
+]
+
+
+class Case:
+    """One query, and the transactions that replay it."""
+
+    def __init__(self, name, query, fill):
+        self.name = name
+        self.query = query
+        self.script = [fill]
+        self.rows = f"SELECT q::text FROM ({query}) q"
+
+
+class Run:
+    def __init__(self):
+        connection = psycopg2.connect("")
+        connection.autocommit = True
+        self.cursor = connection.cursor()
+        self.outcomes = Counter()
+        self.actions = Counter()
+        self.reasons = defaultdict(list)
+        for statement in SETUP:
+            self.execute(statement)
+
+    def execute(self, sql):
+        self.cursor.execute(sql)
+        return self.cursor.fetchall() if self.cursor.description else []
+
+    def play(self, case, sql):
+        case.script.append(sql)
+        return self.execute(sql)
+
+    def fail(self, case, problem):
+        self.outcomes["failed"] += 1
+        print("\n-- FAILED: " + problem.strip().replace("\n", "\n-- "))
+        print(*(f"{statement};" for statement in SETUP), sep="\n")
+        print(*(f"BEGIN; {statements}; COMMIT;" for statements in case.script), sep="\n", flush=True)
+
+    def is_usable(self, case):
+        try:
+            [(count,)] = self.execute(f"SELECT count(*) FROM ({case.rows} LIMIT {MOST_ROWS + 1}) q")
+        except (psycopg2.ProgrammingError, psycopg2.DataError, psycopg2.NotSupportedError):
+            self.outcomes["rejected"] += 1
+            return False
+        self.outcomes["large"] += count > MOST_ROWS
+        return count <= MOST_ROWS
+
+    def create(self, case):
+        self.play(case, f"SELECT pgtrickle.create_stream_table('{case.name}', $${case.query}$$, 'manual', 'AUTO')")
+        return True
+
+    def refresh(self, case):
+        # One transaction, so that the refresh and the query see the same now().
+        [(action, reason, wrong)] = self.play(
+            case,
+            f"SELECT pgtrickle.refresh_stream_table('{case.name}');\n"
+            "SELECT action, refresh_reason, ARRAY(SELECT format('%s: %s too many', r, sum(n)) FROM "
+            f"(SELECT q::text r, 1 n FROM {case.name} q UNION ALL SELECT *, -1 FROM ({case.rows}) q) q "
+            f"GROUP BY r HAVING sum(n) <> 0) AS wrong FROM pgtrickle.get_refresh_history('{case.name}', 1)",
+        )
+        self.actions[action] += 1
+        if action not in ("DIFFERENTIAL", "NO_DATA"):
+            self.reasons[re.sub(r"\d+", "N", f"{action}: {reason}")].append(case.query)
+        if wrong:
+            self.fail(case, f"mismatch after a {action} refresh: {wrong[:5]}")
+        return not wrong
+
+    def survives(self, step, case):
+        try:
+            return step(case)
+        except psycopg2.Error as error:
+            if self.cursor.connection.closed:
+                self.fail(case, f"the connection was lost: {error}")
+                sys.exit(self.report())
+            # A refresh is right to fail when the query itself does.
+            if self.is_usable(case):
+                self.fail(case, f"{error.pgcode} in {step.__name__}: {error}")
+            return False
+
+    def batch(self, rng, size):
+        fill = tables.fill(rng)
+        cases = [Case(f"st{i}", queries.compose(rng), fill) for i in range(size)]
+        transactions = [tables.transaction(rng) for _ in range(TRANSACTIONS)]
+        self.execute(fill)
+        self.execute(f"ANALYZE {', '.join(tables.COLUMNS)}")
+        alive = created = [case for case in cases if self.is_usable(case) and self.survives(self.create, case)]
+        for transaction in transactions:
+            self.execute(transaction)
+            for case in alive:
+                case.script.append(transaction)
+            alive = [case for case in alive if self.survives(self.refresh, case)]
+        self.outcomes["passed"] += len(alive)
+        for case in created:
+            self.execute(f"SELECT pgtrickle.drop_stream_table('{case.name}')")
+        # Lets the change buffers empty.
+        for table in tables.COLUMNS:
+            self.execute(f"SELECT pgtrickle.refresh_stream_table('all_{table}')")
+
+    def report(self):
+        """Returns the exit status."""
+        worked = self.actions.total() - self.actions["NO_DATA"]
+        share = self.actions["DIFFERENTIAL"] / max(worked, 1)
+        print(f"\n{share:.1%} of {worked} refreshes were DIFFERENTIAL ({self.actions['NO_DATA']} NO_DATA apart)")
+        for reason, examples in sorted(self.reasons.items(), key=lambda entry: -len(entry[1])):
+            print(f"{len(examples):6} {reason}\n         {min(examples, key=len)}")
+        print(f"skipped: {self.outcomes['large']} too large, {self.outcomes['rejected']} rejected by PostgreSQL")
+        print(f"{self.outcomes['passed']} passed, {self.outcomes['failed']} failed")
+        return int(self.outcomes["failed"] > 0 or self.outcomes["passed"] == 0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--count", type=int, help="queries to try (default: 300, or no limit with --seconds)")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no query after this long")
+    options = parser.parse_args()
+    count = options.count or (300 if options.seconds == math.inf else math.inf)
+
+    run, rng, started, tried = Run(), random.Random(options.seed), time.monotonic(), 0
+    while tried < count and time.monotonic() - started < options.seconds:
+        size = min(BATCH, count - tried)
+        run.batch(rng, size)
+        tried += size
+    print(f"\nseed {options.seed}: {tried} queries, {tried / (time.monotonic() - started):.1f} a second")
+    return run.report()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

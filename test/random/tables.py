@@ -1,0 +1,64 @@
+"""The source tables, and random transactions on them."""
+
+TYPES = {"int": "int", "text": "text", "array": "int[]", "time": "timestamptz", "num": "numeric", "json": "json"}
+VALUES = {
+    "int": ["0", "1", "1", "2", "2", "3", "4"],
+    "text": ["''", "'a'", "'a'", "'A'", "'b'", "'it''s'", "'é,\"'"],
+    "array": ["'{}'", "'{1}'", "'{1,2}'", "'{2,2}'", "'{3,NULL}'"],
+    # The near ones pass now() between two refreshes, with no write.
+    "time": [f"now() + '{gap}'" for gap in ("-3 days", "-1 hour", "0.1 s", "0.3 s", "1 s", "2 days")],
+    "num": ["0", "1", "1.0", "1.00", "2.5", "-2.500", "0.0001", "1e12"],
+    "json": ["'{}'", "'{ }'", "'[1, 2]'", "'null'", "'{\"k\": 1}'"],
+}
+COLUMNS = {
+    "t1": {"id": "int", "a": "int", "b": "int", "s": "text", "n": "num", "ts": "time"},
+    "t2": {"id": "int", "a": "int", "s": "text", "j": "json", "r": "array"},
+    "t3": {"a": "int", "b": "int", "s": "text"},
+    "t4": {"a": "int", "b": "int", "n": "num", "j": "json", "r": "array", "ts": "time"},
+}
+KEYED = [table for table, columns in COLUMNS.items() if "id" in columns]
+KEYS = range(16)
+
+
+def schema():
+    """A stream table on each source keeps its capture attached between queries."""
+    for table, columns in COLUMNS.items():
+        fields = [f"{name} {TYPES[kind]}{' PRIMARY KEY' * (name == 'id')}" for name, kind in columns.items()]
+        yield f"CREATE TABLE {table} ({', '.join(fields)})"
+        yield f"SELECT pgtrickle.create_stream_table('all_{table}', 'SELECT * FROM {table}', 'manual')"
+
+
+def value(rng, kind):
+    return "NULL" if rng.random() < 0.15 else rng.choice(VALUES[kind])
+
+
+def insert(rng, table, count):
+    rows = []
+    for key in rng.sample(KEYS, count):
+        row = [str(key) if name == "id" else value(rng, kind) for name, kind in COLUMNS[table].items()]
+        rows.append(rows[-1] if rows and table not in KEYED and rng.random() < 0.25 else f"({', '.join(row)})")
+    return f"INSERT INTO {table} VALUES {', '.join(rows)} ON CONFLICT DO NOTHING"
+
+
+def fill(rng):
+    return "; ".join(f"DELETE FROM {table}; {insert(rng, table, rng.randint(10, 15))}" for table in COLUMNS)
+
+
+def write(rng, table):
+    name, kind = rng.choice([column for column in COLUMNS[table].items() if column[0] != "id"])
+    rows = rng.choice([f"a = {rng.randrange(5)}"] * 3 + ["a IS NULL", f"{name} IS NULL"])
+    roll = rng.random()
+    if roll < 0.35:
+        return insert(rng, table, rng.randint(1, 3))
+    if roll < 0.55:
+        return f"DELETE FROM {table} WHERE {rows}"
+    if roll < 0.57:
+        return f"DELETE FROM {table}"
+    if roll < 0.7 and table in KEYED:
+        old, new = rng.sample(KEYS, 2)
+        return f"UPDATE {table} SET id = {new} WHERE id = {old} AND {new} NOT IN (SELECT id FROM {table})"
+    return f"UPDATE {table} SET {name} = {value(rng, kind)} WHERE {rows}"
+
+
+def transaction(rng):
+    return "; ".join(write(rng, rng.choice(list(COLUMNS))) for _ in range(rng.randint(3, 8)))
