@@ -90,10 +90,12 @@ test-integration: build-packages all
 	$(call build_for_conda,build-pgvector,pgvector)
 	scripts/with-cluster.sh build-pgvector test/integration/pgvector.sh
 
-# The server is not built with the sanitizers, so their runtime has to be loaded ahead of it.
+# The server is not built with the sanitizers, so their runtime has to be loaded ahead of it. The empty
+# library starts that runtime before any other library does; without it the server hangs at start.
 test-sanitizers: test-programs
 	$(call build,build-sanitizers,$(PG_CONFIG),-DCMAKE_CXX_FLAGS='$(SANITIZERS)',pg_trickle)
-	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(CXX) -xc++ /dev/null -shared -fsanitize=address -Wl,-z,initfirst,--no-as-needed -o build-sanitizers/first.so
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $(CURDIR)/build-sanitizers/first.so" \
 	ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1 \
 	scripts/with-cluster.sh build-sanitizers $(BUILD)/server_tests $(TEST_FLAGS)
 
