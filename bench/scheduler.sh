@@ -29,8 +29,9 @@ read -r starts busiest concurrent < <(sql --field-separator=' ' --command="
                (SELECT count(*) FROM runs o WHERE r.start_time >= o.start_time AND r.start_time < o.end_time) AS running
         FROM runs r) measured")
 
-echo "Idling for 50 seconds"
-sleep 20
+echo "Idling for 80 seconds"
+# Spare workers leave after 30 idle seconds, and would take their CPU time out of the sum.
+sleep 50
 before=$(cpu_nanoseconds)
 sleep 30
 idle=$(awk "BEGIN { printf \"%.2f\", ($(cpu_nanoseconds) - $before) / 30e9 * 100 }")
