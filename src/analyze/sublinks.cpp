@@ -30,7 +30,7 @@ bool is_plain_equality(Node* test) {
             op_mergejoinable(comparison->opno, exprType(static_cast<Node*>(linitial(comparison->args)))));
 }
 
-delta::Expr suffixed(delta::Expr expression, const char* suffix) {
+delta::Expr suffixed(const delta::Expr& expression, const char* suffix) {
   return {"(" + expression.sql + ") " + suffix, expression.uses, expression.unstable};
 }
 

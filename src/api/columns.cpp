@@ -15,7 +15,7 @@ OutputColumn describe(const char* name, Oid type, int32 typmod, Oid collation) {
 constexpr const char* kAttachments = R"(
 WITH rel AS (SELECT oid, oid::regclass AS name, relowner, relacl FROM pg_class WHERE oid = {0}),
 indexes AS (SELECT indexrelid FROM pg_index JOIN pg_class ON oid = indexrelid
-            WHERE indrelid = {0} AND NOT starts_with(relname, 'pgtrickle_')),
+            WHERE indrelid = {0} AND relname !~ '^pgtrickle_.*_query.*_[0-9a-f]+$'),
 columns AS (SELECT attname, attnum, attacl FROM pg_attribute WHERE attrelid = {0} AND attnum > 0 AND NOT attisdropped),
 grants AS (SELECT '' AS of, a.* FROM rel, aclexplode(relacl) a
            UNION ALL SELECT format('(%I)', attname), a.* FROM columns, aclexplode(attacl) a)

@@ -81,7 +81,7 @@ class Builder {
       doubt = format("removals AND {0} IS NOT NULL AND scale({0}) IS NULL", total);
     }
     if (call.number == AggregateCall::Numeric) total = format("round({}, {})", total, largest_scale(x));
-    const std::string merged = format("CASE WHEN {} > 0 THEN {} END", rows, total);
+    std::string merged = format("CASE WHEN {} > 0 THEN {} END", rows, total);
     state_.push_back({column, format("pg_catalog.sum({})", x), added, merged, "", doubt});
     return merged;
   }

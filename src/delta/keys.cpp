@@ -69,8 +69,8 @@ std::optional<ColumnList> unique_key(const Plan& plan, const Stage& stage) {
   gather(plan, stage.body, dependencies);
   ColumnSet key = set_of(stage.columns);
   if (!dependencies.identified_by(key)) return std::nullopt;
-  for (auto column = stage.columns.rbegin(); column != stage.columns.rend(); ++column) {
-    if (dependencies.identified_by(key - ColumnSet{*column})) key.erase(*column);
+  for (const ColumnId column : ColumnList(stage.columns.rbegin(), stage.columns.rend())) {
+    if (dependencies.identified_by(key - ColumnSet{column})) key.erase(column);
   }
   return list_of(key);
 }

@@ -13,6 +13,8 @@ using fmt::format;
 constexpr std::string_view kGuard = "pgtrickle_guard";
 constexpr std::string_view kRowIndexPrefix = "pgtrickle_";
 
+constexpr size_t kShapeDigits = 8;
+
 struct Guard {
   bool exists = false;
   bool enabled = false;
@@ -61,7 +63,7 @@ Oid ensure_row_index(const Definition& definition, const delta::Stage& stage, si
     columns.push_back(delta::stored_name(stage, column));
     shape = hash_combine(shape, std::ranges::find(stage.columns, column) - stage.columns.begin());
   }
-  const std::string suffix = format("_{:08x}", shape);
+  const std::string suffix = format("_{:0{}x}", shape, kShapeDigits);
   Oid found = InvalidOid;
   for (const Oid index : indexes_of(table)) {
     if (!is_row_index(index)) continue;
@@ -124,7 +126,9 @@ void create_stages(const Compiled& compiled) {
 
 bool is_row_index(Oid index) {
   const pg::CatalogRow<FormData_pg_class> row(RELOID, index);
-  return row && std::string_view(NameStr(row->relname)).starts_with(kRowIndexPrefix);
+  const std::string_view name = row ? NameStr(row->relname) : "";
+  return name.starts_with(kRowIndexPrefix) && name.find("_query") != std::string_view::npos &&
+         name.rfind('_') + 1 + kShapeDigits == name.size();
 }
 
 bool has_guard(Oid table) { return find_guard(table).exists; }

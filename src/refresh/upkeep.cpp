@@ -44,7 +44,7 @@ Demands find_demands() {
       forget(state.table);
     }
     for (const auto& [source, columns] : definition ? state.needs : Needs{}) {
-      if (PG(get_rel_relkind(source.relid)) == '\0') continue;
+      if (pg::relation_owner(source.relid) == InvalidOid) continue;
       Demand& demand = demands[source];
       demand.columns.insert(columns.begin(), columns.end());
       demand.active = demand.active || !definition->suspended;
