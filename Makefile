@@ -72,8 +72,9 @@ test-random: build-packages all
 	@scripts/install-packages.sh python3-psycopg2
 	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 60
 
-test-upgrade: all module-18
-	$(WITH_CLUSTER) test/integration/upgrade.sh build-18
+# Both servers come from conda-forge: 18.6's pg_dump cannot dump any table of a 15.20 server for an upgrade.
+test-upgrade: module-15 module-18
+	scripts/with-cluster.sh build-15 test/integration/upgrade.sh build-18
 
 module-%: build-packages
 	$(call build_for_conda,build-$*,postgresql=$*)

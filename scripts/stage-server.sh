@@ -32,7 +32,7 @@ mirror "$bindir"
 mirror "$pkglibdir"
 mirror "$sharedir"
 # Installing must not write through a link into the real installation.
-find "$destination" -mindepth 1 -name 'pg_trickle*' -prune -exec rm -r {} +
+rm -rf "$destination$pkglibdir"/pg_trickle.so "$destination$sharedir"/{pg_trickle,extension/pg_trickle*}
 if [[ -v PG_TRICKLE_INSTALLED_UNDER ]]; then
   cp "$PG_TRICKLE_INSTALLED_UNDER$pkglibdir/pg_trickle.so" "$destination$pkglibdir"
   cp "$PG_TRICKLE_INSTALLED_UNDER$sharedir"/extension/pg_trickle* "$destination$sharedir/extension"
