@@ -16,7 +16,7 @@ WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
 # $(call build,DIRECTORY,PG_CONFIG,OPTIONS,TARGETS)
 build = cmake -S . -B $(1) -G Ninja --log-level=WARNING -DPG_CONFIG="$$(command -v $(2))" $(3) && \
         cmake --build $(1) --parallel $(JOBS) --target $(4)
-# $(call build_for_conda,DIRECTORY,PACKAGE)
+# $(call build_for_conda,DIRECTORY,PACKAGES)
 build_for_conda = bin=$$(scripts/conda-package.sh $(2)) && \
                   $(call build,$(1),$$bin/pg_config,-DPG_TRICKLE_WERROR=ON,pg_trickle)
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -82,13 +82,13 @@ module-%: build-packages
 test-manual: all
 	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md)
 
-# Debian has no pgvector, so that check runs on the server that conda-forge's build of it brings.
+# Debian has no pgvector, so that check runs on conda-forge's server.
 test-integration: build-packages all
 	@scripts/install-packages.sh $(INTEGRATION_PACKAGES)
 	$(WITH_CLUSTER) test/integration/exporter.sh
 	$(WITH_CLUSTER) test/integration/pgbouncer.sh
 	$(WITH_CLUSTER) test/integration/postgis.sh
-	$(call build_for_conda,build-pgvector,pgvector)
+	$(call build_for_conda,build-pgvector,postgresql=18 pgvector)
 	scripts/with-cluster.sh build-pgvector test/integration/pgvector.sh
 
 # The server is not built with the sanitizers, so their runtime has to be loaded ahead of it. The empty

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
-# Prints the bin directory of a conda-forge package, installing it first if needed.
+# Prints the bin directory of some conda-forge packages, installing them first if needed.
 #
-#   scripts/conda-package.sh postgresql=18
+#   scripts/conda-package.sh postgresql=18 [PACKAGE...]
 set -euo pipefail
 umask 022
 
-package=$1
+packages=$*
 # Not in a home directory: for root, the server runs as a user who cannot read that.
 tools=${PG_TRICKLE_TOOLS:-/var/tmp/pg_trickle-tools-$EUID}
-prefix=$tools/${package//=/-}
+prefix=$tools/${packages//[= ]/-}
 
 mkdir -p "$tools"
 if [[ ! -O $tools ]]; then
@@ -17,10 +17,10 @@ if [[ ! -O $tools ]]; then
 fi
 if [[ ! -d $prefix/bin ]]; then
   if ! command -v micromamba >/dev/null; then
-    echo "$package comes from conda-forge, which needs micromamba on PATH" >&2
+    echo "$packages must come from conda-forge, which needs micromamba on PATH" >&2
     exit 1
   fi
-  echo "Installing $package from conda-forge into $prefix" >&2
-  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2
+  echo "Installing $packages from conda-forge into $prefix" >&2
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
 fi
 echo "$prefix/bin"
