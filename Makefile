@@ -8,7 +8,7 @@ TEST_FLAGS ?=
 
 BUILD_PACKAGES = g++ cmake ninja-build libfmt-dev
 TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev
-LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy
+LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
                        postgresql-$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)-postgis-3
 

@@ -38,7 +38,7 @@ def cpu_seconds(session: Session) -> float:
 
 
 def idle_share(session: Session) -> float:
-    time.sleep(PERIOD + 1)  # Each new table gets its first visit.
+    time.sleep(3 * PERIOD)  # The first visits compile each table and find it idle.
     before = cpu_seconds(session)
     time.sleep(IDLE_SECONDS)
     return (cpu_seconds(session) - before) / IDLE_SECONDS

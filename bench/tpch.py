@@ -143,9 +143,9 @@ def run_auto(db: Session, questions: Queries) -> list[bool]:
     print_heading("A 50% change", "Question", "FULL, ms", "AUTO, ms", "AUTO chose", "AUTO / FULL")
     ratios = []
     for name in questions:
+        db.run(f"REFRESH MATERIALIZED VIEW {name}_view")  # First, so that both find the question's data cached.
         auto, full = refresh(db, f"{name}_auto"), refresh(db, f"{name}_full")
         check_action(db, f"{name}_full", "FULL")
-        db.run(f"REFRESH MATERIALIZED VIEW {name}_view")
         check_answer(db, f"{name}_auto", f"TABLE {name}_view")
         check_answer(db, f"{name}_full", f"TABLE {name}_view")
         ratios.append(auto / full)

@@ -136,7 +136,24 @@ ColumnId Translator::column(Level& level, Node* tree, Rel& rows) {
   Node* resolved = resolve(level, tree, rows);
   // An outer query's column gets a copy, which an outer join here can make NULL.
   if (const auto plain = placeholder_column(resolved); plain && rows->columns.contains(*plain)) return *plain;
-  return compute(type_of(tree), deparse(resolved), rows);
+  const ColumnId computed = compute(type_of(tree), deparse(resolved), rows);
+  if (types_[computed].type == NUMERICOID && has_fixed_scale(resolved))
+    query_.columns[computed].type.exact = true;
+  return computed;
+}
+
+bool Translator::has_fixed_scale(Node* resolved) const {
+  if (const auto plain = placeholder_column(resolved)) return query_.type(*plain).exact;
+  if (IsA(resolved, Const) || PG(exprTypmod(resolved)) >= 0) return true;
+  if (IsA(resolved, FuncExpr)) {
+    const Oid cast = castNode(FuncExpr, resolved)->funcid;
+    return cast == F_NUMERIC_INT2 || cast == F_NUMERIC_INT4 || cast == F_NUMERIC_INT8;
+  }
+  if (!IsA(resolved, OpExpr)) return false;
+  const Oid function = PG(get_opcode(castNode(OpExpr, resolved)->opno));
+  return (function == F_NUMERIC_ADD || function == F_NUMERIC_SUB || function == F_NUMERIC_MUL) &&
+         std::ranges::all_of(pg::items(castNode(OpExpr, resolved)->args),
+                             [&](Node* operand) { return has_fixed_scale(operand); });
 }
 
 ColumnId Translator::compute(const TypeId& type, delta::Expr value, Rel& rows) {

@@ -64,25 +64,30 @@ Rel Translator::join(Level& level, JoinExpr* join) {
 }
 
 // A FULL JOIN is the LEFT JOIN and the right rows without a match.
-Rel Translator::outer_join(Level& level, const Rel& left, Rel right, Node* condition, bool full) {
-  const Rel plain_right = right;
-  std::vector<delta::Expr> on;
-  for (Node* conjunct : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(condition))))) {
-    on.push_back(expression(level, conjunct, right));
-  }
+Rel Translator::outer_join(Level& level, const Rel& left, const Rel& right, Node* condition, bool full) {
+  // What the condition needs, such as a subquery, is added to the side that is searched for matches.
+  const auto conditions = [&](Rel& searched) {
+    std::vector<delta::Expr> on;
+    for (Node* conjunct : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(condition))))) {
+      on.push_back(expression(level, conjunct, searched));
+    }
+    return on;
+  };
   const auto left_join = [&](const Rel& preserved, Rel nullable) {
+    const std::vector<delta::Expr> on = conditions(nullable);
     const ColumnId marker = compute({BOOLOID}, {"true"}, nullable);
     return delta::make(delta::LeftJoin{on, marker}, {preserved, nullable});
   };
   if (!full) return left_join(left, right);
-  if (right != plain_right) throw Unsupported("a subquery or the clock in the condition of a FULL JOIN");
-  if (!left->free.empty() || !right->free.empty()) throw Unsupported("a correlated FULL JOIN");
-  const Rel a = delta::make(delta::Shared{}, {left});
-  const Rel b = delta::make(delta::Shared{}, {right});
+  const Rel a = delta::share(left);
+  const Rel b = delta::share(right);
   ColumnList columns = delta::list_of(a->columns);
   columns.insert(columns.end(), b->columns.begin(), b->columns.end());
+  const Rel matched = left_join(a, b);
+  Rel searched = a;
+  const std::vector<delta::Expr> on = conditions(searched);
   return delta::make(delta::Union{columns, {columns, columns}},
-                     {left_join(a, b), delta::unmatched(query_, b, a, on)});
+                     {matched, delta::unmatched(query_, b, searched, on)});
 }
 
 void Translator::bind(Level& level, int index, const ColumnList& columns, Rel& rows) {
@@ -146,7 +151,7 @@ Table Translator::cte(Level& level, RangeTblEntry* entry) {
     }
     const bool once = definition->cterefcount == 1 && stability(definition->ctequery).why.empty();
     if (once || !table.rows->free.empty()) return table;
-    table.rows = delta::make(delta::Shared{}, {table.rows});
+    table.rows = delta::share(table.rows);
     owner->shared_ctes[entry->ctename] = table;
   }
   const Table& shared = owner->shared_ctes[entry->ctename];

@@ -18,7 +18,7 @@ std::optional<AggregateCall::Number> exact_number(const TypeId& argument) {
     case INT8OID:
       return AggregateCall::BigInteger;
     case NUMERICOID:
-      return argument.typmod >= 0 ? AggregateCall::FixedNumeric : AggregateCall::Numeric;
+      return AggregateCall::Numeric;
     case MONEYOID:
       return AggregateCall::Money;
     default:
@@ -134,6 +134,9 @@ delta::AggregateCall Translator::aggregate_call(Level& level, Aggref* call, Rel&
   } else if (argument != nullptr) {
     result.argument = column(level, argument, rows);
   }
+  if (result.number == AggregateCall::Numeric && result.argument && query_.type(*result.argument).exact) {
+    result.number = AggregateCall::FixedNumeric;
+  }
   result.call = result.argument ? delta::reference(*result.argument) : delta::Expr{"*"};
   result.call.sql = fmt::format("{}({})", result.function, result.call.sql);
   return result;
@@ -185,7 +188,7 @@ Rel Translator::grouping_sets(Level& level, Node* outputs, const delta::Aggregat
   }
   const List* sets = PG(expand_grouping_sets(query->groupingSets, query->groupDistinct, kMaxGroupingSets));
   if (sets == NIL) throw Unsupported(fmt::format("more than {} grouping sets", kMaxGroupingSets));
-  const Rel input = rows->free.empty() ? delta::make(delta::Shared{}, {rows}) : rows;
+  const Rel input = delta::share(rows);
   std::vector<Rel> branches;
   for (const List* members : pg::items<List>(sets)) {
     const std::set<int> set = integers(members);

@@ -8,6 +8,14 @@ namespace {
 
 using delta::operator|;
 
+constexpr int kWholePartition = FRAMEOPTION_NONDEFAULT | FRAMEOPTION_ROWS |
+                                FRAMEOPTION_START_UNBOUNDED_PRECEDING | FRAMEOPTION_END_UNBOUNDED_FOLLOWING;
+
+bool ranks_peers(Oid function) {
+  return function == F_RANK_ || function == F_DENSE_RANK_ || function == F_PERCENT_RANK_ ||
+         function == F_CUME_DIST_;
+}
+
 std::string frame(int options, const std::string& start_offset, const std::string& end_offset) {
   if ((options & FRAMEOPTION_NONDEFAULT) == 0) return "";
   const auto pick = [&](std::initializer_list<std::pair<int, std::string>> choices) {
@@ -68,8 +76,15 @@ delta::Expr Translator::window_call(Level& level, WindowFunc* call, WindowClause
     throw Unsupported("a subquery in a window frame");
   }
   std::vector<OrderedBy> order = clause_columns(level, window->orderClause, rows);
-  if (order.empty() && !level.input_order.empty()) {
-    throw Unsupported("a window that takes its order from a subquery");
+  int options = window->frameOptions;
+  if (order.empty() && !level.input_order.empty() && !ranks_peers(call->winfnoid)) {
+    // Such a window takes its rows in the subquery's order, and all of them are peers.
+    if ((options & (FRAMEOPTION_EXCLUDE_GROUP | FRAMEOPTION_EXCLUDE_TIES)) != 0) {
+      throw Unsupported("a window that excludes peers and takes its order from a subquery");
+    }
+    order = level.input_order;
+    if ((options & FRAMEOPTION_ROWS) == 0)
+      options = kWholePartition | (options & FRAMEOPTION_EXCLUDE_CURRENT_ROW);
   }
   delta::Strings partition;
   for (const OrderedBy& key : clause_columns(level, window->partitionClause, rows)) {
@@ -83,12 +98,12 @@ delta::Expr Translator::window_call(Level& level, WindowFunc* call, WindowClause
   const std::string only = text(pg::node(call->aggfilter));
   const std::string start = "(" + text(window->startOffset) + ")";
   const std::string end = "(" + text(window->endOffset) + ")";
-  result.sql = fmt::format(
-      "{}({}){} OVER ({}{}{}{}{})",
-      pg::qualified_name(PG(get_func_namespace(call->winfnoid)), function_name(call->winfnoid)), arguments,
-      only.empty() ? "" : " FILTER (WHERE " + only + ")", partition.empty() ? "" : "PARTITION BY ",
-      delta::joined(partition), sorted.empty() ? "" : " ORDER BY ", delta::joined(sorted),
-      frame(window->frameOptions, start, end));
+  result.sql =
+      fmt::format("{}({}){} OVER ({}{}{}{}{})",
+                  pg::qualified_name(PG(get_func_namespace(call->winfnoid)), function_name(call->winfnoid)),
+                  arguments, only.empty() ? "" : " FILTER (WHERE " + only + ")",
+                  partition.empty() ? "" : "PARTITION BY ", delta::joined(partition),
+                  sorted.empty() ? "" : " ORDER BY ", delta::joined(sorted), frame(options, start, end));
   WindowFunc bare = *call;
   bare.args = NIL;
   bare.aggfilter = nullptr;

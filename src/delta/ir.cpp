@@ -82,6 +82,8 @@ Rel make(Operator op, std::vector<Rel> inputs) {
   if (const auto* lookup = node->as<Lookup>()) {
     node->size += static_cast<int>(lookup->tests.size()) * node->inputs[1]->size;
   }
+  // Repeated inputs can double it at every level.
+  node->size = std::min(node->size, kMaxOperators + 1);
   return node;
 }
 
@@ -89,6 +91,8 @@ Rel filter(Rel input, const std::vector<Expr>& conditions) {
   for (const Expr& condition : conditions) input = make(Filter{condition}, {input});
   return input;
 }
+
+Rel share(const Rel& rows) { return rows->free.empty() ? make(Shared{}, {rows}) : rows; }
 
 Rel make_below_correlation(Operator op, std::vector<Rel> inputs) {
   std::vector<Expr> lifted;

@@ -115,8 +115,10 @@ class Finder {
     const auto* map = node.as<Map>();
     if (map == nullptr) return;
     Map computable = *map;
-    std::erase_if(computable.columns,
-                  [&](const Computed& c) { return !(c.value.uses - probe.known).empty(); });
+    std::erase_if(computable.columns, [&](const Computed& c) {
+      // NULL padding reuses the number of a column that an operator below has hidden.
+      return !(c.value.uses - probe.known).empty() || probe.rows->columns.contains(c.column);
+    });
     if (computable.columns.empty()) return;
     probe.rows = make(computable, {probe.rows});
     for (const Computed& computed : computable.columns) probe.known.insert(computed.column);

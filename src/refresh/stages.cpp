@@ -15,6 +15,8 @@ namespace {
 using delta::Input;
 using delta::Rule;
 
+constexpr int64 kRowsWorthAnalyzing = 1000;
+
 // A plan freezes the sizes that it was made for, so plans are kept per order of magnitude.
 int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<uint64>(size)) + 2) / 3; }
 
@@ -39,6 +41,8 @@ class Runner {
       PG(UpdateActiveSnapshotCommandId());
       run_stage(stage);
     }
+    // Without statistics the first deltas would be planned as scans, and autovacuum takes its time.
+    for (const std::string& table : filled_) pg::execute("ANALYZE (SKIP_LOCKED) " + table);
     pg::report_use(pg::Component::DeltaPipeline, 0);
     done_.ran = done_.ran || !changed_.empty();
     return std::move(done_);
@@ -164,6 +168,8 @@ class Runner {
     if (!merger.finish()) return false;
     const Input output{Input::Stage, static_cast<int>(index)};
     if (last) done_.rows = merger.counts();
+    if (work_.method == Work::Rebuild && merger.counts().inserted >= kRowsWorthAnalyzing)
+      filled_.push_back(stage.table);
     if (merger.counts().batches > 0) changed_.insert(output);
     if (applied) offer(output, std::move(applied));
     return true;
@@ -176,6 +182,7 @@ class Runner {
   Work::Method method_;
   delta::Changed changed_;
   std::map<Input, std::unique_ptr<RowStore>> deltas_;
+  std::vector<std::string> filled_;
   Done done_;
 };
 

@@ -176,7 +176,8 @@ Outcome TableRefresh::run(bool asked_for) {
   const bool idle = work_.method == Work::Deltas && work_.changed_sources.empty() && !always_stale;
   const Done done = idle ? Done{} : run_stages(*compiled_, work_, request_);
   if (done.ran || !request_.scheduled) record(done);
-  if (!done.ran) return Outcome::NothingToDo;
+  // A table that reads the clock is never idle: only its state can say when the bound was last looked at.
+  if (idle) return Outcome::NothingToDo;
 
   learn_costs(done, milliseconds_since(work_started));
   state_.frontier.emplace(GetActiveSnapshot());

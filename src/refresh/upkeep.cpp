@@ -138,23 +138,18 @@ void attach_between_refreshes(SourceId source, const Demand& demand) {
   if (std::ranges::all_of(demand.readers, idle)) capture::attach(source, demand.columns);
 }
 
-void in_transaction(const std::function<void()>& body) {
-  MemoryContext context = CurrentMemoryContext;
-  PG(SetCurrentStatementStartTimestamp());
-  PG(StartTransactionCommand());
+// A step that meets a lock is left for the next round.
+void run_step(const std::function<void()>& step) {
   try {
-    {
-      const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
+    pg::in_transaction([&] {
       const pg::LocalSettings settings;
       settings.set("lock_timeout", "100");
-      if (pg::store_schema() != InvalidOid) body();
-    }
-    PG(CommitTransactionCommand());
+      if (pg::store_schema() != InvalidOid) step();
+    });
   } catch (const pg::Error& error) {
-    PG(AbortCurrentTransaction());
     if (!pg::is_lock_failure(error)) throw;
+    PG(AbortCurrentTransaction());
   }
-  MemoryContextSwitchTo(context);
 }
 
 // Each step is a transaction of its own: writers must have heard of a rotation before its segment is sealed.
@@ -193,8 +188,8 @@ void settle_captures() {
 std::vector<Oid> upkeep() {
   std::vector<Oid> urgent;
   std::vector<std::function<void()>> steps;
-  in_transaction(settle_captures);
-  in_transaction([&] {
+  run_step(settle_captures);
+  run_step([&] {
     int64 largest = 0;
     for (const auto& [source, demand] : find_demands()) {
       const auto capture = capture::find_capture(source);
@@ -216,7 +211,7 @@ std::vector<Oid> upkeep() {
     }
     pg::report_use(pg::Component::ChangeBuffer, largest);
   });
-  std::ranges::for_each(steps, in_transaction);
+  std::ranges::for_each(steps, run_step);
   return urgent;
 }
 

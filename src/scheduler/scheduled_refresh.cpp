@@ -46,7 +46,7 @@ void apply_queue(const policy::Turn& turn, Slot& slot) {
       const Locked lock;
       slot.clock_start = present();
     }
-    in_transaction([&] {
+    pg::in_transaction([&] {
       show_activity(turn.key.table, fmt::format(", batch {}", batch));
       more = refresh::apply_queued_batch(turn.key.table);
     });
@@ -62,7 +62,7 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
     if (rows >= pg::settings().pipeline_batch_size) pace(turn, slot);
   };
   auto outcome = refresh::Outcome::Gone;
-  in_transaction([&] {
+  pg::in_transaction([&] {
     show_activity(turn.key.table, "");
     if (pg::store_schema() != InvalidOid) outcome = refresh::refresh(turn.key.table, request);
   });
@@ -135,7 +135,7 @@ Report handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, Time
   const std::string message = describe(result, error);
   if (result == Result::Failed) count_failure(turn.key, error.sqlstate(), message);
   if (result == Result::LockTimeout || result == Result::GaveWay) ++shared().lock_yields;
-  in_transaction([&] { record_miss(turn.key.table, start, result == Result::Failed, message); });
+  pg::in_transaction([&] { record_miss(turn.key.table, start, result == Result::Failed, message); });
   return {result};
 }
 

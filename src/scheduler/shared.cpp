@@ -63,19 +63,9 @@ BackgroundWorker describe_process(const char* type, const char* function) {
   return process;
 }
 
-void in_transaction(const std::function<void()>& body) {
-  SetCurrentStatementStartTimestamp();
-  PG(StartTransactionCommand());
-  {
-    const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
-    body();
-  }
-  PG(CommitTransactionCommand());
-}
-
 std::set<Oid> list_databases() {
   std::set<Oid> databases;
-  in_transaction([&] {
+  pg::in_transaction([&] {
     const pg::OpenRelation catalog(DatabaseRelationId, AccessShareLock);
     TableScanDesc scan = PG(table_beginscan_catalog(catalog.get(), 0, nullptr));
     while (HeapTuple tuple = PG(heap_getnext(scan, ForwardScanDirection))) {

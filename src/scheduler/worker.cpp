@@ -1,4 +1,5 @@
 // A worker process: connects to one database and runs the jobs that arrive in its slot.
+#include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/scheduler/scheduled_refresh.hpp"
@@ -39,9 +40,7 @@ class Worker {
     override_setting("search_path", "pg_catalog, pg_temp");
     override_setting("default_transaction_isolation", "read committed");
     override_setting("default_transaction_read_only", "off");
-#if PG_VERSION_NUM >= 170000
-    override_setting("transaction_timeout", "0");
-#endif
+    if (pg::compat::kHasTransactionTimeout) override_setting("transaction_timeout", "0");
     return true;
   }
 
@@ -79,7 +78,7 @@ class Worker {
   static Report tend(Job::Kind kind) {
     Report report;
     PG(pgstat_report_activity(STATE_RUNNING, "pg_trickle: upkeep"));
-    in_transaction([&] {
+    pg::in_transaction([&] {
       report.installed = pg::store_schema() != InvalidOid;
       if (kind == Job::Kind::Survey) report.has_tables = survey_database();
     });

@@ -70,7 +70,7 @@ class Translator {
   // from.cpp
   Rel from(Level& level, Node* item);
   Rel join(Level& level, JoinExpr* join);
-  Rel outer_join(Level& level, const Rel& left, Rel right, Node* condition, bool full);
+  Rel outer_join(Level& level, const Rel& left, const Rel& right, Node* condition, bool full);
   Table range_table_entry(Level& level, RangeTblEntry* entry);
   Table cte(Level& level, RangeTblEntry* entry);
   Table generated(Level& level, RangeTblEntry* entry);
@@ -108,6 +108,8 @@ class Translator {
   delta::Expr expression(Level& level, Node* tree, Rel& rows);
   ColumnId column(Level& level, Node* tree, Rel& rows);
   ColumnId compute(const TypeId& type, delta::Expr value, Rel& rows);
+  // Whether every value of a resolved numeric expression has the same scale.
+  [[nodiscard]] bool has_fixed_scale(Node* resolved) const;
   Node* resolve(Level& level, Node* tree, Rel& rows);
   ColumnId new_column(const TypeId& type);
   // A node that stands for an IR column, and the reverse.

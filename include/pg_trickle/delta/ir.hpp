@@ -199,6 +199,8 @@ Match(Cases...) -> Match<Cases...>;
 
 Rel make(Operator op, std::vector<Rel> inputs = {});
 Rel filter(Rel input, const std::vector<Expr>& conditions);
+// For use in several places. Correlated rows cannot be stored, so they are repeated.
+Rel share(const Rel& rows);
 // Like make(), but lifts correlated filters above a Map, Join or Lookup, so that what is below stays
 // uncorrelated and can have a delta of its own.
 Rel make_below_correlation(Operator op, std::vector<Rel> inputs);

@@ -41,6 +41,8 @@ inline bool may_use_schema(Oid schema, Oid role) {
 inline bool is_newer_scalar_node(Node* /*node*/) { return false; }
 #endif
 
+inline constexpr bool kHasTransactionTimeout = PG_VERSION_NUM >= 170000;
+
 #if PG_VERSION_NUM >= 170000
 inline bool is_mutable_json_query(Node* node) {
   return IsA(node, JsonExpr) && contain_mutable_functions(node);

@@ -66,6 +66,18 @@ class UseSnapshot : Scope {
   }
 };
 
+// For a worker. If `body` throws, the caller must abort the transaction.
+inline void in_transaction(const std::function<void()>& body) {
+  const AllocateIn back_afterwards(CurrentMemoryContext);
+  SetCurrentStatementStartTimestamp();
+  PG(StartTransactionCommand());
+  {
+    const UseSnapshot snapshot(PG(GetTransactionSnapshot()));
+    body();
+  }
+  PG(CommitTransactionCommand());
+}
+
 // Settings changed through set() return to their old values at the end of the scope.
 class LocalSettings : Scope {
  public:

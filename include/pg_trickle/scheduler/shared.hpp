@@ -114,8 +114,6 @@ TimestampTz to_timestamp(policy::Instant instant);
 inline policy::Instant present() { return to_instant(GetCurrentTimestamp()); }
 
 BackgroundWorker describe_process(const char* type, const char* function);
-// Runs `body` in a transaction with a snapshot. If it throws, the caller must abort.
-void in_transaction(const std::function<void()>& body);
 // The databases that accept connections. Runs its own transaction.
 std::set<Oid> list_databases();
 
