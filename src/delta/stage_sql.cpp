@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "pg_trickle/delta/reach.hpp"
 
 namespace pg_trickle::delta {
@@ -16,14 +18,20 @@ struct Statement {
   Strings with{};
   Strings selects{};
 
+  [[nodiscard]] std::string unsorted(const Stage& stage) const {
+    return format("{}{}\nSELECT *, {} FROM (\n{}\n) changes({})", with.empty() ? "" : "WITH ",
+                  joined(with, ",\n"), joined(identity(stage)), union_all(selects),
+                  joined(names(stage.columns) + Strings{"w", "stored"}));
+  }
+
   [[nodiscard]] std::string sorted(const Stage& stage) const {
-    const Strings identity = locate(stage.identity.kind, names(stage.identity.columns));
-    Strings order;
-    for (size_t i = 0; i < identity.size(); ++i)
-      order.push_back(std::to_string(stage.columns.size() + 3 + i));
-    return format("{}{}\nSELECT *, {} FROM (\n{}\n) changes({}) ORDER BY {}, w DESC",
-                  with.empty() ? "" : "WITH ", joined(with, ",\n"), joined(identity), union_all(selects),
-                  joined(names(stage.columns) + Strings{"w", "stored"}), joined(order));
+    Strings order = identity(stage);
+    for (size_t i = 0; i < order.size(); ++i) order[i] = std::to_string(stage.columns.size() + 3 + i);
+    return format("{} ORDER BY {}, w DESC", unsorted(stage), joined(order));
+  }
+
+  static Strings identity(const Stage& stage) {
+    return locate(stage.identity.kind, names(stage.identity.columns));
   }
 };
 
@@ -221,6 +229,16 @@ std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& chang
   if (stage.rule == Rule::Accumulate) return accumulate(plan, stage, changed).sorted(stage);
   if (stage.rule == Rule::Rederive) return rederive(plan, stage, changed).sorted(stage);
   return weigh_and_reach(plan, stage, changed).sorted(stage);
+}
+
+bool passes_rows_through(const Stage& stage) {
+  return stage.rule == Rule::Weights && std::ranges::all_of(nodes(stage.body), [](const Node* node) {
+           return node->as<Scan>() != nullptr || node->as<Filter>() != nullptr || node->as<Map>() != nullptr;
+         });
+}
+
+std::string append_sql(const Plan& plan, const Stage& stage) {
+  return weigh_and_reach(plan, stage, stage.inputs).unsorted(stage);
 }
 
 std::string recompute_sql(const Plan& plan, const Stage& stage) {

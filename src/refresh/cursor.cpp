@@ -34,24 +34,30 @@ Cursor::~Cursor() {
 }
 
 // Into a store that spills, because how wide the rows are is not known until they come.
-bool Cursor::fetch() {
-  return pg::call([&] {
+void Cursor::fetch() {
+  pg::call([&] {
     DestReceiver* receiver = CreateDestReceiver(DestTuplestore);
     SetTuplestoreDestReceiverParams(receiver, fetched_->get(), CurrentMemoryContext, false, nullptr, nullptr);
-    const uint64 count = PortalRunFetch(portal_, FETCH_FORWARD, pg::settings().pipeline_batch_size, receiver);
+    PortalRunFetch(portal_, FETCH_FORWARD, pg::settings().pipeline_batch_size, receiver);
     receiver->rDestroy(receiver);
-    return count > 0;
   });
+}
+
+void Cursor::for_each_batch(const std::function<void(RowStore&)>& visit) {
+  for (;;) {
+    pg::report_use(pg::Component::DeltaPipeline,
+                   static_cast<int64>(MemoryContextMemAllocated(portal_->portalContext, true) +
+                                      MemoryContextMemAllocated(CurrentMemoryContext, true)));
+    if (fetched_->size() > 0) visit(*fetched_);
+    if (portal_->atEnd) return;
+    fetched_ = std::make_unique<RowStore>(portal_->tupDesc);
+    fetch();
+  }
 }
 
 void Cursor::net(const Netter::Sink& sink) {
   Netter netter(portal_->tupDesc, columns_, sink);
-  do {
-    pg::report_use(pg::Component::DeltaPipeline,
-                   static_cast<int64>(MemoryContextMemAllocated(portal_->portalContext, true) +
-                                      MemoryContextMemAllocated(CurrentMemoryContext, true)));
-    fetched_->drain([&](TupleTableSlot* row) { netter.add(row); });
-  } while (!portal_->atEnd && fetch());
+  for_each_batch([&](RowStore& rows) { rows.drain([&](TupleTableSlot* row) { netter.add(row); }); });
   netter.finish();
 }
 

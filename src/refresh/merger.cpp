@@ -26,19 +26,22 @@ class PermitWrites : pg::Scope {
   Permit previous_;
 };
 
-std::string merge_sql(const delta::Stage& stage) {
+// A batch that only inserts has nothing to look up.
+std::string merge_sql(const delta::Stage& stage, bool removes) {
   delta::Strings values;
   delta::Strings assignments;
   for (const std::string& column : stage.column_names) {
     values.push_back(fmt::format("b.s{}", values.size() + 1));
     assignments.push_back(column + " = " + values.back());
   }
+  const std::string insert =
+      values.empty() ? "INSERT DEFAULT VALUES" : "INSERT VALUES (" + delta::joined(values) + ")";
+  const std::string into = fmt::format("MERGE INTO ONLY {} t USING batch b", stage.table);
+  if (!removes) return fmt::format("{} ON false WHEN NOT MATCHED THEN {}", into, insert);
   return fmt::format(
-      "MERGE INTO ONLY {} t USING batch b ON t.ctid = b.stored {} WHEN MATCHED THEN DELETE "
-      "WHEN NOT MATCHED AND b.stored IS NULL THEN INSERT {}",
-      stage.table,
-      values.empty() ? "" : "WHEN MATCHED AND b.keep THEN UPDATE SET " + delta::joined(assignments),
-      values.empty() ? "DEFAULT VALUES" : "VALUES (" + delta::joined(values) + ")");
+      "{} ON t.ctid = b.stored {} WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND b.stored IS NULL THEN {}",
+      into, values.empty() ? "" : "WHEN MATCHED AND b.keep THEN UPDATE SET " + delta::joined(assignments),
+      insert);
 }
 
 std::vector<std::set<int>> unique_columns(Relation table, const std::vector<int>& attnums) {
@@ -116,8 +119,7 @@ bool Merger::order_matters() const {
 
 void Merger::apply(std::span<Netter::Version> versions) {
   for (const Netter::Version& version : versions) {
-    if (applied_ != nullptr)
-      applied_->add(version.row, {PG(DirectFunctionCall1(int84, Int64GetDatum(version.weight)))});
+    if (applied_ != nullptr) applied_->add(version.row, {weight_datum(version.weight)});
   }
   for (Netter::Version& version : versions) {
     if (version.weight < 0 && complete_) remove(version, versions);
@@ -190,6 +192,7 @@ void Merger::add(TupleTableSlot* row, ItemPointer stored, bool keep) {
   if (too_wide) pg::count_limit_hit(pg::Component::DeltaPipeline);
   if (too_wide || batch_->size() >= pg::settings().pipeline_batch_size) flush(false);
   batch_bytes_ += bytes;
+  batch_removes_ = batch_removes_ || stored != nullptr;
   batch_->add(row,
               {stored != nullptr ? PointerGetDatum(stored) : std::optional<Datum>(), BoolGetDatum(keep)});
 }
@@ -200,32 +203,50 @@ bool Merger::finish() {
   return complete_;
 }
 
-void Merger::flush(bool last) {
-  if ((last && counts_.batches == 0) || !subtransaction_fits()) {
-    merge();
-  } else {
-    pg::in_subtransaction([&] { merge(); });
+void Merger::append(RowStore& rows) {
+  // Rows that have spilled are wide, and are cut into smaller batches.
+  if (!tuplestore_in_memory(rows.get())) {
+    return rows.drain([&](TupleTableSlot* row) {
+      ++counts_.inserted;
+      add(row, nullptr, true);
+    });
   }
+  counts_.inserted += rows.size();
+  merge_batch(rows, false);
+}
+
+void Merger::flush(bool last) {
+  merge_batch(*batch_, last && counts_.batches == 0);
   // A store keeps the read pointer of every statement that has scanned it.
   batch_ = std::make_unique<RowStore>(batch_columns_);
   batch_bytes_ = 0;
+  batch_removes_ = false;
+}
+
+void Merger::merge_batch(RowStore& rows, bool only_batch) {
+  if (only_batch || !subtransaction_fits()) {
+    merge(rows);
+  } else {
+    pg::in_subtransaction([&] { merge(rows); });
+  }
   ++counts_.batches;
   if (after_batch_) after_batch_(counts_.inserted + counts_.updated + counts_.deleted);
 }
 
-void Merger::merge() {
+void Merger::merge(RowStore& rows) {
   // A connection of its own frees what the statement allocates.
   const pg::SpiConnection connection;
-  batch_->publish("batch");
+  rows.publish("batch", batch_removes_ ? batch_columns_ : numbered_columns(columns_, {}));
   // Only a loop over ctids is right at every table size.
   const pg::LocalSettings settings;
   settings.set("enable_hashjoin", "off").set("enable_mergejoin", "off").set("enable_seqscan", "off");
   settings.set("enable_nestloop", "on").set("enable_tidscan", "on");
   const PermitWrites permitted(table_->rd_id);
-  SPIPlanPtr statement = compiled_.statement(fmt::format("merge {}", stage_),
-                                             [&] { return merge_sql(compiled_.plan().stages[stage_]); });
+  SPIPlanPtr statement = compiled_.statement(fmt::format("merge {} {}", stage_, batch_removes_), [&] {
+    return merge_sql(compiled_.plan().stages[stage_], batch_removes_);
+  });
   PG(SPI_execute_snapshot(statement, nullptr, nullptr, GetActiveSnapshot(), InvalidSnapshot, false, true, 0));
-  if (static_cast<int64>(SPI_processed) == batch_->size()) return;
+  if (static_cast<int64>(SPI_processed) == rows.size()) return;
   throw pg::Error(
       ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION,
       fmt::format("a change to stream table {} was suppressed", compiled_.plan().stages[stage_].table), "",

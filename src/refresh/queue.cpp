@@ -38,10 +38,10 @@ class Writer {
  private:
   void append(const Netter::Version& version) {
     const pg::AllocateIn scratch(arena_.get());
+    TupleTableSlot* row = version.row;
+    row->tts_values[columns_] = weight_datum(version.weight);
+    row->tts_isnull[columns_ + 1] = true;
     pg::call([&] {
-      TupleTableSlot* row = version.row;
-      row->tts_values[columns_] = DirectFunctionCall1(int84, Int64GetDatum(version.weight));
-      row->tts_isnull[columns_ + 1] = true;
       HeapTuple tuple =
           toast_build_flattened_tuple(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull);
       appendBinaryStringInfo(batch_, reinterpret_cast<const char*>(tuple->t_data),

@@ -91,11 +91,11 @@ void RowStore::drain(const std::function<void(TupleTableSlot*)>& visit) {
   PG(tuplestore_clear(rows_));
 }
 
-void RowStore::publish(const std::string& name) {
+void RowStore::publish(const std::string& name, TupleDesc leading) {
   pg::call([&] {
     auto* relation = static_cast<EphemeralNamedRelation>(palloc0(sizeof(EphemeralNamedRelationData)));
-    relation->md = {pstrdup(name.c_str()), InvalidOid, columns_, ENR_NAMED_TUPLESTORE,
-                    static_cast<double>(size())};
+    relation->md = {pstrdup(name.c_str()), InvalidOid, leading != nullptr ? leading : columns_,
+                    ENR_NAMED_TUPLESTORE, static_cast<double>(size())};
     relation->reldata = rows_;
     SPI_unregister_relation(relation->md.name);
     SPI_register_relation(relation);

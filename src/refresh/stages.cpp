@@ -5,6 +5,7 @@
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
@@ -69,10 +70,13 @@ class Runner {
     for (const Input input : stage.inputs) {
       if (input.kind != Input::Source || !changed_.contains(input) || deltas_.contains(input) || !work_.since)
         continue;
-      auto rows =
+      auto [rows, only_additions] =
           source_delta(work_.changed_sources.at(input.index), plan_.captured.at(input.index), *work_.since);
       if (!rows) return give_up_deltas("the captured changes were incomplete");
       done_.ran = true;
+      // With one stage, a row on which it fails would fail the query too, so nothing is lost by streaming.
+      appending_ = only_additions && rows->size() > pg::settings().pipeline_batch_size &&
+                   plan_.stages.size() == 1 && delta::passes_rows_through(stage);
       offer(input, std::move(rows));
     }
   }
@@ -119,10 +123,13 @@ class Runner {
 
   // A delta can evaluate rows that never coexisted or are already gone, so its failure proves nothing.
   bool apply_delta(size_t index, const delta::Changed& changed) {
-    std::string key = "delta" + sizes(index);
+    std::string key = (appending_ ? "append" : "delta") + sizes(index);
     for (const Input input : changed)
       key += fmt::format(" {}:{}", delta::delta_name(input), magnitude(deltas_.at(input)->size()));
-    const auto sql = [&] { return delta::delta_sql(plan_, plan_.stages[index], changed); };
+    const auto sql = [&] {
+      const delta::Stage& stage = plan_.stages[index];
+      return appending_ ? delta::append_sql(plan_, stage) : delta::delta_sql(plan_, stage, changed);
+    };
     std::string failure;
     const auto changes = open(
         index, [&] { return compiled_.statement(key, sql); }, failure);
@@ -164,7 +171,11 @@ class Runner {
       done_.queued = done_.rows.batches > 0;
       return true;
     }
-    changes.net([&](std::span<Netter::Version> versions) { merger.apply(versions); });
+    if (appending_ && method_ == Work::Deltas) {
+      changes.for_each_batch([&](RowStore& rows) { merger.append(rows); });
+    } else {
+      changes.net([&](std::span<Netter::Version> versions) { merger.apply(versions); });
+    }
     if (!merger.finish()) return false;
     const Input output{Input::Stage, static_cast<int>(index)};
     if (last) done_.rows = merger.counts();
@@ -180,6 +191,7 @@ class Runner {
   const Work& work_;
   const Request& request_;
   Work::Method method_;
+  bool appending_ = false;
   delta::Changed changed_;
   std::map<Input, std::unique_ptr<RowStore>> deltas_;
   std::vector<std::string> filled_;

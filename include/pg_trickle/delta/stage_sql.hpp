@@ -10,6 +10,10 @@ namespace pg_trickle::delta {
 
 // From the deltas of the `changed` inputs, of which the stage must have at least one.
 std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& changed);
+// Whether the stage only filters and projects one input. Then additions to the input are additions to the
+// stage, and need no sort: append_sql() gives them as they come.
+bool passes_rows_through(const Stage& stage);
+std::string append_sql(const Plan& plan, const Stage& stage);
 // From the current contents of all of its inputs.
 std::string recompute_sql(const Plan& plan, const Stage& stage);
 // From `query`, which has the stage's columns.

@@ -18,13 +18,16 @@ bool is_query_error(const pg::Error& error);
 // The rows of a stage's SQL, on the active snapshot.
 class Cursor : pg::Scope {
  public:
-  // Evaluates everything, since the SQL ends in a sort. A failure leaves the transaction usable.
+  // Fetches the first rows, for which sorted SQL evaluates everything. A failure here leaves the transaction
+  // usable.
   Cursor(const std::function<SPIPlanPtr()>& prepare, int columns);
   ~Cursor();
   void net(const Netter::Sink& sink);
+  // Gives the rows as they come, a batch at a time.
+  void for_each_batch(const std::function<void(RowStore&)>& visit);
 
  private:
-  bool fetch();
+  void fetch();
 
   Portal portal_ = nullptr;
   std::unique_ptr<RowStore> fetched_;
@@ -39,6 +42,8 @@ class Merger : pg::Scope {
   ~Merger();
 
   void apply(std::span<Netter::Version> versions);
+  // Inserts a cursor's batch in which every row has weight 1.
+  void append(RowStore& rows);
   // False if a row to remove was not there.
   bool finish();
   [[nodiscard]] const catalog::RowCounts& counts() const { return counts_; }
@@ -50,7 +55,8 @@ class Merger : pg::Scope {
   void replace(ItemPointerData stored, TupleTableSlot* row, std::span<Netter::Version> versions);
   void add(TupleTableSlot* row, ItemPointer stored, bool keep);
   void flush(bool last);
-  void merge();
+  void merge_batch(RowStore& rows, bool only_batch);
+  void merge(RowStore& rows);
 
   Compiled& compiled_;
   size_t stage_;
@@ -65,6 +71,7 @@ class Merger : pg::Scope {
   std::unique_ptr<RowStore> batch_;
   std::unique_ptr<RowStore> postponed_;
   int64 batch_bytes_ = 0;
+  bool batch_removes_ = false;
   IndexScanDesc lookup_ = nullptr;
   TupleTableSlot* found_ = nullptr;
   std::vector<ScanKeyData> keys_;

@@ -14,6 +14,11 @@ TupleTableSlot* make_slot(TupleDesc columns);
 bool same_value(TupleTableSlot* a, int a_column, TupleTableSlot* b, int b_column);
 uint64 hash_value(Datum value, bool null, bool by_value, int length);
 
+inline Datum weight_datum(int64 weight) {
+  if (weight == static_cast<int32>(weight)) return Int32GetDatum(static_cast<int32>(weight));
+  throw pg::Error(ERRCODE_PROGRAM_LIMIT_EXCEEDED, "more than 2,147,483,647 copies of one row changed");
+}
+
 // Rows that SQL can read as a named relation.
 class RowStore : pg::Scope {
  public:
@@ -24,8 +29,9 @@ class RowStore : pg::Scope {
   void add(TupleTableSlot* row, std::initializer_list<std::optional<Datum>> extra);
   // Empties the store.
   void drain(const std::function<void(TupleTableSlot*)>& visit);
-  // Makes it visible to this SPI connection, with its true row count.
-  void publish(const std::string& name);
+  // Makes it visible to this SPI connection, with its true row count, and with only `leading` columns if
+  // given.
+  void publish(const std::string& name, TupleDesc leading = nullptr);
   [[nodiscard]] int64 size() const { return tuplestore_tuple_count(rows_); }
   [[nodiscard]] Tuplestorestate* get() const { return rows_; }
 

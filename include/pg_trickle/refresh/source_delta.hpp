@@ -6,9 +6,14 @@
 
 namespace pg_trickle::refresh {
 
+struct SourceDelta {
+  std::unique_ptr<RowStore> rows;  // null if the buffer does not hold them all
+  bool only_additions = false;
+};
+
 // The changes to `columns` that the active snapshot sees and `after` did not, with the columns that
-// delta::delta_name() describes. Null if the buffer does not hold them all.
-std::unique_ptr<RowStore> source_delta(const capture::Capture& capture, const capture::Columns& columns,
-                                       const capture::Frontier& after);
+// delta::delta_name() describes.
+SourceDelta source_delta(const capture::Capture& capture, const capture::Columns& columns,
+                         const capture::Frontier& after);
 
 }  // namespace pg_trickle::refresh
