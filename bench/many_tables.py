@@ -38,6 +38,7 @@ def cpu_seconds(session: Session) -> float:
 
 
 def idle_share(session: Session) -> float:
+    session.run("VACUUM ANALYZE")  # Or autovacuum would work through the catalogs that creation filled.
     time.sleep(3 * PERIOD)  # The first visits compile each table and find it idle.
     before = cpu_seconds(session)
     time.sleep(IDLE_SECONDS)

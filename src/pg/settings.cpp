@@ -30,9 +30,10 @@ void define_settings() {
   DefineCustomBoolVariable("pg_trickle.enabled", "Runs scheduled refreshes. Capture goes on when off.",
                            nullptr, &current.enabled, current.enabled, PGC_SIGHUP, 0, nullptr, nullptr,
                            nullptr);
-  DefineCustomEnumVariable("pg_trickle.change_buffer_durability", "Whether change buffers are written to WAL.",
-                           nullptr, &current.change_buffer_durability, Logged, kDurabilities.data(),
-                           PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
+  DefineCustomEnumVariable("pg_trickle.change_buffer_durability",
+                           "Whether change buffers are written to WAL.", nullptr,
+                           &current.change_buffer_durability, Logged, kDurabilities.data(), PGC_SIGHUP, 0,
+                           nullptr, nullptr, nullptr);
   define("pg_trickle.pipeline_batch_size", "Rows that one MERGE applies.", current.pipeline_batch_size, 1,
          1 << 24, 0, PGC_USERSET);
   define("pg_trickle.memory_budget_mb", "Megabytes from which every memory and buffer ceiling is derived.",
@@ -41,17 +42,22 @@ void define_settings() {
          current.max_refresh_workers, 1, 64);
   define("pg_trickle.max_concurrent_refreshes", "Scheduled refreshes that run at once in the cluster.",
          current.max_concurrent_refreshes, 1, 64);
-  define_share("pg_trickle.load_shed_threshold", "Load pressure above which refreshes are deferred; 0 never defers.",
+  define_share("pg_trickle.load_shed_threshold",
+               "Load pressure above which refreshes are deferred; 0 never defers.",
                current.load_shed_threshold, 0);
-  define_share("pg_trickle.max_refresh_cpu_share", "Share of the machine's CPU that refreshes may take under load.",
+  define_share("pg_trickle.max_refresh_cpu_share",
+               "Share of the machine's CPU that refreshes may take under load.",
                current.max_refresh_cpu_share, 0.001);
-  define("pg_trickle.scheduled_lock_timeout_ms", "Most milliseconds that a scheduled refresh waits for a lock.",
-         current.scheduled_lock_timeout_ms, 1, INT_MAX);
+  define("pg_trickle.scheduled_lock_timeout_ms",
+         "Most milliseconds that a scheduled refresh waits for a lock.", current.scheduled_lock_timeout_ms, 1,
+         INT_MAX);
   define("pg_trickle.scheduled_statement_timeout_ms", "Most milliseconds that a scheduled refresh runs.",
          current.scheduled_statement_timeout_ms, 1, INT_MAX);
-  define("pg_trickle.max_consecutive_errors", "Failed refreshes in a row that put a stream table in status ERROR.",
-         current.max_consecutive_errors, 1, INT_MAX);
-  define("pg_trickle.default_schedule_seconds", "Seconds of lag for a calculated schedule with nothing downstream.",
+  define("pg_trickle.max_consecutive_errors",
+         "Failed refreshes in a row that put a stream table in status ERROR.", current.max_consecutive_errors,
+         1, INT_MAX);
+  define("pg_trickle.default_schedule_seconds",
+         "Seconds of lag for a calculated schedule with nothing downstream.",
          current.default_schedule_seconds, 1, 86400 * 365);
   MarkGUCPrefixReserved("pg_trickle");
 }

@@ -27,7 +27,13 @@ std::map<Oid, Entry>& cache() {
 }
 
 uint64 uses = 0;
-uint64 measured_at = 0;
+int64 cached_bytes = 0;
+
+// Entries used since they were last measured.
+std::set<Oid>& unmeasured() {
+  static auto* tables = new std::set<Oid>;
+  return *tables;
+}
 
 std::vector<std::string> column_names(Oid table) {
   const pg::OpenRelation relation(table, AccessShareLock);
@@ -133,6 +139,7 @@ int64 Compiled::bytes() const {
 std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
   Entry& entry = cache()[definition.table];
   entry.used_at = ++uses;
+  unmeasured().insert(definition.table);
   if (entry.compiled) {
     for (const capture::SourceId source : entry.compiled->analysis.sources)
       capture::member_tables(source, AccessShareLock);
@@ -151,20 +158,19 @@ std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
 }
 
 void enforce_cache_budget() {
-  int64 total = 0;
-  for (auto& [table, entry] : cache()) {
-    if (entry.used_at > measured_at) entry.bytes = entry.compiled ? entry.compiled->bytes() : 0;
-    total += entry.bytes;
+  for (const Oid table : std::exchange(unmeasured(), {})) {
+    Entry& entry = cache()[table];
+    cached_bytes -= std::exchange(entry.bytes, entry.compiled ? entry.compiled->bytes() : 0);
+    cached_bytes += entry.bytes;
   }
-  measured_at = uses;
-  while (total > pg::limit_bytes(pg::Component::TemplatePlanCache)) {
+  while (cached_bytes > pg::limit_bytes(pg::Component::TemplatePlanCache)) {
     const auto oldest =
         std::ranges::min_element(cache(), {}, [](const auto& item) { return item.second.used_at; });
-    total -= oldest->second.bytes;
+    cached_bytes -= oldest->second.bytes;
     cache().erase(oldest);
     pg::count_limit_hit(pg::Component::TemplatePlanCache);
   }
-  pg::report_use(pg::Component::TemplatePlanCache, total);
+  pg::report_use(pg::Component::TemplatePlanCache, cached_bytes);
 }
 
 }  // namespace pg_trickle::refresh

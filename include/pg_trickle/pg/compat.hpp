@@ -44,10 +44,12 @@ inline bool is_newer_scalar_node(Node* /*node*/) { return false; }
 inline constexpr bool kHasTransactionTimeout = PG_VERSION_NUM >= 170000;
 
 #if PG_VERSION_NUM >= 170000
+inline uint64 completed_transactions() { return TransamVariables->xactCompletionCount; }
 inline bool is_mutable_json_query(Node* node) {
   return IsA(node, JsonExpr) && contain_mutable_functions(node);
 }
 #else
+inline uint64 completed_transactions() { return ShmemVariableCache->xactCompletionCount; }
 inline bool is_mutable_json_query(Node* /*node*/) { return false; }
 #endif
 

@@ -77,13 +77,13 @@ void in_subtransaction(const std::function<void()>& body);
 #define PG_TRICKLE_EXPORT extern "C" __attribute__((visibility("default")))
 
 // Defines the SQL-callable symbol pg_trickle_<name>; the body follows and sees `fcinfo`.
-#define PG_TRICKLE_FUNCTION(name)                                          \
-  static Datum name##_body(FunctionCallInfo fcinfo);                       \
-  PG_TRICKLE_EXPORT const Pg_finfo_record* pg_finfo_pg_trickle_##name() {  \
-    static const Pg_finfo_record info = {1};                               \
-    return &info;                                                          \
-  }                                                                        \
-  PG_TRICKLE_EXPORT Datum pg_trickle_##name(FunctionCallInfo fcinfo) {     \
-    return ::pg_trickle::pg::entry([&] { return name##_body(fcinfo); });   \
-  }                                                                        \
+#define PG_TRICKLE_FUNCTION(name)                                         \
+  static Datum name##_body(FunctionCallInfo fcinfo);                      \
+  PG_TRICKLE_EXPORT const Pg_finfo_record* pg_finfo_pg_trickle_##name() { \
+    static const Pg_finfo_record info = {1};                              \
+    return &info;                                                         \
+  }                                                                       \
+  PG_TRICKLE_EXPORT Datum pg_trickle_##name(FunctionCallInfo fcinfo) {    \
+    return ::pg_trickle::pg::entry([&] { return name##_body(fcinfo); });  \
+  }                                                                       \
   static Datum name##_body([[maybe_unused]] FunctionCallInfo fcinfo)

@@ -2,6 +2,7 @@
 // that reads the clock never reports that it had nothing to do.
 #pragma once
 
+#include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/scheduler/shared.hpp"
 
 namespace pg_trickle::scheduler {
@@ -10,11 +11,7 @@ class Lull {
  public:
   // Ends the lull if a transaction has ended since the last call.
   void check() {
-#if PG_VERSION_NUM >= 170000
-    const uint64 completions = TransamVariables->xactCompletionCount;
-#else
-    const uint64 completions = ShmemVariableCache->xactCompletionCount;
-#endif
+    const uint64 completions = pg::compat::completed_transactions();
     if (std::exchange(completions_, completions) != completions) idle_runs_.clear();
   }
 
