@@ -148,7 +148,9 @@ void adopt_store_objects(const Definition& definition) {
   for (const Oid stage : stage_tables(definition)) {
     catalog::tie_to_table(stage, definition.table);
     if (pg::relation_owner(stage) == owner) continue;
-    run_as_store_owner(format("ALTER TABLE {} OWNER TO {}", pg::relation_name(stage), pg::role_name(owner)));
+    // A stage can hold more than the stream table shows, which the new owner may have no right to read.
+    run_as_store_owner(
+        format("TRUNCATE {0}; ALTER TABLE {0} OWNER TO {1}", pg::relation_name(stage), pg::role_name(owner)));
   }
 }
 

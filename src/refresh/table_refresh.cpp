@@ -71,6 +71,10 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
   for (const auto& [source, columns] : compiled_->needs) {
     if (!request.scheduled)
       std::ranges::for_each(capture::member_tables(source, NoLock), refuse_while_writing);
+    // A table that was rewritten after a snapshot was taken looks empty to it.
+    if (IsolationUsesXactSnapshot() && state_.meaning != static_cast<int64>(compiled_->versions.meaning)) {
+      unverified_[source] = columns;
+    }
     if (state_.frontier && state_.needs.contains(source)) continue;
     // No committed frontier keeps the buffer for us yet, and an old snapshot may already have lost some.
     pg::lock(pg::Lock::Retention, source.relid, ShareLock);

@@ -1,10 +1,7 @@
 #include "pg_trickle/scheduler/records.hpp"
 
 #include "pg_trickle/pg/budget.hpp"
-
-extern "C" {
-#include <lib/dshash.h>
-}
+#include "pg_trickle/pg/compat.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
@@ -15,9 +12,7 @@ dshash_table* create_or_attach() {
   parameters.entry_size = sizeof(Record);
   parameters.compare_function = dshash_memcmp;
   parameters.hash_function = dshash_memhash;
-#if PG_VERSION_NUM >= 170000
-  parameters.copy_function = dshash_memcpy;
-#endif
+  pg::compat::copy_keys_plainly(parameters);
   parameters.tranche_id = shared().tranche;
 
   const pg::AllocateIn forever(TopMemoryContext);

@@ -190,6 +190,15 @@ TEST_P(IsolationLevel, AnOvertakenRefreshNeverMovesTheTableBack) {
   EXPECT_TRUE(refreshes("total", "NO_DATA"));
 }
 
+// The source is rewritten after the refreshing transaction began, and so may look empty to it.
+TEST_P(IsolationLevel, ARewriteBehindTheSnapshotLosesNothing) {
+  run("BEGIN ISOLATION LEVEL " + GetParam() + "; SELECT 1");
+  connect().run("ALTER TABLE t ADD COLUMN noise float8 DEFAULT random()");
+  run(refresh_call("total") + "; COMMIT");
+  run(refresh_call("total"));
+  EXPECT_EQ(value("TABLE total"), "1");
+}
+
 INSTANTIATE_TEST_SUITE_P(Every, IsolationLevel,
                          testing::Values("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"));
 

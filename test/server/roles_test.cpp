@@ -56,6 +56,13 @@ TEST_F(Roles, AnOwnerDoesEverything) {
   }
 }
 
+TEST_F(Roles, ANewOwnerInheritsNothingThatTheTableDoesNotShow) {
+  alice().run(create_call("pay", "SELECT count(*) FROM staff GROUP BY team"));
+  EXPECT_THAT(all_internal_data(alice()), testing::HasSubstr("blue"));
+  run("ALTER TABLE pay OWNER TO bob");
+  EXPECT_THAT(all_internal_data(bob()), testing::Not(testing::HasSubstr("blue")));
+}
+
 TEST_F(Roles, OthersDoNothingAndSeeNothing) {
   alice().run(create_call("pay", kPay));
   for (const char* call :

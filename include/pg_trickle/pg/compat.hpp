@@ -3,6 +3,10 @@
 
 #include "pg_trickle/pg/server.hpp"
 
+extern "C" {
+#include <lib/dshash.h>
+}
+
 #if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
 #error "pg_trickle supports PostgreSQL 15 to 18"
 #endif
@@ -45,11 +49,13 @@ inline constexpr bool kHasTransactionTimeout = PG_VERSION_NUM >= 170000;
 
 #if PG_VERSION_NUM >= 170000
 inline uint64 completed_transactions() { return TransamVariables->xactCompletionCount; }
+inline void copy_keys_plainly(dshash_parameters& parameters) { parameters.copy_function = dshash_memcpy; }
 inline bool is_mutable_json_query(Node* node) {
   return IsA(node, JsonExpr) && contain_mutable_functions(node);
 }
 #else
 inline uint64 completed_transactions() { return ShmemVariableCache->xactCompletionCount; }
+inline void copy_keys_plainly(dshash_parameters& /*parameters*/) {}
 inline bool is_mutable_json_query(Node* /*node*/) { return false; }
 #endif
 
