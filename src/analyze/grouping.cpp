@@ -76,6 +76,7 @@ void Translator::group(Level& level, Rel& rows) {
     key_expressions.push_back(PG(get_sortgroupclause_expr(clause, query->targetList)));
   }
   if (query->hasTargetSRFs) expand_sets(level, pg::node(pg::list_of(key_expressions)), rows);
+  if (query->groupingSets != NIL) separate_keys(level, rows);
   const std::vector<OrderedBy> keys = clause_columns(level, query->groupClause, rows);
 
   delta::Aggregate aggregate;
@@ -97,6 +98,21 @@ void Translator::group(Level& level, Rel& rows) {
   level.input_order.clear();
   add_dependent_columns(level, outputs, aggregate);
   rows = grouping_sets(level, outputs, aggregate, rows);
+}
+
+// A subquery can show one column under two names. A grouping set may leave out one and keep the other.
+void Translator::separate_keys(Level& level, Rel& rows) {
+  std::map<ColumnId, Node*> seen;
+  for (SortGroupClause* clause : pg::items<SortGroupClause>(level.query->groupClause)) {
+    TargetEntry* entry = PG(get_sortgroupclause_tle(clause, level.query->targetList));
+    const ColumnId key = target(level, entry, rows);
+    Node* first = seen.try_emplace(key, pg::node(entry->expr)).first->second;
+    if (PG(equal(first, entry->expr))) continue;
+    const ColumnId copy = level.targets[entry->resno] =
+        compute(TypeId(types_[key]), delta::reference(key), rows);
+    const Var* var = IsA(entry->expr, Var) ? castNode(Var, entry->expr) : nullptr;
+    if (var != nullptr && var->varlevelsup == 0) level.columns.at(var->varno).at(var->varattno) = copy;
+  }
 }
 
 delta::AggregateCall Translator::aggregate_call(Level& level, Aggref* call, Rel& rows) {

@@ -84,6 +84,7 @@ class Translator {
 
   // grouping.cpp
   void group(Level& level, Rel& rows);
+  void separate_keys(Level& level, Rel& rows);
   delta::AggregateCall aggregate_call(Level& level, Aggref* call, Rel& rows);
   void add_dependent_columns(Level& level, Node* outputs, delta::Aggregate& aggregate);
   Rel grouping_sets(Level& level, Node* outputs, const delta::Aggregate& all, const Rel& rows);
