@@ -89,6 +89,9 @@ void store_properties(Definition& definition) {
 
 void tie_to_table(Oid store_relation, Oid table) {
   if (stream_table_of(store_relation) == table) return;
+  // It may have just been dropped, and a dependency without its object would make the table undroppable.
+  PG(LockRelationOid(store_relation, AccessShareLock));
+  if (pg::relation_owner(store_relation) == InvalidOid) return;
   const ObjectAddress dependant = relation_address(store_relation);
   const ObjectAddress referenced = relation_address(table);
   PG(recordDependencyOn(&dependant, &referenced, DEPENDENCY_AUTO));

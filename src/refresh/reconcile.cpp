@@ -15,6 +15,8 @@ constexpr std::string_view kRowIndexPrefix = "pgtrickle_";
 
 constexpr size_t kShapeDigits = 8;
 
+constexpr int64 kCleaningTime = 5 * USECS_PER_SEC;
+
 struct Guard {
   bool exists = false;
   bool enabled = false;
@@ -155,9 +157,20 @@ void adopt_store_objects(const Definition& definition) {
 }
 
 bool being_restored(const Definition& definition) {
-  if (!has_guard(definition.table) || std::ranges::none_of(indexes_of(definition.table), is_row_index))
-    return true;
+  static auto* unguarded_since = new std::map<Oid, TimestampTz>;
+  const bool guarded = has_guard(definition.table);
+  if (guarded) unguarded_since->erase(definition.table);
+  if (!find_state(definition.table)) {
+    if (!guarded || std::ranges::none_of(indexes_of(definition.table), is_row_index)) return true;
+  } else if (guarded) {
+    return false;
+  } else {
+    // A restore that cleans first drops the guard, and the rest soon after. Otherwise the guard is repaired.
+    const TimestampTz now = GetCurrentTimestamp();
+    if (now - unguarded_since->try_emplace(definition.table, now).first->second < kCleaningTime) return true;
+  }
   // A parallel restore creates the stages' indexes and loads their rows in no set order.
+
   const pg::RunAs store_owner(pg::store_owner());
   return !pg::select_latest(
               "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = "

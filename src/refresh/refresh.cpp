@@ -59,7 +59,7 @@ bool must_wait_for(const Closure& closure) {
   };
   const auto restoring = [](Oid table) {
     const auto definition = catalog::find_definition(table);
-    return definition && !find_state(table) && being_restored(*definition);
+    return definition && being_restored(*definition);
   };
   return std::ranges::any_of(closure.left_progressive, mid_refresh) ||
          std::ranges::any_of(closure.upstream_first, restoring);

@@ -48,7 +48,7 @@ void enforce_cache_budget();
 
 // Makes the stages, indexes and write guard what the plan needs, and updates `state` to match.
 void reconcile(Compiled& compiled, State& state);
-// True while a restore may still be creating those objects.
+// True while a restore may still be dropping or creating those objects.
 bool being_restored(const catalog::Definition& definition);
 bool has_guard(Oid table);
 std::vector<Oid> stage_tables(const catalog::Definition& definition);
