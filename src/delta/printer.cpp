@@ -19,7 +19,6 @@ struct Block {
     return format("SELECT {} FROM {}{}{}", items, from, where.empty() ? "" : " WHERE ",
                   joined(where, " AND "));
   }
-  [[nodiscard]] std::string operand() const { return is_join ? "(" + from + ")" : from; }
 };
 
 std::string as(const std::string& value, ColumnId column) { return value + " AS " + name(column); }
@@ -44,6 +43,12 @@ class Printer {
   Block subquery(const std::string& sql, const Node& node, const ColumnList& columns = {}) {
     return {format("{}({}) t{}{}", node.free.empty() ? "" : "LATERAL ", sql, ++aliases_,
                    columns.empty() ? "" : "(" + joined(names(columns)) + ")")};
+  }
+
+  // An ON clause cannot see past its own parentheses, so a correlated join needs a lateral subquery.
+  std::string right_operand(const Block& right, const Node& node) {
+    if (!right.is_join) return right.from;
+    return node.free.empty() ? "(" + right.from + ")" : subquery(Block{right.from}.select("*"), node).from;
   }
 
   Block extend(const Node& node, const Strings& items) {
@@ -87,7 +92,8 @@ class Printer {
   Block print(const Join& /*join*/, const Node& node) {
     const Block left = print(node.inputs[0]);
     const Block right = print(node.inputs[1]);
-    return {left.from + " CROSS JOIN " + right.operand(), left.where + right.where, true};
+    return {left.from + " CROSS JOIN " + right_operand(right, *node.inputs[1]), left.where + right.where,
+            true};
   }
 
   Block print(const LeftJoin& join, const Node& node) {
@@ -95,7 +101,8 @@ class Printer {
     Block right = print(node.inputs[1]);
     for (const Expr& condition : join.on) right.where.push_back(parenthesized(condition));
     if (right.where.empty()) right.where.emplace_back("true");
-    return {format("{} LEFT JOIN {} ON {}", left.from, right.operand(), joined(right.where, " AND ")),
+    return {format("{} LEFT JOIN {} ON {}", left.from, right_operand(right, *node.inputs[1]),
+                   joined(right.where, " AND ")),
             left.where, true};
   }
 

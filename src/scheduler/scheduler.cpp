@@ -170,6 +170,7 @@ class Scheduler {
     if (job.kind == Job::Kind::Refresh) {
       timetable_.start(job.turn.key, now);
       timetable_.finish(job.turn.key, policy::Result::Done, now);
+      skipped_at_ = now;
       return true;
     }
     // Upkeep also waits for readers to let go of locks, which no commit announces.
@@ -235,6 +236,8 @@ class Scheduler {
     Instant until = watched_at_ + (short_of_workers_ ? kBusyTick : tick());
     if (until <= now) until = now + kBusyTick;
     if (pg::settings().enabled) until = std::min(until, timetable_.next_event());
+    // In a lull, waking for each table would be all of the cost.
+    until = std::max(until, std::min(skipped_at_, now) + kBusyTick);
     if (ring_.expecting()) until = std::min(until, now + kCommitTick);
     wait_for_latch(until - present());
   }
@@ -249,6 +252,7 @@ class Scheduler {
   WorkerPool pool_;
   Instant listed_at_;
   Instant watched_at_;
+  Instant skipped_at_;
   Instant sampled_at_ = present();
   int default_schedule_ = 0;
   bool short_of_workers_ = false;

@@ -133,6 +133,7 @@ TEST_F(Constructs, Aggregates) {
       "SELECT k, x, count(*), grouping(k, x) FROM a GROUP BY GROUPING SETS (k, x, ())",
       "SELECT k, y, count(*) FROM b GROUP BY ROLLUP (k, y)",
       "SELECT p, q, count(*) FROM (SELECT k AS p, k AS q FROM b) twice GROUP BY GROUPING SETS (p, q)",
+      "SELECT a.k, l.y FROM a, LATERAL (SELECT p.y FROM b p LEFT JOIN b q ON q.y = p.y AND q.k = a.k) l",
       "SELECT k, x, max(at) FROM a GROUP BY CUBE (k, x)",
       "SELECT team.k, name, sum(x) FROM team JOIN a ON a.k = team.k GROUP BY team.k",
   });

@@ -62,7 +62,8 @@ TEST_F(Tenancy, ConcurrencyIsCappedBelowTheWorkerCount) {
   run(kChange);
   wait_for_status("fast",
                   "now() - next_refresh_at > '0.5s' AND stale_reason LIKE '%max_concurrent_refreshes%'");
-  EXPECT_EQ(value("SELECT running_refreshes, queued_refreshes FROM pgtrickle.scheduler_status()"), "1|1");
+  // The queue is the cluster's, so it can also hold tables of other tests' databases.
+  EXPECT_EQ(value("SELECT running_refreshes, queued_refreshes > 0 FROM pgtrickle.scheduler_status()"), "1|t");
   run("UPDATE gate SET closed = false");
   EXPECT_TRUE(becomes_right("fast"));
 }
