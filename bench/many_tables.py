@@ -14,7 +14,7 @@ from common import Session, fresh_database, report
 
 PERIOD = 5
 WINDOW = 0.25
-IDLE_SECONDS = 10
+IDLE_SECONDS = 30  # Long enough to include the scheduler's periodic survey.
 SOURCES = 10
 
 
