@@ -3,6 +3,12 @@ find_package(PostgreSQL REQUIRED)
 
 set(PG_TRICKLE_SERVER_TESTS "*" CACHE STRING "Patterns of the files in test/server to build")
 
+# Only clang can link these, with -fsanitize=fuzzer; see `make fuzz`.
+foreach(parser schedule record)
+  add_executable(fuzz_${parser} EXCLUDE_FROM_ALL fuzz/${parser}.cpp)
+  target_link_libraries(fuzz_${parser} PRIVATE pg_trickle_core -fsanitize=fuzzer)
+endforeach()
+
 # Tests spend their time waiting for the server, so they are compiled for speed of compiling.
 add_compile_options(-O0 -g0)
 # One precompiled header serves a library and programs, which must then agree on this.

@@ -69,9 +69,8 @@ void inspect(Query* query, Analysis& analysis) {
 }  // namespace
 
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole) {
-  // Constants must read back exactly, whatever the pinned output formats.
   const pg::LocalSettings settings;
-  settings.set("extra_float_digits", "3").set("DateStyle", "ISO").set("IntervalStyle", "iso_8601");
+  pg::print_exactly(settings);
   Query* query = expanded_query(view);
   const std::string hidden = why_hidden(query);
   std::string why = hidden.empty() ? whole : hidden;

@@ -1,15 +1,11 @@
 // Follows a view's dependencies to everything whose change can alter its result or its SQL.
 #include "pg_trickle/analyze/analyze.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
-
-uint64 text_hash(std::string_view text) {
-  return hash_bytes_extended(reinterpret_cast<const unsigned char*>(text.data()),
-                             static_cast<int>(text.size()), 0);
-}
 
 // The words of a function body that could name another function, as written and as SQL folds them.
 std::set<std::string> words(std::string_view body) {
@@ -82,7 +78,7 @@ class Follower {
                  bool null = false;
                  const Datum action =
                      PG(heap_getattr(tuple, Anum_pg_rewrite_ev_action, rewrite->rd_att, &null));
-                 mean(relid, text_hash(pg::text_of(action)));
+                 mean(relid, pg::text_hash(pg::text_of(action)));
                  rules.push_back(pg::form<FormData_pg_rewrite>(tuple)->oid);
                });
       for (const Oid rule : rules) visit(RewriteRelationId, rule);
@@ -119,13 +115,13 @@ class Follower {
     if (type->typtype == TYPTYPE_ENUM) {
       pg::scan(EnumRelationId, EnumTypIdLabelIndexId, {oid}, nullptr, [&](Relation, HeapTuple tuple) {
         const auto* label = pg::form<FormData_pg_enum>(tuple);
-        mean(label->oid, text_hash(NameStr(label->enumlabel)));
+        mean(label->oid, pg::text_hash(NameStr(label->enumlabel)));
       });
     }
     if (type->typrelid == InvalidOid) return true;
     for_each_column(type->typrelid, [&](HeapTuple tuple) {
       const auto* field = pg::form<FormData_pg_attribute>(tuple);
-      mean(field->attnum, text_hash(NameStr(field->attname)));
+      mean(field->attnum, pg::text_hash(NameStr(field->attname)));
       visit(TypeRelationId, field->atttypid);
     });
     return false;
@@ -139,7 +135,7 @@ class Follower {
     const std::string body =
         pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null)));
     // The body too: replacing a function twice in one transaction leaves the same version.
-    mean(function.version(), text_hash(body) + oid);
+    mean(function.version(), pg::text_hash(body) + oid);
     if (function->prolang == INTERNALlanguageId || function->prolang == ClanguageId) return;
     std::vector<Oid> named;
     for (const std::string& word : words(body)) {

@@ -13,14 +13,6 @@ namespace {
 using catalog::Definition;
 using fmt::format;
 
-std::string print(Query* query) {
-  const pg::LocalSettings settings;
-  settings.set("search_path", "pg_catalog, pg_temp").set("extra_float_digits", "3").set("DateStyle", "ISO");
-  Query* printed = pg::copy(query);
-  const std::string text = PG(pg_get_querydef(printed, false));
-  return text.substr(text.find_first_not_of(' '));
-}
-
 void refuse_cycle(const Definition& definition, Oid start, std::set<Oid>& seen) {
   for (const Oid table : catalog::upstream_tables(definition)) {
     if (table == start) {
@@ -118,7 +110,8 @@ void activate(const Definition& definition, bool fill) {
 
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
   // The stored query is read back first, because 15 prints a view differently from the query that made it.
-  const bool new_query = query != nullptr && print(query) != print(parse_query(query_text(old)));
+  const bool new_query =
+      query != nullptr && pg::query_sql(query) != pg::query_sql(parse_query(query_text(old)));
   const auto properties = [](const Definition& d) {
     return std::tie(d.schedule, d.mode, d.progressive, d.suspended);
   };
@@ -136,7 +129,7 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
 
 std::string query_text(const Definition& definition) {
   const pg::OpenRelation view(definition.query_view, AccessShareLock);
-  return print(PG(get_view_query(view.get())));
+  return pg::query_sql(PG(get_view_query(view.get())));
 }
 
 }  // namespace pg_trickle::api

@@ -65,9 +65,7 @@ Query* materialized_view_query(Oid relid) {
     if (!entry->resjunk) entry->resname = PG(get_attname(relid, entry->resno, false));
   }
   // Through text, because on 15 the stored form still names the view itself.
-  const pg::LocalSettings settings;
-  settings.set("search_path", "pg_catalog, pg_temp").set("extra_float_digits", "3").set("DateStyle", "ISO");
-  return parse_query(PG(pg_get_querydef(query, false)));
+  return parse_query(pg::query_sql(query));
 }
 
 void convert(FunctionCallInfo fcinfo) {

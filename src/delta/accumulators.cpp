@@ -13,7 +13,7 @@ using fmt::format;
 
 class Builder {
  public:
-  explicit Builder(Query& query) : query_(query) { count(std::nullopt); }
+  Builder(Query& query, bool grouped) : query_(query), grouped_(grouped) { count(std::nullopt); }
 
   void add(const AggregateCall& call) {
     const std::string argument = call.argument ? name(*call.argument) : "";
@@ -56,34 +56,62 @@ class Builder {
   }
 
   std::string count(std::optional<ColumnId> argument) {
-    const std::string whole = format("pg_catalog.count({})", argument ? name(*argument) : "*");
+    if (!argument) return count("pg_catalog.count(*)", "");
+    return count(format("pg_catalog.count({})", name(*argument)),
+                 format(" FILTER (WHERE {} IS DISTINCT FROM NULL)", name(*argument)));
+  }
+
+  std::string count(const std::string& whole, const std::string& filter) {
     const auto known = counts_.find(whole);
     if (known != counts_.end()) return known->second;
     const ColumnId column = helper("bigint");
-    const std::string only =
-        argument ? format(" FILTER (WHERE {} IS DISTINCT FROM NULL)", name(*argument)) : "";
     const std::string merged = format("coalesce({0}_old, 0) + coalesce({0}_added, 0)", name(column));
-    state_.push_back({column, whole, "sum(w)" + only, merged});
+    state_.push_back({column, whole, "sum(w)" + filter, merged});
     return counts_[whole] = merged;
   }
 
+  static std::string total_of(ColumnId column) {
+    return format("coalesce({0}_old + {0}_added, {0}_old, {0}_added)", name(column));
+  }
+
+  // NaN and the infinities, which have no scale, cannot be subtracted. A group that may have lost one is read
+  // again; without groups that would be the whole input, so there they are counted apart.
   std::string add_sum(const AggregateCall& call, ColumnId column) {
     const std::string x = name(call.argument.value_or(0));
-    const std::string self = name(column);
     const std::string rows = count(call.argument);
-    std::string total = format("coalesce({0}_old + {0}_added, {0}_old, {0}_added)", self);
+    std::string total = total_of(column);
     std::string added = format("sum({}::numeric * w)", x);
     std::string doubt;
     if (call.number == AggregateCall::SmallInteger) added = format("sum({}::bigint * w)::bigint", x);
     if (call.number == AggregateCall::Money) added = format("sum({}::money * w)", x);
-    if (call.number == AggregateCall::FixedNumeric || call.number == AggregateCall::Numeric) {
-      // NaN and the infinities, which have no scale, cannot be subtracted.
-      doubt = format("removals AND {0} IS NOT NULL AND scale({0}) IS NULL", total);
+    const bool numeric = call.number == AggregateCall::FixedNumeric || call.number == AggregateCall::Numeric;
+    if (numeric && grouped_) doubt = format("removals AND {0} IS NOT NULL AND scale({0}) IS NULL", total);
+    if (numeric && !grouped_) {
+      total = finite_sum(x) + special_terms(x);
+      added.clear();
     }
     if (call.number == AggregateCall::Numeric) total = format("round({}, {})", total, largest_scale(x));
     std::string merged = format("CASE WHEN {} > 0 THEN {} END", rows, total);
     state_.push_back({column, format("pg_catalog.sum({})", x), added, merged, "", doubt});
     return merged;
+  }
+
+  std::string finite_sum(const std::string& x) {
+    const ColumnId column = helper("numeric");
+    const std::string finite = format("FILTER (WHERE scale({}) IS NOT NULL)", x);
+    state_.push_back({column, format("pg_catalog.sum({}) {}", x, finite),
+                      format("sum({}::numeric * w) {}", x, finite), total_of(column)});
+    return format("coalesce({}, 0)", total_of(column));
+  }
+
+  std::string special_terms(const std::string& x) {
+    std::string terms;
+    for (const char* special : {"'NaN'::numeric", "'Infinity'::numeric", "'-Infinity'::numeric"}) {
+      const std::string filter = format(" FILTER (WHERE {}::numeric = {})", x, special);
+      terms += format(" + CASE WHEN {} > 0 THEN {} ELSE 0 END", count("pg_catalog.count(*)" + filter, filter),
+                      special);
+    }
+    return terms;
   }
 
   // A sum has the largest scale of its terms, so (1.00 + 1) - 1.00 must be 1: count the terms of each scale.
@@ -108,6 +136,7 @@ class Builder {
   }
 
   Query& query_;
+  bool grouped_;
   std::vector<Accumulator> state_;
   std::map<std::string, std::string> counts_;
 };
@@ -122,7 +151,7 @@ std::vector<Accumulator> accumulators(Query& query, const Aggregate& aggregate) 
   }
   const auto other = [](const AggregateCall& call) { return call.kind == AggregateCall::Other; };
   if (inexact_keys.size() > kMaxArguments || std::ranges::any_of(aggregate.calls, other)) return {};
-  Builder builder(query);
+  Builder builder(query, !aggregate.keys.empty());
   for (const AggregateCall& call : aggregate.calls) builder.add(call);
   if (!inexact_keys.empty()) builder.add_key_image(inexact_keys);
   return std::move(builder).finish();

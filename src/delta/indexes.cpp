@@ -49,20 +49,34 @@ void index_reach(const Query& query, Stage& stage) {
 
 // The first rows in order are read from the front of an index.
 void index_order(Plan& plan, const Stage& stage, const Order& order) {
-  Rel input = stage.body->inputs[0];
-  while (input->as<Filter>() != nullptr || input->as<Map>() != nullptr) input = input->inputs[0];
-  const auto* scan = input->as<Scan>();
+  const Scan* scan = scan_under(stage.body->inputs[0]);
   if (scan == nullptr || scan->input.kind != Input::Stage) return;
   Stage& below = plan.stages[scan->input.index];
   std::vector<std::string> keys;
   for (const SortKey& key : order.sort) {
-    if (!input->columns.contains(key.column) || plan.query.type(key.column).index != IndexMethod::Btree ||
-        key.direction.starts_with("USING") || keys.size() == kMaxIndexColumns) {
+    if (std::ranges::count(scan->columns, key.column) == 0 ||
+        plan.query.type(key.column).index != IndexMethod::Btree || key.direction.starts_with("USING") ||
+        keys.size() == kMaxIndexColumns) {
       break;
     }
     keys.push_back(stored_name(below, key.column) + " " + key.direction);
   }
   if (!keys.empty()) below.indexes.insert(fmt::format("({})", fmt::join(keys, ", ")));
+}
+
+// So is the successor of a removed extreme, where no key narrows the search.
+void index_extremes(Plan& plan, const Stage& stage, const Aggregate& aggregate) {
+  const Scan* scan = scan_under(stage.body->inputs[0]);
+  if (scan == nullptr) return;
+  for (const AggregateCall& call : aggregate.calls) {
+    const auto column = std::ranges::find(scan->columns, call.argument);
+    if (!call.is_extreme() || column == scan->columns.end()) continue;
+    if (scan->input.kind == Input::Source) {
+      plan.source_lookups.insert({scan->input.index, {*column}});
+    } else if (plan.query.type(*column).index == IndexMethod::Btree) {
+      index_stage(plan.query, plan.stages[scan->input.index], {*column});
+    }
+  }
 }
 
 std::vector<ColumnList> lookups(const Stage& stage) {
@@ -124,6 +138,8 @@ void choose_indexes(Plan& plan) {
     if (stage.rule == Rule::Reach && &stage != &plan.stages.back()) index_reach(plan.query, stage);
     const auto* order = stage.body->as<Order>();
     if (order != nullptr && order->keys.empty()) index_order(plan, stage, *order);
+    const auto* aggregate = stage.body->as<Aggregate>();
+    if (stage.rule == Rule::Accumulate && aggregate->keys.empty()) index_extremes(plan, stage, *aggregate);
   }
 }
 

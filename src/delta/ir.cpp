@@ -162,6 +162,11 @@ std::vector<const Node*> nodes(const Rel& rel) {
   return found;
 }
 
+const Scan* scan_under(const Rel& rel) {
+  const bool passes = rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr;
+  return passes ? scan_under(rel->inputs[0]) : rel->as<Scan>();
+}
+
 bool looks_up_right(const Node& node) {
   if (node.as<Join>() != nullptr) return node.inputs[1]->shape == Shape::Blocking;
   return node.as<LeftJoin>() != nullptr && node.inputs[1]->shape != Shape::Linear;

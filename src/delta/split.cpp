@@ -24,6 +24,13 @@ bool repeatable(const Rel& rel) {
   });
 }
 
+// A removed extreme is replaced through an index, if it is a column of the one table that the input reads.
+bool may_reread_input(const AggregateCall& call, const Rel& input) {
+  if (!call.is_extreme()) return call.kind == AggregateCall::Other;
+  const Scan* scan = scan_under(input);
+  return scan == nullptr || std::ranges::count(scan->columns, call.argument) == 0;
+}
+
 class Splitter {
  public:
   std::vector<Stage> finish(const Rel& root) && {
@@ -83,10 +90,8 @@ class Splitter {
 
   Rel group_input(const Node& node, const Rel& input) {
     const auto* aggregate = node.as<Aggregate>();
-    const bool accumulates =
-        aggregate != nullptr && std::ranges::none_of(aggregate->calls, [](const AggregateCall& call) {
-          return call.kind == AggregateCall::Other;
-        });
+    const auto may_reread = [&](const AggregateCall& call) { return may_reread_input(call, input); };
+    const bool accumulates = aggregate != nullptr && std::ranges::none_of(aggregate->calls, may_reread);
     return accumulates || !group_keys(node).empty() ? linear(input) : stored(input);
   }
 

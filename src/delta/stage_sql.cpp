@@ -145,8 +145,15 @@ Statement accumulate(const Plan& plan, const Stage& stage, const Changed& change
   for (const Accumulator& state : stage.accumulators) {
     if (!state.added.empty()) sums.push_back(format("{} AS {}_added", state.added, name(state.column)));
     if (!state.removed.empty()) sums.push_back(format("{} AS {}_removed", state.removed, name(state.column)));
-    if (!state.doubt.empty()) doubts.push_back("(" + state.doubt + ")");
-    merged.push_back(format("{} AS {}", state.merged, name(state.column)));
+    std::string value = state.merged;
+    if (!state.doubt.empty() && keys.empty()) {
+      // The one group is the whole input. Alone in a subquery, an extreme is read from the end of an index.
+      value = format("CASE WHEN {} THEN ({}) ELSE {} END", state.doubt,
+                     select(plan, stage.body->inputs[0], {state.whole}), value);
+    } else if (!state.doubt.empty()) {
+      doubts.push_back("(" + state.doubt + ")");
+    }
+    merged.push_back(format("{} AS {}", value, name(state.column)));
   }
   merged.push_back(format("({}) IS TRUE AS doubt", doubts.empty() ? "false" : joined(doubts, " OR ")));
   // Without GROUP BY there is a row even for no input.
@@ -232,9 +239,7 @@ std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& chang
 }
 
 bool passes_rows_through(const Stage& stage) {
-  return stage.rule == Rule::Weights && std::ranges::all_of(nodes(stage.body), [](const Node* node) {
-           return node->as<Scan>() != nullptr || node->as<Filter>() != nullptr || node->as<Map>() != nullptr;
-         });
+  return stage.rule == Rule::Weights && scan_under(stage.body) != nullptr;
 }
 
 std::string append_sql(const Plan& plan, const Stage& stage) {

@@ -1,5 +1,6 @@
 #include "pg_trickle/pg/names.hpp"
 
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::pg {
@@ -39,6 +40,23 @@ std::string operator_name(Oid op) {
   const CatalogRow<FormData_pg_operator> row(OPEROID, op);
   return fmt::format("OPERATOR({}.{})", quote_name(PG(get_namespace_name(row->oprnamespace))),
                      NameStr(row->oprname));
+}
+
+void print_exactly(const LocalSettings& settings) {
+  settings.set("extra_float_digits", "3").set("DateStyle", "ISO").set("IntervalStyle", "postgres");
+}
+
+std::string query_sql(Query* query) {
+  const LocalSettings settings;
+  print_exactly(settings.set("search_path", "pg_catalog, pg_temp"));
+  Query* printed = copy(query);
+  const std::string text = PG(pg_get_querydef(printed, false));
+  return text.substr(text.find_first_not_of(' '));
+}
+
+uint64 text_hash(std::string_view text) {
+  return hash_bytes_extended(reinterpret_cast<const unsigned char*>(text.data()),
+                             static_cast<int>(text.size()), 0);
 }
 
 Oid relation_owner(Oid relid) {

@@ -53,8 +53,7 @@ int64 layout_of(const delta::Plan& plan) {
                         fmt::join(stage.indexes, ""));
     for (const delta::Input input : stage.inputs) text += delta::delta_name(input);
   }
-  return static_cast<int64>(hash_bytes_extended(reinterpret_cast<const unsigned char*>(text.data()),
-                                                static_cast<int>(text.size()), 0));
+  return static_cast<int64>(pg::text_hash(text));
 }
 
 std::shared_ptr<Compiled> build(const catalog::Definition& definition,

@@ -46,11 +46,11 @@ TEST_F(AwkwardValues, AGroupKeyShowsAValueThatStillExists) {
 
 TEST_F(AwkwardValues, NumericSumsKeepTheirScaleAndForgetSpecialValues) {
   run("CREATE TABLE t(id int, n numeric); INSERT INTO t VALUES (1, 3)");
-  follow("SELECT sum(n), avg(n) FROM t",
+  follow("SELECT sum(n), avg(n) FROM t UNION ALL SELECT sum(n), avg(n) FROM t GROUP BY id > 0",
          {"INSERT INTO t VALUES (2, 0.500)", "DELETE FROM t WHERE id = 2",
           "INSERT INTO t VALUES (3, 'Infinity')", "INSERT INTO t VALUES (4, '-Infinity')",
           "DELETE FROM t WHERE id = 3", "UPDATE t SET n = 'NaN' WHERE id = 4", "DELETE FROM t WHERE id = 4"});
-  EXPECT_EQ(value("SELECT sum FROM result"), "3");
+  EXPECT_EQ(value("SELECT DISTINCT sum::text FROM result"), "3");
 }
 
 TEST_F(AwkwardValues, FloatSumsLoseNoPrecision) {

@@ -86,6 +86,25 @@ TEST_F(Planning, IndexesAreAdvisedButNotMade) {
   EXPECT_EQ(explained("st", "index advice"), Rows{});
 }
 
+TEST_F(Planning, AnAggregateWithoutGroupsDoesNotRereadItsSource) {
+  run("ALTER TABLE t ADD x numeric; INSERT INTO t SELECT i % 100, i, i FROM generate_series(4, 20000) i; "
+      "UPDATE t SET x = 'NaN' WHERE n = 20000; ANALYZE t");
+  create("plain", "SELECT count(*), min(n), max(n), sum(x), avg(x) FROM t");
+  create("computed", "SELECT count(*), max(n + k) FROM t");
+  EXPECT_EQ(explained("plain", "index advice"), Rows{"CREATE INDEX ON public.t (n);"});
+  run("CREATE INDEX ON t (n); DELETE FROM t WHERE n >= 19999; BEGIN");
+  const std::string rows_read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables";
+  const auto before = number(rows_read);
+  refresh("plain");
+  refresh("computed");
+  EXPECT_LT(number(rows_read) - before, 100);
+  run("COMMIT");
+  for (const char* name : {"plain", "computed"}) {
+    EXPECT_EQ(last_action(db(), name), "DIFFERENTIAL");
+    EXPECT_TRUE(is_right(name));
+  }
+}
+
 TEST_F(Planning, AutoRecomputesALargeChangeAndReturnsToDeltas) {
   run("INSERT INTO t SELECT i % 100, i FROM generate_series(4, 20000) i; ANALYZE t");
   create("st", "SELECT k, sum(n) FROM t GROUP BY k", "AUTO");

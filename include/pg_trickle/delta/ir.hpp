@@ -136,6 +136,8 @@ struct AggregateCall {
   std::optional<ColumnId> argument{};  // NULL where the call's FILTER fails
   Number number = SmallInteger;
   std::string function{};  // Least, Greatest
+
+  [[nodiscard]] bool is_extreme() const { return kind == Least || kind == Greatest; }
 };
 
 struct Aggregate {
@@ -212,6 +214,8 @@ std::vector<const Expr*> expressions(const Operator& op);
 ColumnSet uses(const Operator& op);
 // Every node of the tree, parents first.
 std::vector<const Node*> nodes(const Rel& rel);
+// The scan that `rel` only filters and extends, if that is all it does.
+const Scan* scan_under(const Rel& rel);
 // Whether a join's right side is looked up whole for each left row, rather than being a factor of the join.
 bool looks_up_right(const Node& node);
 

@@ -19,6 +19,12 @@ std::string collate_clause(Oid type, Oid collation);
 // OPERATOR(schema.name)
 std::string operator_name(Oid op);
 
+// Makes constants print so that they read back exactly, under any settings.
+void print_exactly(const LocalSettings& settings);
+// With every name that needs it qualified.
+std::string query_sql(Query* query);
+uint64 text_hash(std::string_view text);
+
 // InvalidOid for a relation that is gone.
 Oid relation_owner(Oid relid);
 
