@@ -18,6 +18,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   pg::define_settings();
   pg::watch_catalogs();
   capture::watch_captures();
+  capture::watch_writes();
   refresh::watch_commits();
   api::watch_ddl();
   if (!process_shared_preload_libraries_in_progress) return;

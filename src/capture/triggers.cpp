@@ -1,11 +1,15 @@
 // Which triggers a source needs, and whether it has them.
+#include <charconv>
+
 #include "pg_trickle/capture/capture.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::capture {
 namespace {
 
-constexpr int16 kAnyWrite = TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE;
+constexpr int16 kRowInsert = TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT;
+constexpr int16 kRowChange = TRIGGER_TYPE_ROW | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE;
+constexpr int16 kAnyRowWrite = kRowInsert | kRowChange;
 
 struct Placement {
   Oid table;
@@ -25,29 +29,26 @@ Oid capture_function() {
       nullptr, false));
 }
 
-// Statement triggers serve only a table that stands alone. In a tree they miss writes made through another
-// member, and the rows that a MERGE moves between partitions. Logical replication fires none, and its initial
-// sync fires both kinds.
+// COPY cannot take writer.cpp's shortcut, and a transition table costs it less than a queue of row triggers.
+// But a statement trigger serves only a table that stands alone: in a tree it misses writes made through
+// another member. And logical replication fires none, while its initial sync fires both kinds.
 std::vector<Placement> placements(SourceId source) {
   const std::vector<Oid> members = member_tables(source, NoLock);
-
-  const bool alone = !source.only && !PG(has_superclass(source.relid)) && members.size() == 1 &&
-                     PG(get_rel_relkind(source.relid)) == RELKIND_RELATION;
+  const bool alone = !source.only && !PG(has_superclass(source.relid)) && members.size() == 1;
   std::vector<Placement> wanted;
   for (const Oid table : members) {
     wanted.push_back({table, TRIGGER_TYPE_TRUNCATE, TRIGGER_FIRES_ALWAYS});
-    for (const int16 event : {TRIGGER_TYPE_INSERT, TRIGGER_TYPE_UPDATE, TRIGGER_TYPE_DELETE}) {
-      if (alone) wanted.push_back({table, event, TRIGGER_FIRES_ON_ORIGIN});
-    }
     if (PG(get_rel_relkind(table)) != RELKIND_RELATION) continue;
-    wanted.push_back(
-        {table, TRIGGER_TYPE_ROW | kAnyWrite, alone ? TRIGGER_FIRES_ON_REPLICA : TRIGGER_FIRES_ALWAYS});
+    wanted.push_back({table, alone ? kRowChange : kAnyRowWrite, TRIGGER_FIRES_ALWAYS});
+    if (!alone) continue;
+    wanted.push_back({table, TRIGGER_TYPE_INSERT, TRIGGER_FIRES_ON_ORIGIN});
+    wanted.push_back({table, kRowInsert, TRIGGER_FIRES_ON_REPLICA});
   }
   return wanted;
 }
 
 // The server appends the trigger's OID.
-std::string name_prefix(SourceId source) { return fmt::format("pgtrickle_{}", source.code()); }
+std::string name_prefix(SourceId source) { return fmt::format("{}{}", kTriggerPrefix, source.code()); }
 
 // Reads the catalog and not the table, so that it needs no lock.
 Found find_trigger(SourceId source, const Placement& placement) {
@@ -77,29 +78,20 @@ std::optional<int64> survey(SourceId source, catalog::Integers& triggers) {
   return static_cast<int64>(version);
 }
 
-List* add_transition_table(List* tables, bool is_new) {
-  TriggerTransition* transition = makeNode(TriggerTransition);
-  transition->name = pstrdup(is_new ? "new_rows" : "old_rows");
-  transition->isNew = is_new;
-  transition->isTable = true;
-  return lappend(tables, transition);
-}
-
 void create_trigger(SourceId source, const Placement& placement) {
   const std::string name = name_prefix(source);
   const Oid function = capture_function();
   pg::call([&] {
     CreateTrigStmt* statement = makeNode(CreateTrigStmt);
     statement->trigname = pstrdup(name.c_str());
-    statement->args = lappend(NIL, makeString(psprintf(INT64_FORMAT, source.code())));
     statement->row = TRIGGER_FOR_ROW(placement.type) != 0;
     statement->timing = TRIGGER_TYPE_AFTER;
     statement->events = static_cast<int16>(placement.type & ~TRIGGER_TYPE_ROW);
-    if (placement.type == TRIGGER_TYPE_UPDATE || placement.type == TRIGGER_TYPE_DELETE) {
-      statement->transitionRels = add_transition_table(NIL, false);
-    }
-    if (placement.type == TRIGGER_TYPE_UPDATE || placement.type == TRIGGER_TYPE_INSERT) {
-      statement->transitionRels = add_transition_table(statement->transitionRels, true);
+    if (placement.type == TRIGGER_TYPE_INSERT) {
+      TriggerTransition* transition = makeNode(TriggerTransition);
+      transition->name = pstrdup("new_rows");
+      transition->isNew = transition->isTable = true;
+      statement->transitionRels = lappend(NIL, transition);
     }
     const ObjectAddress trigger =
         CreateTriggerFiringOn(statement, nullptr, placement.table, InvalidOid, InvalidOid, InvalidOid,
@@ -122,6 +114,14 @@ void switch_trigger(Oid trigger, const Placement& placement) {
 }
 
 }  // namespace
+
+// A trigger that someone has renamed is for no source.
+SourceId source_named_in(std::string_view trigger_name) {
+  int64 code = 0;
+  if (trigger_name.starts_with(kTriggerPrefix))
+    std::from_chars(trigger_name.begin() + kTriggerPrefix.size(), trigger_name.end(), code);
+  return SourceId::from_code(code);
+}
 
 std::vector<Oid> member_tables(SourceId source, LOCKMODE lock) {
   if (lock != NoLock) PG(LockRelationOid(source.relid, lock));

@@ -1,242 +1,34 @@
-// The capture trigger: all that the application's writes pay for. It uses no SPI, no planner and no index.
-#include <unordered_map>
-
-#include "pg_trickle/capture/capture.hpp"
-#include "pg_trickle/capture/record.hpp"
-#include "pg_trickle/capture/segment.hpp"
-#include "pg_trickle/pg/budget.hpp"
+// Where the application's writes enter capture. It uses no SPI, no planner and no index.
+//
+// The triggers alone capture everything, but the server spends more on queueing a trigger, or on copying rows
+// to a transition table, than we do on recording them. So where the executor runs the statement, its private
+// copy of our row trigger gets a WHEN condition that records the row on the spot, and is false. Each row
+// takes one way or the other, never both.
+#include "pg_trickle/capture/recorder.hpp"
 
 namespace pg_trickle::capture {
 namespace {
 
-struct Field {
-  int position;  // in the trigger's table, which may order its columns unlike the source
-  int16 length;
-  bool by_value;
-};
+ExecutorStart_hook_type next_start_hook = nullptr;
+ExecutorFinish_hook_type next_finish_hook = nullptr;
 
-// What one trigger needs to know, kept until a relation named in it changes.
-struct Target {
-  bool valid = false;
-  Oid source = InvalidOid;
-  Oid table = InvalidOid;
-  Oid segment = InvalidOid;
-  bool capturing = false;
-  int64 retired_bytes = 0;
-  std::string layout;
-  std::vector<Field> fields;
-  int width = 0;  // leading columns to deform
-};
-
-std::unordered_map<Oid, Target>* targets = nullptr;  // by trigger
-// The subtransaction that marked each segment's gap, so that a full buffer takes one more row from it.
-std::unordered_map<Oid, TransactionId>* gaps_marked = nullptr;
-
-template <class T>
-void append_plain(std::string& bytes, const T& value) {
-  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
-
-void describe_fields(Target& target, const Capture& capture, TupleDesc columns) {
-  std::string described;
-  for (const auto& entry : capture.since) {
-    const auto attnum = static_cast<AttrNumber>(entry.first);
-    const char* name = attnum > 0 ? PG(get_attname(target.source, attnum, true)) : nullptr;
-    const int local = name != nullptr ? PG(get_attnum(target.table, name)) : 0;
-    if (local <= 0) continue;
-    const auto* column = TupleDescAttr(columns, local - 1);
-    target.fields.push_back({local - 1, column->attlen, column->attbyval});
-    target.width = std::max(target.width, local);
-    append_plain(described, RecordColumn{attnum, column->attlen});
-  }
-  append_plain(target.layout, static_cast<uint16>(target.fields.size()));
-  target.layout += described;
-}
-
-void load(Target& target, const TriggerData& event) {
-  const SourceId source = SourceId::from_code(std::stoll(event.tg_trigger->tgargs[0]));
-  // Valid from here, so that an invalidation that arrives meanwhile is not lost.
-  target = {.valid = true, .source = source.relid, .table = RelationGetRelid(event.tg_relation)};
-  try {
-    const auto capture = find_capture(source);
-    if (!capture) return;
-    target.segment = capture->active_segment();
-    target.retired_bytes = capture->retired_bytes;
-    target.capturing = capture->has({}) && std::ranges::count(capture->triggers, event.tg_trigger->tgoid) > 0;
-    describe_fields(target, *capture, event.tg_relation->rd_att);
-  } catch (...) {
-    target.valid = false;
-    throw;
-  }
-}
-
-// Packs one statement's changes into records. Runs inside pg::call(), so it has no destructor.
-class Recorder {
- public:
-  Recorder(Target& target, const TriggerData& event) : target_(target), event_(event) {}
-
-  void start() {
-    initStringInfo(&record_);
-    append(target_.layout.data(), target_.layout.size());
-  }
-
-  // False once the buffer is full.
-  bool add(TupleTableSlot* before, TupleTableSlot* after) {
-    if (before != nullptr) slot_getsomeattrs(before, target_.width);
-    if (after != nullptr) slot_getsomeattrs(after, target_.width);
-    if (before != nullptr && after != nullptr && same_fields(before, after)) return true;
-    const int start = record_.len;
-    if (before != nullptr) append_change(-1, before);
-    if (after != nullptr) append_change(1, after);
-    if (record_.len > static_cast<int>(kMaxPayload) && changes_ > 0) {
-      if (!write(start)) return false;
-      const int header = static_cast<int>(target_.layout.size());
-      std::memmove(record_.data + header, record_.data + start, record_.len - start);
-      record_.len -= start - header;
-    }
-    ++changes_;
-    return true;
-  }
-
-  void finish() {
-    if (changes_ > 0) write(record_.len);
-    if (segment_ != nullptr) relation_close(segment_, NoLock);
-  }
-
-  void mark_gap() {
-    if (!open_segment()) return;
-    TransactionId& marked = (*gaps_marked)[RelationGetRelid(segment_)];
-    if (marked != GetCurrentTransactionId()) append_row(segment_, SegmentRow::Gap, "");
-    marked = GetCurrentTransactionId();
-  }
-
- private:
-  void append(const void* bytes, size_t length) {
-    if (record_.len + length >= static_cast<size_t>(record_.maxlen))
-      enlargeStringInfo(&record_, static_cast<int>(length));
-    std::memcpy(record_.data + record_.len, bytes, length);
-    record_.len += static_cast<int>(length);
-  }
-
-  bool same_fields(TupleTableSlot* before, TupleTableSlot* after) const {
-    return std::ranges::all_of(target_.fields, [&](const Field& field) {
-      const int i = field.position;
-      if (before->tts_isnull[i] || after->tts_isnull[i]) return before->tts_isnull[i] == after->tts_isnull[i];
-      return datumIsEqual(before->tts_values[i], after->tts_values[i], field.by_value, field.length);
-    });
-  }
-
-  void append_change(int8 sign, TupleTableSlot* row) {
-    append(&sign, 1);
-    for (const Field& field : target_.fields) {
-      const uint8 present = row->tts_isnull[field.position] ? 0 : 1;
-      append(&present, 1);
-      if (present != 0) append_value(row->tts_values[field.position], field);
-    }
-  }
-
-  void append_value(Datum value, const Field& field) {
-    if (field.by_value) {
-      Datum stored = 0;
-      store_att_byval(&stored, value, field.length);
-      return append(&stored, field.length);
-    }
-    auto* bytes = reinterpret_cast<varlena*>(DatumGetPointer(value));
-    if (field.length > 0) return append(bytes, field.length);
-    varlena* inline_bytes = VARATT_IS_EXTERNAL(bytes) ? detoast_external_attr(bytes) : bytes;
-    const uint32 size = VARSIZE_ANY(inline_bytes);
-    append(&size, sizeof size);
-    append(inline_bytes, size);
-    if (inline_bytes != bytes) pfree(inline_bytes);
-  }
-
-  // Only a retired segment is ever locked against writers, so a refusal means that ours is out of date.
-  bool open_segment() {
-    if (segment_ != nullptr) return true;
-    Oid relid = target_.segment;
-    bool locked = ConditionalLockRelationOid(relid, RowExclusiveLock);
-    while (!locked || !target_.valid) {
-      AcceptInvalidationMessages();
-      const Oid active = pg::entry([&] { return active_segment(); });
-      if (active == InvalidOid) return false;
-      if (active == relid && locked) break;
-      if (active == relid) LockRelationOid(relid, RowExclusiveLock);
-      locked = active == relid || ConditionalLockRelationOid(active, RowExclusiveLock);
-      relid = active;
-      target_.valid = false;
-    }
-    // A segment that is gone is a gap that every reader finds for itself.
-    segment_ = RelationIdGetRelation(relid);
-    return segment_ != nullptr;
-  }
-
-  [[nodiscard]] Oid active_segment() const {
-    const auto capture = find_capture(SourceId::from_code(std::stoll(event_.tg_trigger->tgargs[0])));
-    return capture ? capture->active_segment() : InvalidOid;
-  }
-
-  [[nodiscard]] bool is_full(int length) const {
-    BlockNumber page = RelationGetTargetBlock(segment_);
-    if (page == InvalidBlockNumber) page = RelationGetNumberOfBlocks(segment_);
-    // The last two pages are kept for gap rows.
-    return target_.retired_bytes + (int64{page} + 2) * BLCKSZ + length >
-           pg::limit_bytes(pg::Component::ChangeBuffer);
-  }
-
-  bool write(int length) {
-    const int32 changes = std::exchange(changes_, 0);
-    if (!open_segment()) return false;
-    if (is_full(length)) {
-      pg::count_limit_hit(pg::Component::ChangeBuffer);
-      mark_gap();
-      return false;
-    }
-    std::string_view rest(record_.data, length);
-    for (; rest.size() > kMaxPayload; rest.remove_prefix(kMaxPayload)) {
-      append_row(segment_, SegmentRow::Continued, rest.substr(0, kMaxPayload));
-    }
-    append_row(segment_, changes, rest);
-    return true;
-  }
-
-  Target& target_;
-  const TriggerData& event_;
-  StringInfoData record_{};
-  int32 changes_ = 0;
-  Relation segment_ = nullptr;
-};
-
-TupleTableSlot* start_reading(Tuplestorestate* rows, TupleDesc columns) {
-  if (rows == nullptr) return nullptr;
+void record_transition_table(Recorder& recorder, Tuplestorestate* rows, TupleDesc columns) {
   tuplestore_select_read_pointer(rows, tuplestore_alloc_read_pointer(rows, EXEC_FLAG_REWIND));
   tuplestore_rescan(rows);
-  return MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
-}
-
-// Old and new rows are paired only to skip pairs that are the same, so the pairing need not be the true one.
-void record_statement(Recorder& recorder, const TriggerData& event) {
-  TupleTableSlot* before = start_reading(event.tg_oldtable, event.tg_relation->rd_att);
-  TupleTableSlot* after = start_reading(event.tg_newtable, event.tg_relation->rd_att);
-  const auto next = [](Tuplestorestate* rows, TupleTableSlot* slot) {
-    return rows != nullptr && tuplestore_gettupleslot(rows, true, false, slot) ? slot : nullptr;
-  };
-  for (;;) {
+  TupleTableSlot* row = MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
+  while (tuplestore_gettupleslot(rows, true, false, row)) {
     CHECK_FOR_INTERRUPTS();
-    TupleTableSlot* old_row = next(event.tg_oldtable, before);
-    TupleTableSlot* new_row = next(event.tg_newtable, after);
-    if ((old_row == nullptr && new_row == nullptr) || !recorder.add(old_row, new_row)) break;
+    recorder.add(nullptr, row);
   }
-  if (before != nullptr) ExecDropSingleTupleTableSlot(before);
-  if (after != nullptr) ExecDropSingleTupleTableSlot(after);
+  ExecDropSingleTupleTableSlot(row);
 }
 
-void record(Target& target, const TriggerData& event) {
-  Recorder recorder(target, event);
-  recorder.start();
+void record_event(Target& target, const TriggerData& event) {
+  Recorder recorder(target);
   if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) {
     recorder.mark_gap();
   } else if (TRIGGER_FIRED_FOR_STATEMENT(event.tg_event)) {
-    record_statement(recorder, event);
+    record_transition_table(recorder, event.tg_newtable, event.tg_relation->rd_att);
   } else if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) {
     recorder.add(nullptr, event.tg_trigslot);
   } else {
@@ -245,34 +37,97 @@ void record(Target& target, const TriggerData& event) {
   recorder.finish();
 }
 
-}  // namespace
+bool has_no_rows(const TriggerData& event) {
+  return TRIGGER_FIRED_FOR_STATEMENT(event.tg_event) && !TRIGGER_FIRED_BY_TRUNCATE(event.tg_event) &&
+         (event.tg_newtable == nullptr || tuplestore_tuple_count(event.tg_newtable) == 0);
+}
 
-void mark_gap(SourceId source) {
-  // Until the segment that we hold is still the active one: only that one cannot be sealed under us.
-  for (Oid locked = InvalidOid;;) {
-    const auto capture = find_capture(source);
-    if (!capture || PG(get_rel_relkind(capture->active_segment())) == '\0') return;
-    const pg::OpenRelation segment(capture->active_segment(), RowExclusiveLock);
-    if (std::exchange(locked, segment->rd_id) == segment->rd_id)
-      return PG(append_row(segment.get(), SegmentRow::Gap, ""));
+// From here to the hooks, errors are raised the server's way: nothing may have a destructor.
+
+// The server offers a WHEN condition OLD as the inner row and NEW as the outer.
+Datum record_on_the_spot(ExprState* condition, ExprContext* rows, bool* is_null) {
+  if (auto* recorder = static_cast<Recorder*>(condition->evalfunc_private))
+    recorder->add(rows->ecxt_innertuple, rows->ecxt_outertuple);
+  *is_null = false;
+  return BoolGetDatum(false);
+}
+
+std::span<Trigger> triggers_of(const ResultRelInfo& table) {
+  if (table.ri_TrigDesc == nullptr) return {};
+  return {table.ri_TrigDesc->triggers, static_cast<size_t>(table.ri_TrigDesc->numtriggers)};
+}
+
+// Null for someone else's trigger.
+Target* our_target(const Trigger& trigger, const ResultRelInfo& table) {
+  if (!trigger.tgisinternal || !std::string_view(trigger.tgname).starts_with(kTriggerPrefix)) return nullptr;
+  Target* target = pg::entry([&] { return &target_of(trigger, table.ri_RelationDesc); });
+  return target->ours ? target : nullptr;
+}
+
+// Stops the filling of a transition table of inserted rows that only our statement trigger reads.
+bool spare_transition_table(const ModifyTableState& write) {
+  TransitionCaptureState* transition = write.mt_transition_capture;
+  if (transition == nullptr || !transition->tcs_insert_new_table) return false;
+  transition->tcs_insert_new_table =
+      std::ranges::any_of(triggers_of(*write.rootResultRelInfo), [&](auto& each) {
+        return each.tgnewtable != nullptr && our_target(each, *write.rootResultRelInfo) == nullptr;
+      });
+  return !transition->tcs_insert_new_table;
+}
+
+void shortcut_triggers(const ModifyTableState& write) {
+  const bool inserts_by_row = spare_transition_table(write);
+  for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {
+    for (Trigger& trigger : triggers_of(table)) {
+      if (inserts_by_row && trigger.tgenabled == TRIGGER_FIRES_ON_REPLICA &&
+          our_target(trigger, table) != nullptr)
+        trigger.tgenabled = TRIGGER_FIRES_ALWAYS;
+      const bool fires = TRIGGER_FOR_ROW(trigger.tgtype) && trigger.tgenabled == TRIGGER_FIRES_ALWAYS;
+      Target* target = fires ? our_target(trigger, table) : nullptr;
+      if (target == nullptr) continue;
+      ExprState* condition = makeNode(ExprState);
+      condition->flags = EEO_FLAG_IS_QUAL;
+      condition->evalfunc = record_on_the_spot;
+      if (target->capturing) condition->evalfunc_private = new (palloc(sizeof(Recorder))) Recorder(*target);
+      // The text is parsed only while there is no compiled condition.
+      trigger.tgqual = trigger.tgname;
+      table.ri_TrigWhenExprs[&trigger - table.ri_TrigDesc->triggers] = condition;
+    }
   }
 }
 
-void note_buffers_read() { gaps_marked->clear(); }
+void on_executor_start(QueryDesc* query, int flags) {
+  (next_start_hook != nullptr ? next_start_hook : standard_ExecutorStart)(query, flags);
+  const EState* state = query->estate;
+  if (state->es_opened_result_relations == NIL || (flags & EXEC_FLAG_EXPLAIN_ONLY) != 0) return;
+  MemoryContext previous = MemoryContextSwitchTo(state->es_query_cxt);
+  // The writes in WITH clauses, and the main one.
+  for (int i = 0; i < list_length(state->es_auxmodifytables); ++i)
+    shortcut_triggers(*list_nth_node(ModifyTableState, state->es_auxmodifytables, i));
+  if (IsA(query->planstate, ModifyTableState) && castNode(ModifyTableState, query->planstate)->canSetTag)
+    shortcut_triggers(*castNode(ModifyTableState, query->planstate));
+  MemoryContextSwitchTo(previous);
+}
 
-void watch_captures() {
-  targets = new std::unordered_map<Oid, Target>;
-  gaps_marked = new std::unordered_map<Oid, TransactionId>;
-  CacheRegisterRelcacheCallback(
-      [](Datum, Oid relid) {
-        for (auto& [trigger, target] : *targets) {
-          if (relid == InvalidOid || relid == target.source || relid == target.table ||
-              relid == target.segment || target.segment == InvalidOid) {
-            target.valid = false;
-          }
-        }
-      },
-      0);
+// After the server's part, which runs the writes in WITH clauses to their end.
+void on_executor_finish(QueryDesc* query) {
+  (next_finish_hook != nullptr ? next_finish_hook : standard_ExecutorFinish)(query);
+  const List* tables = query->estate->es_opened_result_relations;
+  for (int i = 0; i < list_length(tables); ++i) {
+    const ResultRelInfo& table = *list_nth_node(ResultRelInfo, tables, i);
+    for (const ExprState* condition : std::span(table.ri_TrigWhenExprs, triggers_of(table).size())) {
+      if (condition != nullptr && condition->evalfunc == record_on_the_spot &&
+          condition->evalfunc_private != nullptr)
+        static_cast<Recorder*>(condition->evalfunc_private)->finish();
+    }
+  }
+}
+
+}  // namespace
+
+void watch_writes() {
+  next_start_hook = std::exchange(ExecutorStart_hook, on_executor_start);
+  next_finish_hook = std::exchange(ExecutorFinish_hook, on_executor_finish);
 }
 
 }  // namespace pg_trickle::capture
@@ -284,8 +139,8 @@ PG_TRICKLE_FUNCTION(capture) {
     throw pg::Error(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED,
                     "only pg_trickle's own triggers may capture changes");
   }
-  capture::Target& target = (*capture::targets)[event->tg_trigger->tgoid];
-  if (!target.valid || (!target.capturing && target.segment == InvalidOid)) capture::load(target, *event);
-  if (target.capturing) PG(capture::record(target, *event));
+  if (capture::has_no_rows(*event)) return PointerGetDatum(nullptr);
+  capture::Target& target = capture::target_of(*event->tg_trigger, event->tg_relation);
+  if (target.capturing) PG(capture::record_event(target, *event));
   return PointerGetDatum(nullptr);
 }

@@ -1,5 +1,7 @@
 #include "pg_trickle/refresh/table_refresh.hpp"
 
+#include <ctime>
+
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/commit.hpp"
@@ -18,6 +20,9 @@ constexpr int64 kSmallChange = 1000;
 // regardless.
 constexpr double kUntimedShare = 0.15;
 constexpr double kOverwhelmingShare = 0.35;
+
+// What planning and cold caches can have added to the delta that was timed.
+constexpr double kFirstRunMs = 20;
 
 // A statement's rows become visible before its trigger has captured them.
 void refuse_while_writing(Oid table) {
@@ -45,6 +50,9 @@ double estimated_rows(capture::SourceId source) {
   }
   return std::max(total, 1.0);
 }
+
+// Costs are learnt in these, since time spent waiting for a busy machine says nothing about the next refresh.
+double cpu_milliseconds() { return 1000.0 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
 double milliseconds_since(TimestampTz start) {
   return static_cast<double>(GetCurrentTimestamp() - start) / 1000;
@@ -118,7 +126,7 @@ void TableRefresh::choose_by_cost() {
   if (largest_share_ >= (delta_ms > 0 ? kOverwhelmingShare : kUntimedShare)) {
     reason_ = fmt::format("recomputing is cheaper: {:.0f}% of a source changed",
                           std::min(largest_share_, 1.0) * 100);
-  } else if (delta_ms > state_.recompute_ms) {
+  } else if (delta_ms > state_.recompute_ms + kFirstRunMs) {
     reason_ = fmt::format("recomputing is cheaper: about {:.0f} ms against {:.0f} ms", state_.recompute_ms,
                           delta_ms);
   } else {
@@ -176,14 +184,14 @@ Outcome TableRefresh::run(bool asked_for) {
   find_work();
   work_.queue = asked_for && request_.scheduled && definition.progressive;
   const bool always_stale = std::ranges::any_of(stages, &delta::Stage::always);
-  const TimestampTz work_started = GetCurrentTimestamp();
+  const double cpu_before = cpu_milliseconds();
   const bool idle = work_.method == Work::Deltas && work_.changed_sources.empty() && !always_stale;
   const Done done = idle ? Done{} : run_stages(*compiled_, work_, request_);
   if (done.ran || !request_.scheduled) record(done);
   // A table that reads the clock is never idle: only its state can say when the bound was last looked at.
   if (idle) return Outcome::NothingToDo;
 
-  learn_costs(done, milliseconds_since(work_started));
+  learn_costs(done, cpu_milliseconds() - cpu_before);
   state_.frontier.emplace(GetActiveSnapshot());
   state_.gap =
       done.gap.empty() && !unverified_.empty() ? "a source changed before its capture began" : done.gap;

@@ -64,6 +64,49 @@ TEST_F(Writes, UsersTriggersRewriteRows) {
   EXPECT_EQ(value("SELECT units, note FROM listed WHERE id = 6"), "12|seen 12");
 }
 
+TEST_F(Writes, UsersTransitionTablesStayWhole) {
+  run(R"(CREATE TABLE audit(seen bigint);
+         CREATE FUNCTION count_new() RETURNS trigger LANGUAGE plpgsql AS
+           $$ BEGIN INSERT INTO audit SELECT count(*) FROM fresh; RETURN NULL; END $$;
+         CREATE TRIGGER added AFTER INSERT ON stock REFERENCING NEW TABLE fresh EXECUTE FUNCTION count_new();
+         CREATE TRIGGER changed AFTER UPDATE ON stock REFERENCING NEW TABLE fresh EXECUTE FUNCTION count_new())");
+  expect_deltas_after(
+      "WITH first AS (INSERT INTO stock VALUES (6, 1)) INSERT INTO stock VALUES (7, 1), (8, 1)");
+  expect_deltas_after(
+      "INSERT INTO stock VALUES (1, 1), (2, 1), (9, 1) ON CONFLICT (id) DO UPDATE SET units = 2");
+  expect_deltas_after("SET session_replication_role = replica; INSERT INTO stock VALUES (10, 1); RESET ALL");
+  EXPECT_EQ(run("TABLE audit ORDER BY 1"), (Rows{"1", "2", "3"}));
+}
+
+TEST_F(Writes, InsideOtherStatements) {
+  run(R"(CREATE FUNCTION add(int) RETURNS int LANGUAGE sql AS 'INSERT INTO stock VALUES ($1, 1) RETURNING id';
+         CREATE FUNCTION try_add(int) RETURNS int LANGUAGE plpgsql AS
+           $$ BEGIN PERFORM add($1); RETURN 1 / ($1 % 2); EXCEPTION WHEN division_by_zero THEN RETURN 0; END $$)");
+  expect_deltas_after("EXPLAIN DELETE FROM stock; EXPLAIN ANALYZE UPDATE stock SET units = 3");
+  expect_deltas_after("WITH gone AS (DELETE FROM stock WHERE id < 3 RETURNING id) TABLE gone LIMIT 0");
+  expect_deltas_after(
+      "CREATE TABLE sold AS WITH gone AS (DELETE FROM stock WHERE id = 3 RETURNING id) TABLE gone");
+  expect_deltas_after("COPY (INSERT INTO stock VALUES (6, 1) RETURNING id) TO '/dev/null'");
+  // The outer statement fills pages of the buffer while inner ones commit and roll back.
+  expect_deltas_after("INSERT INTO stock SELECT -i, try_add(i) FROM generate_series(100, 1500) i");
+}
+
+TEST_F(Writes, ALargeStatementIsNeitherQueuedNorSpilled) {
+  run("SET work_mem = '64kB'; SET temp_file_limit = 0");
+  run("INSERT INTO stock SELECT id, 1, repeat('x', 200) FROM (SELECT generate_series(6, 20000)) ids(id)");
+  const std::string plan = fmt::to_string(fmt::join(run("EXPLAIN ANALYZE UPDATE stock SET units = 2"), "\n"));
+  EXPECT_THAT(plan, Not(HasSubstr("Trigger")));
+  expect_deltas_after("RESET ALL");
+}
+
+TEST_F(Writes, AnotherInternalTriggerCannotPassForOurs) {
+  run(R"(CREATE TABLE sale(id int REFERENCES stock); INSERT INTO sale VALUES (1);
+         DO $$ BEGIN EXECUTE (SELECT format('ALTER TRIGGER %I ON stock RENAME TO pgtrickle_0_0', tgname)
+                              FROM pg_trigger WHERE tgfoid = '"RI_FKey_noaction_del"'::regproc); END $$;
+         ALTER TABLE stock ENABLE ALWAYS TRIGGER pgtrickle_0_0)");
+  EXPECT_TRUE(fails(db(), "DELETE FROM stock", "23503"));
+}
+
 TEST_F(Writes, CascadingKeysChangeBothSidesOfASelfJoin) {
   run(R"(CREATE TABLE part(id int PRIMARY KEY, whole int REFERENCES part ON UPDATE CASCADE ON DELETE CASCADE);
          INSERT INTO part VALUES (1, NULL), (2, 1), (3, 2), (4, 2), (5, NULL), (6, 5))");
@@ -106,6 +149,7 @@ TEST_F(Writes, ValuesStoredOutOfLineOutliveTheirRows) {
 
 TEST_F(Writes, AsAReplica) {
   expect_deltas_after("SET session_replication_role = replica; UPDATE stock SET units = 1; RESET ALL");
+  expect_deltas_after("SET session_replication_role = replica; INSERT INTO stock VALUES (6, 1); RESET ALL");
 }
 
 TEST_F(Writes, ThroughAViewAndAGeneratedColumn) {

@@ -38,7 +38,9 @@ std::vector<Capture> all_captures();
 void save(const Capture& capture);
 void forget(SourceId source);
 
-// triggers.cpp
+// triggers.cpp. A trigger's name says which source it is for: arguments would be copied for every statement.
+inline constexpr std::string_view kTriggerPrefix = "pgtrickle_";
+SourceId source_named_in(std::string_view trigger_name);
 std::vector<Oid> member_tables(SourceId source, LOCKMODE lock);
 // Whether the triggers are untouched since they were attached, and still the ones that the source needs.
 bool triggers_in_place(const Capture& capture);
@@ -74,11 +76,16 @@ bool needs(const Frontier& frontier, const Segment& segment);
 // Truncates the retired segments that none of `readers` needs. The caller holds the Retention lock.
 void trim(Capture& capture, const std::vector<Frontier>& readers);
 
-// writer.cpp
+// recorder.cpp
 // Makes every reader of the source rebuild once this transaction is visible to it.
 void mark_gap(SourceId source);
 // Call when this transaction has read buffers: a gap that it marked before then may have been consumed.
 void note_buffers_read();
+
+// target.cpp
 void watch_captures();
+
+// writer.cpp
+void watch_writes();
 
 }  // namespace pg_trickle::capture

@@ -1,0 +1,38 @@
+// Packs one statement's changes to one table into records, and appends them to the source's buffer.
+#pragma once
+
+#include "pg_trickle/capture/target.hpp"
+
+namespace pg_trickle::capture {
+
+// This is the writer's hot path, so it raises errors the server's way, and has no destructor. What it
+// allocates lasts as long as the memory context in which it was made.
+class Recorder {
+ public:
+  explicit Recorder(Target& target);
+
+  // Either row may be null.
+  void add(TupleTableSlot* before, TupleTableSlot* after);
+  void finish();
+  void mark_gap();
+
+ private:
+  void append(const void* bytes, size_t length);
+  void append_change(int8 sign, TupleTableSlot* row);
+  void append_value(Datum value, const Field& field);
+  bool same_fields(TupleTableSlot* before, TupleTableSlot* after) const;
+  Relation open_segment();
+  bool has_room(Relation segment, int length) const;
+  void write(int length);
+
+  Target& target_;
+  // Copies, since a statement run by this one can reload the target.
+  std::span<Field> fields_;
+  int width_;
+  int header_;
+  StringInfoData record_{};
+  int32 changes_ = 0;
+  bool full_ = false;
+};
+
+}  // namespace pg_trickle::capture

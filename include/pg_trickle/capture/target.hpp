@@ -1,0 +1,30 @@
+// What one capture trigger needs to know, kept until a relation named in it changes.
+#pragma once
+
+#include "pg_trickle/capture/capture.hpp"
+
+namespace pg_trickle::capture {
+
+struct Field {
+  int position;  // in the trigger's table, which may order its columns unlike the source
+  int16 length;
+  bool by_value;
+};
+
+struct Target {
+  bool valid = false;
+  SourceId source{};
+  Oid table = InvalidOid;
+  bool ours = false;  // the trigger calls our function; its name alone proves nothing
+  bool capturing = false;
+  Oid segment = InvalidOid;
+  int64 retired_bytes = 0;
+  std::string layout;  // how each of its records begins
+  std::vector<Field> fields;
+  int width = 0;  // leading columns to deform
+};
+
+// The result stays at its address, but the next call may change it.
+Target& target_of(const Trigger& trigger, Relation table);
+
+}  // namespace pg_trickle::capture

@@ -1,0 +1,74 @@
+#include "pg_trickle/capture/target.hpp"
+
+#include <unordered_map>
+
+#include "pg_trickle/capture/record.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::capture {
+namespace {
+
+std::unordered_map<Oid, Target>* targets = nullptr;  // by trigger
+
+template <class T>
+void append_plain(std::string& bytes, const T& value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+void describe_fields(Target& target, const Capture& capture, TupleDesc columns) {
+  std::string described;
+  for (const auto& entry : capture.since) {
+    const auto attnum = static_cast<AttrNumber>(entry.first);
+    const char* name = attnum > 0 ? PG(get_attname(target.source.relid, attnum, true)) : nullptr;
+    const int local = name != nullptr ? PG(get_attnum(target.table, name)) : 0;
+    if (local <= 0) continue;
+    const auto* column = TupleDescAttr(columns, local - 1);
+    target.fields.push_back({local - 1, column->attlen, column->attbyval});
+    target.width = std::max(target.width, local);
+    append_plain(described, RecordColumn{attnum, column->attlen});
+  }
+  append_plain(target.layout, static_cast<uint16>(target.fields.size()));
+  target.layout += described;
+}
+
+void load(Target& target, const Trigger& trigger, Relation table) {
+  // Valid from here, so that an invalidation that arrives meanwhile is not lost.
+  target = {.valid = true, .source = source_named_in(trigger.tgname), .table = RelationGetRelid(table)};
+  try {
+    target.ours = PG(get_func_namespace(trigger.tgfoid)) == pg::store_schema();
+    const auto capture = target.ours ? find_capture(target.source) : std::nullopt;
+    if (!capture) return;
+    target.segment = capture->active_segment();
+    target.retired_bytes = capture->retired_bytes;
+    target.capturing = capture->has({}) && std::ranges::count(capture->triggers, trigger.tgoid) > 0;
+    describe_fields(target, *capture, table->rd_att);
+  } catch (...) {
+    target.valid = false;
+    throw;
+  }
+}
+
+}  // namespace
+
+Target& target_of(const Trigger& trigger, Relation table) {
+  Target& target = (*targets)[trigger.tgoid];
+  // Writers hear of changes through their segment, so one without a segment must look each time.
+  if (!target.valid || target.segment == InvalidOid) load(target, trigger, table);
+  return target;
+}
+
+void watch_captures() {
+  targets = new std::unordered_map<Oid, Target>;
+  CacheRegisterRelcacheCallback(
+      [](Datum, Oid relid) {
+        for (auto& [trigger, target] : *targets) {
+          if (relid == InvalidOid || relid == target.source.relid || relid == target.table ||
+              relid == target.segment) {
+            target.valid = false;
+          }
+        }
+      },
+      0);
+}
+
+}  // namespace pg_trickle::capture
