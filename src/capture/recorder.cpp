@@ -6,6 +6,8 @@
 namespace pg_trickle::capture {
 namespace {
 
+constexpr int kFirstAllocation = 128;
+
 // The subtransaction that marked each segment's gap, so that a full buffer takes one more row from it.
 std::map<Oid, TransactionId>& gaps_marked() {
   static auto* marked = new std::map<Oid, TransactionId>;
@@ -25,7 +27,8 @@ Recorder::Recorder(Target& target)
       width_(target.width),
       header_(static_cast<int>(target.layout.size())) {
   std::ranges::copy(target.fields, fields_.begin());
-  initStringInfo(&record_);
+  // Most statements change one row, and initStringInfo()'s kilobyte would cost them a malloc.
+  record_ = {static_cast<char*>(palloc(kFirstAllocation)), 0, kFirstAllocation, 0};
   append(target.layout.data(), header_);
 }
 

@@ -158,7 +158,8 @@ std::optional<Turn> Timetable::next(uint32_t database) const {
         {database, id},
         {lock_deadline(table.interval(), table.yields, lock_cap),
          statement_deadline(table.interval(), table.cost, table.deadline_misses, limits_.caps.statement)},
-        table.urgent};
+        table.urgent,
+        restraint_.crowded && !table.urgent ? gentle_time(table.schedule.interval) : Duration()};
   }
   return std::nullopt;
 }

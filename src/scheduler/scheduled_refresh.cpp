@@ -8,6 +8,7 @@
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/scheduler/records.hpp"
+#include "pg_trickle/scheduler/short_spells.hpp"
 
 extern "C" {
 #include <mb/pg_wchar.h>
@@ -48,6 +49,7 @@ void apply_queue(const policy::Turn& turn, Slot& slot) {
     }
     pg::in_transaction([&] {
       show_activity(turn.key.table, fmt::format(", batch {}", batch));
+      const ShortSpells spells(turn.gentle);
       more = refresh::apply_queued_batch(turn.key.table);
     });
   }
@@ -64,6 +66,8 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
   auto outcome = refresh::Outcome::Gone;
   pg::in_transaction([&] {
     show_activity(turn.key.table, "");
+    // Not through the commit, which can lock writers out to start a capture.
+    const ShortSpells spells(turn.gentle);
     if (pg::store_schema() != InvalidOid) outcome = refresh::refresh(turn.key.table, request);
   });
   if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);

@@ -158,6 +158,19 @@ TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
   EXPECT_FALSE(switched_off.restraint().out_of_cpu);
 }
 
+TEST(LoadGovernor, FindsCoresScarceOnlyWhileTheApplicationLeavesFewFree) {
+  const auto crowded = [](double cores, int busy, double threshold = 0.8) {
+    LoadGovernor governor;
+    for (int i = 0; i < 40; ++i) governor.observe(250ms, {cores, busy, 0, 0ms}, {threshold, 0.1});
+    return governor.restraint().crowded;
+  };
+  EXPECT_TRUE(crowded(2, 1));
+  EXPECT_TRUE(crowded(16, 15));
+  EXPECT_FALSE(crowded(16, 8));
+  EXPECT_FALSE(crowded(1, 0));
+  EXPECT_FALSE(crowded(2, 2, 0));
+}
+
 TEST(LoadGovernor, HoldsAGreedyRefreshToItsShare) {
   LoadGovernor governor;
   Duration used{};

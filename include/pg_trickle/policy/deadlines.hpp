@@ -31,6 +31,12 @@ inline Duration statement_deadline(Duration interval, Duration last_cost, int mi
   return doubled(std::max<Duration>({interval * 2, last_cost * 4, 10s}), misses * 2, cap);
 }
 
+// Going gently delays the result, and keeps a snapshot that stops the application's tables from being pruned.
+inline Duration gentle_time(Duration interval) {
+  using namespace std::chrono_literals;
+  return std::min<Duration>(interval / 4, 1s);
+}
+
 inline Duration delay_after_yield(int yields) {
   using namespace std::chrono_literals;
   return doubled(50ms, yields - 1, 2s);

@@ -27,6 +27,8 @@ struct Restraint {
   double stretch = 1;
   // Refreshes have used their share of the CPU for now.
   bool out_of_cpu = false;
+  // The application is at work, and a refresh may well find no idle core.
+  bool crowded = false;
 };
 
 class LoadGovernor {

@@ -43,6 +43,8 @@ struct Turn {
   TableKey key;
   Deadlines deadlines;
   bool urgent = false;
+  // For how long it should work in short spells.
+  Duration gentle{};
 };
 
 struct TimetableLimits {
