@@ -120,9 +120,10 @@ Finding scheduler_load() {
             "raise pg_trickle.max_refresh_cpu_share"};
   }
   if (activity.restraint.stretch > 1) {
-    return {"WARN", fmt::format("load pressure is {:.2f}, so refreshes are deferred to {:.1f} times their "
-                                "interval; raise pg_trickle.load_shed_threshold to defer less",
-                                activity.load_pressure, activity.restraint.stretch)};
+    return {"WARN",
+            fmt::format("load pressure is {:.2f}, so refreshes are deferred to up to {:.1f} times their "
+                        "interval; raise pg_trickle.load_shed_threshold to defer less",
+                        activity.load_pressure, activity.restraint.stretch)};
   }
   if (activity.databases > pg::settings().max_refresh_workers) {
     return {"WARN",

@@ -8,7 +8,6 @@ namespace {
 
 constexpr double kPressureMemorySeconds = 2;
 constexpr double kShareMemorySeconds = 10;
-constexpr double kMinStretch = 2;
 constexpr double kIdlePressure = 0.1;
 constexpr double kAmpleFreeCores = 2;
 // One backend too many for a moment must not look like lasting load, but must outweigh a quiet sample.
@@ -30,18 +29,17 @@ void LoadGovernor::observe(Duration elapsed, const LoadSample& sample, const Loa
       std::min(1.0, smoothed(pressure_, std::min(demand, kMaxSample), seconds / kPressureMemorySeconds));
   cpu_share_ = smoothed(cpu_share_, own_share, seconds / kShareMemorySeconds);
 
-  const bool crowded =
-      limits.threshold > 0 && pressure_ > kIdlePressure && (1 - pressure_) * sample.cores < kAmpleFreeCores;
   const double burst = limits.cpu_share * sample.cores;
   if (limits.threshold <= 0 || pressure_ <= limits.threshold) {
     // Debt drains rather than vanishes, or pressure that hovers at the threshold would forgive it all.
     cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + limits.cpu_share * capacity);
-    restraint_ = {.crowded = crowded};
+    const bool scarce = pressure_ > kIdlePressure && (1 - pressure_) * sample.cores < kAmpleFreeCores;
+    restraint_ = {.crowded = limits.threshold > 0 && scarce};
     return;
   }
   cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + (limits.cpu_share - own_share) * capacity);
   const double excess = (pressure_ - limits.threshold) / (1 - limits.threshold);
-  restraint_ = {std::lerp(kMinStretch, kMaxStretch, excess), cpu_credit_seconds_ < 0, crowded};
+  restraint_ = {std::lerp(kMinStretch, kMaxStretch, excess), cpu_credit_seconds_ < 0};
 }
 
 }  // namespace pg_trickle::policy

@@ -108,7 +108,10 @@ void Timetable::set_hold(TableKey key, Table& table, Hold hold) {
 
 bool Timetable::defer(TableKey key, Table& table, Instant now) {
   if (table.urgent || restraint_.stretch <= 1) return false;
-  const Instant latest = table.last_start + scaled(table.interval(), restraint_.stretch);
+  // Putting a large delta off saves nothing. It makes one long transaction, during which the application's
+  // hottest tables cannot be pruned.
+  const double stretch = table.large_delta ? kMinStretch : restraint_.stretch;
+  const Instant latest = table.last_start + scaled(table.interval(), stretch);
   if (now >= latest) return false;
   if (!std::exchange(table.deferred, true)) ++deferrals_;
   wait_until(key, table, std::min(latest, now + kDeferralStep), Hold::Load);
@@ -171,7 +174,7 @@ void Timetable::start(TableKey key, Instant now) {
   set_hold(key, table, Hold::Running);
 }
 
-void Timetable::finish(TableKey key, Result result, Instant now) {
+void Timetable::finish(TableKey key, Result result, Instant now, bool large_delta) {
   const Instant start = running_.at(key).first;
   running_.erase(key);
   const auto found = tables_.find(key);
@@ -179,7 +182,7 @@ void Timetable::finish(TableKey key, Result result, Instant now) {
   Table& table = found->second;
   switch (result) {
     case Result::Done:
-      table = {table.schedule, table.phase, start, table.due, now - start};
+      table = {table.schedule, table.phase, start, table.due, now - start, large_delta};
       return wait_until(key, table, table.next_due(now), Hold::None);
     case Result::Busy:
       return wait_until(key, table, now + std::min(table.interval(), kBusyDelay), Hold::Lock);

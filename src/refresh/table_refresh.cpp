@@ -143,13 +143,17 @@ void TableRefresh::find_work() {
   if (work_.method == Work::Deltas) choose_by_cost();
 }
 
+bool TableRefresh::applied_large_delta(const Done& done) const {
+  return work_.method == Work::Deltas && done.recomputed.empty() && pending_rows_ >= kSmallChange;
+}
+
 void TableRefresh::learn_costs(const Done& done, double milliseconds) {
   if (work_.method != Work::Deltas) {
     state_.recompute_ms = milliseconds;
     // One slow delta must not rule deltas out for good.
     constexpr double kForgetting = 0.9;
     state_.delta_ms_per_row *= kForgetting;
-  } else if (pending_rows_ >= kSmallChange && done.recomputed.empty()) {
+  } else if (applied_large_delta(done)) {
     state_.delta_ms_per_row = milliseconds / static_cast<double>(pending_rows_);
   }
 }
@@ -205,7 +209,8 @@ Outcome TableRefresh::run(bool asked_for) {
       always_stale || IsolationUsesXactSnapshot() ? GetCurrentTransactionStartTimestamp() : started_;
   save(state_);
   if (!unverified_.empty() && !definition.suspended) attach_at_commit(state_, unverified_, done.gap.empty());
-  return done.queued ? Outcome::Queued : Outcome::Refreshed;
+  if (done.queued) return Outcome::Queued;
+  return applied_large_delta(done) ? Outcome::AppliedLargeDelta : Outcome::Refreshed;
 }
 
 }  // namespace pg_trickle::refresh

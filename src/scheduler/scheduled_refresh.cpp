@@ -72,7 +72,7 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
   });
   if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
   return {outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done,
-          outcome == refresh::Outcome::NothingToDo};
+          outcome == refresh::Outcome::NothingToDo, outcome == refresh::Outcome::AppliedLargeDelta};
 }
 
 Result classify(const pg::Error& error, const policy::Turn& turn, const Slot& slot) {

@@ -113,7 +113,8 @@ class Scheduler {
   void complete(const Completion& completion, Instant now) {
     const auto& [job, report, elapsed] = completion;
     const Oid oid = job.turn.key.database;
-    if (job.kind == Job::Kind::Refresh) timetable_.finish(job.turn.key, report.result, now);
+    if (job.kind == Job::Kind::Refresh)
+      timetable_.finish(job.turn.key, report.result, now, report.large_delta);
     if (job.kind != Job::Kind::Survey) lull_.note(job.turn.key, report.idle || job.kind == Job::Kind::Upkeep);
     const auto found = databases_.find(oid);
     if (found == databases_.end()) return;

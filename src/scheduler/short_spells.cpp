@@ -10,8 +10,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 // A spell is about as long as one quick transaction.
-constexpr std::chrono::nanoseconds kSpell = 150us;
-constexpr std::chrono::nanoseconds kRest = 750us;
+constexpr std::chrono::nanoseconds kSpell = 250us;
+constexpr std::chrono::nanoseconds kRest = 1000us;
 constexpr std::chrono::nanoseconds kLockHeld = 30us;
 
 // The executor has no hook between rows, and the server's own timeouts count in milliseconds.

@@ -24,7 +24,7 @@ class Simulation : public testing::Test {
   void run_for(Duration time) {
     for (const Instant end = now + time; now < end; now += 1ms) {
       std::erase_if(ends_, [this](const auto& run) {
-        if (run.second <= now) timetable.finish({1, run.first}, result, now);
+        if (run.second <= now) timetable.finish({1, run.first}, result, now, large_delta);
         return run.second <= now;
       });
       timetable.advance(now, restraint);
@@ -33,6 +33,7 @@ class Simulation : public testing::Test {
         timetable.start(turn->key, now);
         starts[turn->key.table].push_back(now);
         deadlines.push_back(turn->deadlines);
+        gentle[turn->key.table] = turn->gentle;
         ends_[turn->key.table] = now + costs_[turn->key.table];
       }
       ASSERT_LE(ends_.size(), 2U);
@@ -43,8 +44,10 @@ class Simulation : public testing::Test {
   Instant now = std::chrono::sys_days(2025y / 1 / 1);
   Restraint restraint;
   Result result = Result::Done;
+  bool large_delta = false;
   std::map<uint32_t, std::vector<Instant>> starts;
   std::vector<Deadlines> deadlines;
+  std::map<uint32_t, Duration> gentle;
   size_t longest_queue = 0;
 
  private:
@@ -98,6 +101,26 @@ TEST_F(Simulation, DeferralIsBoundedAndEndsWithTheLoad) {
   restraint = {};
   run_for(5s);
   EXPECT_GE(starts[1].size(), 8U);
+}
+
+TEST_F(Simulation, LargeDeltasAreDeferredLeast) {
+  add(1, "1s");
+  large_delta = true;
+  run_for(2s);
+  restraint.stretch = kMaxStretch;
+  run_for(20s);
+  EXPECT_EQ(starts[1].back() - starts[1].rbegin()[1], 2s);
+}
+
+TEST_F(Simulation, ACrowdedMachineGetsGentleRefreshesForPartOfTheInterval) {
+  add(1, "1s");
+  add(2, "1m");
+  restraint.crowded = true;
+  run_for(61s);
+  EXPECT_EQ(gentle, (std::map<uint32_t, Duration>{{1, 250ms}, {2, 1s}}));
+  restraint.crowded = false;
+  run_for(1s);
+  EXPECT_EQ(gentle[1], 0s);
 }
 
 TEST_F(Simulation, UrgencyBeatsScheduleDeferralAndCpuShare) {
@@ -165,10 +188,11 @@ TEST(LoadGovernor, FindsCoresScarceOnlyWhileTheApplicationLeavesFewFree) {
     return governor.restraint().crowded;
   };
   EXPECT_TRUE(crowded(2, 1));
-  EXPECT_TRUE(crowded(16, 15));
+  EXPECT_TRUE(crowded(4, 3));
+  EXPECT_FALSE(crowded(4, 4));
   EXPECT_FALSE(crowded(16, 8));
   EXPECT_FALSE(crowded(1, 0));
-  EXPECT_FALSE(crowded(2, 2, 0));
+  EXPECT_FALSE(crowded(2, 1, 0));
 }
 
 TEST(LoadGovernor, HoldsAGreedyRefreshToItsShare) {

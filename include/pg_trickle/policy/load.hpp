@@ -5,6 +5,7 @@
 
 namespace pg_trickle::policy {
 
+inline constexpr double kMinStretch = 2;
 inline constexpr double kMaxStretch = 8;
 
 struct LoadSample {
@@ -27,7 +28,7 @@ struct Restraint {
   double stretch = 1;
   // Refreshes have used their share of the CPU for now.
   bool out_of_cpu = false;
-  // The application is at work, and a refresh may well find no idle core.
+  // The application is at work but keeping up, and a refresh may well find no idle core.
   bool crowded = false;
 };
 

@@ -68,7 +68,7 @@ class Timetable {
   // The database's table that may start now.
   [[nodiscard]] std::optional<Turn> next(uint32_t database) const;
   void start(TableKey key, Instant now);
-  void finish(TableKey key, Result result, Instant now);
+  void finish(TableKey key, Result result, Instant now, bool large_delta = false);
 
   // When advance() next has something to do, unless a refresh starts or ends first.
   [[nodiscard]] Instant next_event() const;
@@ -89,6 +89,7 @@ class Timetable {
     Instant last_start;
     Instant due;
     Duration cost{};
+    bool large_delta = false;
     Hold hold = Hold::None;
     bool urgent = false;
     bool deferred = false;

@@ -18,6 +18,8 @@ struct Request {
 
 enum class Outcome {
   Refreshed,
+  // The same, by deltas so large that their size decided the cost.
+  AppliedLargeDelta,
   NothingToDo,
   // Progressive: commit, then call apply_queued_batch() in a transaction each until it returns false.
   Queued,

@@ -17,6 +17,7 @@ class TableRefresh {
   void look_at_source(int number);
   void rebuild(const std::string& why);
   void choose_by_cost();
+  [[nodiscard]] bool applied_large_delta(const Done& done) const;
   void learn_costs(const Done& done, double milliseconds);
   void record(const Done& done);
 

@@ -21,8 +21,9 @@ struct Job {
 
 struct Report {
   policy::Result result = policy::Result::Interrupted;
-  // Of a refresh: it found nothing to do.
+  // Of a refresh: it found nothing to do, or it applied a large delta.
   bool idle = false;
+  bool large_delta = false;
   // Of a survey or upkeep: whether the database has the extension.
   bool installed = false;
   // Of a survey.
