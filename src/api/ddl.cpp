@@ -5,6 +5,7 @@
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/commit.hpp"
 #include "pg_trickle/refresh/pipeline.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
 namespace {

@@ -5,6 +5,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/commit.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 
 namespace pg_trickle::api {
@@ -12,19 +13,6 @@ namespace {
 
 using catalog::Definition;
 using fmt::format;
-
-void refuse_cycle(const Definition& definition, Oid start, std::set<Oid>& seen) {
-  for (const Oid table : catalog::upstream_tables(definition)) {
-    if (table == start) {
-      throw pg::Error(ERRCODE_INVALID_RECURSION,
-                      format("stream table {} would depend on itself", pg::relation_name(start)),
-                      format("The cycle closes through {}.", pg::relation_name(definition.table)),
-                      "Use WITH RECURSIVE within one query instead.");
-    }
-    const auto upstream = catalog::find_definition(table);
-    if (upstream && seen.insert(table).second) refuse_cycle(*upstream, start, seen);
-  }
-}
 
 void check_plan(const refresh::Compiled& compiled) {
   if (const Oid source = compiled.analysis.lacks_trigger_privilege) {
@@ -97,8 +85,7 @@ void create(RangeVar* name, Query* query, Definition& definition) {
 }
 
 void activate(const Definition& definition, bool fill) {
-  std::set<Oid> seen;
-  refuse_cycle(definition, definition.table, seen);
+  catalog::refuse_cycles(definition);
   const auto compiled = refresh::compile(definition);
   check_plan(*compiled);
   refresh::State state = refresh::find_state(definition.table).value_or(refresh::State{definition.table});

@@ -95,6 +95,23 @@ void remember(Oid table, const Cached& entry, uint64 found_at) {
   if (found_at == pg::catalog_changes()) cache()[table] = entry;
 }
 
+// `entered` says of each table whether the walk is still below it.
+void walk_upstream(const Definition& definition, std::map<Oid, bool>& entered) {
+  PG(check_stack_depth());
+  entered[definition.table] = true;
+  for (const Oid table : upstream_tables(definition)) {
+    if (!entered.contains(table)) {
+      if (const auto upstream = find_definition(table)) walk_upstream(*upstream, entered);
+    } else if (entered[table]) {
+      throw pg::Error(ERRCODE_INVALID_RECURSION,
+                      fmt::format("stream table {} would depend on itself", pg::relation_name(table)),
+                      fmt::format("The cycle closes through {}.", pg::relation_name(definition.table)),
+                      "Use WITH RECURSIVE within one query instead.");
+    }
+  }
+  entered[definition.table] = false;
+}
+
 }  // namespace
 
 const char* mode_name(Mode mode) {
@@ -153,6 +170,11 @@ std::vector<Oid> upstream_tables(const Definition& definition) {
   std::vector<Oid> tables = tables_read(definition);
   std::erase_if(tables, [](Oid table) { return !find_definition(table); });
   return tables;
+}
+
+void refuse_cycles(const Definition& definition) {
+  std::map<Oid, bool> entered;
+  walk_upstream(definition, entered);
 }
 
 std::string store_name(const Definition& definition) {

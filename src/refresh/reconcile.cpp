@@ -1,8 +1,8 @@
-// Creates and repairs what is derived from a plan: stages, row indexes and the write guard.
+#include "pg_trickle/refresh/reconcile.hpp"
+
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
-#include "pg_trickle/refresh/compiled.hpp"
 
 namespace pg_trickle::refresh {
 namespace {

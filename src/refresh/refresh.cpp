@@ -4,6 +4,7 @@
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/queue.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/table_refresh.hpp"
 
 namespace pg_trickle::refresh {
@@ -15,6 +16,7 @@ class Closure {
  public:
   Closure(const Definition& asked_for, bool scheduled)
       : owner_(pg::relation_owner(asked_for.table)), scheduled_(scheduled) {
+    catalog::refuse_cycles(asked_for);
     add(asked_for);
   }
 
@@ -24,12 +26,6 @@ class Closure {
  private:
   void add(const Definition& definition) {
     if (std::ranges::count(upstream_first, definition.table) > 0) return;
-    if (!path_.insert(definition.table).second) {
-      throw pg::Error(
-          ERRCODE_INVALID_RECURSION,
-          fmt::format("stream table {} would depend on itself", pg::relation_name(definition.table)), "",
-          "Use WITH RECURSIVE within one query instead.");
-    }
     PG(check_stack_depth());
     for (const Oid table : catalog::upstream_tables(definition)) {
       const auto upstream = catalog::find_definition(table);
@@ -37,13 +33,11 @@ class Closure {
         continue;
       scheduled_ && upstream->progressive ? left_progressive.push_back(table) : add(*upstream);
     }
-    path_.erase(definition.table);
     upstream_first.push_back(definition.table);
   }
 
   Oid owner_;
   bool scheduled_;
-  std::set<Oid> path_;
 };
 
 // The table's own lock comes first, as it does for DDL, so that the two cannot deadlock.

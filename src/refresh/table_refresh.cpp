@@ -6,6 +6,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/commit.hpp"
 #include "pg_trickle/refresh/queue.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 
 extern "C" {
 #include <optimizer/plancat.h>

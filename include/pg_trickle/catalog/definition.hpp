@@ -34,6 +34,8 @@ Oid stream_table_of(Oid store_relation);
 std::vector<Oid> tables_read(const Definition& definition);
 // The stream tables among them.
 std::vector<Oid> upstream_tables(const Definition& definition);
+// Replacing a view can close one too, so refreshes must ask as well.
+void refuse_cycles(const Definition& definition);
 
 // The session's values of the settings to pin.
 std::vector<std::string> settings_to_pin();

@@ -1,0 +1,18 @@
+// Creates and repairs what is derived from a plan: stages, row indexes and the write guard.
+#pragma once
+
+#include "pg_trickle/refresh/compiled.hpp"
+
+namespace pg_trickle::refresh {
+
+// Makes the stages, indexes and write guard what the plan needs, and updates `state` to match.
+void reconcile(Compiled& compiled, State& state);
+// True while a restore may still be dropping or creating those objects.
+bool being_restored(const catalog::Definition& definition);
+bool has_guard(Oid table);
+std::vector<Oid> stage_tables(const catalog::Definition& definition);
+// Ties the store's objects to the table, and gives the stages to its owner.
+void adopt_store_objects(const catalog::Definition& definition);
+bool is_row_index(Oid index);
+
+}  // namespace pg_trickle::refresh
