@@ -5,9 +5,14 @@ JOBS ?= $(shell nproc)
 VERSIONS ?= 15 16 17 18
 # For example TEST_FLAGS=--gtest_filter='Roles.*'
 TEST_FLAGS ?=
+# For example BENCH_FLAGS='--scale 100 --clients 8'
+BENCH_FLAGS ?=
+FUZZ_SECONDS ?= 60
+# The one that sees Debian's packages.
+PYTHON ?= /usr/bin/python3
 
 BUILD_PACKAGES = g++ cmake ninja-build libfmt-dev
-TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev
+TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev python3
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
                        postgresql-$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)-postgis-3
@@ -20,10 +25,12 @@ build = cmake -S . -B $(1) -G Ninja --log-level=WARNING -DPG_CONFIG="$$(command 
 build_for_conda = bin=$$(scripts/conda-package.sh $(2)) && \
                   $(call build,$(1),$$bin/pg_config,-DPG_TRICKLE_WERROR=ON,pg_trickle)
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+FUZZING = -DPG_TRICKLE_TESTS=ON -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS='$(SANITIZERS) -fsanitize=fuzzer-no-link'
 STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
-        test test-versions test-random test-upgrade test-manual test-integration test-sanitizers
+        test test-versions test-random test-upgrade test-manual test-integration test-sanitizers fuzz \
+        bench-packages bench gate
 .NOTPARALLEL:
 
 all:
@@ -60,6 +67,7 @@ demo: build-packages all
 
 test: test-programs
 	$(BUILD)/unit_tests --gtest_brief=1
+	PYTHONPATH=bench $(PYTHON) -m unittest discover --quiet -s test/unit -p "*_test.py"
 	$(WITH_CLUSTER) $(BUILD)/server_tests $(TEST_FLAGS)
 
 # The tests are only clients, so one build of them serves every version.
@@ -99,6 +107,24 @@ test-sanitizers: test-programs
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $(CURDIR)/build-sanitizers/first.so" \
 	ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1 \
 	scripts/with-cluster.sh build-sanitizers $(BUILD)/server_tests $(TEST_FLAGS)
+
+fuzz: test-packages
+	@scripts/install-packages.sh clang libclang-rt-dev
+	$(call build,build-fuzz,$(PG_CONFIG),$(FUZZING),fuzz_schedule fuzz_record)
+	cd build-fuzz && test/fuzz_schedule -max_total_time=$(FUZZ_SECONDS) -dict=$(CURDIR)/test/fuzz/schedule.dict
+	cd build-fuzz && test/fuzz_record -max_total_time=$(FUZZ_SECONDS)
+
+bench-packages: build-packages
+	@scripts/install-packages.sh python3-psycopg2 valgrind
+
+bench: bench-packages all
+	@scripts/install-packages.sh python3-matplotlib
+	rm -f $(BUILD)/overhead.json
+	$(WITH_CLUSTER) $(PYTHON) bench/overhead.py --results $(BUILD)/overhead.json $(BENCH_FLAGS); verdict=$$?; \
+	[ ! -f $(BUILD)/overhead.json ] || $(PYTHON) bench/chart.py $(BUILD)/overhead.json $(BUILD)/overhead.svg && exit $$verdict
+
+gate: bench-packages all
+	$(WITH_CLUSTER) $(PYTHON) bench/overhead.py --gate --results $(BUILD)/gate.json
 
 lint: test-packages
 	@scripts/install-packages.sh $(LINT_PACKAGES)

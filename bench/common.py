@@ -1,19 +1,35 @@
 """What the benchmarks share. They run inside scripts/with-cluster.sh, which says where the server is."""
 
+import os
 import time
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import psycopg2
+
+
+def process_status(pid: int) -> list[str]:
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def parent_of(pid: int) -> int:
+    return int(process_status(pid)[1])
 
 
 class Session:
     """One connection in autocommit mode."""
 
-    def __init__(self, dbname: str) -> None:
-        self._connection = psycopg2.connect(dbname=dbname)
+    def __init__(self, dbname: str, port: int | None = None) -> None:
+        self._connection = psycopg2.connect(dbname=dbname, port=port)
         self._connection.autocommit = True
         self._cursor = self._connection.cursor()
         self.pid: int = self._connection.get_backend_pid()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def run(self, sql: str, *parameters: object) -> None:
         self._cursor.execute(sql, parameters or None)
@@ -41,6 +57,15 @@ class Session:
             time.sleep(0.01)
         if waiting := self.value("SELECT string_agg(name, ', ') FROM pg_settings WHERE pending_restart"):
             raise RuntimeError(f"a reload cannot change {waiting}")
+
+    def extension_cpu_seconds(self) -> float:
+        """Of the scheduler and workers. One that exits counts on in the postmaster's figure for its children."""
+        processes = self.rows("SELECT pid FROM pg_stat_activity WHERE backend_type LIKE 'pg_trickle%'")
+        if not processes:
+            raise SystemExit("the scheduler is not running")
+        running = sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for (pid,) in processes)
+        postmaster = process_status(parent_of(self.pid))
+        return running / 1e9 + (int(postmaster[13]) + int(postmaster[14])) / os.sysconf("SC_CLK_TCK")
 
     def quoted(self, name: str) -> str:
         return str(self.value("SELECT quote_ident(%s)", name))

@@ -4,11 +4,9 @@ scripts/with-cluster.sh build /usr/bin/python3 bench/many_tables.py [--scale 0.1
 """
 
 import argparse
-import os
 import time
 from bisect import bisect_left
 from itertools import accumulate
-from pathlib import Path
 
 from common import Session, fresh_database, report
 
@@ -26,23 +24,12 @@ def create_tables(session: Session, tables: int) -> None:
         session.run(f"SELECT pgtrickle.create_stream_table('copy_{table}', '{query}', '{PERIOD}s')")
 
 
-def cpu_seconds(session: Session) -> float:
-    """Of the scheduler and workers. One that exits counts on in the postmaster's figure for its children."""
-    processes = session.rows("SELECT pid FROM pg_stat_activity WHERE backend_type LIKE 'pg_trickle%'")
-    if not processes:
-        raise SystemExit("the scheduler is not running")
-    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for (pid,) in processes]
-    postmaster = Path(f"/proc/{stats[0][1]}/stat").read_text().rpartition(")")[2].split()
-    ticks = sum(int(stat[11]) + int(stat[12]) for stat in stats) + int(postmaster[13]) + int(postmaster[14])
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
 def idle_share(session: Session) -> float:
     session.run("VACUUM ANALYZE")  # Or autovacuum would work through the catalogs that creation filled.
     time.sleep(3 * PERIOD)  # The first visits compile each table and find it idle.
-    before = cpu_seconds(session)
+    before = session.extension_cpu_seconds()
     time.sleep(IDLE_SECONDS)
-    return (cpu_seconds(session) - before) / IDLE_SECONDS
+    return (session.extension_cpu_seconds() - before) / IDLE_SECONDS
 
 
 def busy_refreshes(session: Session) -> tuple[float, list[tuple[float, float]]]:

@@ -19,8 +19,8 @@ on_files '*.cpp *.hpp' clang-format --dry-run --Werror
 on_files '*.sh .ci/run' shellcheck --external-sources
 
 ruff=$(command -v ruff || echo "$(scripts/conda-package.sh ruff)/ruff")
-on_files '*.py' "$ruff" check --quiet --no-cache
-on_files '*.py :!test/ :!*/test_*.py' mypy --strict --cache-dir=build-lint/mypy
+on_files '*.py' "$ruff" check --config=.ci/ruff.toml --quiet --no-cache
+on_files '*.py :!test/ :!*/test_*.py' mypy --config-file=.ci/mypy.ini --cache-dir=build-lint/mypy
 
 # clang-tidy spends most of its time in the libraries' headers, so it reads each target as one file.
 echo "Checking with clang-tidy"

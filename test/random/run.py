@@ -13,6 +13,7 @@ import time
 from collections import Counter, defaultdict
 
 import psycopg2
+
 import queries
 import tables
 

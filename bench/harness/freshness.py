@@ -1,0 +1,46 @@
+"""Whether the stream tables kept up. Low overhead counts for nothing if they did not."""
+
+import time
+from itertools import pairwise
+
+from common import Session
+from harness.servers import SCHEDULE_SECONDS, STREAM_TABLES
+
+CATCH_UP_SECONDS = 20
+
+
+def await_right_tables(session: Session) -> None:
+    """Once the load has stopped, the scheduler alone must bring every table to its query."""
+    deadline = time.time() + CATCH_UP_SECONDS
+    while session.value("SELECT sum(pending_rows) FROM pgtrickle.change_buffer_sizes()") and time.time() < deadline:
+        time.sleep(0.1)
+    for name, query in STREAM_TABLES.items():
+        differing = session.value(
+            f"WITH query AS ({query}) SELECT count(*) "
+            f"FROM ((TABLE query EXCEPT ALL TABLE {name}) UNION ALL (TABLE {name} EXCEPT ALL TABLE query)) rows"
+        )
+        if differing:
+            raise SystemExit(f"FAILED: {name} differs from its query in {differing} rows")
+
+
+def refresh_figures(session: Session, first_write: float, start: float, end: float) -> dict[str, float]:
+    completed = differential = 0
+    staleness = 0.0
+    for name in STREAM_TABLES:
+        history = session.rows(
+            "SELECT extract(epoch FROM data_timestamp)::float8, extract(epoch FROM end_time)::float8, action "
+            "FROM pgtrickle.get_refresh_history(%s, 1000000) WHERE status = 'COMPLETED' ORDER BY refresh_id",
+            name,
+        )
+        actions = [action for _, ended, action in history if start <= ended < end]
+        completed += len(actions)
+        differential += actions.count("DIFFERENTIAL")
+        # Contents are oldest just before the next refresh replaces them.
+        for (right_as_of, shown, _), (_, replaced, _) in pairwise(history):
+            if shown < end and replaced > start:
+                staleness = max(staleness, min(replaced, end) - max(right_as_of, first_write))
+    return {
+        "refreshes_completed": completed / (len(STREAM_TABLES) * (end - start) / SCHEDULE_SECONDS),
+        "differential_share": differential / max(completed, 1),
+        "staleness_seconds": staleness,
+    }

@@ -1,0 +1,26 @@
+"""The instructions that a backend runs for one pgbench transaction. Noise cannot move this figure."""
+
+import re
+
+from harness.servers import Configuration, Templates, call
+
+# The difference between two lengths leaves out connecting and preparing.
+SHORT, LONG = 200, 1200
+
+
+def per_transaction(templates: Templates, configuration: Configuration) -> float:
+    with templates.stopped_copy(configuration) as server:
+        server.configure({"autovacuum": "off", "log_connections": "on"})
+        program = server.directory / "postgres_under_callgrind"
+        program.write_text(
+            f"#!/bin/sh\nexec valgrind --tool=callgrind --vgdb=no --callgrind-out-file={server.directory}/callgrind.%p "
+            f'{templates.scratch}/server/programs/postgres "$@"'
+        )
+        program.chmod(0o755)
+        with server.running("-p", program, stop="smart"):
+            for transactions in (SHORT, LONG):
+                call(*server.pgbench(f"--transactions={transactions}", f"--random-seed={transactions}"))
+        # Each run connects twice: to look at the tables, and then to work.
+        _, short, _, long = re.findall(r"\[(\d+)\].* connection authorized.*=pgbench", server.log.read_text())
+        totals = [(server.directory / f"callgrind.{pid}").read_text().split()[-1] for pid in (short, long)]
+    return (int(totals[1]) - int(totals[0])) / (LONG - SHORT)

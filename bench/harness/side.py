@@ -1,0 +1,96 @@
+"""One cluster under pgbench, and the figures of its measured seconds."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import quantiles
+
+from common import parent_of
+from harness.freshness import await_right_tables, refresh_figures
+from harness.servers import Configuration, Server
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Load:
+    clients: int
+    lead_in: int  # Seconds before the measured ones.
+    seconds: int
+    rate: float | None = None  # Transactions a second; as many as possible if None.
+
+
+@dataclass(frozen=True)
+class Transaction:
+    ended: float
+    milliseconds: float  # At a fixed rate, counted from when it was due to start.
+
+
+@dataclass(frozen=True)
+class Counters:
+    time: float
+    wal_bytes: float
+    extension_cpu_seconds: float
+
+
+class Side:
+    def __init__(self, server: Server, configuration: Configuration) -> None:
+        self.server = server
+        self.configuration = configuration
+        self.session = server.connect()
+        self._postmaster = parent_of(self.session.pid)
+
+    def start(self, load: Load, seed: int) -> None:
+        options = [f"--client={load.clients}", f"--jobs={(load.clients + 3) // 4}", f"--random-seed={seed}"]
+        options += [f"--time={load.lead_in + load.seconds}", "--log", f"--log-prefix={self.server.directory}/pgbench"]
+        options += [f"--rate={load.rate}"] if load.rate else []
+        self.started = time.time()
+        self.pgbench = subprocess.Popen(
+            self.server.pgbench(*options), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+
+    def pin(self, core: int) -> None:
+        # The postmaster first, since new processes take after it.
+        os.sched_setaffinity(self._postmaster, [core])
+        for (pid,) in [(self.pgbench.pid,), *self.session.rows("SELECT pid FROM pg_stat_get_activity(NULL)")]:
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(pid, [core])
+
+    def counters(self) -> Counters:
+        return Counters(
+            time.time(),
+            self.session.value("SELECT (pg_current_wal_insert_lsn() - '0/0')::float8"),
+            self.session.extension_cpu_seconds() if self.configuration.refreshes else 0,
+        )
+
+    def transactions(self) -> list[Transaction]:
+        """Waits for pgbench to end."""
+        _, messages = self.pgbench.communicate()
+        if self.pgbench.returncode != 0:
+            raise SystemExit(f"pgbench failed:\n{messages.decode()}")
+        logs: list[Path] = list(self.server.directory.glob("pgbench.*"))
+        lines = [line.split() for log in logs for line in log.read_text().splitlines()]
+        for log in logs:
+            log.unlink()
+        return [Transaction(int(line[4]) + int(line[5]) / 1e6, int(line[2]) / 1000) for line in lines]
+
+    def figures(self, before: Counters, after: Counters, cores: int) -> Figures:
+        seconds = after.time - before.time
+        latencies = [each.milliseconds for each in self.transactions() if before.time <= each.ended < after.time]
+        percentiles = quantiles(latencies, n=100)
+        figures = {"tps": len(latencies) / seconds, "wal_bytes": (after.wal_bytes - before.wal_bytes) / len(latencies)}
+        figures |= {f"p{rank}_ms": percentiles[rank - 1] for rank in (50, 95, 99)}
+        if self.configuration.refreshes:
+            await_right_tables(self.session)
+            figures |= refresh_figures(self.session, self.started, before.time, after.time)
+            cpu_seconds = after.extension_cpu_seconds - before.extension_cpu_seconds
+            figures["refresh_cpu_share"] = cpu_seconds / (seconds * cores)
+        return figures
+
+
+def compared(baseline: Figures, figures: Figures) -> Figures:
+    """The figures, and for each that the baseline has too, its ratio to that."""
+    return figures | {f"{name.split('_')[0]}_ratio": figures[name] / baseline[name] for name in baseline}
