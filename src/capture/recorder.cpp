@@ -14,9 +14,13 @@ std::map<Oid, TransactionId>& gaps_marked() {
   return *marked;
 }
 
-Oid active_segment_of(SourceId source) {
-  const auto capture = find_capture(source);
-  return capture ? capture->active_segment() : InvalidOid;
+// Leaves the target's columns alone, since a record may be half made.
+Oid follow_rotation(Target& target) {
+  const auto capture = find_capture(target.source);
+  if (!capture) return InvalidOid;
+  target.valid = false;
+  target.retired_bytes = capture->retired_bytes;
+  return target.segment = capture->active_segment();
 }
 
 }  // namespace
@@ -46,6 +50,10 @@ void Recorder::add(TupleTableSlot* before, TupleTableSlot* after) {
     record_.len -= start - header_;
   }
   ++changes_;
+  if (record_.len <= static_cast<int>(kMaxPayload)) return;
+  // A statement has a recorder for each partition, so none may hold on to a wide row, or to room for one.
+  write(record_.len);
+  record_ = {static_cast<char*>(repalloc(record_.data, BLCKSZ)), header_, BLCKSZ, 0};
 }
 
 void Recorder::finish() {
@@ -107,17 +115,15 @@ bool Recorder::same_fields(TupleTableSlot* before, TupleTableSlot* after) const 
 // for a segment that is gone: that is a gap which every reader finds for itself.
 Relation Recorder::open_segment() {
   Oid relid = target_.segment;
-  if (relid == InvalidOid) return nullptr;
-  bool locked = ConditionalLockRelationOid(relid, RowExclusiveLock);
+  bool locked = relid != InvalidOid && ConditionalLockRelationOid(relid, RowExclusiveLock);
   while (!locked || !target_.valid) {
     AcceptInvalidationMessages();
-    const Oid active = pg::entry([&] { return active_segment_of(target_.source); });
+    const Oid active = pg::entry([&] { return follow_rotation(target_); });
     if (active == InvalidOid) return nullptr;
     if (active == relid && locked) break;
     if (active == relid) LockRelationOid(relid, RowExclusiveLock);
     locked = active == relid || ConditionalLockRelationOid(active, RowExclusiveLock);
     relid = active;
-    target_.valid = false;
   }
   return RelationIdGetRelation(relid);
 }
@@ -151,7 +157,8 @@ void Recorder::write(int length) {
 void mark_gap(SourceId source) {
   // Until the segment that we hold is still the active one: only that one cannot be sealed under us.
   for (Oid locked = InvalidOid;;) {
-    const Oid active = active_segment_of(source);
+    const auto capture = find_capture(source);
+    const Oid active = capture ? capture->active_segment() : InvalidOid;
     if (PG(get_rel_relkind(active)) == '\0') return;
     const pg::OpenRelation segment(active, RowExclusiveLock);
     if (std::exchange(locked, active) == active) return PG(append_row(segment.get(), SegmentRow::Gap, ""));

@@ -101,9 +101,11 @@ void on_executor_start(QueryDesc* query, int flags) {
   const EState* state = query->estate;
   if (state->es_opened_result_relations == NIL || (flags & EXEC_FLAG_EXPLAIN_ONLY) != 0) return;
   MemoryContext previous = MemoryContextSwitchTo(state->es_query_cxt);
-  // The writes in WITH clauses, and the main one.
-  for (int i = 0; i < list_length(state->es_auxmodifytables); ++i)
-    shortcut_triggers(*list_nth_node(ModifyTableState, state->es_auxmodifytables, i));
+  // The writes in WITH clauses, and the main one. Another extension may have put its own node in their place.
+  for (int i = 0; i < list_length(state->es_auxmodifytables); ++i) {
+    void* write = list_nth(state->es_auxmodifytables, i);
+    if (IsA(write, ModifyTableState)) shortcut_triggers(*castNode(ModifyTableState, write));
+  }
   if (IsA(query->planstate, ModifyTableState) && castNode(ModifyTableState, query->planstate)->canSetTag)
     shortcut_triggers(*castNode(ModifyTableState, query->planstate));
   MemoryContextSwitchTo(previous);

@@ -137,11 +137,12 @@ TEST_F(Durability, APromotedStandbyMissesUnloggedBuffers) {
 TEST_F(Durability, WritesSucceedWithoutThePreloadedLibrary) {
   create_total();
   restart_with_libraries("");
-  run("INSERT INTO t VALUES (3); UPDATE t SET n = n + 1; DELETE FROM t WHERE n = 2");
+  // The first write loads the library from its trigger, and so takes no shortcut.
+  run("UPDATE t SET n = n + 1; INSERT INTO t VALUES (3); DELETE FROM t WHERE n = 2");
   EXPECT_TRUE(fails(db(), create_call("other", "TABLE t"), "55000", "shared_preload_libraries"));
   EXPECT_EQ(value("SELECT to_regclass('other')"), "");
   restart_with_libraries("pg_trickle");
-  EXPECT_TRUE(refreshes("total", ""));
+  EXPECT_TRUE(refreshes("total"));
 }
 
 }  // namespace

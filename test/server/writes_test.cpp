@@ -99,6 +99,20 @@ TEST_F(Writes, ALargeStatementIsNeitherQueuedNorSpilled) {
   expect_deltas_after("RESET ALL");
 }
 
+TEST_F(Writes, WideRowsOfManyPartitionsAreNotAllHeldAtOnce) {
+  run(R"(CREATE TABLE scan(id int, image text) PARTITION BY LIST (id);
+         ALTER TABLE scan ALTER image SET STORAGE EXTERNAL;
+         CREATE FUNCTION held() RETURNS numeric LANGUAGE sql AS
+           $$ SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name = 'ExecutorState' $$)");
+  for (int id = 1; id <= 20; ++id)
+    run(fmt::format("CREATE TABLE scan_{0} PARTITION OF scan FOR VALUES IN ({0})", id));
+  run("INSERT INTO scan SELECT generate_series(1, 20), repeat('x', 1000000)");
+  create("sizes", "SELECT id, length(image) FROM scan");
+  EXPECT_LT(number("WITH gone AS (DELETE FROM scan RETURNING held()) SELECT max(held) - min(held) FROM gone"),
+            2000000);
+  EXPECT_TRUE(refreshes("sizes"));
+}
+
 TEST_F(Writes, AnotherInternalTriggerCannotPassForOurs) {
   run(R"(CREATE TABLE sale(id int REFERENCES stock); INSERT INTO sale VALUES (1);
          DO $$ BEGIN EXECUTE (SELECT format('ALTER TRIGGER %I ON stock RENAME TO pgtrickle_0_0', tgname)

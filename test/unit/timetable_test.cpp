@@ -117,7 +117,7 @@ TEST_F(Simulation, ACrowdedMachineGetsGentleRefreshesForPartOfTheInterval) {
   add(2, "1m");
   restraint.crowded = true;
   run_for(61s);
-  EXPECT_EQ(gentle, (std::map<uint32_t, Duration>{{1, 250ms}, {2, 1s}}));
+  EXPECT_EQ(gentle, (std::map<uint32_t, Duration>{{1, 250ms}, {2, 500ms}}));
   restraint.crowded = false;
   run_for(1s);
   EXPECT_EQ(gentle[1], 0s);

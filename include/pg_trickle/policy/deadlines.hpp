@@ -34,7 +34,7 @@ inline Duration statement_deadline(Duration interval, Duration last_cost, int mi
 // Going gently delays the result, and keeps a snapshot that stops the application's tables from being pruned.
 inline Duration gentle_time(Duration interval) {
   using namespace std::chrono_literals;
-  return std::min<Duration>(interval / 4, 1s);
+  return std::min<Duration>(interval / 4, 500ms);
 }
 
 inline Duration delay_after_yield(int yields) {
