@@ -22,6 +22,8 @@ bool usable(const policy::Schedule& schedule) {
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  // SQL text cannot hold a zero byte.
+  if (std::string_view(data, size).find('\0') != std::string_view::npos) return 0;
   try {
     if (!usable(policy::parse_schedule({data, size}))) std::abort();
   } catch (const std::invalid_argument& refusal) {
