@@ -15,14 +15,15 @@ LABELS = {
 }
 PANELS = {
     "saturated.{}.tps_ratio": "Throughput on one core (higher is better)",
-    "half_load.{}.p99_ratio": "p99 latency at half load (lower is better)",
+    "half_load.{}.p99_ratio": "p99 latency at half of the machine's saturation (lower is better)",
+    "spare_core.{}.p99_ratio": "p99 latency at half of one client's saturation",
 }
 
 
 def main() -> None:
     results = json.loads(Path(sys.argv[1]).read_text())
     pyplot.rcParams["svg.fonttype"] = "none"
-    chart, panels = pyplot.subplots(len(PANELS), figsize=(7, 4.6), layout="constrained", height_ratios=[5, 3])
+    chart, panels = pyplot.subplots(len(PANELS), figsize=(7, 5.6), layout="constrained", height_ratios=[5, 3, 2])
     for panel, (pattern, title) in zip(panels, PANELS.items(), strict=True):
         named = {label: results["figures"].get(pattern.format(name)) for name, label in LABELS.items()}
         for label, figure in named.items():

@@ -27,7 +27,7 @@ from harness.servers import ABSENT, CAPTURE_ONLY, CONTROL, DEFAULTS, INSTALLED, 
 from harness.side import Figures, Load
 
 RESULTS_FORMAT = 1
-MOST_GATE_ROUNDS = 15
+MOST_ROUNDS = 15
 
 Round = Callable[[int], dict[str, Figures]]
 
@@ -62,6 +62,11 @@ class Benchmark:
     def duets(self, configurations: list[Configuration], load: Load, number: int) -> dict[str, Figures]:
         return {each.name: duet.play(self.templates, each, load, number) for each in configurations}
 
+    def at_half_load(self, experiment: str, configurations: list[Configuration], clients: int, rounds: int) -> None:
+        with ExitStack() as stack:
+            half_load = HalfLoad(stack, self.templates, configurations, Load(clients, lead_in=1, seconds=1))
+            self.repeat(experiment, half_load.play, rounds, MOST_ROUNDS)
+
     def count_instructions(self) -> None:
         self.progress("counting instructions")
         with ThreadPoolExecutor() as pool:
@@ -79,16 +84,20 @@ class Benchmark:
         self.samples["bulk_insert.capture_only.time_ratio"] = bulk.insert_time_ratios(self.templates)
 
         saturated = [CONTROL, INSTALLED, ON_TIME] + ([] if gate else [CAPTURE_ONLY, DEFAULTS])
-        self.repeat("saturated", partial(self.duets, saturated, Load(1, 1, seconds)), rounds, MOST_GATE_ROUNDS)
-        # The scheduler takes some seconds to believe in the load, and then stretches schedules eightfold.
-        overloaded = partial(self.duets, [DEFAULTS], Load(4, 4, 8))
+        self.repeat(
+            "saturated",
+            partial(self.duets, saturated, Load(clients=1, lead_in=1, seconds=seconds)),
+            rounds,
+            MOST_ROUNDS,
+        )
+        # The scheduler takes some seconds to believe in the load, and then stretches schedules up to eightfold.
+        overloaded = partial(self.duets, [DEFAULTS], Load(clients=4, lead_in=4, seconds=8))
         self.repeat("overloaded", overloaded, 1 if gate else FEWEST_SAMPLES)
-        with ExitStack() as stack:
-            configurations = [CONTROL, DEFAULTS] + ([] if gate else [ON_TIME])
-            half_load = HalfLoad(stack, self.templates, configurations, Load(clients, 1, 1))
-            self.repeat("half_load", half_load.play, rounds if gate else 2 * rounds, MOST_GATE_ROUNDS)
         if gate:
-            return
+            return self.at_half_load("half_load", [CONTROL, DEFAULTS], clients, rounds)
+        # A p99 varies far more than a throughput does.
+        self.at_half_load("half_load", [CONTROL, DEFAULTS, ON_TIME], clients, 2 * rounds)
+        self.at_half_load("spare_core", [CONTROL, DEFAULTS], 1, 2 * rounds)
         self.repeat("visibility", partial(visibility.play, self.templates), FEWEST_SAMPLES)
         self.progress("fan-out")
         self.samples |= {f"fan_out.{name}": samples for name, samples in fan_out.samples(self.templates).items()}

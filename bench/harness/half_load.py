@@ -1,4 +1,4 @@
-"""Latency at a fixed rate: half of what the whole machine manages without the extension.
+"""Latency at a fixed rate: half of what the same clients manage without the extension.
 
 Nothing is pinned, so the clusters cannot run together. They take short turns instead, in a shuffled order.
 """

@@ -5,7 +5,6 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import quantiles
 
 from common import parent_of
@@ -71,7 +70,7 @@ class Side:
         _, messages = self.pgbench.communicate()
         if self.pgbench.returncode != 0:
             raise SystemExit(f"pgbench failed:\n{messages.decode()}")
-        logs: list[Path] = list(self.server.directory.glob("pgbench.*"))
+        logs = list(self.server.directory.glob("pgbench.*"))
         lines = [line.split() for log in logs for line in log.read_text().splitlines()]
         for log in logs:
             log.unlink()
