@@ -9,7 +9,9 @@ namespace {
 constexpr double kPressureMemorySeconds = 2;
 constexpr double kShareMemorySeconds = 10;
 constexpr double kIdlePressure = 0.1;
-constexpr double kAmpleFreeCores = 2;
+// With no idle time, resting would only add switches and keep a snapshot for longer.
+constexpr double kFewestIdleCores = 0.1;
+constexpr double kAmpleIdleCores = 1.5;
 // One backend too many for a moment must not look like lasting load, but must outweigh a quiet sample.
 constexpr double kMaxSample = 1.5;
 
@@ -33,8 +35,8 @@ void LoadGovernor::observe(Duration elapsed, const LoadSample& sample, const Loa
   if (limits.threshold <= 0 || pressure_ <= limits.threshold) {
     // Debt drains rather than vanishes, or pressure that hovers at the threshold would forgive it all.
     cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + limits.cpu_share * capacity);
-    const bool scarce = pressure_ > kIdlePressure && (1 - pressure_) * sample.cores < kAmpleFreeCores;
-    restraint_ = {.crowded = limits.threshold > 0 && scarce};
+    const bool only_gaps = sample.idle_cores > kFewestIdleCores && sample.idle_cores < kAmpleIdleCores;
+    restraint_ = {.crowded = limits.threshold > 0 && pressure_ > kIdlePressure && only_gaps};
     return;
   }
   cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + (limits.cpu_share - own_share) * capacity);

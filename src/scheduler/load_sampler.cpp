@@ -1,16 +1,23 @@
 #include <sched.h>
 
 #include <fstream>
+#include <sstream>
 
 #include "pg_trickle/scheduler/load_sampler.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
 
+cpu_set_t allowed_cores() {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  return allowed;
+}
+
 // In a container, the root of the cgroup tree is the container's own.
 double usable_cores() {
-  cpu_set_t allowed;
-  const double cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const cpu_set_t allowed = allowed_cores();
+  const double cores = std::max(CPU_COUNT(&allowed), 1);
   double quota = 0;
   double period = 0;
   if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
@@ -31,6 +38,31 @@ policy::Duration time_stalled() {
   return {};
 }
 
+// After a line of totals, each core's reads: cpu0 user nice system idle iowait ...
+std::vector<double> seconds_idle() {
+  std::vector<double> seconds;
+  std::ifstream stat("/proc/stat");
+  for (std::string line; std::getline(stat, line) && line.starts_with("cpu");) {
+    size_t core = 0;
+    std::array<double, 5> ticks{};
+    if (line[3] == ' ' || !(std::istringstream(line.substr(3)) >> core >> ticks[0] >> ticks[1] >> ticks[2] >>
+                            ticks[3] >> ticks[4]))
+      continue;
+    seconds.resize(core + 1);
+    seconds[core] = (ticks[3] + ticks[4]) / static_cast<double>(sysconf(_SC_CLK_TCK));
+  }
+  return seconds;
+}
+
+double idle_between(const std::vector<double>& before, const std::vector<double>& after) {
+  const cpu_set_t allowed = allowed_cores();
+  double seconds = 0;
+  for (size_t core = 0; core < std::min(before.size(), after.size()); ++core) {
+    if (CPU_ISSET(core, &allowed)) seconds += after[core] - before[core];
+  }
+  return seconds;
+}
+
 bool busy(const PGPROC& process) {
   if (process.procLatch.owner_pid == 0) return false;
   const uint32 wait_class = process.wait_event_info & 0xFF000000U;
@@ -42,7 +74,7 @@ policy::Duration refresh_cpu() { return policy::Duration(shared().refresh_cpu_mi
 
 }  // namespace
 
-LoadSampler::LoadSampler() : stalled_(time_stalled()), refresh_cpu_(refresh_cpu()) {}
+LoadSampler::LoadSampler() : stalled_(time_stalled()), refresh_cpu_(refresh_cpu()), idle_(seconds_idle()) {}
 
 policy::LoadSample LoadSampler::sample(policy::Duration elapsed) {
   const LoadSampler before = std::exchange(*this, LoadSampler());
@@ -50,7 +82,8 @@ policy::LoadSample LoadSampler::sample(policy::Duration elapsed) {
   const auto backends = std::ranges::count_if(std::span(ProcGlobal->allProcs, MaxConnections), busy);
   return {usable_cores(), static_cast<int>(backends),
           policy::in_seconds(stalled_ - before.stalled_) / policy::in_seconds(elapsed),
-          refresh_cpu_ - before.refresh_cpu_};
+          refresh_cpu_ - before.refresh_cpu_,
+          idle_between(before.idle_, idle_) / policy::in_seconds(elapsed)};
 }
 
 }  // namespace pg_trickle::scheduler

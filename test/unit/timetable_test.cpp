@@ -181,18 +181,17 @@ TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
   EXPECT_FALSE(switched_off.restraint().out_of_cpu);
 }
 
-TEST(LoadGovernor, FindsCoresScarceOnlyWhileTheApplicationLeavesFewFree) {
-  const auto crowded = [](double cores, int busy, double threshold = 0.8) {
+TEST(LoadGovernor, FindsTheMachineCrowdedWhileTheApplicationLeavesOnlyGaps) {
+  const auto crowded = [](double cores, int busy, double idle_cores, double threshold = 0.8) {
     LoadGovernor governor;
-    for (int i = 0; i < 40; ++i) governor.observe(250ms, {cores, busy, 0, 0ms}, {threshold, 0.1});
+    for (int i = 0; i < 40; ++i) governor.observe(250ms, {cores, busy, 0, 0ms, idle_cores}, {threshold, 0.1});
     return governor.restraint().crowded;
   };
-  EXPECT_TRUE(crowded(2, 1));
-  EXPECT_TRUE(crowded(4, 3));
-  EXPECT_FALSE(crowded(4, 4));
-  EXPECT_FALSE(crowded(16, 8));
-  EXPECT_FALSE(crowded(1, 0));
+  EXPECT_TRUE(crowded(2, 1, 0.8));
   EXPECT_FALSE(crowded(2, 1, 0));
+  EXPECT_FALSE(crowded(16, 8, 8));
+  EXPECT_FALSE(crowded(1, 0, 1));
+  EXPECT_FALSE(crowded(2, 1, 0.8, 0));
 }
 
 TEST(LoadGovernor, HoldsAGreedyRefreshToItsShare) {

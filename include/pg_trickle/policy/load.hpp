@@ -16,6 +16,8 @@ struct LoadSample {
   double cpu_stall = 0;
   // What refreshes used since the last sample.
   Duration refresh_cpu{};
+  // On average since the last sample.
+  double idle_cores = 0;
 };
 
 struct LoadLimits {
@@ -28,7 +30,7 @@ struct Restraint {
   double stretch = 1;
   // Refreshes have used their share of the CPU for now.
   bool out_of_cpu = false;
-  // The application is at work but keeping up, and a refresh may well find no idle core.
+  // The application leaves gaps in which a refresh can work, but no core to itself.
   bool crowded = false;
 };
 

@@ -14,6 +14,7 @@ class LoadSampler {
  private:
   policy::Duration stalled_;
   policy::Duration refresh_cpu_;
+  std::vector<double> idle_;  // by core
 };
 
 }  // namespace pg_trickle::scheduler
