@@ -27,9 +27,9 @@ from harness.servers import ABSENT, CAPTURE_ONLY, CONTROL, DEFAULTS, INSTALLED, 
 from harness.side import Figures, Load
 
 RESULTS_FORMAT = 1
-MOST_ROUNDS = 15
+MOST_ROUNDS = 20
 
-Round = Callable[[int], dict[str, Figures]]
+Round = Callable[[list[Configuration], int], dict[str, Figures]]
 
 
 class Benchmark:
@@ -46,26 +46,35 @@ class Benchmark:
     def figures(self) -> dict[str, Estimate]:
         return {name: estimate(samples) for name, samples in self.samples.items()}
 
-    def repeat(self, experiment: str, play: Round, rounds: int, most_rounds: int = 0) -> None:
-        """Plays `rounds`, and then more while the noise leaves a budget undecided."""
-        for number in range(1, max(rounds, most_rounds) + 1):
-            self.progress(
-                f"{experiment}: round {number}" + (f" of {rounds}" if number <= rounds else ", for less noise")
-            )
-            for configuration, figures in play(number).items():
+    def with_verdict(self, verdict: Verdict) -> list[str]:
+        return [name for name, given in judge(self.figures()).items() if given == verdict]
+
+    def repeat(self, experiment: str, play: Round, configurations: list[Configuration], rounds: int) -> None:
+        """Plays `rounds`, and then more of whichever configurations the noise leaves undecided."""
+        if self.options.gate and self.with_verdict(Verdict.FAIL):
+            return
+        for number in range(1, max(rounds, MOST_ROUNDS) + 1):
+            if number > rounds:
+                names = [name.split(".") for name in self.with_verdict(Verdict.INCONCLUSIVE)]
+                undecided = {configuration for of, configuration, _ in names if of == experiment}
+                if not undecided or CONTROL not in configurations or self.with_verdict(Verdict.FAIL):
+                    return
+                playing = [each for each in configurations if each == CONTROL or each.name in undecided]
+                self.progress(f"{experiment}: round {number}, to decide on {' and '.join(undecided)}")
+            else:
+                playing = configurations
+                self.progress(f"{experiment}: round {number} of {rounds}")
+            for configuration, figures in play(playing, number).items():
                 for name, value in figures.items():
                     self.samples[f"{experiment}.{configuration}.{name}"].append(value)
-            verdicts = [verdict for name, verdict in judge(self.figures()).items() if name.startswith(experiment)]
-            if number >= rounds and (Verdict.FAIL in verdicts or Verdict.INCONCLUSIVE not in verdicts):
-                return
 
-    def duets(self, configurations: list[Configuration], load: Load, number: int) -> dict[str, Figures]:
+    def duets(self, load: Load, configurations: list[Configuration], number: int) -> dict[str, Figures]:
         return {each.name: duet.play(self.templates, each, load, number) for each in configurations}
 
     def at_half_load(self, experiment: str, configurations: list[Configuration], clients: int, rounds: int) -> None:
         with ExitStack() as stack:
-            half_load = HalfLoad(stack, self.templates, configurations, Load(clients, lead_in=1, seconds=1))
-            self.repeat(experiment, half_load.play, rounds, MOST_ROUNDS)
+            half_load = HalfLoad(stack, self.templates, Load(clients, lead_in=1, seconds=1))
+            self.repeat(experiment, half_load.play, configurations, rounds)
 
     def count_instructions(self) -> None:
         self.progress("counting instructions")
@@ -83,22 +92,18 @@ class Benchmark:
         self.progress("bulk INSERT")
         self.samples["bulk_insert.capture_only.time_ratio"] = bulk.insert_time_ratios(self.templates)
 
-        saturated = [CONTROL, INSTALLED, ON_TIME] + ([] if gate else [CAPTURE_ONLY, DEFAULTS])
-        self.repeat(
-            "saturated",
-            partial(self.duets, saturated, Load(clients=1, lead_in=1, seconds=seconds)),
-            rounds,
-            MOST_ROUNDS,
-        )
+        saturated = partial(self.duets, Load(clients=1, lead_in=1, seconds=seconds))
+        configurations = [CONTROL, INSTALLED, ON_TIME] + ([] if gate else [CAPTURE_ONLY, DEFAULTS])
+        self.repeat("saturated", saturated, configurations, rounds)
         # The scheduler takes some seconds to believe in the load, and then stretches schedules up to eightfold.
-        overloaded = partial(self.duets, [DEFAULTS], Load(clients=4, lead_in=4, seconds=8))
-        self.repeat("overloaded", overloaded, 1 if gate else FEWEST_SAMPLES)
+        overloaded = partial(self.duets, Load(clients=4, lead_in=4, seconds=8))
+        self.repeat("overloaded", overloaded, [DEFAULTS], 1 if gate else FEWEST_SAMPLES)
         if gate:
             return self.at_half_load("half_load", [CONTROL, DEFAULTS], clients, rounds)
         # A p99 varies far more than a throughput does.
         self.at_half_load("half_load", [CONTROL, DEFAULTS, ON_TIME], clients, 2 * rounds)
         self.at_half_load("spare_core", [CONTROL, DEFAULTS], 1, 2 * rounds)
-        self.repeat("visibility", partial(visibility.play, self.templates), FEWEST_SAMPLES)
+        self.repeat("visibility", partial(visibility.play, self.templates), [DEFAULTS], FEWEST_SAMPLES)
         self.progress("fan-out")
         self.samples |= {f"fan_out.{name}": samples for name, samples in fan_out.samples(self.templates).items()}
 
@@ -160,7 +165,7 @@ def main() -> None:
     benchmark.run()
     figures = benchmark.figures()
     verdicts = judge(figures)
-    if unmeasured := BUDGETS.keys() - verdicts.keys():
+    if (unmeasured := BUDGETS.keys() - verdicts.keys()) and Verdict.FAIL not in verdicts.values():
         raise SystemExit(f"bench/budgets.toml names what is not measured: {', '.join(unmeasured)}")
     results = circumstances(options)
     results["figures"] = {name: asdict(figure) for name, figure in figures.items()}

@@ -26,16 +26,25 @@ def take_turn(side: Side, load: Load, seed: int) -> Figures:
 
 
 class HalfLoad:
-    def __init__(self, stack: ExitStack, templates: Templates, configurations: list[Configuration], load: Load) -> None:
-        self._sides = [
-            Side(stack.enter_context(templates.running_copy(each)), each) for each in (ABSENT, *configurations)
-        ]
-        saturated = [take_turn(self._sides[0], replace(load, seconds=1), run) for run in range(SATURATION_RUNS)]
+    """Its clusters start when first needed, and last as long as `stack`."""
+
+    def __init__(self, stack: ExitStack, templates: Templates, load: Load) -> None:
+        self._stack = stack
+        self._templates = templates
+        self._sides: dict[str, Side] = {}
+        saturated = [take_turn(self._side(ABSENT), load, run) for run in range(SATURATION_RUNS)]
         self._load = replace(load, rate=median(figures["tps"] for figures in saturated) / 2)
 
-    def play(self, number: int) -> dict[str, Figures]:
+    def _side(self, configuration: Configuration) -> Side:
+        if configuration.name not in self._sides:
+            server = self._stack.enter_context(self._templates.running_copy(configuration))
+            self._sides[configuration.name] = Side(server, configuration)
+        return self._sides[configuration.name]
+
+    def play(self, configurations: list[Configuration], number: int) -> dict[str, Figures]:
         """One round. Every cluster gets the same transactions at the same moments."""
-        shuffled = random.sample(self._sides, len(self._sides))
-        figures = {side.configuration.name: take_turn(side, self._load, number) for side in shuffled}
+        sides = [self._side(each) for each in (ABSENT, *configurations)]
+        random.shuffle(sides)
+        figures = {side.configuration.name: take_turn(side, self._load, number) for side in sides}
         baseline = figures.pop(ABSENT.name)
         return {name: compared(baseline, each) for name, each in figures.items()}

@@ -10,7 +10,8 @@ SHORT, LONG = 200, 1200
 
 def per_transaction(templates: Templates, configuration: Configuration) -> float:
     with templates.stopped_copy(configuration) as server:
-        server.configure({"autovacuum": "off", "log_connections": "on"})
+        # After an asynchronous commit, the work of setting hint bits would depend on the WAL writer's timing.
+        server.configure({"autovacuum": "off", "synchronous_commit": "on", "log_connections": "on"})
         program = server.directory / "postgres_under_callgrind"
         program.write_text(
             f"#!/bin/sh\nexec valgrind --tool=callgrind --vgdb=no --callgrind-out-file={server.directory}/callgrind.%p "

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from statistics import quantiles
 
 from harness.freshness import await_right_tables
-from harness.servers import DEFAULTS, STREAM_TABLES, Templates
+from harness.servers import STREAM_TABLES, Configuration, Templates
 from harness.side import Figures, Load, Side
 
 SCHEDULE = "100ms"
@@ -13,11 +13,11 @@ LOAD = Load(clients=4, lead_in=1, seconds=4, rate=1000)
 POLL_SECONDS = 0.002
 
 
-def play(templates: Templates, seed: int) -> dict[str, Figures]:
+def lag(templates: Templates, configuration: Configuration, seed: int) -> Figures:
     """Each transaction adds a history row, so the nth commit shows once teller_history counts n more."""
     entries = "SELECT sum(entries) FROM teller_history"
-    with templates.running_copy(DEFAULTS) as server:
-        side = Side(server, DEFAULTS)
+    with templates.running_copy(configuration) as server:
+        side = Side(server, configuration)
         session = side.session
         for name in STREAM_TABLES:
             session.run("SELECT pgtrickle.alter_stream_table(%s, schedule => %s)", name, SCHEDULE)
@@ -40,4 +40,8 @@ def play(templates: Templates, seed: int) -> dict[str, Figures]:
         if start <= commit < start + LOAD.seconds - 1
     ]
     percentiles = quantiles(lags, n=100)
-    return {DEFAULTS.name: {"p50_ms": percentiles[49], "p99_ms": percentiles[98]}}
+    return {"p50_ms": percentiles[49], "p99_ms": percentiles[98]}
+
+
+def play(templates: Templates, configurations: list[Configuration], number: int) -> dict[str, Figures]:
+    return {each.name: lag(templates, each, number) for each in configurations}
