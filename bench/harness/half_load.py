@@ -32,7 +32,9 @@ class HalfLoad:
         self._stack = stack
         self._templates = templates
         self._sides: dict[str, Side] = {}
-        saturated = [take_turn(self._side(ABSENT), load, run) for run in range(SATURATION_RUNS)]
+        # On a cluster of its own: a baseline worn by saturation would flatter the others.
+        with templates.running_copy(ABSENT) as server:
+            saturated = [take_turn(Side(server, ABSENT), load, run) for run in range(SATURATION_RUNS)]
         self._load = replace(load, rate=median(figures["tps"] for figures in saturated) / 2)
 
     def _side(self, configuration: Configuration) -> Side:

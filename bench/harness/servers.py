@@ -88,7 +88,6 @@ class Templates:
 
     def __init__(self, scale: int) -> None:
         self.scratch = Path(os.environ["PGHOST"])
-        self.scale = scale
         self._copies = count()
         plain = Server(self.scratch / "plain")
         call(Path(__file__).parents[2] / "scripts/init-cluster.sh", plain.directory, plain.port)
