@@ -33,7 +33,7 @@ def main() -> None:
             panel.plot(figure["median"], label, "o", color="tab:blue")
             panel.annotate(f"{figure['median']:.2f}", (figure["median"], label), (4, 4), textcoords="offset points")
         panel.axvline(1, color="grey", linewidth=0.5)
-        panel.margins(0.08, 0.2)
+        panel.margins(0.08, 0.4)
         panel.invert_yaxis()
         panel.set_title(title, loc="left", fontsize="medium")
     chart.supxlabel(
