@@ -73,8 +73,10 @@ TEST_F(Buffers, AnOpenWritersChangesSurviveTheEmptying) {
 }
 
 TEST_F(Buffers, AFastReaderDoesNotRescanWhatASlowOneHolds) {
+  // Only the active segment is read again, and it is retired at a share of the ceiling: 512 kB here.
+  set("pg_trickle.memory_budget_mb", "16");
   create("slow", "SELECT max(alpha) FROM t");
-  for (int burst = 0; burst < 10; ++burst) insert_burst();
+  for (int burst = 0; burst < 20; ++burst) insert_burst();
   EXPECT_TRUE(refreshes("alphas"));
   const std::int64_t backlog_pages = number(size_query("buffer_bytes", "slow")) / 8192;
   const std::string pages_read =
