@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from select import select
 from shutil import rmtree
 
 from common import Session
@@ -71,10 +72,14 @@ class Server:
     @contextmanager
     def running(self, *options: object, stop: str = "immediate") -> Iterator[None]:
         call("pg_ctl", "start", "--pgdata", self.directory, "--log", self.log, *options)
+        postmaster = os.pidfd_open(int((self.directory / "postmaster.pid").read_text().split()[0]))
         try:
             yield
         finally:
             call("pg_ctl", "stop", "--pgdata", self.directory, "--mode", stop)
+            # pg_ctl returns once the pid file is gone. Under callgrind, the process then writes its profile.
+            select([postmaster], [], [])
+            os.close(postmaster)
 
     def connect(self) -> Session:
         return Session("postgres", self.port)
