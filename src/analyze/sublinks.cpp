@@ -76,7 +76,6 @@ ColumnId Translator::sublink(Level& level, SubLink* link, Rel& rows) {
     lookup.kind = Lookup::Scalar;
     const delta::Expr test = expression(level, bound_test(link, candidates), rows);
     lookup.result = compute({BOOLOID}, test, candidates.rows);
-
   } else if (link->subLinkType != EXISTS_SUBLINK) {
     // x op ALL (s) is NOT (x negated-op ANY (s)).
     Node* test = resolve(level, bound_test(link, candidates), rows);

@@ -155,14 +155,8 @@ void Recorder::write(int length) {
 }
 
 void mark_gap(SourceId source) {
-  // Until the segment that we hold is still the active one: only that one cannot be sealed under us.
-  for (Oid locked = InvalidOid;;) {
-    const auto capture = find_capture(source);
-    const Oid active = capture ? capture->active_segment() : InvalidOid;
-    if (PG(get_rel_relkind(active)) == '\0') return;
-    const pg::OpenRelation segment(active, RowExclusiveLock);
-    if (std::exchange(locked, active) == active) return PG(append_row(segment.get(), SegmentRow::Gap, ""));
-  }
+  Target target{.source = source};
+  PG(Recorder(target).mark_gap());
 }
 
 void note_buffers_read() { gaps_marked().clear(); }

@@ -75,6 +75,12 @@ bool spare_transition_table(const ModifyTableState& write) {
   return !transition->tcs_insert_new_table;
 }
 
+bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
+  if (!TRIGGER_FOR_ROW(trigger.tgtype) || trigger.tgenabled != TRIGGER_FIRES_ALWAYS) return false;
+  return TRIGGER_FOR_INSERT(trigger.tgtype) || write.operation != CMD_INSERT ||
+         castNode(ModifyTable, write.ps.plan)->onConflictAction == ONCONFLICT_UPDATE;
+}
+
 void shortcut_triggers(const ModifyTableState& write) {
   const bool inserts_by_row = spare_transition_table(write);
   for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {
@@ -82,8 +88,7 @@ void shortcut_triggers(const ModifyTableState& write) {
       if (inserts_by_row && trigger.tgenabled == TRIGGER_FIRES_ON_REPLICA &&
           our_target(trigger, table) != nullptr)
         trigger.tgenabled = TRIGGER_FIRES_ALWAYS;
-      const bool fires = TRIGGER_FOR_ROW(trigger.tgtype) && trigger.tgenabled == TRIGGER_FIRES_ALWAYS;
-      Target* target = fires ? our_target(trigger, table) : nullptr;
+      Target* target = may_fire(trigger, write) ? our_target(trigger, table) : nullptr;
       if (target == nullptr) continue;
       ExprState* condition = makeNode(ExprState);
       condition->flags = EEO_FLAG_IS_QUAL;

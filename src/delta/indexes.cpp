@@ -66,11 +66,10 @@ void index_order(Plan& plan, const Stage& stage, const Order& order) {
 
 // So is the successor of a removed extreme, where no key narrows the search.
 void index_extremes(Plan& plan, const Stage& stage, const Aggregate& aggregate) {
-  const Scan* scan = scan_under(stage.body->inputs[0]);
-  if (scan == nullptr) return;
   for (const AggregateCall& call : aggregate.calls) {
-    const auto column = std::ranges::find(scan->columns, call.argument);
-    if (!call.is_extreme() || column == scan->columns.end()) continue;
+    const std::optional<ColumnId> column = call.argument;
+    const Scan* scan = scan_holding(stage.body->inputs[0], column);
+    if (!call.is_extreme() || !column || scan == nullptr) continue;
     if (scan->input.kind == Input::Source) {
       plan.source_lookups.insert({scan->input.index, {*column}});
     } else if (plan.query.type(*column).index == IndexMethod::Btree) {

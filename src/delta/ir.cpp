@@ -167,6 +167,11 @@ const Scan* scan_under(const Rel& rel) {
   return passes ? scan_under(rel->inputs[0]) : rel->as<Scan>();
 }
 
+const Scan* scan_holding(const Rel& rel, std::optional<ColumnId> column) {
+  const Scan* scan = scan_under(rel);
+  return scan != nullptr && std::ranges::count(scan->columns, column) > 0 ? scan : nullptr;
+}
+
 bool looks_up_right(const Node& node) {
   if (node.as<Join>() != nullptr) return node.inputs[1]->shape == Shape::Blocking;
   return node.as<LeftJoin>() != nullptr && node.inputs[1]->shape != Shape::Linear;

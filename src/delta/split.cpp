@@ -26,9 +26,8 @@ bool repeatable(const Rel& rel) {
 
 // A removed extreme is replaced through an index, if it is a column of the one table that the input reads.
 bool may_reread_input(const AggregateCall& call, const Rel& input) {
-  if (!call.is_extreme()) return call.kind == AggregateCall::Other;
-  const Scan* scan = scan_under(input);
-  return scan == nullptr || std::ranges::count(scan->columns, call.argument) == 0;
+  return call.is_extreme() ? scan_holding(input, call.argument) == nullptr
+                           : call.kind == AggregateCall::Other;
 }
 
 class Splitter {

@@ -216,6 +216,8 @@ ColumnSet uses(const Operator& op);
 std::vector<const Node*> nodes(const Rel& rel);
 // The scan that `rel` only filters and extends, if that is all it does.
 const Scan* scan_under(const Rel& rel);
+// That scan, if `column` is one of its own, so that an index could give the rows in that column's order.
+const Scan* scan_holding(const Rel& rel, std::optional<ColumnId> column);
 // Whether a join's right side is looked up whole for each left row, rather than being a factor of the join.
 bool looks_up_right(const Node& node);
 
