@@ -39,7 +39,7 @@ void pace(const policy::Turn& turn, Slot& slot) {
 }
 
 // Each batch has the whole deadline to itself.
-void apply_queue(const policy::Turn& turn, Slot& slot) {
+void apply_queue(const policy::Turn& turn, Slot& slot, policy::Instant gentle_until) {
   bool more = true;
   for (int64 batch = 1; more; ++batch) {
     pace(turn, slot);
@@ -49,7 +49,7 @@ void apply_queue(const policy::Turn& turn, Slot& slot) {
     }
     pg::in_transaction([&] {
       show_activity(turn.key.table, fmt::format(", batch {}", batch));
-      const ShortSpells spells(turn.gentle);
+      const ShortSpells spells(gentle_until - present());
       more = refresh::apply_queued_batch(turn.key.table);
     });
   }
@@ -63,6 +63,7 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
     // A refresh of one batch has nothing left to hold back.
     if (rows >= pg::settings().pipeline_batch_size) pace(turn, slot);
   };
+  const policy::Instant gentle_until = present() + turn.gentle;
   auto outcome = refresh::Outcome::Gone;
   pg::in_transaction([&] {
     show_activity(turn.key.table, "");
@@ -70,7 +71,7 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
     const ShortSpells spells(turn.gentle);
     if (pg::store_schema() != InvalidOid) outcome = refresh::refresh(turn.key.table, request);
   });
-  if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
+  if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot, gentle_until);
   return {outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done,
           outcome == refresh::Outcome::NothingToDo, outcome == refresh::Outcome::AppliedLargeDelta};
 }
