@@ -41,6 +41,12 @@ std::string rule_and_reason(const delta::Stage& stage) {
   return "recompute: because of " + stage.why;
 }
 
+// In this session, now and after a RESET.
+bool holds_anyway(const std::string& setting, const std::string& value) {
+  return value == PG(GetConfigOption(setting.c_str(), false, false)) &&
+         value == PG(GetConfigOptionResetString(setting.c_str()));
+}
+
 catalog::Definition watched_argument(FunctionCallInfo fcinfo) {
   catalog::Definition definition = named_stream_table(fcinfo);
   if (!may_watch(definition.table)) require_owner(definition.table);
@@ -87,9 +93,7 @@ PG_TRICKLE_FUNCTION(explain_st) {
     add(format("stage {} delta SQL", i + 1),
         whole ? delta::recompute_sql(plan, stage) : delta::delta_sql(plan, stage, stage.inputs));
   }
-  for (size_t i = 0; i + 1 < definition.pinned_settings.size(); i += 2) {
-    add("pinned setting " + definition.pinned_settings[i], definition.pinned_settings[i + 1]);
-  }
+  for (const auto& [name, value] : definition.pinned_settings) add("pinned setting " + name, value);
   for (const std::string& statement : index_advice(*compiled)) add("index advice", statement);
   refresh::enforce_cache_budget();
   return 0;
@@ -97,12 +101,18 @@ PG_TRICKLE_FUNCTION(explain_st) {
 
 PG_TRICKLE_FUNCTION(get_stream_table_def) {
   const catalog::Definition definition = watched_argument(fcinfo);
-  return pg::text_datum(
-      format("SELECT pgtrickle.create_stream_table(name => {}, query => {}, schedule => {}, refresh_mode => "
-             "'{}', visibility => '{}');",
-             pg::quote_text(pg::relation_name(definition.table)), pg::quote_text(query_text(definition)),
-             pg::quote_text(definition.schedule), catalog::mode_name(definition.mode),
-             definition.progressive ? "progressive" : "atomic"));
+  std::string sql = format(
+      "SELECT pgtrickle.create_stream_table(name => {}, query => {}, schedule => {}, refresh_mode => "
+      "'{}', visibility => '{}');",
+      pg::quote_text(pg::relation_name(definition.table)), pg::quote_text(query_text(definition)),
+      pg::quote_text(definition.schedule), catalog::mode_name(definition.mode),
+      definition.progressive ? "progressive" : "atomic");
+  for (const auto& [name, value] : definition.pinned_settings) {
+    // The query's names are all qualified.
+    if (name == "search_path" || holds_anyway(name, value)) continue;
+    sql = format("SET {0} = {1};\n{2}\nRESET {0};", name, pg::quote_text(value), sql);
+  }
+  return pg::text_datum(sql);
 }
 
 }  // namespace pg_trickle::api

@@ -29,14 +29,16 @@ bool is_properties_view(Oid relid) {
          std::string_view(NameStr(view->relname)).ends_with("_of");
 }
 
-std::vector<std::string> texts(Datum array) {
+// Names and values stand in turn.
+PinnedSettings settings_in(Datum array) {
   Datum* elements = nullptr;
   int count = 0;
   PG(deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &elements, nullptr,
                        &count));
-  std::vector<std::string> result(count);
-  std::transform(elements, elements + count, result.begin(), pg::text_of);
-  return result;
+  PinnedSettings settings;
+  for (int i = 0; i + 1 < count; i += 2)
+    settings.emplace_back(pg::text_of(elements[i]), pg::text_of(elements[i + 1]));
+  return settings;
 }
 
 // Reads the rule straight from the catalog, so that it needs no lock on the view.
@@ -64,7 +66,7 @@ std::optional<Definition> read_properties(Oid view) {
   }
   definition.progressive = DatumGetBool(values[4]);
   definition.suspended = DatumGetBool(values[5]);
-  definition.pinned_settings = texts(values[6]);
+  definition.pinned_settings = settings_in(values[6]);
   return definition;
 }
 

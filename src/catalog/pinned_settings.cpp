@@ -18,22 +18,21 @@ std::string resolved_search_path() {
 
 }  // namespace
 
-std::vector<std::string> settings_to_pin() {
-  std::vector<std::string> pinned{"search_path", resolved_search_path()};
+PinnedSettings settings_to_pin() {
+  PinnedSettings pinned{{"search_path", resolved_search_path()}};
   for (const char* name :
        {"TimeZone", "timezone_abbreviations", "DateStyle", "IntervalStyle", "extra_float_digits",
         "bytea_output", "lc_monetary", "lc_numeric", "lc_time", "default_text_search_config", "xmlbinary",
         "xmloption", "array_nulls", "quote_all_identifiers"}) {
-    pinned.insert(pinned.end(), {name, PG(GetConfigOption(name, false, false))});
+    pinned.emplace_back(name, PG(GetConfigOption(name, false, false)));
   }
   return pinned;
 }
 
 void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings) {
-  const std::vector<std::string>& pinned = definition.pinned_settings;
-  for (size_t i = 0; i + 1 < pinned.size(); i += 2) {
-    const char* name = pinned[i].c_str();
-    if (pinned[i + 1] != PG(GetConfigOption(name, false, false))) settings.set(name, pinned[i + 1]);
+  for (const auto& pinned : definition.pinned_settings) {
+    const char* name = pinned.first.c_str();
+    if (pinned.second != PG(GetConfigOption(name, false, false))) settings.set(name, pinned.second);
   }
   // Generated SQL is written for these.
   settings.set("standard_conforming_strings", "on")

@@ -50,9 +50,10 @@ Oid define_view(const std::string& name, Query* query) {
   });
 }
 
-std::string text_array(const std::vector<std::string>& texts) {
-  std::vector<std::string> quoted(texts.size());
-  std::ranges::transform(texts, quoted.begin(), pg::quote_text);
+std::string text_array(const PinnedSettings& settings) {
+  std::vector<std::string> quoted;
+  for (const auto& [name, value] : settings)
+    quoted.insert(quoted.end(), {pg::quote_text(name), pg::quote_text(value)});
   return pg::select_latest(fmt::format("SELECT ARRAY[{}]::text[]", fmt::join(quoted, ", ")))[0][0];
 }
 

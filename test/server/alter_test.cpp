@@ -156,6 +156,17 @@ TEST_F(Alter, TheDefinitionRecreatesTheTable) {
   expect_a_delta();
 }
 
+TEST_F(Alter, TheDefinitionCarriesThePinnedSettings) {
+  run("CREATE TABLE event(at timestamptz); INSERT INTO event VALUES ('2020-01-01 20:00+00')");
+  Session tokyo = connect();
+  tokyo.run("SET TimeZone = 'Asia/Tokyo'; " + create_call("days", "SELECT at::date FROM event"));
+  for (Session* asked : {&tokyo, &db()}) {
+    run("DROP TABLE days; " + asked->value("SELECT pgtrickle.get_stream_table_def('days')"));
+    EXPECT_EQ(value("TABLE days"), "2020-01-02");
+    EXPECT_EQ(value("SHOW TimeZone"), "UTC");
+  }
+}
+
 TEST_F(Alter, TheTimelineListsEveryTableNewestFirst) {
   create("other", "TABLE t");
   run("INSERT INTO t VALUES (3, 4)");

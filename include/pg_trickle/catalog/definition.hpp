@@ -11,6 +11,9 @@ namespace pg_trickle::catalog {
 
 enum class Mode { Auto, Differential, Full };
 
+// The names and values of the settings that a query's result depends on.
+using PinnedSettings = std::vector<std::pair<std::string, std::string>>;
+
 struct Definition {
   Oid table = InvalidOid;
   Oid query_view = InvalidOid;
@@ -19,8 +22,7 @@ struct Definition {
   Mode mode = Mode::Auto;
   bool progressive = false;
   bool suspended = false;
-  // Names and values, in turn, of the settings that the query's result depends on.
-  std::vector<std::string> pinned_settings;
+  PinnedSettings pinned_settings;
 };
 
 const char* mode_name(Mode mode);
@@ -38,7 +40,7 @@ std::vector<Oid> upstream_tables(const Definition& definition);
 void refuse_cycles(const Definition& definition);
 
 // The session's values of the settings to pin.
-std::vector<std::string> settings_to_pin();
+PinnedSettings settings_to_pin();
 void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings);
 
 // Stores `query` as the definition's query, in place of any other, and then the properties.
