@@ -80,6 +80,14 @@ void follow_columns(const catalog::Definition& definition) {
   }
 }
 
+// A restore creates the guard last.
+void warn_if_undefined(Oid table) {
+  if (!refresh::lacks_definition(table)) return;
+  pg::warn(format("stream table {} has no definition, and will not be refreshed", pg::relation_name(table)),
+           "A dump of chosen tables or schemas does not carry definitions.",
+           "Give it its query again with pgtrickle.create_or_replace_stream_table().");
+}
+
 }  // namespace
 
 void watch_ddl() {
@@ -100,7 +108,11 @@ PG_TRICKLE_FUNCTION(after_ddl) {
     const Oid relid = std::stoul(row[0]);
     const Oid described = catalog::table_described_by(relid);
     const auto definition = catalog::find_definition(described != InvalidOid ? described : relid);
-    if (!definition) continue;
+    if (!definition) {
+      if (reinterpret_cast<EventTriggerData*>(fcinfo->context)->tag == CMDTAG_CREATE_TRIGGER)
+        warn_if_undefined(relid);
+      continue;
+    }
     follow_columns(*definition);
     refresh::adopt_store_objects(*definition);
     catalog::announce_definition(definition->table);

@@ -98,7 +98,8 @@ void activate(const Definition& definition, bool fill) {
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
   // The stored query is read back first, because 15 prints a view differently from the query that made it.
   const bool new_query =
-      query != nullptr && pg::query_sql(query) != pg::query_sql(parse_query(query_text(old)));
+      query != nullptr &&
+      (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(parse_query(query_text(old))));
   const auto properties = [](const Definition& d) {
     return std::tie(d.schedule, d.mode, d.progressive, d.suspended);
   };

@@ -4,6 +4,8 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -75,7 +77,23 @@ Finding scheduler_running() {
   return {"OK", fmt::format("the scheduler is process {}", activity.pid)};
 }
 
+std::vector<std::string> tables_without_definition() {
+  const pg::RunAs caller(GetUserId());
+  std::vector<std::string> names;
+  for (const auto& row :
+       pg::select_latest("SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'pgtrickle_store.guard'::regproc")) {
+    const Oid table = std::stoul(row[0]);
+    if (may_watch(table) && refresh::lacks_definition(table)) names.push_back(pg::relation_name(table));
+  }
+  return names;
+}
+
 Finding error_tables(const Tables& tables) {
+  if (const std::vector<std::string> undefined = tables_without_definition(); !undefined.empty()) {
+    return {"ERROR",
+            "these were restored without their definitions; call create_or_replace_stream_table(): " +
+                abridged(undefined)};
+  }
   std::vector<std::string> failing;
   bool in_error = false;
   for (const TableStatus& table : tables) {

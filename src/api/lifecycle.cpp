@@ -3,6 +3,7 @@
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
 namespace pg_trickle::api {
@@ -11,6 +12,15 @@ namespace {
 using catalog::Definition;
 
 enum class IfExists { Fail, Skip, Replace };
+
+Definition lock_for_replacing(Oid table) {
+  if (refresh::lacks_definition(table)) {
+    require_owner(table);
+    PG(LockRelationOid(table, AccessExclusiveLock));
+    if (refresh::lacks_definition(table)) return {.table = table};
+  }
+  return lock_stream_table(stream_table(table).table);
+}
 
 void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   require_writable_server();
@@ -21,7 +31,7 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
                                   pg::relation_name(stream_table(existing).table)));
   }
   const bool replacing = existing != InvalidOid && if_exists == IfExists::Replace;
-  const Definition old = replacing ? lock_stream_table(stream_table(existing).table) : Definition{};
+  const Definition old = replacing ? lock_for_replacing(existing) : Definition{};
   Definition wanted = old;
   parse_schedule(pg::text_argument(fcinfo, 2).value_or("calculated"), wanted);
   parse_mode(pg::text_argument(fcinfo, 3).value_or("AUTO"), wanted);

@@ -82,6 +82,10 @@ void notice(const std::string& message, const std::string& detail, const std::st
   PG(ThrowErrorData(make_error_data(NOTICE, ERRCODE_SUCCESSFUL_COMPLETION, message, detail, hint)));
 }
 
+void warn(const std::string& message, const std::string& detail, const std::string& hint) {
+  PG(ThrowErrorData(make_error_data(WARNING, ERRCODE_WARNING, message, detail, hint)));
+}
+
 void log(const std::string& message) {
   call([&] { elog(LOG, "%s", message.c_str()); });
 }

@@ -135,6 +135,14 @@ bool is_row_index(Oid index) {
 
 bool has_guard(Oid table) { return find_guard(table).exists; }
 
+bool lacks_definition(Oid table) {
+  // Anyone can give a trigger that name, on a table that could never be a stream table.
+  return has_guard(table) && !catalog::find_definition(table) &&
+         PG(get_rel_relkind(table) == RELKIND_RELATION &&
+            get_rel_persistence(table) == RELPERSISTENCE_PERMANENT && !has_superclass(table) &&
+            !has_subclass(table));
+}
+
 std::vector<Oid> stage_tables(const Definition& definition) {
   const std::string base = catalog::store_name(definition);
   std::vector<Oid> tables;
@@ -170,7 +178,6 @@ bool being_restored(const Definition& definition) {
     if (now - unguarded_since->try_emplace(definition.table, now).first->second < kCleaningTime) return true;
   }
   // A parallel restore creates the stages' indexes and loads their rows in no set order.
-
   const pg::RunAs store_owner(pg::store_owner());
   return !pg::select_latest(
               "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = "

@@ -47,8 +47,9 @@ class Dump : public DatabaseTest {
 
 TEST_F(Dump, Plain) {
   const auto target = Cluster::create();
-  shell(fmt::format("psql --no-psqlrc --set=ON_ERROR_STOP=1 --file={} '{}'", dump("plain"),
-                    target->conninfo()));
+  EXPECT_THAT(shell(fmt::format("psql --no-psqlrc --set=ON_ERROR_STOP=1 --file={} '{}' 2>&1", dump("plain"),
+                                target->conninfo())),
+              Not(HasSubstr("WARNING")));
   expect_to_resume(target->connect());
 }
 
@@ -73,6 +74,36 @@ TEST_F(Dump, SchemaOnly) {
   Session restored = target->connect();
   restored.run("INSERT INTO sale(shop, amount) VALUES (1, 1), (1, 2), (2, 3)");
   expect_to_resume(std::move(restored));
+}
+
+TEST_F(Dump, OfOneSchemaIsReportedAndMendedInPlace) {
+  const auto target = Cluster::create();
+  Session restored = target->connect();
+  restored.run("CREATE EXTENSION pg_trickle; DROP SCHEMA public");
+  const std::string output =
+      shell(fmt::format("pg_dump --schema=public '{}' | psql --no-psqlrc --set=ON_ERROR_STOP=1 '{}' 2>&1",
+                        conninfo(), target->conninfo()));
+  EXPECT_THAT(output, HasSubstr("stream table public.by_shop has no definition"));
+  const std::string health =
+      "SELECT severity, detail FROM pgtrickle.health_check() WHERE check_name = 'error_tables'";
+  EXPECT_THAT(restored.value(health), testing::ContainsRegex("^ERROR.*public.by_shop"));
+
+  const auto define = [&](const char* name, const char* query, const char* schedule) {
+    restored.run(fmt::format("SELECT pgtrickle.create_or_replace_stream_table('{}', '{}', '{}')", name, query,
+                             schedule));
+  };
+  define("by_shop", kByShop, "100ms");
+  define("busy", kBusy, "100ms");
+  define("copied", "TABLE sale", "manual");
+  EXPECT_THAT(restored.value(health), testing::StartsWith("OK"));
+  expect_to_resume(std::move(restored));
+}
+
+TEST_F(Dump, AGuardOnAPartitionedTableMakesNoStreamTable) {
+  run("CREATE TABLE parted(n int) PARTITION BY LIST (n);"
+      "CREATE TRIGGER pgtrickle_guard BEFORE INSERT ON parted EXECUTE FUNCTION pgtrickle_store.guard()");
+  EXPECT_TRUE(
+      fails(db(), "SELECT pgtrickle.create_or_replace_stream_table('parted', 'SELECT 1 AS n')", "42809"));
 }
 
 }  // namespace

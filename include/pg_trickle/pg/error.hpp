@@ -63,6 +63,7 @@ auto entry(Body&& body) -> decltype(body()) {
 }
 
 void notice(const std::string& message, const std::string& detail = {}, const std::string& hint = {});
+void warn(const std::string& message, const std::string& detail, const std::string& hint);
 void log(const std::string& message);
 void check_for_interrupts();
 

@@ -10,6 +10,8 @@ void reconcile(Compiled& compiled, State& state);
 // True while a restore may still be dropping or creating those objects.
 bool being_restored(const catalog::Definition& definition);
 bool has_guard(Oid table);
+// Whether this is a stream table that a dump of chosen tables or schemas has parted from its definition.
+bool lacks_definition(Oid table);
 std::vector<Oid> stage_tables(const catalog::Definition& definition);
 // Ties the store's objects to the table, and gives the stages to its owner.
 void adopt_store_objects(const catalog::Definition& definition);
