@@ -2,6 +2,7 @@
 
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/demand.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -64,7 +65,7 @@ void attach_all(std::vector<Attachment> attachments) {
 void before_commit(const Agenda& due) {
   if (pg::store_schema() == InvalidOid) return;
   const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
-  if (due.settle) settle_captures();
+  if (due.settle) settle_captures(find_demands());
   attach_all(due.attachments);
 }
 

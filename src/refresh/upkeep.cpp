@@ -1,11 +1,14 @@
-// Keeps each source's capture equal to what its stream tables need, and its buffer small.
+// Keeps each source captured, and its buffer small.
 #include "pg_trickle/capture/segment.hpp"
-#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/refresh/commit.hpp"
+#include "pg_trickle/refresh/demand.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
+
+extern "C" {
+#include <common/pg_prng.h>
+}
 
 namespace pg_trickle::refresh {
 namespace {
@@ -14,74 +17,12 @@ using capture::Capture;
 using capture::Segment;
 using capture::SourceId;
 
-// A segment is retired at this size if that lets it be truncated soon, and else at a share of the ceiling.
 constexpr int64 kSmallSegment = int64{256} * 1024;
 constexpr int64 kSegmentsPerCeiling = 256;
+// Each truncation makes the server search all of shared_buffers. This many take a few milliseconds.
+constexpr double kBuffersSearchedPerRound = 500'000;
 constexpr double kUrgentShare = 0.5;
 constexpr double kAbandonShare = 0.95;
-
-struct Demand {
-  capture::Columns columns;
-  bool active = false;  // some reader is not paused
-  std::vector<State> readers;
-
-  [[nodiscard]] std::vector<capture::Frontier> frontiers() const {
-    std::vector<capture::Frontier> held;
-    for (const State& reader : readers) {
-      if (active && reader.frontier) held.push_back(*reader.frontier);
-    }
-    return held;
-  }
-};
-using Demands = std::map<SourceId, Demand>;
-
-Demands find_demands() {
-  Demands demands;
-  for (const State& state : all_states()) {
-    const auto definition = catalog::find_definition(state.table);
-    if (!definition && pg::try_lock(pg::Lock::Refresh, state.table) &&
-        !catalog::find_definition(state.table)) {
-      forget(state.table);
-    }
-    for (const auto& [source, columns] : definition ? state.needs : Needs{}) {
-      if (pg::relation_owner(source.relid) == InvalidOid) continue;
-      Demand& demand = demands[source];
-      demand.columns.insert(columns.begin(), columns.end());
-      demand.active = demand.active || !definition->suspended;
-      demand.readers.push_back(state);
-    }
-  }
-  return demands;
-}
-
-bool captures_too_much(const Capture& capture, const Demand& demand) {
-  return demand.readers.empty() || std::ranges::any_of(capture.since, [&](const auto& entry) {
-           return !demand.active || (entry.first != 0 && !demand.columns.contains(entry.first));
-         });
-}
-
-// Anything that discards must look at the readers again once nobody can be joining them.
-void discarding(SourceId source, const std::function<void(Capture&, const Demand&)>& discard) {
-  if (!pg::try_lock(pg::Lock::Capture, source.relid) || !pg::try_lock(pg::Lock::Retention, source.relid))
-    return;
-  if (auto capture = capture::find_capture(source)) discard(*capture, find_demands()[source]);
-}
-
-void narrow(Capture& capture, const Demand& demand) {
-  if (!demand.readers.empty()) {
-    std::erase_if(capture.since, [&](const auto& entry) {
-      return !demand.active || (entry.first != 0 && !demand.columns.contains(entry.first));
-    });
-    return capture::save(capture);
-  }
-  const bool unused = std::ranges::all_of(capture.segments, [](const Segment& segment) {
-    return PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock));
-  });
-  capture.since.clear();
-  if (!unused) return capture::save(capture);
-  capture::forget(capture.source);
-  for (const Segment& segment : capture.segments) capture::drop_segment(segment.relid);
-}
 
 bool has_retired(const Capture& capture) {
   return std::ranges::any_of(capture.segments, [](const Segment& segment) {
@@ -94,19 +35,26 @@ bool read_by_all(const Segment& segment, const Demand& demand) {
                               [&](const auto& frontier) { return capture::needs(frontier, segment); });
 }
 
-bool due_for_rotation(const Capture& capture, const Demand& demand) {
+bool must_rotate(const Capture& capture, int64 active_bytes) {
+  const bool unlogged = PG(get_rel_persistence(capture.active_segment())) == RELPERSISTENCE_UNLOGGED;
+  return unlogged != capture::wants_unlogged(capture.source) ||
+         active_bytes >=
+             std::max(kSmallSegment, pg::limit_bytes(pg::Component::ChangeBuffer) / kSegmentsPerCeiling);
+}
+
+// Readers scan the whole of the active segment, so it is kept small where it could be truncated soon.
+bool worth_rotating(const Capture& capture, const Demand& demand, int64 active_bytes) {
   static auto* last_sizes = new std::map<SourceId, int64>;
-  const Oid active = capture.active_segment();
-  if (!capture::buffer_intact(capture)) return false;
-  if ((PG(get_rel_persistence(active)) == RELPERSISTENCE_UNLOGGED) != capture::wants_unlogged(capture.source))
-    return true;
-  const int64 bytes = capture::segment_bytes(active);
-  const bool resting = last_sizes->try_emplace(capture.source, bytes).first->second == bytes;
-  (*last_sizes)[capture.source] = bytes;
-  if (bytes >= std::max(kSmallSegment, pg::limit_bytes(pg::Component::ChangeBuffer) / kSegmentsPerCeiling))
-    return true;
-  if (bytes == 0 || has_retired(capture)) return false;
-  return bytes >= kSmallSegment || (resting && read_by_all({active, Segment::Active}, demand));
+  const bool resting = std::exchange(last_sizes->try_emplace(capture.source, active_bytes).first->second,
+                                     active_bytes) == active_bytes;
+  if (active_bytes == 0 || has_retired(capture)) return false;
+  return active_bytes >= kSmallSegment ||
+         (resting && read_by_all({capture.active_segment(), Segment::Active}, demand));
+}
+
+// Rounded at random, so that less than one a round is right on average.
+size_t affordable_truncations() {
+  return static_cast<size_t>(kBuffersSearchedPerRound / NBuffers + pg_prng_double(&pg_global_prng_state));
 }
 
 bool due_for_trimming(const Capture& capture, const Demand& demand) {
@@ -152,67 +100,87 @@ void run_step(const std::function<void()>& step) {
   }
 }
 
-// Each step is a transaction of its own: writers must have heard of a rotation before its segment is sealed.
-void plan_steps(const Capture& capture, const Demand& demand, std::vector<std::function<void()>>& steps) {
-  const SourceId source = capture.source;
-  const bool rotate = due_for_rotation(capture, demand);
-  if (rotate) {
-    steps.emplace_back([source] {
-      auto current =
-          pg::try_lock(pg::Lock::Capture, source.relid) ? capture::find_capture(source) : std::nullopt;
-      if (current) capture::rotate(*current);
-    });
-  }
-  if (rotate || due_for_trimming(capture, demand)) {
-    steps.emplace_back([source] {
-      discarding(source, [](Capture& current, const Demand& now) {
-        if (capture::buffer_intact(current)) capture::trim(current, now.frontiers());
-      });
-    });
-  }
+void rotate_unless_busy(SourceId source) {
+  auto capture = pg::try_lock(pg::Lock::Capture, source.relid) ? capture::find_capture(source) : std::nullopt;
+  if (capture) capture::rotate(*capture);
 }
+
+void trim_unless_busy(SourceId source) {
+  discarding(source, [](Capture& capture, const Demand& demand) {
+    if (capture::buffer_intact(capture)) capture::trim(capture, demand.frontiers());
+  });
+}
+
+class Round {
+ public:
+  // `demand` must last until run().
+  void plan(SourceId source, const Demand& demand) {
+    const auto capture = capture::find_capture(source);
+    const bool intact = capture && capture::buffer_intact(*capture);
+    if (demand.active && !(intact && capture->has(demand.columns) && capture::triggers_in_place(*capture)))
+      steps_.emplace_back([source, &demand] { attach_between_refreshes(source, demand); });
+    if (!capture) return;
+    watch_ceiling(*capture, demand);
+    if (intact) plan_recycling(*capture, demand);
+  }
+
+  // Each step is a transaction of its own: writers must have heard of a rotation before its segment is
+  // sealed.
+  std::vector<Oid> run() && {
+    size_t affordable = affordable_truncations();
+    for (const auto& [bytes, source] : worth_rotating_) {
+      if (affordable-- == 0) break;
+      plan_rotation(source);
+    }
+    std::ranges::for_each(steps_, run_step);
+    pg::report_use(pg::Component::ChangeBuffer, largest_buffer_);
+    return std::move(urgent_);
+  }
+
+ private:
+  void watch_ceiling(const Capture& capture, const Demand& demand) {
+    const int64 bytes = capture::buffer_bytes(capture);
+    largest_buffer_ = std::max(largest_buffer_, bytes);
+    const double share =
+        static_cast<double>(bytes) / static_cast<double>(pg::limit_bytes(pg::Component::ChangeBuffer));
+    if (share < kUrgentShare) return;
+    for (const State& reader : demand.readers) urgent_.push_back(reader.table);
+    if (share >= kAbandonShare)
+      steps_.emplace_back([capture, &demand] { abandon_laggards(capture, demand); });
+  }
+
+  void plan_recycling(const Capture& capture, const Demand& demand) {
+    const int64 active_bytes = capture::segment_bytes(capture.active_segment());
+    if (must_rotate(capture, active_bytes)) {
+      plan_rotation(capture.source);
+    } else if (worth_rotating(capture, demand, active_bytes)) {
+      worth_rotating_.emplace(active_bytes, capture.source);
+    } else if (due_for_trimming(capture, demand)) {
+      steps_.emplace_back([source = capture.source] { trim_unless_busy(source); });
+    }
+  }
+
+  void plan_rotation(SourceId source) {
+    steps_.emplace_back([source] { rotate_unless_busy(source); });
+    steps_.emplace_back([source] { trim_unless_busy(source); });
+  }
+
+  std::vector<std::function<void()>> steps_;
+  std::multimap<int64, SourceId, std::greater<>> worth_rotating_;  // by size
+  std::vector<Oid> urgent_;
+  int64 largest_buffer_ = 0;
+};
 
 }  // namespace
 
-void settle_captures() {
-  Demands demands = find_demands();
-  for (const Capture& capture : capture::all_captures()) {
-    if (captures_too_much(capture, demands[capture.source])) discarding(capture.source, narrow);
-  }
-  // Only a change in the catalogs can leave a trigger unused.
-  static uint64 clean_at = 0;
-  const uint64 now = pg::catalog_changes();
-  if (clean_at != now && capture::drop_stray_triggers()) clean_at = now;
-}
-
 std::vector<Oid> upkeep() {
-  std::vector<Oid> urgent;
-  std::vector<std::function<void()>> steps;
-  run_step(settle_captures);
+  Demands demands;
+  run_step([&] { settle_captures(demands = find_demands()); });
+  Round round;
   run_step([&] {
-    int64 largest = 0;
-    for (const auto& [source, demand] : find_demands()) {
-      const auto capture = capture::find_capture(source);
-      if (demand.active && (!capture || !capture->has(demand.columns) ||
-                            !capture::triggers_in_place(*capture) || !capture::buffer_intact(*capture))) {
-        steps.emplace_back([id = source, wanted = demand] { attach_between_refreshes(id, wanted); });
-      }
-      if (!capture) continue;
-      const int64 bytes = capture::buffer_bytes(*capture);
-      largest = std::max(largest, bytes);
-      const double share =
-          static_cast<double>(bytes) / static_cast<double>(pg::limit_bytes(pg::Component::ChangeBuffer));
-      for (const State& reader : demand.readers) {
-        if (share >= kUrgentShare) urgent.push_back(reader.table);
-      }
-      if (share >= kAbandonShare)
-        steps.emplace_back([full = *capture, held = demand] { abandon_laggards(full, held); });
-      plan_steps(*capture, demand, steps);
-    }
-    pg::report_use(pg::Component::ChangeBuffer, largest);
+    for (const auto& [source, demand] : demands) round.plan(source, demand);
   });
-  std::ranges::for_each(steps, run_step);
-  return urgent;
+  return std::move(round).run();
 }
 
 }  // namespace pg_trickle::refresh

@@ -8,11 +8,8 @@ namespace pg_trickle::refresh {
 // Attaches capture to `sources`. With `close_gap`, also clears the gap in `state` if they are then still as
 // the active snapshot sees them.
 void attach_at_commit(const State& state, const Needs& sources, bool close_gap);
-// Stops capturing what no stream table needs any more, as far as that takes no waiting.
+// Runs settle_captures().
 void settle_at_commit();
 void watch_commits();
-
-// upkeep.cpp
-void settle_captures();
 
 }  // namespace pg_trickle::refresh
