@@ -30,10 +30,18 @@ bool may_reread_input(const AggregateCall& call, const Rel& input) {
                            : call.kind == AggregateCall::Other;
 }
 
+bool only_adds_up(const Aggregate& aggregate) {
+  return std::ranges::none_of(aggregate.calls, [](const AggregateCall& call) {
+    return call.is_extreme() || call.kind == AggregateCall::Other;
+  });
+}
+
 class Splitter {
  public:
-  std::vector<Stage> finish(const Rel& root) && {
-    Rel last = cut(root);
+  explicit Splitter(const Query& query) : query_(query) {}
+
+  std::vector<Stage> finish() && {
+    Rel last = cut(query_.root);
     stages_.push_back({last});
     return std::move(stages_);
   }
@@ -87,13 +95,29 @@ class Splitter {
     return node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr;
   }
 
+  // The matched rows of an outer join are an inner join, so only the others need storing. No index can search
+  // the union of the two, which therefore suits only a reader that never looks rows up.
+  Rel storing_only_unmatched(const Rel& rel) {
+    if (rel->shape == Shape::Linear || !rel->free.empty()) return rel;
+    if (rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr)
+      return make(rel->op, {storing_only_unmatched(rel->inputs[0])});
+    const auto* outer = rel->as<LeftJoin>();
+    const Rel matched = outer != nullptr ? filter(make(Join{}, rel->inputs), outer->on) : nullptr;
+    if (!matched || !repeatable(matched)) return rel;
+    const Rel padded = unmatched(query_, rel->inputs[0], rel->inputs[1], outer->on);
+    const ColumnList columns = list_of(rel->columns);
+    return make(Union{columns, {columns, columns}}, {matched, make(padded->op, {store(padded->inputs[0])})});
+  }
+
   Rel group_input(const Node& node, const Rel& input) {
     const auto* aggregate = node.as<Aggregate>();
+    if (aggregate != nullptr && only_adds_up(*aggregate)) return linear(storing_only_unmatched(input));
     const auto may_reread = [&](const AggregateCall& call) { return may_reread_input(call, input); };
     const bool accumulates = aggregate != nullptr && std::ranges::none_of(aggregate->calls, may_reread);
     return accumulates || !group_keys(node).empty() ? linear(input) : stored(input);
   }
 
+  const Query& query_;
   std::vector<Stage> stages_;
   std::map<Rel, Rel> shared_;
 };
@@ -106,6 +130,6 @@ const ColumnList& group_keys(const Node& node) {
   return std::get<Order>(node.op).keys;
 }
 
-std::vector<Stage> split(const Query& query) { return Splitter().finish(query.root); }
+std::vector<Stage> split(const Query& query) { return Splitter(query).finish(); }
 
 }  // namespace pg_trickle::delta

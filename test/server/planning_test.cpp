@@ -105,6 +105,16 @@ TEST_F(Planning, AnAggregateWithoutGroupsDoesNotRereadItsSource) {
   }
 }
 
+TEST_F(Planning, AnOuterJoinThatIsAddedUpStoresOnlyItsUnmatchedRows) {
+  run("CREATE TABLE label(k int PRIMARY KEY, name text); INSERT INTO label VALUES (1, 'one'), (3, 'three')");
+  create("st", "SELECT name, count(*), sum(n) FROM t LEFT JOIN label USING (k) GROUP BY name");
+  const std::string stored = "SELECT count(*) FROM " + explained("st", "stage 1 table").at(0);
+  EXPECT_EQ(number(stored), 1);
+  run("UPDATE label SET k = 2 WHERE k = 1; INSERT INTO t VALUES (3, 5), (NULL, 6)");
+  EXPECT_TRUE(refreshes("st"));
+  EXPECT_EQ(number(stored), 3);
+}
+
 TEST_F(Planning, AutoRecomputesALargeChangeAndReturnsToDeltas) {
   run("INSERT INTO t SELECT i % 100, i FROM generate_series(4, 20000) i; ANALYZE t");
   create("st", "SELECT k, sum(n) FROM t GROUP BY k", "AUTO");
