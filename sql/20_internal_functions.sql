@@ -4,7 +4,7 @@ COMMENT ON FUNCTION pgtrickle_store.capture IS 'Records changes to a source.';
 
 CREATE FUNCTION pgtrickle_store.guard() RETURNS trigger
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_guard';
-COMMENT ON FUNCTION pgtrickle_store.guard IS 'Refuses writes to a stream table.';
+COMMENT ON FUNCTION pgtrickle_store.guard IS 'Refuses writes to a stream table, and notices those to its stages.';
 
 CREATE FUNCTION pgtrickle_store.after_ddl() RETURNS event_trigger
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_after_ddl';

@@ -45,6 +45,26 @@ void on_inheritance_change(Oid child, Oid parent) {
   }
 }
 
+// A refresh may apply a change as a delete and an insert, which such an action would pass on to the
+// application's rows. In the other direction, the guard would refuse the action, and with it the application.
+void on_new_constraint(Oid oid) {
+  pg::scan(ConstraintRelationId, ConstraintOidIndexId, {oid}, SnapshotSelf, [](Relation, HeapTuple tuple) {
+    const auto* key = pg::form<FormData_pg_constraint>(tuple);
+    const auto writes = [](char action) {
+      return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
+    };
+    if (key->contype != CONSTRAINT_FOREIGN || !(writes(key->confdeltype) || writes(key->confupdtype))) return;
+    for (const Oid table : {key->conrelid, key->confrelid}) {
+      if (!catalog::find_definition(table)) continue;
+      throw pg::Error(
+          ERRCODE_INVALID_FOREIGN_KEY,
+          format("a foreign key to or from stream table {} cannot change rows", pg::relation_name(table)),
+          "Only refreshes change a stream table, and they may delete a row and insert it again.",
+          "Leave out CASCADE, SET NULL and SET DEFAULT, or put the key on a source table.");
+    }
+  });
+}
+
 void on_relation_drop(Oid relid) {
   if (PG(get_rel_relkind(relid)) != RELKIND_VIEW || PG(get_rel_namespace(relid)) != pg::store_schema())
     return;
@@ -57,6 +77,8 @@ void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int colu
   if (access == OAT_POST_ALTER && catalog == InheritsRelationId) {
     pg::entry(
         [&] { on_inheritance_change(object, static_cast<ObjectAccessPostAlter*>(argument)->auxiliary_id); });
+  } else if (access == OAT_POST_CREATE && catalog == ConstraintRelationId) {
+    pg::entry([&] { on_new_constraint(object); });
   } else if (access == OAT_DROP && catalog == RelationRelationId && column == 0 &&
              (static_cast<ObjectAccessDrop*>(argument)->dropflags & PERFORM_DELETION_INTERNAL) == 0) {
     pg::entry([&] { on_relation_drop(object); });
@@ -75,8 +97,9 @@ void follow_columns(const catalog::Definition& definition) {
   }
   for (size_t i = 0; i < table.size(); ++i) {
     if (table[i].name == query[i].name) continue;
-    pg::execute(format("ALTER VIEW {} RENAME {} TO {}", pg::relation_name(definition.query_view),
-                       query[i].name, table[i].name));
+    pg::execute_as_store_owner(format("ALTER VIEW {} RENAME {} TO {}",
+                                      pg::relation_name(definition.query_view), query[i].name,
+                                      table[i].name));
   }
 }
 
@@ -130,8 +153,7 @@ PG_TRICKLE_FUNCTION(after_drop) {
     catalog::announce_definition(table);
     if (!refresh::has_guard(table)) continue;
     pg::notice("drop cascades to stream table " + pg::relation_name(table));
-    const pg::RunAs store_owner(pg::store_owner());
-    pg::execute(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
+    pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
   }
   return 0;
 }
@@ -141,7 +163,12 @@ PG_TRICKLE_FUNCTION(guard) {
     throw pg::Error(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, "guard() is a trigger function");
   const auto* event = reinterpret_cast<TriggerData*>(fcinfo->context);
   const Oid table = RelationGetRelid(event->tg_relation);
-  if (refresh::is_merging_into(table) || !catalog::find_definition(table)) return 0;
+  if (refresh::is_merging_into(table)) return 0;
+  if (RelationGetNamespace(event->tg_relation) == pg::store_schema()) {
+    refresh::record_gap(catalog::stream_table_of(table), "a stage was written to");
+    return 0;
+  }
+  if (!catalog::find_definition(table)) return 0;
   if (!TRIGGER_FIRED_BY_TRUNCATE(event->tg_event)) {
     throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, "cannot change stream table " + pg::relation_name(table),
                     "It holds the result of its query.", "Change the tables that the query reads.");

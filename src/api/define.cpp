@@ -72,12 +72,10 @@ void create(RangeVar* name, Query* query, Definition& definition) {
   std::vector<std::string> columns;
   for (const OutputColumn& column : columns_of(query)) columns.push_back(column.name + " " + column.type);
   definition.pinned_settings = catalog::settings_to_pin();
-  {
-    const pg::RunAs creator(GetUserId());
-    // Without a replica identity, publishing the table would make its refreshes fail.
-    pg::execute(format("CREATE TABLE {0} ({1}); ALTER TABLE {0} REPLICA IDENTITY FULL",
-                       pg::qualified_name(schema, name->relname), fmt::join(columns, ", ")));
-  }
+  // Without a replica identity, publishing the table would make its refreshes fail.
+  pg::execute_for_user(GetUserId(),
+                       format("CREATE TABLE {0} ({1}); ALTER TABLE {0} REPLICA IDENTITY FULL",
+                              pg::qualified_name(schema, name->relname), fmt::join(columns, ", ")));
   definition.table = PG(get_relname_relid(name->relname, schema));
   catalog::store_query(definition, query);
   pg::lock(pg::Lock::Refresh, definition.table);

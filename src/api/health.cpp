@@ -74,6 +74,8 @@ Finding scheduler_running() {
     return {"ERROR", "the scheduler is not running; see the server log, and check max_worker_processes"};
   }
   if (!pg::settings().enabled) return {"WARN", "pg_trickle.enabled is off; turn it on to resume refreshes"};
+  if (recent(activity.housekeeping_failed_at))
+    return {"WARN", "housekeeping is failing, so change buffers may grow; the server log says where and why"};
   return {"OK", fmt::format("the scheduler is process {}", activity.pid)};
 }
 

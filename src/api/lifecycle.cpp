@@ -1,5 +1,6 @@
 // The SQL functions that create, change, refresh and drop stream tables.
 #include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/api/attachments.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -90,12 +91,11 @@ void convert(FunctionCallInfo fcinfo) {
   Definition definition;
   parse_schedule(pg::text_argument(fcinfo, 1).value_or("calculated"), definition);
   Query* query = materialized_view_query(view);
-  const std::vector<std::string> kept = attachments(view);
+  const std::vector<Attachment> kept = attachments(view);
   const Oid owner = pg::relation_owner(view);
   name->schemaname = PG(get_namespace_name(get_rel_namespace(view)));
   try {
-    const pg::RunAs caller(GetUserId());
-    pg::execute("DROP MATERIALIZED VIEW " + qualified);
+    pg::execute_for_user(GetUserId(), "DROP MATERIALIZED VIEW " + qualified);
   } catch (const pg::Error& error) {
     if (error.sqlstate() != ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST) throw;
     throw pg::Error(error.sqlstate(),
@@ -103,12 +103,10 @@ void convert(FunctionCallInfo fcinfo) {
                     error.data()->detail, "Drop them, convert it, and create them again.");
   }
   create(name, query, definition);
-  {
-    const pg::RunAs caller(GetUserId());
-    pg::execute(fmt::format("ALTER TABLE {} OWNER TO {}", qualified, pg::role_name(owner)));
-    pg::revoke_all(definition.table);
-    for (const std::string& statement : kept) pg::execute(statement);
-  }
+  pg::execute_for_user(GetUserId(),
+                       fmt::format("ALTER TABLE {} OWNER TO {}", qualified, pg::role_name(owner)));
+  pg::revoke_all(definition.table);
+  for (const Attachment& attachment : kept) attachment.restore(GetUserId());
   activate(definition, true);
 }
 

@@ -100,8 +100,7 @@ bool attach(SourceId source, const Columns& columns) {
       const pg::LocalSettings settings;
       settings.set("lock_timeout", std::to_string(2 * kPatienceMs));
       // Autovacuum is cancelled only once this has passed, and it makes us the one to lose a deadlock.
-      PG(set_config_option("deadlock_timeout", "10", PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-                           false));
+      settings.set("deadlock_timeout", "10");
       attach_locked(source, columns);
     });
   } catch (const pg::Error& error) {

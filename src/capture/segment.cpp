@@ -3,7 +3,6 @@
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
-#include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::capture {
 namespace {
@@ -50,17 +49,17 @@ Relation try_open(Oid segment) {
 }  // namespace
 
 Oid create_segment(Oid source, bool unlogged) {
-  const pg::RunAs store_owner(pg::store_owner());
   const std::string name = fmt::format("buffer_{}_{}", source, catalog::next_serial_number());
-  pg::execute(fmt::format(
-      "CREATE {0} {1} pgtrickle_store.{2} USING heap WITH (autovacuum_enabled = off, vacuum_truncate = off) "
-      "AS "
+  const std::string object = fmt::format("{} pgtrickle_store.{}", kind_of(unlogged), name);
+  pg::execute_as_store_owner(fmt::format(
+      "CREATE {0} {1} USING heap WITH (autovacuum_enabled = off, vacuum_truncate = off) AS "
       "SELECT 0::bigint AS transaction, now() AS written, 0 AS command, 0 AS changes, ''::bytea AS payload "
-      "WITH NO DATA; ALTER {1} pgtrickle_store.{2} ALTER payload SET STORAGE PLAIN{3}; "
-      "ALTER EXTENSION pg_trickle ADD {1} pgtrickle_store.{2}",
-      unlogged ? "UNLOGGED" : "", kind_of(unlogged), name, unlogged ? ", ENABLE ROW LEVEL SECURITY" : ""));
+      "WITH NO DATA; ALTER {1} ALTER payload SET STORAGE PLAIN{2}",
+      unlogged ? "UNLOGGED" : "", object, unlogged ? ", ENABLE ROW LEVEL SECURITY" : ""));
   const Oid segment = pg::store_relation(name);
+  // First: pg_dump would repeat a change to a member's privileges, on a segment that no restore creates.
   pg::revoke_all(segment);
+  pg::execute_as_store_owner("ALTER EXTENSION pg_trickle ADD " + object);
   write_header(segment);
   return segment;
 }
@@ -68,9 +67,8 @@ Oid create_segment(Oid source, bool unlogged) {
 void drop_segment(Oid segment) {
   const std::string name = pg::relation_name(segment);
   if (name.empty()) return;
-  const pg::RunAs store_owner(pg::store_owner());
-  pg::execute(fmt::format("ALTER EXTENSION pg_trickle DROP {0} {1}; DROP {0} {1}",
-                          kind_of(PG(get_rel_relkind(segment)) == RELKIND_RELATION), name));
+  pg::execute_as_store_owner(fmt::format("ALTER EXTENSION pg_trickle DROP {0} {1}; DROP {0} {1}",
+                                         kind_of(PG(get_rel_relkind(segment)) == RELKIND_RELATION), name));
 }
 
 void empty_segment(Oid segment) {

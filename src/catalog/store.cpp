@@ -68,7 +68,7 @@ void store_query(Definition& definition, Query* query) {
     drop_view(definition.query_view);
   }
   definition.query_view = define_view(name, pg::copy(query));
-  pg::execute("GRANT SELECT ON " + pg::relation_name(definition.query_view) + " TO PUBLIC");
+  pg::execute_as_store_owner("GRANT SELECT ON " + pg::relation_name(definition.query_view) + " TO PUBLIC");
   tie_to_table(definition.query_view, definition.table);
   store_properties(definition);
 }
@@ -76,7 +76,7 @@ void store_query(Definition& definition, Query* query) {
 void store_properties(Definition& definition) {
   const pg::RunAs store_owner(pg::store_owner());
   const std::string name = store_name(definition) + "_of";
-  pg::execute(fmt::format(
+  pg::execute_as_store_owner(fmt::format(
       "CREATE OR REPLACE VIEW {}.{} AS SELECT '{}'::regclass AS stream_table, '{}'::regclass AS query, "
       "{}::text AS schedule, '{}'::text AS refresh_mode, {} AS progressive, {} AS suspended, "
       "{}::text[] AS pinned_settings",

@@ -73,13 +73,16 @@ Oid store_relation(const std::string& name) {
 
 Oid store_owner() { return CatalogRow<FormData_pg_namespace>(NAMESPACEOID, store_schema())->nspowner; }
 
+void execute_as_store_owner(const std::string& sql) { execute_unseen(store_owner(), sql); }
+
 void revoke_all(Oid relid) {
+  const RunAs reader(store_owner());
   const TextRows grantees = select_latest(
       fmt::format("SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
                   "FROM pg_class, aclexplode(relacl) WHERE oid = {} AND grantee <> relowner",
                   relid));
   for (const auto& grantee : grantees) {
-    execute(fmt::format("REVOKE ALL ON {} FROM {}", relation_name(relid), grantee[0]));
+    execute_as_store_owner(fmt::format("REVOKE ALL ON {} FROM {}", relation_name(relid), grantee[0]));
   }
 }
 
@@ -93,7 +96,8 @@ void watch_catalogs() {
     CacheRegisterSyscacheCallback(
         cache, [](Datum, int, uint32) { ++catalog_change_count; }, 0);
   }
-  for (const int cache : {PROCOID, OPEROID, ENUMOID, COLLOID, TSCONFIGOID, AUTHOID, AUTHMEMROLEMEM}) {
+  for (const int cache :
+       {PROCOID, OPEROID, ENUMOID, COLLOID, TSCONFIGOID, TSCONFIGMAP, TSDICTOID, AUTHOID, AUTHMEMROLEMEM}) {
     CacheRegisterSyscacheCallback(
         cache,
         [](Datum, int, uint32) {

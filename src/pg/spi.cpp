@@ -15,6 +15,21 @@ void execute(const std::string& sql) {
   run(sql, false);
 }
 
+void execute_for_user(Oid role, const std::string& sql) {
+  const std::string path = namespace_search_path;
+  const RunAs restricted(role);
+  const LocalSettings settings;
+  settings.set("search_path", path);
+  execute(sql);
+}
+
+void execute_unseen(Oid role, const std::string& sql) {
+  const RunAs restricted(role);
+  const LocalSettings settings;
+  settings.set("session_replication_role", "replica");
+  execute(sql);
+}
+
 TextRows select(const std::string& sql) {
   const SpiConnection connection;
   run(sql, true);

@@ -33,15 +33,10 @@ Guard find_guard(Oid table) {
   return guard;
 }
 
-void run_as_store_owner(const std::string& sql) {
-  const pg::RunAs store_owner(pg::store_owner());
-  pg::execute(sql);
-}
-
 TransactionId ensure_guard(Oid table) {
   const Guard guard = find_guard(table);
   if (guard.enabled) return guard.version;
-  run_as_store_owner(
+  pg::execute_as_store_owner(
       format("CREATE OR REPLACE TRIGGER {0} BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON {1} "
              "EXECUTE FUNCTION pgtrickle_store.guard(); ALTER TABLE {1} ENABLE ALWAYS TRIGGER {0}",
              kGuard, pg::relation_name(table)));
@@ -72,13 +67,13 @@ Oid ensure_row_index(const Definition& definition, const delta::Stage& stage, si
     if (std::string_view(PG(get_rel_name(index))).ends_with(suffix) && PG(get_index_isvalid(index))) {
       found = index;
     } else {
-      run_as_store_owner("DROP INDEX " + pg::relation_name(index));
+      pg::execute_as_store_owner("DROP INDEX " + pg::relation_name(index));
     }
   }
   if (found != InvalidOid) return found;
   const std::string name = format("{}{}{}", kRowIndexPrefix, catalog::store_name(definition), suffix);
-  run_as_store_owner(format("CREATE INDEX {} ON {} ({})", pg::quote_name(name), stage.table,
-                            delta::joined(delta::locate(stage.row_index.kind, columns))));
+  pg::execute_as_store_owner(format("CREATE INDEX {} ON {} ({})", pg::quote_name(name), stage.table,
+                                    delta::joined(delta::locate(stage.row_index.kind, columns))));
   return PG(get_relname_relid(name.c_str(), get_rel_namespace(table)));
 }
 
@@ -104,9 +99,8 @@ bool stages_fit(const Compiled& compiled) {
 
 void create_stages(const Compiled& compiled) {
   const delta::Plan& plan = compiled.plan();
-  const pg::RunAs store_owner(pg::store_owner());
   for (const Oid old : stage_tables(compiled.definition))
-    pg::execute("DROP TABLE " + pg::relation_name(old) + " CASCADE");
+    pg::execute_as_store_owner("DROP TABLE " + pg::relation_name(old) + " CASCADE");
   for (const delta::Stage& stage : std::span(plan.stages).first(plan.stages.size() - 1)) {
     delta::Strings columns;
     for (const delta::ColumnId column : stage.columns) {
@@ -115,11 +109,11 @@ void create_stages(const Compiled& compiled) {
     }
     // Room for a group's next version on its own page. Without a replica identity, a publication of all
     // tables would make every update fail.
-    pg::execute(
+    pg::execute_as_store_owner(
         format("CREATE TABLE {0} ({1}) WITH (fillfactor = {2}); ALTER TABLE {0} REPLICA IDENTITY FULL",
                stage.table, delta::joined(columns), stage.rule == delta::Rule::Accumulate ? 90 : 100));
     for (const std::string& index : stage.indexes)
-      pg::execute(format("CREATE INDEX ON {} {}", stage.table, index));
+      pg::execute_as_store_owner(format("CREATE INDEX ON {} {}", stage.table, index));
   }
   for (const Oid stage : stage_tables(compiled.definition)) pg::revoke_all(stage);
 }
@@ -138,6 +132,7 @@ bool has_guard(Oid table) { return find_guard(table).exists; }
 bool lacks_definition(Oid table) {
   // Anyone can give a trigger that name, on a table that could never be a stream table.
   return has_guard(table) && !catalog::find_definition(table) &&
+         PG(get_rel_namespace(table)) != pg::store_schema() &&
          PG(get_rel_relkind(table) == RELKIND_RELATION &&
             get_rel_persistence(table) == RELPERSISTENCE_PERMANENT && !has_superclass(table) &&
             !has_subclass(table));
@@ -159,7 +154,7 @@ void adopt_store_objects(const Definition& definition) {
     catalog::tie_to_table(stage, definition.table);
     if (pg::relation_owner(stage) == owner) continue;
     // A stage can hold more than the stream table shows, which the new owner may have no right to read.
-    run_as_store_owner(
+    pg::execute_as_store_owner(
         format("TRUNCATE {0}; ALTER TABLE {0} OWNER TO {1}", pg::relation_name(stage), pg::role_name(owner)));
   }
 }
@@ -169,7 +164,10 @@ bool being_restored(const Definition& definition) {
   const bool guarded = has_guard(definition.table);
   if (guarded) unguarded_since->erase(definition.table);
   if (!find_state(definition.table)) {
-    if (!guarded || std::ranges::none_of(indexes_of(definition.table), is_row_index)) return true;
+    if (!guarded || std::ranges::none_of(indexes_of(definition.table), is_row_index) ||
+        !std::ranges::all_of(stage_tables(definition), has_guard)) {
+      return true;
+    }
   } else if (guarded) {
     return false;
   } else {
@@ -201,6 +199,7 @@ void reconcile(Compiled& compiled, State& state) {
   for (const Oid stage : compiled.stage_tables) {
     PG(LockRelationOid(stage, RowExclusiveLock));
     fingerprint = hash_combine64(fingerprint, pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode);
+    fingerprint = hash_combine64(fingerprint, ensure_guard(stage));
   }
   compiled.fingerprint =
       static_cast<int64>(hash_combine64(hash_combine64(fingerprint, compiled.layout), compiled.owner));

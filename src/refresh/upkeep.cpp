@@ -4,6 +4,7 @@
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/demand.hpp"
+#include "pg_trickle/refresh/pipeline.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 
 extern "C" {
@@ -132,8 +133,19 @@ class Round {
       if (affordable-- == 0) break;
       plan_rotation(source);
     }
-    std::ranges::for_each(steps_, run_step);
     pg::report_use(pg::Component::ChangeBuffer, largest_buffer_);
+    // One source's trouble must not make the buffers of the others grow.
+    std::exception_ptr failure;
+    for (const auto& step : steps_) {
+      try {
+        run_step(step);
+      } catch (const pg::Error& error) {
+        if (!is_query_error(error)) throw;
+        PG(AbortCurrentTransaction());
+        failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
     return std::move(urgent_);
   }
 

@@ -69,6 +69,7 @@ class Worker {
       const int sqlstate = server_error != nullptr ? server_error->sqlstate() : ERRCODE_INTERNAL_ERROR;
       if (sqlstate != ERRCODE_QUERY_CANCELED && sqlstate != ERRCODE_LOCK_NOT_AVAILABLE) {
         pg::log(fmt::format("pg_trickle housekeeping failed in database {}: {}", MyDatabaseId, error.what()));
+        Locked()->activity.housekeeping_failed_at = present();
       }
       const Locked lock;
       return slot_.report;

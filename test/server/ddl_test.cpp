@@ -154,6 +154,43 @@ TEST_F(Ddl, AStreamTablesColumnsBelongToItsQuery) {
   expect_survival("SELECT", "DIFFERENTIAL");
 }
 
+TEST_F(Ddl, AForeignKeyMayNotChangeRows) {
+  run("CREATE UNIQUE INDEX ON report (parity); CREATE TABLE parities AS VALUES (0), (1);"
+      "ALTER TABLE parities ADD PRIMARY KEY (column1)");
+  for (const char* ddl :
+       {"CREATE TABLE note(p int REFERENCES report (parity) ON DELETE CASCADE)",
+        "ALTER TABLE parities ADD FOREIGN KEY (column1) REFERENCES report (parity) ON DELETE SET NULL",
+        "ALTER TABLE report ADD FOREIGN KEY (parity) REFERENCES parities ON UPDATE CASCADE"}) {
+    EXPECT_TRUE(fails(db(), ddl, "42830", "report")) << ddl;
+  }
+  run("ALTER TABLE report ADD FOREIGN KEY (parity) REFERENCES parities");
+  expect_survival("SELECT", "DIFFERENTIAL");
+}
+
+TEST_F(Ddl, AWriteToAStageMeansARebuild) {
+  const std::string stage =
+      value("SELECT value FROM pgtrickle.explain_st('report') WHERE property = 'stage 1 table'");
+  for (const char* write : {"DELETE FROM {}", "INSERT INTO {0} TABLE {0}", "TRUNCATE {}",
+                            "ALTER TABLE {0} DISABLE TRIGGER USER; DELETE FROM {0}"}) {
+    expect_survival(fmt::format(fmt::runtime(write), stage), "REINITIALIZE");
+  }
+}
+
+TEST_F(Ddl, UsersEventTriggersSeeOnlyWhatTheyAskedFor) {
+  run("CREATE TABLE audit(object text); CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$ "
+      "BEGIN "
+      "INSERT INTO audit SELECT object_identity FROM pg_event_trigger_ddl_commands(); END $$;"
+      "CREATE EVENT TRIGGER audit ON ddl_command_end EXECUTE FUNCTION audit()");
+  replace_report("SELECT max(n) FROM t GROUP BY id % 2");
+  run("SELECT pgtrickle.alter_stream_table('report', 'SELECT sum(n) FROM t GROUP BY id % 2')");
+  run("INSERT INTO t SELECT 0, i, i FROM generate_series(3, 50000) i");
+  refresh("report");
+  wait_until(db(), "SELECT buffer_bytes = 0 FROM pgtrickle.change_buffer_sizes()");
+  EXPECT_EQ(run("SELECT DISTINCT object FROM audit"), Rows{"public.report"});
+  run("DROP TABLE t CASCADE");
+  EXPECT_EQ(value("SELECT to_regclass('report')"), "");
+}
+
 TEST_F(Ddl, DroppingASourceWithCascadeLeavesNothing) {
   create("downstream", "SELECT max(sum) FROM report");
   run("DROP TABLE t CASCADE");

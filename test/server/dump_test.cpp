@@ -67,6 +67,14 @@ TEST_F(Dump, CleanOverALiveDatabase) {
   expect_to_resume(connect());
 }
 
+TEST_F(Dump, UnderDefaultPrivileges) {
+  run("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO pg_monitor; CREATE TABLE other(n int)");
+  create("others", "SELECT sum(n) FROM other");
+  const auto target = Cluster::create();
+  shell(fmt::format("pg_restore --single-transaction --dbname='{}' {}", target->conninfo(), dump("custom")));
+  expect_to_resume(target->connect());
+}
+
 TEST_F(Dump, SchemaOnly) {
   const auto target = Cluster::create();
   shell(fmt::format("pg_restore --exit-on-error --schema-only --dbname='{}' {}", target->conninfo(),

@@ -68,6 +68,41 @@ TEST_F(Migration, AMaterializedViewKeepsItsIndexesGrantsAndComments) {
   EXPECT_TRUE(becomes_right("totals"));
 }
 
+TEST_F(Migration, AMaterializedViewKeepsItsGrantors) {
+  Session lead = connect_as_new_role("lead");
+  Session member = connect_as_new_role("member");
+  run(fmt::format("CREATE MATERIALIZED VIEW totals AS {}; GRANT SELECT ON totals TO lead WITH GRANT OPTION",
+                  kTotals));
+  lead.run("GRANT SELECT ON totals TO member");
+  run("SELECT pgtrickle.convert_materialized_view('totals')");
+  EXPECT_EQ(member.run("TABLE totals").size(), 2);
+  run("REVOKE SELECT ON totals FROM lead CASCADE");
+  EXPECT_TRUE(fails(member, "TABLE totals", "42501"));
+}
+
+TEST_F(Migration, AMaterializedViewKeepsItsStorageAndStatistics) {
+  run("SET allow_in_place_tablespaces = on");
+  run("CREATE TABLESPACE elsewhere LOCATION ''");
+  run(R"(CREATE MATERIALIZED VIEW notes WITH (fillfactor = 70, toast.autovacuum_enabled = off)
+           TABLESPACE elsewhere AS SELECT g, n::text AS "a note" FROM t;
+         CREATE INDEX by_g ON notes (g) TABLESPACE elsewhere;
+         ALTER MATERIALIZED VIEW notes CLUSTER ON by_g, ALTER g SET STATISTICS 7, ALTER g SET (n_distinct = -0.5),
+           ALTER "a note" SET STORAGE MAIN, ALTER "a note" SET COMPRESSION pglz;
+         CREATE STATISTICS related ON g, "a note" FROM notes; ALTER STATISTICS related SET STATISTICS 9)");
+  const std::string properties = R"(
+    SELECT c.reltablespace, c.reloptions, toast.reloptions, i.reltablespace, indisclustered, stxname, stxstattarget,
+           attname, attstattarget, 'n_distinct=-0.5' = ANY (attoptions), attstorage, attcompression
+    FROM pg_class c, pg_class toast, pg_class i, pg_index, pg_statistic_ext, pg_attribute
+    WHERE c.relname = 'notes' AND toast.oid = c.reltoastrelid AND i.relname = 'by_g' AND indexrelid = i.oid
+      AND stxrelid = c.oid AND attrelid = c.oid AND attnum > 0 ORDER BY attnum)";
+  const Rows before = run(properties);
+  ASSERT_EQ(before.size(), 2);
+  run("SELECT pgtrickle.convert_materialized_view('notes', 'manual')");
+  EXPECT_EQ(run(properties), before);
+  run("DROP TABLE notes");
+  run("DROP TABLESPACE elsewhere");
+}
+
 TEST_F(Migration, ConversionNamesWhatStopsIt) {
   run(fmt::format("CREATE MATERIALIZED VIEW totals AS {}; CREATE VIEW in_the_way AS TABLE totals", kTotals));
   EXPECT_TRUE(fails(db(), "SELECT pgtrickle.convert_materialized_view('totals')", "2BP01", "in_the_way"));

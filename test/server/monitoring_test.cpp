@@ -4,6 +4,7 @@ namespace pg_trickle::test {
 namespace {
 
 using Monitoring = ScheduledTest;
+using HealthOfOwnCluster = ScheduledOwnClusterTest;
 using testing::ElementsAre;
 
 TEST_F(Monitoring, HealthCheckAlwaysHasItsRows) {
@@ -28,6 +29,17 @@ TEST_F(Monitoring, ShowsWhatIsPendingAndWhatWasDone) {
                   "FROM pgtrickle.pgt_status()"),
             "ACTIVE|DIFFERENTIAL|t|manual|t|");
   EXPECT_EQ(value("SELECT pending_rows, differential_refreshes FROM pgtrickle.pg_stat_stream_tables"), "0|1");
+}
+
+TEST_F(HealthOfOwnCluster, FailingHousekeepingIsReported) {
+  schedule("st");
+  run("CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'frozen'; END $$;"
+      "CREATE EVENT TRIGGER frozen ON ddl_command_start EXECUTE FUNCTION refuse();"
+      "ALTER EVENT TRIGGER frozen ENABLE ALWAYS; INSERT INTO src SELECT generate_series(11, 50000)");
+  wait_for_health("scheduler_running", "severity = 'WARN' AND detail ~ 'housekeeping'");
+  EXPECT_TRUE(becomes_right("st"));
+  run("DROP EVENT TRIGGER frozen");
+  wait_until(db(), "SELECT buffer_bytes = 0 FROM pgtrickle.change_buffer_sizes()");
 }
 
 TEST_F(Monitoring, DrawsTheDependencyTree) {

@@ -24,8 +24,6 @@ std::vector<OutputColumn> columns_of(Query* query);
 std::vector<OutputColumn> columns_of(Oid relid);
 // Gives the table these columns, keeping what users have attached to those that it had already.
 void reshape(Oid table, const std::vector<OutputColumn>& wanted);
-// The statements that would give a table this relation's indexes, constraints, grants and comments.
-std::vector<std::string> attachments(Oid relid);
 
 // explain.cpp
 std::vector<std::string> index_advice(const refresh::Compiled& compiled);

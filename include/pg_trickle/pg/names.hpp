@@ -33,6 +33,8 @@ Oid store_schema();
 Oid store_relation(const std::string& name);
 // The superuser who installed the extension and owns its bookkeeping.
 Oid store_owner();
+// execute_unseen(), as that role.
+void execute_as_store_owner(const std::string& sql);
 // Undoes whatever default privileges gave away.
 void revoke_all(Oid relid);
 

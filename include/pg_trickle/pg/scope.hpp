@@ -78,7 +78,7 @@ inline void in_transaction(const std::function<void()>& body) {
   PG(CommitTransactionCommand());
 }
 
-// Settings changed through set() return to their old values at the end of the scope.
+// Settings changed through set() return to their old values at the end of the scope. It needs no privilege.
 class LocalSettings : Scope {
  public:
   LocalSettings() = default;
@@ -86,7 +86,7 @@ class LocalSettings : Scope {
     if (!unwinding()) AtEOXact_GUC(false, level_);
   }
   const LocalSettings& set(const char* name, const std::string& value) const {
-    PG(set_config_option(name, value.c_str(), PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false));
+    PG(set_config_option(name, value.c_str(), PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false));
     return *this;
   }
 

@@ -45,6 +45,7 @@ extern "C" {
 #include <catalog/pg_attrdef.h>
 #include <catalog/pg_authid.h>
 #include <catalog/pg_collation.h>
+#include <catalog/pg_constraint.h>
 #include <catalog/pg_database.h>
 #include <catalog/pg_depend.h>
 #include <catalog/pg_enum.h>
@@ -56,6 +57,8 @@ extern "C" {
 #include <catalog/pg_proc.h>
 #include <catalog/pg_rewrite.h>
 #include <catalog/pg_trigger.h>
+#include <catalog/pg_ts_config_map.h>
+#include <catalog/pg_ts_dict.h>
 #include <catalog/pg_type.h>
 #include <catalog/storage.h>
 #include <commands/dbcommands.h>

@@ -18,6 +18,11 @@ using TextRows = std::vector<std::vector<std::string>>;
 
 // Runs statements that may write.
 void execute(const std::string& sql);
+// Runs DDL that the user asked for, as `role`. Their event triggers see it, under their search path.
+void execute_for_user(Oid role, const std::string& sql);
+// Runs DDL of our own, as `role`. Users' event triggers do not fire, since they may need their search path,
+// and must not get it with that role's privileges.
+void execute_unseen(Oid role, const std::string& sql);
 // Runs a query on the active snapshot.
 TextRows select(const std::string& sql);
 // Runs a query on a new snapshot, whatever the isolation level.

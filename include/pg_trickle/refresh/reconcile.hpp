@@ -1,11 +1,11 @@
-// Creates and repairs what is derived from a plan: stages, row indexes and the write guard.
+// Creates and repairs what is derived from a plan: stages, row indexes and write guards.
 #pragma once
 
 #include "pg_trickle/refresh/compiled.hpp"
 
 namespace pg_trickle::refresh {
 
-// Makes the stages, indexes and write guard what the plan needs, and updates `state` to match.
+// Makes the stages, indexes and write guards what the plan needs, and updates `state` to match.
 void reconcile(Compiled& compiled, State& state);
 // True while a restore may still be dropping or creating those objects.
 bool being_restored(const catalog::Definition& definition);

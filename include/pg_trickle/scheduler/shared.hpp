@@ -68,6 +68,7 @@ struct Activity {
   // When each was last seen.
   policy::Instant out_of_cpu_at;
   policy::Instant no_process_at;
+  policy::Instant housekeeping_failed_at;
 };
 
 struct Shared {
