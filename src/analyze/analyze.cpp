@@ -48,14 +48,25 @@ std::string why_hidden(Query* query) {
   return why;
 }
 
+bool is_text_search(Node* node) {
+  if (IsA(node, OpExpr)) {
+    const Oid function = PG(get_opcode(castNode(OpExpr, node)->opno));
+    return function == F_TS_MATCH_TT || function == F_TS_MATCH_TQ;
+  }
+  const FuncExpr* call = IsA(node, FuncExpr) ? castNode(FuncExpr, node) : nullptr;
+  return call != nullptr && (call->funcresulttype == TSVECTOROID || call->funcresulttype == TSQUERYOID ||
+                             (is_builtin(call->funcid) && function_name(call->funcid).starts_with("ts_")));
+}
+
 void inspect(Query* query, Analysis& analysis) {
   analysis.ordered = query->sortClause != NIL && query->limitCount == nullptr &&
                      query->limitOffset == nullptr && !query->hasDistinctOn;
+  bool searches_text = false;
   pg::walk(pg::node(query), [&](Node* node, int) {
     if (IsA(node, Var) && castNode(Var, node)->varattno == 0) {
-      analysis.whole_row_version =
-          hash_combine64(analysis.whole_row_version, row_type_version(castNode(Var, node)->vartype));
+      analysis.implicit_version += row_type_version(castNode(Var, node)->vartype);
     }
+    searches_text = searches_text || is_text_search(node);
     const Query* nested = IsA(node, Query) ? castNode(Query, node) : nullptr;
     analysis.order_dependent =
         analysis.order_dependent || (IsA(node, Aggref) && !ignores_row_order(*castNode(Aggref, node))) ||
@@ -64,6 +75,7 @@ void inspect(Query* query, Analysis& analysis) {
                                nested->limitCount != nullptr || nested->limitOffset != nullptr));
     return true;
   });
+  if (searches_text) analysis.implicit_version += text_search_version();
 }
 
 }  // namespace
@@ -74,6 +86,8 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
   Query* query = expanded_query(view);
   const std::string hidden = why_hidden(query);
   std::string why = hidden.empty() ? whole : hidden;
+  if (const Oid op = why.empty() ? operator_off_the_path(query) : InvalidOid)
+    why = fmt::format("{}, whose schema is not on the search path", pg::operator_name(op));
   Analysis analysis;
   if (why.empty()) {
     try {

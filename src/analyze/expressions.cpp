@@ -50,12 +50,6 @@ bool is_known(Node* node) {
   }
 }
 
-ColumnId variable(Level* level, const Var& var) {
-  for (Index up = 0; up < var.varlevelsup; ++up) level = level->parent;
-  if (var.varattno < 0) throw Unsupported("a system column");
-  return level->columns.at(var.varno).at(var.varattno);
-}
-
 // A deparse context with one relation, whose columns have the IR's names.
 List* context_for(const ColumnList& columns) {
   List* names = NIL;
@@ -85,12 +79,52 @@ std::optional<ColumnId> Translator::placeholder_column(Node* tree) {
   return castNode(Var, tree)->varno - kFirstPlaceholder;
 }
 
+const ColumnList& Translator::columns_of(const Level& level, const Var& var) {
+  if (var.varattno < 0) throw Unsupported("a system column");
+  const Level* owner = &level;
+  for (Index up = 0; up < var.varlevelsup; ++up) owner = owner->parent;
+  return owner->columns.at(var.varno);
+}
+
+bool Translator::is_made_of_fields(const Level& level, const Var& var) const {
+  return var.varattno == 0 && types_.at(columns_of(level, var)[0]).type != RECORDOID;
+}
+
+// CASE WHEN marker THEN ROW(fields)::type END
+Node* Translator::row_of_fields(Oid type, const ColumnList& columns) {
+  std::vector<Node*> fields;
+  for (const ColumnId column : std::span(columns).subspan(1))
+    fields.push_back(column != kNoColumn ? placeholder(column)
+                                         : pg::node(PG(makeNullConst(INT4OID, -1, InvalidOid))));
+  List* arguments = pg::list_of(fields);
+  Node* marker = placeholder(columns[0]);
+  return pg::call([&] {
+    RowExpr* row = makeNode(RowExpr);
+    row->args = arguments;
+    row->row_typeid = getBaseType(type);
+    row->row_format = COERCE_EXPLICIT_CAST;
+    CaseWhen* present = makeNode(CaseWhen);
+    present->expr = reinterpret_cast<::Expr*>(marker);
+    present->result = &row->xpr;
+    CaseExpr* choice = makeNode(CaseExpr);
+    choice->casetype = row->row_typeid;
+    choice->args = lappend(NIL, present);
+    choice->defresult = &makeNullConst(row->row_typeid, -1, InvalidOid)->xpr;
+    return pg::node(choice);
+  });
+}
+
 Node* Translator::resolve(Level& level, Node* tree, Rel& rows) {
   if (placeholder_column(tree)) return tree;
   for (const auto& known : level.computed) {
     if (PG(equal(known.first, tree))) return placeholder(known.second);
   }
-  if (IsA(tree, Var)) return placeholder(variable(&level, *castNode(Var, tree)));
+  if (IsA(tree, Var)) {
+    const Var& var = *castNode(Var, tree);
+    const ColumnList& columns = columns_of(level, var);
+    return is_made_of_fields(level, var) ? row_of_fields(var.vartype, columns)
+                                         : placeholder(columns.at(var.varattno));
+  }
   if (IsA(tree, SubLink)) return placeholder(sublink(level, castNode(SubLink, tree), rows));
   if (IsA(tree, OpExpr)) {
     if (const auto test = clock_test(level, castNode(OpExpr, tree), rows)) return placeholder(*test);
@@ -116,15 +150,22 @@ delta::Expr Translator::deparse(Node* resolved) {
   });
   List* context = context_for(columns);
   result.sql = PG(deparse_expression(numbered, context, false, true));
-  if (IsA(resolved, OpExpr) && list_length(castNode(OpExpr, resolved)->args) == 2) {
-    const OpExpr* comparison = castNode(OpExpr, resolved);
-    const std::vector<Node*> sides = pg::items(comparison->args);
-    const auto left = placeholder_column(PG(strip_implicit_coercions(sides[0])));
-    const auto right = placeholder_column(PG(strip_implicit_coercions(sides[1])));
-    if (left && right && PG(op_mergejoinable(comparison->opno, exprType(sides[0]))))
-      result.equates = {*left, *right};
-  }
+  note_equality(resolved, result);
   return result;
+}
+
+void Translator::note_equality(Node* resolved, delta::Expr& result) {
+  const bool any = IsA(resolved, ScalarArrayOpExpr) && castNode(ScalarArrayOpExpr, resolved)->useOr;
+  if (!any && !IsA(resolved, OpExpr)) return;
+  const Oid op = any ? castNode(ScalarArrayOpExpr, resolved)->opno : castNode(OpExpr, resolved)->opno;
+  const std::vector<Node*> sides =
+      pg::items(any ? castNode(ScalarArrayOpExpr, resolved)->args : castNode(OpExpr, resolved)->args);
+  if (result.uses.size() < 2 || sides.size() != 2 || !PG(op_mergejoinable(op, exprType(sides[0])))) return;
+  const auto left = placeholder_column(PG(strip_implicit_coercions(sides[0])));
+  const auto right = any ? std::nullopt : placeholder_column(PG(strip_implicit_coercions(sides[1])));
+  if (left) result.sought.insert(*left);
+  if (right) result.sought.insert(*right);
+  if (left && right) result.equates = {*left, *right};
 }
 
 delta::Expr Translator::expression(Level& level, Node* tree, Rel& rows) {

@@ -6,8 +6,6 @@
 namespace pg_trickle::analyze {
 namespace {
 
-constexpr ColumnId kNoColumn = -1;
-
 Rel cross(const Rel& left, const Rel& right) {
   return left ? delta::make_below_correlation(delta::Join{}, {left, right}) : right;
 }
@@ -97,6 +95,10 @@ void Translator::bind(Level& level, int index, const ColumnList& columns, Rel& r
 
   RangeTblEntry* entry = rt_fetch(index, level.query->rtable);
   const Var* whole = PG(makeWholeRowVar(entry, index, 0, true));
+  if (whole->vartype != RECORDOID) {
+    bound[0] = compute({BOOLOID}, {"true"}, rows);
+    return;
+  }
   List* names = NIL;
   PG(pg::compat::expand_entry(entry, &names, nullptr));
   const std::vector<Node*> labels = pg::items(names);
@@ -105,15 +107,11 @@ void Translator::bind(Level& level, int index, const ColumnList& columns, Rel& r
   for (size_t i = 0; i < columns.size(); ++i) {
     if (columns[i] == kNoColumn) continue;
     row.uses.insert(columns[i]);
-    fields.push_back(delta::name(columns[i]));
-    if (whole->vartype == RECORDOID) fields.back() += " AS " + pg::quote_name(strVal(labels.at(i)));
+    fields.push_back(delta::name(columns[i]) + " AS " + pg::quote_name(strVal(labels.at(i))));
   }
   // Only a subquery can give the fields of an anonymous record their names.
-  row.sql =
-      whole->vartype == RECORDOID
-          ? fmt::format("(SELECT whole_row.*::record FROM (SELECT {}) whole_row)", delta::joined(fields))
-          : fmt::format("ROW({})::{}", delta::joined(fields), pg::type_name(whole->vartype, -1));
-  if (whole->varattno == 0) bound[0] = compute({whole->vartype}, row, rows);
+  row.sql = fmt::format("(SELECT whole_row.*::record FROM (SELECT {}) whole_row)", delta::joined(fields));
+  bound[0] = compute({RECORDOID}, row, rows);
 }
 
 Table Translator::range_table_entry(Level& level, RangeTblEntry* entry) {

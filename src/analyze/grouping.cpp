@@ -137,6 +137,9 @@ delta::AggregateCall Translator::aggregate_call(Level& level, Aggref* call, Rel&
     return result;
   }
 
+  // To count whole rows, their marker will do.
+  if (argument != nullptr && IsA(argument, Var) && result.kind == AggregateCall::Count)
+    argument = placeholder(columns_of(level, *castNode(Var, argument)).at(castNode(Var, argument)->varattno));
   if (call->aggfilter != nullptr) {
     Node* value = argument != nullptr ? argument : PG(makeBoolConst(true, false));
     delta::Expr kept = expression(level, value, rows);
@@ -160,18 +163,10 @@ delta::AggregateCall Translator::aggregate_call(Level& level, Aggref* call, Rel&
 
 // Columns that need not be grouped, because their table's primary key is.
 void Translator::add_dependent_columns(Level& level, Node* outputs, delta::Aggregate& aggregate) {
-  pg::walk(outputs, [&](Node* node, int depth) {
-    if (depth == 0 &&
-        std::ranges::any_of(level.computed, [&](const auto& c) { return PG(equal(c.first, node)); })) {
-      return false;
-    }
-    const Var* var = IsA(node, Var) ? castNode(Var, node) : nullptr;
-    if (var == nullptr || static_cast<int>(var->varlevelsup) != depth) return true;
-    if (var->varattno < 0) throw Unsupported("a system column");
-    ColumnId& column = level.columns.at(var->varno).at(var->varattno);
-    if (std::ranges::count(aggregate.keys, column) > 0 ||
+  const auto add = [&](ColumnId& column) {
+    if (column == kNoColumn || std::ranges::count(aggregate.keys, column) > 0 ||
         std::ranges::count(aggregate.calls, column, &AggregateCall::column) > 0) {
-      return true;
+      return;
     }
     if (level.query->constraintDeps == NIL) throw Unsupported("an aggregate of an outer query");
     if (query_.type(column).equals.empty() || level.query->groupingSets != NIL) {
@@ -180,6 +175,19 @@ void Translator::add_dependent_columns(Level& level, Node* outputs, delta::Aggre
     } else {
       aggregate.keys.push_back(column);
     }
+  };
+  pg::walk(outputs, [&](Node* node, int depth) {
+    if (depth == 0 &&
+        std::ranges::any_of(level.computed, [&](const auto& c) { return PG(equal(c.first, node)); })) {
+      return false;
+    }
+    if (!IsA(node, Var) || static_cast<int>(castNode(Var, node)->varlevelsup) != depth) return true;
+    Var var = *castNode(Var, node);
+    var.varlevelsup = 0;
+    if (var.varattno < 0) throw Unsupported("a system column");
+    ColumnList& columns = level.columns.at(var.varno);
+    if (is_made_of_fields(level, var)) std::ranges::for_each(columns, add);
+    add(columns.at(var.varattno));
     return true;
   });
 }

@@ -37,6 +37,16 @@ std::set<int> whole_rows_used(Query* query) {
   return used;
 }
 
+// The fields of an anonymous record have names only beside the call that makes it.
+bool returns_set(Node* node) {
+  if (IsA(node, FieldSelect)) {
+    Node* record = pg::node(castNode(FieldSelect, node)->arg);
+    return PG(exprType(record)) == RECORDOID && returns_set(record);
+  }
+  return (IsA(node, FuncExpr) && castNode(FuncExpr, node)->funcretset) ||
+         (IsA(node, OpExpr) && castNode(OpExpr, node)->opretset);
+}
+
 void check_size(int operators) {
   if (operators > delta::kMaxOperators) {
     throw Unsupported(fmt::format("a query of more than {} operators", delta::kMaxOperators));
@@ -122,8 +132,7 @@ void Translator::expand_sets(Level& level, Node* tree, Rel& rows) {
   pg::walk(tree, [&](Node* node, int) {
     const bool done =
         std::ranges::any_of(level.computed, [&](const auto& c) { return PG(equal(c.first, node)); });
-    const bool set = (IsA(node, FuncExpr) && castNode(FuncExpr, node)->funcretset) ||
-                     (IsA(node, OpExpr) && castNode(OpExpr, node)->opretset);
+    const bool set = returns_set(node);
     if (set && !done) calls.push_back(node);
     return !set && !done && !IsA(node, Query);
   });

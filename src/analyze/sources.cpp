@@ -139,7 +139,7 @@ Table Translator::table(RangeTblEntry* entry) {
   if (entry->tablesample != nullptr) throw Unsupported("TABLESAMPLE");
   const pg::OpenRelation relation(entry->relid, NoLock);
   delta::Scan scan{{delta::Input::Source, source(entry)}, {}};
-  ColumnList columns(relation->rd_att->natts + 1, -1);
+  ColumnList columns(relation->rd_att->natts + 1, kNoColumn);
   std::map<int, Node*> generations;
   for (int attnum = 1; attnum <= relation->rd_att->natts; ++attnum) {
     const auto* attribute = TupleDescAttr(relation->rd_att, attnum - 1);

@@ -154,21 +154,14 @@ Stability stability(Node* tree) {
 }
 
 bool unstable_input(Oid type) {
-  const Oid base = PG(getBaseType(type));
-  if (const Oid element = PG(get_element_type(base))) return unstable_input(element);
-  if (const Oid range = PG(get_multirange_range(base))) return unstable_input(range);
-  if (const Oid bound = PG(get_range_subtype(base))) return unstable_input(bound);
-  if (PG(get_typtype(base)) == TYPTYPE_COMPOSITE) {
-    TupleDesc fields = PG(lookup_rowtype_tupdesc_copy(base, -1));
-    for (int i = 0; i < fields->natts; ++i) {
-      const auto* field = TupleDescAttr(fields, i);
-      if (!field->attisdropped && unstable_input(field->atttypid)) return true;
-    }
-  }
-  const Oid input = pg::CatalogRow<FormData_pg_type>(TYPEOID, base)->typinput;
-  if (!is_builtin(input)) return PG(func_volatile(input)) != PROVOLATILE_IMMUTABLE;
-  return base == DATEOID || base == TIMEOID || base == TIMETZOID || base == TIMESTAMPOID ||
-         base == TIMESTAMPTZOID || Checker::names_object(base);
+  bool unstable = false;
+  for_each_type_within(type, [&](Oid part) {
+    const Oid input = pg::CatalogRow<FormData_pg_type>(TYPEOID, part)->typinput;
+    unstable = unstable || part == DATEOID || part == TIMEOID || part == TIMETZOID || part == TIMESTAMPOID ||
+               part == TIMESTAMPTZOID || Checker::names_object(part) ||
+               (!is_builtin(input) && PG(func_volatile(input)) != PROVOLATILE_IMMUTABLE);
+  });
+  return unstable;
 }
 
 bool is_builtin(Oid object) { return object < FirstNormalObjectId; }

@@ -38,7 +38,36 @@ bool equal_means_identical(Oid base, int32 typmod, Oid collation) {
   }
 }
 
+void describe_composites(Oid type, delta::Type& described) {
+  for_each_type_within(type, [&](Oid part) {
+    const Oid relid = PG(get_typ_typrelid(part));
+    if (relid == InvalidOid) return;
+    const char kind = PG(get_rel_relkind(relid));
+    if (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) described.tables.insert(relid);
+    TupleDesc fields = PG(lookup_rowtype_tupdesc_copy(part, -1));
+    for (int i = 0; i < fields->natts; ++i) {
+      described.fields_version =
+          hash_combine(described.fields_version, TupleDescAttr(fields, i)->attisdropped ? 1 : 2);
+    }
+  });
+}
+
 }  // namespace
+
+void for_each_type_within(Oid type, const std::function<void(Oid)>& visit) {
+  const Oid base = PG(getBaseType(type));
+  visit(base);
+  for (const Oid part :
+       {PG(get_element_type(base)), PG(get_multirange_range(base)), PG(get_range_subtype(base))}) {
+    if (part != InvalidOid) for_each_type_within(part, visit);
+  }
+  if (PG(get_typtype(base)) != TYPTYPE_COMPOSITE) return;
+  TupleDesc fields = PG(lookup_rowtype_tupdesc_copy(base, -1));
+  for (int i = 0; i < fields->natts; ++i) {
+    const auto* field = TupleDescAttr(fields, i);
+    if (!field->attisdropped) for_each_type_within(field->atttypid, visit);
+  }
+}
 
 TypeId type_of(Node* expression) {
   return PG(TypeId{exprType(expression), exprTypmod(expression), exprCollation(expression)});
@@ -68,6 +97,7 @@ delta::Type describe_type(const TypeId& id) {
   } else if (entry->hash_proc != InvalidOid) {
     type.index = delta::IndexMethod::Hash;
   }
+  describe_composites(base, type);
   return type;
 }
 

@@ -7,10 +7,8 @@
 namespace pg_trickle::analyze {
 namespace {
 
-// The words of a function body that could name another function, as written and as SQL folds them.
-std::set<std::string> words(std::string_view body) {
-  std::set<std::string> found;
-  const auto in_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 0x7f; };
+template <class InWord>
+void add_words(std::string_view body, InWord in_word, std::set<std::string>& found) {
   for (const auto* start = body.begin(); start != body.end();) {
     const auto* end = std::find_if_not(start, body.end(), in_word);
     std::string word(start, std::min<size_t>(end - start, NAMEDATALEN - 1));
@@ -19,6 +17,18 @@ std::set<std::string> words(std::string_view body) {
     found.insert(word);
     start = std::find_if(end, body.end(), in_word);
   }
+}
+
+// The words of a function body that could name another function, as written and as SQL folds them. The body's
+// language is unknown, so a dollar sign may be part of a name or a quote before one.
+std::set<std::string> words(std::string_view body) {
+  std::set<std::string> found;
+  const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 0x7f; };
+  add_words(body, is_letter, found);
+  add_words(
+      body, [&](char c) { return is_letter(c) || c == '$'; }, found);
+  add_words(
+      body, [](char c) { return c != '"'; }, found);
   return found;
 }
 
@@ -161,6 +171,16 @@ Follower follow(Oid catalog, Oid object) {
 Versions versions(Oid view) { return follow(RelationRelationId, view).versions; }
 
 uint64 row_type_version(Oid type) { return follow(TypeRelationId, type).versions.meaning; }
+
+uint64 text_search_version() {
+  uint64 version = 0;
+  for (const Oid catalog : {TSConfigMapRelationId, TSDictionaryRelationId}) {
+    pg::scan(catalog, InvalidOid, {}, nullptr, [&](Relation, HeapTuple tuple) {
+      version += pg::text_hash({pg::form<char>(tuple), tuple->t_len - tuple->t_data->t_hoff});
+    });
+  }
+  return version;
+}
 
 std::set<Oid> tables_under(Oid view) { return follow(RelationRelationId, view).tables; }
 

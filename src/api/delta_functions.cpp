@@ -1,14 +1,33 @@
 // Functions that generated SQL and row indexes call.
 #include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/rows.hpp"
 
 namespace pg_trickle::api {
 namespace {
 
+// What equal values of a type are sure to share.
+enum class Likeness { Hash, Image, Text, Nothing };
+
 struct Argument {
   TypeCacheEntry* type;
   Oid collation;
+  Likeness likeness;
 };
+
+// Raises errors the server's way.
+Likeness likeness_of(const TypeCacheEntry& type, Oid collation) {
+  if (type.hash_proc != InvalidOid) return Likeness::Hash;
+  const Oid equal_image =
+      get_opfamily_proc(type.btree_opf, type.btree_opintype, type.btree_opintype, BTEQUALIMAGE_PROC);
+  if (equal_image != InvalidOid &&
+      DatumGetBool(OidFunctionCall1Coll(equal_image, collation, type.btree_opintype)))
+    return Likeness::Image;
+  // ltree has no fixed OID, and no hash function before PostgreSQL 17.
+  const bool ltree =
+      type.eq_opr != InvalidOid && std::strcmp(get_func_name(get_opcode(type.eq_opr)), "ltree_eq") == 0;
+  return ltree || type.type_id == TSVECTOROID ? Likeness::Text : Likeness::Nothing;
+}
 
 const Argument* arguments(FunctionCallInfo fcinfo) {
   FmgrInfo* call = fcinfo->flinfo;
@@ -18,14 +37,34 @@ const Argument* arguments(FunctionCallInfo fcinfo) {
         static_cast<Argument*>(MemoryContextAlloc(call->fn_mcxt, sizeof(Argument) * PG_NARGS()));
     for (int i = 0; i < PG_NARGS(); ++i) {
       const Node* value = static_cast<Node*>(list_nth(castNode(FuncExpr, call->fn_expr)->args, i));
-      described[i] = {lookup_type_cache(getBaseType(exprType(value)), TYPECACHE_HASH_EXTENDED_PROC_FINFO),
-                      exprCollation(value)};
-      if (described[i].type->typlen < -1)
-        elog(ERROR, "cannot hash a value of type %s", format_type_be(exprType(value)));
+      TypeCacheEntry* type =
+          lookup_type_cache(getBaseType(exprType(value)),
+                            TYPECACHE_HASH_PROC_FINFO | TYPECACHE_BTREE_OPFAMILY | TYPECACHE_EQ_OPR);
+      described[i] = {type, exprCollation(value), likeness_of(*type, exprCollation(value))};
+      if (type->typlen < -1) elog(ERROR, "cannot hash a value of type %s", format_type_be(exprType(value)));
     }
     call->fn_extra = described;
     return described;
   });
+}
+
+uint64 hash_of_key(Datum value, const Argument& key) {
+  switch (key.likeness) {
+    case Likeness::Hash:
+      return DatumGetUInt32(PG(FunctionCall1Coll(&key.type->hash_proc_finfo, key.collation, value)));
+    case Likeness::Image:
+      return refresh::hash_value(value, false, key.type->typbyval, key.type->typlen);
+    case Likeness::Text:
+      return pg::text_hash(pg::call([&] {
+        Oid output = InvalidOid;
+        bool varying = false;
+        getTypeOutputInfo(key.type->type_id, &output, &varying);
+        return OidOutputFunctionCall(output, value);
+      }));
+    case Likeness::Nothing:
+      break;
+  }
+  return 0;
 }
 
 ArrayType* new_counts(int size) {
@@ -77,16 +116,12 @@ PG_TRICKLE_FUNCTION(row_hash) {
   return UInt64GetDatum(hash);
 }
 
-// Equal for keys that GROUP BY puts together. A type that cannot be hashed adds nothing.
+// Equal for keys that GROUP BY puts together.
 PG_TRICKLE_FUNCTION(key_hash) {
   const Argument* described = arguments(fcinfo);
   uint64 hash = 0;
-  for (int i = 0; i < PG_NARGS(); ++i) {
-    FmgrInfo* function = &described[i].type->hash_extended_proc_finfo;
-    const bool hashed = !PG_ARGISNULL(i) && function->fn_oid != InvalidOid;
-    hash = hash_combine64(
-        hash, hashed ? PG(FunctionCall2Coll(function, described[i].collation, PG_GETARG_DATUM(i), 0)) : 0);
-  }
+  for (int i = 0; i < PG_NARGS(); ++i)
+    hash = hash_combine64(hash, PG_ARGISNULL(i) ? 0 : hash_of_key(PG_GETARG_DATUM(i), described[i]));
   return UInt64GetDatum(hash);
 }
 

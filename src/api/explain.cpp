@@ -47,6 +47,11 @@ bool holds_anyway(const std::string& setting, const std::string& value) {
          value == PG(GetConfigOptionResetString(setting.c_str()));
 }
 
+bool needs_search_path(const catalog::Definition& definition) {
+  const pg::OpenRelation view(definition.query_view, AccessShareLock);
+  return analyze::operator_off_the_path(PG(get_view_query(view.get()))) != InvalidOid;
+}
+
 catalog::Definition watched_argument(FunctionCallInfo fcinfo) {
   catalog::Definition definition = named_stream_table(fcinfo);
   if (!may_watch(definition.table)) require_owner(definition.table);
@@ -108,9 +113,10 @@ PG_TRICKLE_FUNCTION(get_stream_table_def) {
       pg::quote_text(definition.schedule), catalog::mode_name(definition.mode),
       definition.progressive ? "progressive" : "atomic");
   for (const auto& [name, value] : definition.pinned_settings) {
-    // The query's names are all qualified.
-    if (name == "search_path" || holds_anyway(name, value)) continue;
-    sql = format("SET {0} = {1};\n{2}\nRESET {0};", name, pg::quote_text(value), sql);
+    if (name == "search_path" ? !needs_search_path(definition) : holds_anyway(name, value)) continue;
+    // The path is a list of quoted names already.
+    sql = format("SET {0} = {1};\n{2}\nRESET {0};", name,
+                 name == "search_path" ? value : pg::quote_text(value), sql);
   }
   return pg::text_datum(sql);
 }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "pg_trickle/delta/plan.hpp"
+#include "pg_trickle/delta/printer.hpp"
 
 namespace pg_trickle::delta {
 namespace {
@@ -38,8 +38,7 @@ void index_reach(const Query& query, Stage& stage) {
     tied.push_back(node);
     for (const Node* part : tied) {
       for (const Expr* expr : expressions(part->op)) {
-        if (!expr->equates) continue;
-        for (const ColumnId column : expr->uses& stored & node->inputs[0]->columns) {
+        for (const ColumnId column : expr->sought& stored & node->inputs[0]->columns) {
           index_stage(query, stage, {column}, where);
         }
       }
@@ -78,19 +77,29 @@ void index_extremes(Plan& plan, const Stage& stage, const Aggregate& aggregate) 
   }
 }
 
+bool rereads_groups(const Stage& stage) {
+  return stage.rule == Rule::Rederive ||
+         std::ranges::any_of(stage.accumulators, [](const auto& a) { return !a.removed.empty(); });
+}
+
+void index_groups(Stage& below, const ColumnList& keys) {
+  if (below.row_index.kind == Locator::KeyHash && below.row_index.columns == keys) return;
+  Strings stored;
+  for (const ColumnId key : keys) stored.push_back(stored_name(below, key));
+  below.indexes.insert("(" + locate(Locator::KeyHash, stored)[0] + ")");
+}
+
 std::vector<ColumnList> lookups(const Stage& stage) {
   std::vector<ColumnList> found;
   for (const Node* node : nodes(stage.body)) {
     for (const Expr* expr : expressions(node->op)) {
-      if (expr->equates) found.insert(found.end(), {{expr->equates->first}, {expr->equates->second}});
+      for (const ColumnId column : expr->sought) found.push_back({column});
     }
     if (const auto* test = node->as<ClockTest>(); test != nullptr && test->operand.uses.size() == 1) {
       found.push_back(list_of(test->operand.uses));
     }
   }
-  const bool extremes =
-      std::ranges::any_of(stage.accumulators, [](const auto& a) { return !a.removed.empty(); });
-  if (stage.rule == Rule::Rederive || extremes) found.push_back(group_keys(*stage.body));
+  if (rereads_groups(stage) && !stage_holding_keys(*stage.body)) found.push_back(group_keys(*stage.body));
   return found;
 }
 
@@ -134,6 +143,8 @@ void choose_indexes(Plan& plan) {
   for (Stage& stage : plan.stages) {
     if (stage.rule == Rule::Recompute) continue;
     index_inputs(plan, stage);
+    if (const auto below = rereads_groups(stage) ? stage_holding_keys(*stage.body) : std::nullopt)
+      index_groups(plan.stages[*below], group_keys(*stage.body));
     if (stage.rule == Rule::Reach && &stage != &plan.stages.back()) index_reach(plan.query, stage);
     const auto* order = stage.body->as<Order>();
     if (order != nullptr && order->keys.empty()) index_order(plan, stage, *order);

@@ -115,6 +115,23 @@ void fit_last_stage(Plan& plan) {
   plan.stages.back().columns = outputs;
 }
 
+// A stage must not stop an ALTER TABLE that a materialized view of the query would let through.
+void require_storable(const Plan& plan) {
+  std::set<uint32_t> stored_anyway;
+  for (ColumnId column = 0; column < std::ssize(plan.query.columns); ++column) {
+    const Column& info = plan.query.columns[column];
+    if (info.attnum != 0 || std::ranges::count(plan.query.outputs, column) > 0)
+      stored_anyway.insert(info.type.tables.begin(), info.type.tables.end());
+  }
+  for (const Stage& stage : plan.stages) {
+    for (const ColumnId column : stage.columns) {
+      const Type& type = plan.query.type(column);
+      if (!type.storable || !std::ranges::includes(stored_anyway, type.tables))
+        throw Unsupported("an intermediate value of type " + type.name);
+    }
+  }
+}
+
 }  // namespace
 
 const std::string& stored_name(const Stage& stage, ColumnId column) {
@@ -135,12 +152,9 @@ Plan plan(Query query, const std::vector<std::string>& output_names) {
   }
   keep_needed_stages(result, needs);
   fit_last_stage(result);
+  require_storable(result);
   for (Stage& stage : result.stages) {
-    for (const ColumnId column : stage.columns) {
-      const Type& type = result.query.type(column);
-      if (!type.storable) throw Unsupported("an intermediate value of type " + type.name);
-      stage.column_names.push_back(fmt::format("s{}", stage.column_names.size() + 1));
-    }
+    for (size_t i = 0; i < stage.columns.size(); ++i) stage.column_names.push_back(fmt::format("s{}", i + 1));
   }
   result.stages.back().column_names = output_names;
   choose_locators(result);

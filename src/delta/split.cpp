@@ -30,6 +30,17 @@ bool may_reread_input(const AggregateCall& call, const Rel& input) {
                            : call.kind == AggregateCall::Other;
 }
 
+// No index on a source leads from such a key to its rows.
+bool computes_any(const Rel& rel, const ColumnSet& keys) {
+  return std::ranges::any_of(nodes(rel), [&](const Node* node) {
+    if (node->as<Generate>() != nullptr) return !node->free.empty() && !(node->columns & keys).empty();
+    const auto* map = node->as<Map>();
+    return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {
+             return keys.contains(computed.column) && !computed.value.uses.empty();
+           });
+  });
+}
+
 bool only_adds_up(const Aggregate& aggregate) {
   return std::ranges::none_of(aggregate.calls, [](const AggregateCall& call) {
     return call.is_extreme() || call.kind == AggregateCall::Other;
@@ -112,6 +123,10 @@ class Splitter {
   Rel group_input(const Node& node, const Rel& input) {
     const auto* aggregate = node.as<Aggregate>();
     if (aggregate != nullptr && only_adds_up(*aggregate)) return linear(storing_only_unmatched(input));
+    const bool rereads_each_change =
+        aggregate == nullptr ||
+        std::ranges::count(aggregate->calls, AggregateCall::Other, &AggregateCall::kind) > 0;
+    if (rereads_each_change && computes_any(input, set_of(group_keys(node)))) return store(input);
     const auto may_reread = [&](const AggregateCall& call) { return may_reread_input(call, input); };
     const bool accumulates = aggregate != nullptr && std::ranges::none_of(aggregate->calls, may_reread);
     return accumulates || !group_keys(node).empty() ? linear(input) : stored(input);
@@ -128,6 +143,13 @@ const ColumnList& group_keys(const Node& node) {
   if (const auto* aggregate = node.as<Aggregate>()) return aggregate->keys;
   if (const auto* window = node.as<Window>()) return window->keys;
   return std::get<Order>(node.op).keys;
+}
+
+std::optional<int> stage_holding_keys(const Node& node) {
+  const Scan* scan = scan_under(node.inputs[0]);
+  const bool holds = scan != nullptr && scan->input.kind == Input::Stage && !group_keys(node).empty() &&
+                     std::ranges::includes(set_of(scan->columns), set_of(group_keys(node)));
+  return holds ? std::optional(scan->input.index) : std::nullopt;
 }
 
 std::vector<Stage> split(const Query& query) { return Splitter(query).finish(); }

@@ -76,8 +76,8 @@ std::string same_group(const Plan& plan, const ColumnList& keys, const std::stri
   return joined(tests, " AND ");
 }
 
-// Evaluates the stage for the groups in `affected`, whose columns are cN_key. Groups with a NULL in their key
-// are matched apart, so that the others can use indexes and hashing.
+// Evaluates the stage for the groups in `affected`, whose columns are cN_key. In a source, groups with a NULL
+// in their key are matched apart, so that the others can use indexes and hashing.
 void rederive_groups(const Plan& plan, const Stage& stage, Statement& statement) {
   const ColumnList& keys = group_keys(*stage.body);
   const Expr any{"EXISTS (SELECT FROM affected)"};
@@ -86,6 +86,11 @@ void rederive_groups(const Plan& plan, const Stage& stage, Statement& statement)
     statement.selects.push_back(select(plan, filter(groups, {conditions[0]}), row(stage, "1")));
   };
   if (keys.empty()) return add({any});
+  if (stage_holding_keys(*stage.body)) {
+    const Rel pairs = make(Join{}, {make(Generate{{"SELECT * FROM affected"}, {}}), stage.body->inputs[0]});
+    const Rel groups = with_state(stage, filter(pairs, {{same_group(plan, keys, "", "_key")}}));
+    return statement.selects.push_back(select(plan, filter(groups, {any}), row(stage, "1")));
+  }
   Strings equalities;
   Strings nulls;
   Strings affected_nulls;

@@ -51,6 +51,8 @@ int64 layout_of(const delta::Plan& plan) {
   for (const delta::Stage& stage : plan.stages) {
     text += fmt::format("|{} {} {}", static_cast<int>(stage.rule), stage.columns.size(),
                         fmt::join(stage.indexes, ""));
+    for (const delta::ColumnId column : stage.columns)
+      text += fmt::format(" {}", plan.query.type(column).fields_version);
     for (const delta::Input input : stage.inputs) text += delta::delta_name(input);
   }
   return static_cast<int64>(pg::text_hash(text));

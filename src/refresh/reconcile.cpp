@@ -53,12 +53,14 @@ std::vector<Oid> indexes_of(Oid table) {
 }
 
 // The name says what the index is on, so a restored one is recognised and an outdated one is not.
-Oid ensure_row_index(const Definition& definition, const delta::Stage& stage, size_t number, Oid table) {
+Oid ensure_row_index(const Compiled& compiled, const delta::Stage& stage, size_t number, Oid table) {
   delta::Strings columns;
   uint32 shape = hash_bytes_uint32(stage.row_index.kind + number * 3);
   for (const delta::ColumnId column : stage.row_index.columns) {
     columns.push_back(delta::stored_name(stage, column));
     shape = hash_combine(shape, std::ranges::find(stage.columns, column) - stage.columns.begin());
+    if (stage.row_index.kind == delta::Locator::KeyHash)
+      shape += compiled.plan().query.type(column).fields_version;
   }
   const std::string suffix = format("_{:0{}x}", shape, kShapeDigits);
   Oid found = InvalidOid;
@@ -71,7 +73,8 @@ Oid ensure_row_index(const Definition& definition, const delta::Stage& stage, si
     }
   }
   if (found != InvalidOid) return found;
-  const std::string name = format("{}{}{}", kRowIndexPrefix, catalog::store_name(definition), suffix);
+  const std::string name =
+      format("{}{}{}", kRowIndexPrefix, catalog::store_name(compiled.definition), suffix);
   pg::execute_as_store_owner(format("CREATE INDEX {} ON {} ({})", pg::quote_name(name), stage.table,
                                     delta::joined(delta::locate(stage.row_index.kind, columns))));
   return PG(get_relname_relid(name.c_str(), get_rel_namespace(table)));
@@ -195,7 +198,7 @@ void reconcile(Compiled& compiled, State& state) {
   adopt_store_objects(definition);
 
   compiled.stage_tables = stage_tables(definition);
-  uint64 fingerprint = hash_combine64(compiled.analysis.whole_row_version, ensure_guard(definition.table));
+  uint64 fingerprint = hash_combine64(compiled.analysis.implicit_version, ensure_guard(definition.table));
   for (const Oid stage : compiled.stage_tables) {
     PG(LockRelationOid(stage, RowExclusiveLock));
     fingerprint = hash_combine64(fingerprint, pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode);
@@ -207,7 +210,7 @@ void reconcile(Compiled& compiled, State& state) {
   compiled.row_indexes.clear();
   for (size_t i = 0; i < stages.size(); ++i) {
     const size_t number = i + 1 == stages.size() ? 0 : i + 1;
-    compiled.row_indexes.push_back(ensure_row_index(definition, stages[i], number, compiled.stage_tables[i]));
+    compiled.row_indexes.push_back(ensure_row_index(compiled, stages[i], number, compiled.stage_tables[i]));
   }
   compiled.reconciled_at = now;
 }

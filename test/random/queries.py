@@ -118,7 +118,9 @@ class Composer:
 
     def table(self, *among):
         table, alias = self.one(*(among or COLUMNS)), self.name("x")
-        return f"{table} {alias}", [Value(f"{alias}.{name}", kind) for name, kind in COLUMNS[table].items()]
+        columns = [Value(f"{alias}.{name}", kind) for name, kind in COLUMNS[table].items()]
+        whole_row = [Value(f"to_json({alias})", "json")] if self.chance(0.2) else []
+        return f"{table} {alias}", columns + whole_row
 
     def item(self, depth, outer=()):
         if depth <= 0 or self.chance(0.55):
@@ -217,6 +219,8 @@ class Composer:
         if self.chance(0.2):
             return select([Value("count(*)::int", "int"), *values], rest)
         keys = self.row(scope, SORTABLE)
+        if self.chance(0.2):
+            keys[0] = Value(f"({keys[0].sql} % 2)", "int")
         form = self.one(*["{}"] * 9, "ROLLUP ({})", "CUBE ({})", "GROUPING SETS ({}, ())")
         rest += " GROUP BY " + form.format(listed(keys))
         if form != "{}" and self.chance(0.5):
@@ -232,7 +236,7 @@ class Composer:
 
     def window(self, depth, outer):
         rest, scope = self.body(depth, outer)
-        keys = self.some(scope, SORTABLE)
+        keys = [Value(self.integer(scope), "int")] if self.chance(0.3) else self.some(scope, SORTABLE)
         partition = f"PARTITION BY {listed(keys)} " if keys else ""
         if self.chance(0.5):
             values, a = self.row(scope), self.column(scope)

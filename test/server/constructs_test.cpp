@@ -111,6 +111,21 @@ TEST_F(Constructs, LateralAndSetReturningFunctions) {
       "SELECT k, tag FROM team CROSS JOIN unnest(tags) tag",
       "SELECT k, tag, place FROM team LEFT JOIN unnest(tags) WITH ORDINALITY u(tag, place) ON true",
       "SELECT k, generate_series(1, x) FROM a",
+      "SELECT k, (jsonb_each(jsonb_build_object('name', name, 'tags', tags))).* FROM team",
+      "SELECT (unnest(to_tsvector(name))).lexeme, count(*) FROM team GROUP BY 1",
+  });
+}
+
+TEST_F(Constructs, WholeRows) {
+  expect_maintained({
+      "SELECT k, b, b IS NULL AS empty, to_jsonb(a) FROM a FULL JOIN b USING (k)",
+      "SELECT k, jsonb_agg(b ORDER BY y) FROM team LEFT JOIN b USING (k) GROUP BY k",
+      "SELECT name, count(a.*) AS of_a, count(b.*) AS of_b FROM team LEFT JOIN a USING (k) LEFT JOIN b USING "
+      "(k) GROUP BY name",
+      "SELECT to_jsonb(team), count(x), (SELECT to_jsonb(team) ->> 'name') AS name FROM team LEFT JOIN a ON "
+      "a.k = team.k GROUP BY team.k",
+      "SELECT b, count(*) FROM b GROUP BY b",
+      "SELECT k, (SELECT count(*) FROM b WHERE to_jsonb(b) -> 'k' = to_jsonb(a) -> 'k') FROM a",
   });
 }
 

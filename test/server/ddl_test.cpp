@@ -118,6 +118,56 @@ TEST_F(Ddl, AFunctionIsReplaced) {
   EXPECT_TRUE(refreshes("report", "REINITIALIZE"));
 }
 
+TEST_F(Ddl, AFunctionWithAnOddNameIsReplacedUnderAnother) {
+  for (const char* name : {"step$1", "\"one step\""}) {
+    const auto define = [&](const char* result) {
+      return fmt::format(
+          "CREATE OR REPLACE FUNCTION {}(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT {}'", name,
+          result);
+    };
+    run(define("$1"));
+    run(fmt::format(
+        "CREATE OR REPLACE FUNCTION wrap(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT {}($1)'", name));
+    replace_report("SELECT sum(wrap(n)) FROM t");
+    run(define("-$1"));
+    EXPECT_TRUE(refreshes("report", "REINITIALIZE")) << name;
+  }
+}
+
+TEST_F(Ddl, TextSearchIsReconfigured) {
+  run("CREATE TEXT SEARCH DICTIONARY stems (TEMPLATE = snowball, language = english, stopwords = english);"
+      "CREATE TEXT SEARCH CONFIGURATION ours (COPY = simple); SET default_text_search_config = ours");
+  replace_report("SELECT id, to_tsvector('The cats') FROM t");
+  for (const char* ddl : {"ALTER TEXT SEARCH CONFIGURATION ours ALTER MAPPING FOR asciiword WITH stems",
+                          "ALTER TEXT SEARCH DICTIONARY stems (stopwords)"}) {
+    run(ddl);
+    EXPECT_TRUE(refreshes("report", "REINITIALIZE")) << ddl;
+  }
+}
+
+TEST_F(Ddl, ACompositeKeyGainsAndLosesAField) {
+  run("CREATE TYPE address AS (city text); ALTER TABLE t ADD home address; UPDATE t SET home = ROW('Oslo')");
+  replace_report("SELECT home, sum(n) FROM t GROUP BY home");
+  create("ranked", "SELECT home, rank() OVER (PARTITION BY home ORDER BY id) FROM t");
+  for (const char* ddl :
+       {"ALTER TYPE address ADD ATTRIBUTE zip text", "ALTER TYPE address DROP ATTRIBUTE city"}) {
+    expect_survival(ddl);
+    EXPECT_TRUE(refreshes("ranked", ""));
+    run("UPDATE t SET id = -id");
+    EXPECT_TRUE(refreshes("ranked")) << "after " << ddl;
+  }
+}
+
+TEST_F(Ddl, ASourceWhoseRowsAreUsedWholeGainsAColumn) {
+  run("CREATE TABLE u AS VALUES (1), (3)");
+  replace_report("SELECT column1, jsonb_agg(t), count(t) FROM u LEFT JOIN t ON id = column1 GROUP BY 1");
+  create("grouped", "SELECT to_jsonb(t), count(*) FROM t GROUP BY id");
+  create("recomputed", "SELECT count(*) FROM t GROUP BY t", "AUTO");
+  expect_survival("ALTER TABLE t ADD note text DEFAULT 'x', DROP unused");
+  EXPECT_TRUE(refreshes("grouped", ""));
+  EXPECT_TRUE(refreshes("recomputed", ""));
+}
+
 TEST_F(Ddl, AViewIsReplacedByOneWithAnotherSource) {
   run("CREATE VIEW v AS SELECT n FROM t WHERE id = 1; CREATE TABLE u AS SELECT 7 AS n");
   replace_report("SELECT sum(n) FROM v");

@@ -35,7 +35,8 @@ TEST_F(HealthOfOwnCluster, FailingHousekeepingIsReported) {
   schedule("st");
   run("CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'frozen'; END $$;"
       "CREATE EVENT TRIGGER frozen ON ddl_command_start EXECUTE FUNCTION refuse();"
-      "ALTER EVENT TRIGGER frozen ENABLE ALWAYS; INSERT INTO src SELECT generate_series(11, 50000)");
+      "ALTER EVENT TRIGGER frozen ENABLE ALWAYS");
+  run("INSERT INTO src SELECT generate_series(11, 50000)");
   wait_for_health("scheduler_running", "severity = 'WARN' AND detail ~ 'housekeeping'");
   EXPECT_TRUE(becomes_right("st"));
   run("DROP EVENT TRIGGER frozen");

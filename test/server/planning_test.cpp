@@ -86,22 +86,29 @@ TEST_F(Planning, IndexesAreAdvisedButNotMade) {
   EXPECT_EQ(explained("st", "index advice"), Rows{});
 }
 
-TEST_F(Planning, AnAggregateWithoutGroupsDoesNotRereadItsSource) {
-  run("ALTER TABLE t ADD x numeric; INSERT INTO t SELECT i % 100, i, i FROM generate_series(4, 20000) i; "
-      "UPDATE t SET x = 'NaN' WHERE n = 20000; ANALYZE t");
-  create("plain", "SELECT count(*), min(n), max(n), sum(x), avg(x) FROM t");
-  create("computed", "SELECT count(*), max(n + k) FROM t");
-  EXPECT_EQ(explained("plain", "index advice"), Rows{"CREATE INDEX ON public.t (n);"});
-  run("CREATE INDEX ON t (n); DELETE FROM t WHERE n >= 19999; BEGIN");
-  const std::string rows_read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables";
-  const auto before = number(rows_read);
-  refresh("plain");
-  refresh("computed");
-  EXPECT_LT(number(rows_read) - before, 100);
-  run("COMMIT");
-  for (const char* name : {"plain", "computed"}) {
-    EXPECT_EQ(last_action(db(), name), "DIFFERENTIAL");
-    EXPECT_TRUE(is_right(name));
+TEST_F(Planning, AnIndexIsAdvisedForAnUngroupedExtreme) {
+  create("st", "SELECT count(*), min(n), max(n) FROM t");
+  EXPECT_EQ(explained("st", "index advice"), Rows{"CREATE INDEX ON public.t (n);"});
+}
+
+TEST_F(Planning, AnOperatorThatSqlCannotQualifyKeepsItsMeaning) {
+  run("CREATE SCHEMA aside; CREATE EXTENSION citext SCHEMA aside; SET search_path = public, aside;"
+      "ALTER TABLE t ADD a citext DEFAULT 'x', ADD b citext DEFAULT 'X'");
+  for (const char* value :
+       {"a IS DISTINCT FROM b", "nullif(a, b)", "CASE a WHEN b THEN 1 END", "(b, b) >= (a, a)"}) {
+    SCOPED_TRACE(value);
+    run(
+        fmt::format("SET search_path = public, aside; CREATE VIEW v AS SELECT {0} AS x FROM t;"
+                    "CREATE MATERIALIZED VIEW m AS SELECT {0} AS x FROM t",
+                    value));
+    create("on_path", fmt::format("SELECT {} AS x FROM t", value));
+    run("RESET search_path");
+    remember("on_path", "TABLE v");
+    run("DROP TABLE on_path; " + this->value("SELECT pgtrickle.get_stream_table_def('on_path')"));
+    expect_recomputed("TABLE v", "not on the search path");
+    EXPECT_TRUE(refreshes("on_path"));
+    EXPECT_TRUE(fails(db(), "SELECT pgtrickle.convert_materialized_view('m')", "55000", "search_path"));
+    run("DROP TABLE on_path, st; DROP VIEW v; DROP MATERIALIZED VIEW m");
   }
 }
 

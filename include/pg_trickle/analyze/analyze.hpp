@@ -21,8 +21,8 @@ struct Analysis {
   std::vector<SourceId> sources;  // as numbered in the plan
   // A source that the owner may read but not capture.
   Oid lacks_trigger_privilege = InvalidOid;
-  // Changes when a row that the query uses whole gains, loses or renames a column.
-  uint64 whole_row_version = 0;
+  // Of what the query uses without a recorded dependency: the columns of whole rows, and text search.
+  uint64 implicit_version = 0;
   bool ordered = false;          // ends in an ORDER BY that has no effect
   bool order_dependent = false;  // the query's own result can depend on the order of rows
 };
@@ -30,6 +30,10 @@ struct Analysis {
 // Plans the query in `view` for the current user, whose privileges it checks. With `whole` set, the plan is
 // one recompute, for that reason. Locks what the query reads.
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole);
+
+// An operator that the query's text would lose under the present search path, or InvalidOid. IS DISTINCT
+// FROM, NULLIF, a simple CASE, a row comparison and USING cannot say which schema theirs is in.
+Oid operator_off_the_path(Query* query);
 
 // Hashes of the catalog entries that a query depends on. Takes no locks on them.
 struct Versions {
@@ -39,6 +43,8 @@ struct Versions {
 };
 Versions versions(Oid view);
 uint64 row_type_version(Oid type);
+// Of every configuration and dictionary, since a query can choose among them row by row.
+uint64 text_search_version();
 
 // The tables under `view` and the views that it reads.
 std::set<Oid> tables_under(Oid view);

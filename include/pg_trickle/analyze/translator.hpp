@@ -12,6 +12,8 @@ using delta::ColumnList;
 using delta::Rel;
 using delta::Unsupported;
 
+// In the place of a dropped column.
+inline constexpr ColumnId kNoColumn = -1;
 inline constexpr int kMaxQueryDepth = 64;
 inline constexpr int kMaxGroupingSets = 64;
 
@@ -32,7 +34,9 @@ struct Level {
   Query* query;
   Level* parent;
   int depth;
-  std::map<int, ColumnList> columns{};  // by range table index; the whole row comes first
+  // By range table index. The first stands for the whole row: an anonymous record itself, and for any other a
+  // marker that is NULL where the row is. Stages then store its fields, and not a value of its type.
+  std::map<int, ColumnList> columns{};
   std::set<int> whole_rows{};
   std::vector<std::pair<Node*, ColumnId>> computed{};  // grouping keys, aggregates and the like
   std::map<int, ColumnId> targets{};                   // by resno
@@ -112,11 +116,15 @@ class Translator {
   // Whether every value of a resolved numeric expression has the same scale.
   [[nodiscard]] bool has_fixed_scale(Node* resolved) const;
   Node* resolve(Level& level, Node* tree, Rel& rows);
+  static const ColumnList& columns_of(const Level& level, const Var& var);
+  [[nodiscard]] bool is_made_of_fields(const Level& level, const Var& var) const;
+  Node* row_of_fields(Oid type, const ColumnList& columns);
   ColumnId new_column(const TypeId& type);
   // A node that stands for an IR column, and the reverse.
   Node* placeholder(ColumnId column);
   static std::optional<ColumnId> placeholder_column(Node* tree);
   static delta::Expr deparse(Node* resolved);
+  static void note_equality(Node* resolved, delta::Expr& result);
   static Rel one_row();
 
   Analysis& analysis_;

@@ -2,6 +2,7 @@
 // a scalar expression is just the server's SQL text for it, and never needs rewriting.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <set>
@@ -35,6 +36,10 @@ struct Type {
   bool exact = true;        // equal values have equal images
   bool fixed_width = true;  // and so fits an index entry
   IndexMethod index = IndexMethod::None;
+  // Of the composite types within it, whose values hash differently once a field is added or dropped.
+  uint32_t fields_version = 0;
+  // The tables among those. A stored row of one stops most ALTER TABLE commands on it.
+  std::set<uint32_t> tables{};
 };
 
 struct Column {
@@ -48,6 +53,7 @@ struct Expr {
   ColumnSet uses{};
   std::string unstable{};                                  // why it can change without a write
   std::optional<std::pair<ColumnId, ColumnId>> equates{};  // for "a = b"
+  ColumnSet sought{};  // those that it compares with other columns in a way that an index could serve
 };
 
 struct Computed {

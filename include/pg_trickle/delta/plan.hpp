@@ -68,6 +68,8 @@ void choose_indexes(Plan& plan);
 
 // The keys by which a Blocking operator's rows can be rederived.
 const ColumnList& group_keys(const Node& node);
+// The stage that such an operator reads its rows from, if it stores those keys. It is searched by their hash.
+std::optional<int> stage_holding_keys(const Node& node);
 const std::string& stored_name(const Stage& stage, ColumnId column);
 
 }  // namespace pg_trickle::delta

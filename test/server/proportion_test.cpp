@@ -1,0 +1,73 @@
+// A small change reads few rows, of the sources and of the stages.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class Proportion : public DatabaseTest {
+ protected:
+  static constexpr int kFewRows = 1000;
+
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    run(R"(CREATE TABLE visit AS
+           SELECT i AS id, i % 5000 AS guest, '2024-01-01Z'::timestamptz + i * interval '1 min' AS at,
+                  jsonb_build_object('ref', i) AS doc, ARRAY[i / 4] AS tags
+           FROM generate_series(1, 20000) i;
+           ALTER TABLE visit ADD PRIMARY KEY (id); ANALYZE visit)");
+  }
+
+  void expect_few_rows_read(const std::string& query, const std::string& change) {
+    SCOPED_TRACE(query);
+    create("st", query);
+    run(change);
+    const std::string rows_read =
+        "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_xact_user_tables";
+    run("BEGIN");
+    const auto before = number(rows_read);
+    refresh("st");
+    EXPECT_LT(number(rows_read) - before, kFewRows);
+    run("COMMIT");
+    EXPECT_EQ(last_action(db(), "st"), "DIFFERENTIAL");
+    EXPECT_TRUE(is_right("st"));
+    run("DROP TABLE st");
+  }
+};
+
+TEST_F(Proportion, AnAggregateWithoutGroups) {
+  run("ALTER TABLE visit ADD x numeric; UPDATE visit SET x = CASE id WHEN 20000 THEN 'NaN'::numeric ELSE id "
+      "END");
+  expect_few_rows_read("SELECT count(*), min(id), max(id), sum(x), avg(x) FROM visit",
+                       "DELETE FROM visit WHERE id >= 19999");
+  expect_few_rows_read("SELECT count(*), max(id + guest) FROM visit", "DELETE FROM visit WHERE id >= 19997");
+}
+
+TEST_F(Proportion, GroupsWithComputedKeys) {
+  for (const char* query :
+       {"SELECT date_trunc('hour', at), count(DISTINCT guest) FROM visit GROUP BY 1",
+        "SELECT id, rank() OVER (PARTITION BY to_char(at, 'DDD HH24') ORDER BY guest) FROM visit",
+        "SELECT DISTINCT ON (nullif(guest, 7)) id FROM visit ORDER BY nullif(guest, 7), id",
+        "SELECT tag, array_agg(id ORDER BY id) FROM visit, unnest(tags) tag GROUP BY tag"}) {
+    expect_few_rows_read(query,
+                         "DELETE FROM visit WHERE id = (SELECT min(id) FROM visit); UPDATE visit SET id = id "
+                         "+ 1e5 WHERE guest = 7");
+  }
+}
+
+TEST_F(Proportion, KeysWithoutAHashFunction) {
+  run("CREATE EXTENSION ltree");
+  for (const char* key : {"id::money", "id::bit(16)", "id::text::tsvector", "('top.' || id)::ltree"}) {
+    expect_few_rows_read(
+        fmt::format("SELECT {} AS key, count(*) FROM visit GROUP BY 1", key),
+        "UPDATE visit SET id = (SELECT max(id) + 1 FROM visit) WHERE id = (SELECT min(id) FROM visit)");
+  }
+}
+
+TEST_F(Proportion, AnOuterJoinOfAColumnToAnExpression) {
+  run("CREATE TABLE remark(about jsonb); CREATE INDEX ON remark (((about->>'id')::int))");
+  expect_few_rows_read("SELECT id, about FROM visit LEFT JOIN remark ON (about->>'id')::int = id",
+                       R"(INSERT INTO remark VALUES ('{"id": 5}'))");
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
