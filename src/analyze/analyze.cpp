@@ -86,8 +86,7 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
   Query* query = expanded_query(view);
   const std::string hidden = why_hidden(query);
   std::string why = hidden.empty() ? whole : hidden;
-  if (const Oid op = why.empty() ? operator_off_the_path(query) : InvalidOid)
-    why = fmt::format("{}, whose schema is not on the search path", pg::operator_name(op));
+  if (why.empty()) why = lost_in_print(query);
   Analysis analysis;
   if (why.empty()) {
     try {

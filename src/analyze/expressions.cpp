@@ -46,7 +46,8 @@ bool is_known(Node* node) {
     case T_CoerceToDomain:
       return true;
     default:
-      return pg::compat::is_newer_scalar_node(node);
+      return pg::compat::is_json_construct(node) || pg::compat::is_json_query(node) ||
+             pg::compat::is_plain_json_behavior(node);
   }
 }
 
@@ -92,6 +93,7 @@ bool Translator::is_made_of_fields(const Level& level, const Var& var) const {
 
 // CASE WHEN marker THEN ROW(fields)::type END
 Node* Translator::row_of_fields(Oid type, const ColumnList& columns) {
+  if (PG(get_typtype(type)) == TYPTYPE_DOMAIN) throw Unsupported("a whole row whose type is a domain");
   std::vector<Node*> fields;
   for (const ColumnId column : std::span(columns).subspan(1))
     fields.push_back(column != kNoColumn ? placeholder(column)
@@ -101,15 +103,15 @@ Node* Translator::row_of_fields(Oid type, const ColumnList& columns) {
   return pg::call([&] {
     RowExpr* row = makeNode(RowExpr);
     row->args = arguments;
-    row->row_typeid = getBaseType(type);
+    row->row_typeid = type;
     row->row_format = COERCE_EXPLICIT_CAST;
     CaseWhen* present = makeNode(CaseWhen);
     present->expr = reinterpret_cast<::Expr*>(marker);
     present->result = &row->xpr;
     CaseExpr* choice = makeNode(CaseExpr);
-    choice->casetype = row->row_typeid;
+    choice->casetype = type;
     choice->args = lappend(NIL, present);
-    choice->defresult = &makeNullConst(row->row_typeid, -1, InvalidOid)->xpr;
+    choice->defresult = &makeNullConst(type, -1, InvalidOid)->xpr;
     return pg::node(choice);
   });
 }
@@ -125,6 +127,7 @@ Node* Translator::resolve(Level& level, Node* tree, Rel& rows) {
     return is_made_of_fields(level, var) ? row_of_fields(var.vartype, columns)
                                          : placeholder(columns.at(var.varattno));
   }
+  if (Node* call = pg::compat::call_of_json_aggregate(tree)) return resolve(level, call, rows);
   if (IsA(tree, SubLink)) return placeholder(sublink(level, castNode(SubLink, tree), rows));
   if (IsA(tree, OpExpr)) {
     if (const auto test = clock_test(level, castNode(OpExpr, tree), rows)) return placeholder(*test);

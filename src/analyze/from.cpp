@@ -96,7 +96,8 @@ void Translator::bind(Level& level, int index, const ColumnList& columns, Rel& r
   RangeTblEntry* entry = rt_fetch(index, level.query->rtable);
   const Var* whole = PG(makeWholeRowVar(entry, index, 0, true));
   if (whole->vartype != RECORDOID) {
-    bound[0] = compute({BOOLOID}, {"true"}, rows);
+    // Not a constant: the planner would reduce "row IS NULL" to its fields, and count the dropped ones.
+    bound[0] = compute({BOOLOID}, {"(SELECT true)"}, rows);
     return;
   }
   List* names = NIL;

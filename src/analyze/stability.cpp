@@ -1,5 +1,6 @@
 // Which expressions give the same answer for the same row, once the settings are pinned.
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/result_set.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
@@ -86,8 +87,9 @@ class Checker {
       note("TABLESAMPLE");
     } else if (IsA(node, Var) && castNode(Var, node)->varattno < 0) {
       note("a system column");
-    } else if (PG(pg::compat::is_mutable_json_query(node))) {
-      note("a JSON query that is not immutable");
+    } else if (pg::compat::is_json_query(node)) {
+      if (PG(contain_mutable_functions(node)) || unstable_input(PG(exprType(node))))
+        note("a JSON query that is not immutable");
     } else {
       check_functions(node);
     }
@@ -113,6 +115,7 @@ class Checker {
     PG(check_functions_in_node(node, collect, &functions));
     for (const Oid function : pg::oids(functions)) {
       check_function(function, node);
+      if (IsA(node, FuncExpr)) check_defaults(*castNode(FuncExpr, node));
       // A user's aggregate is always marked immutable, whatever it calls.
       const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID,
                                                             is_builtin(function) ? InvalidOid : function);
@@ -120,6 +123,17 @@ class Checker {
       check_function(aggregate->aggtransfn, node);
       if (aggregate->aggfinalfn != InvalidOid) check_function(aggregate->aggfinalfn, node);
     }
+  }
+
+  // The planner fills them in.
+  void check_defaults(const FuncExpr& call) {
+    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, call.funcid);
+    if (function->pronargdefaults == 0 || list_length(call.args) >= function->pronargs) return;
+    bool null = false;
+    const std::string defaults =
+        pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_proargdefaults, &null)));
+    const std::string why = stability(pg::node(PG(stringToNode(defaults.c_str())))).why;
+    if (!why.empty()) note(why);
   }
 
   void check_function(Oid function, Node* call) {

@@ -111,6 +111,10 @@ class Follower {
     const Oid type = PG(get_atttype(relid, number));
     if (type == InvalidOid) return;
     visit(TypeRelationId, type);
+    visit_generation(relid, number);
+  }
+
+  void visit_generation(Oid relid, AttrNumber number) {
     if (PG(get_attgenerated(relid, number)) == '\0') return;
     const Oid generation = PG(GetAttrDefaultOid(relid, number));
     mean(relid, generation);
@@ -133,6 +137,7 @@ class Follower {
       const auto* field = pg::form<FormData_pg_attribute>(tuple);
       mean(field->attnum, pg::text_hash(NameStr(field->attname)));
       visit(TypeRelationId, field->atttypid);
+      visit_generation(field->attrelid, field->attnum);
     });
     return false;
   }

@@ -49,7 +49,7 @@ bool holds_anyway(const std::string& setting, const std::string& value) {
 
 bool needs_search_path(const catalog::Definition& definition) {
   const pg::OpenRelation view(definition.query_view, AccessShareLock);
-  return analyze::operator_off_the_path(PG(get_view_query(view.get()))) != InvalidOid;
+  return !analyze::lost_in_print(PG(get_view_query(view.get()))).empty();
 }
 
 catalog::Definition watched_argument(FunctionCallInfo fcinfo) {

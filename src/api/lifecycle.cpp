@@ -75,11 +75,11 @@ Query* materialized_view_query(Oid relid) {
   for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
     if (!entry->resjunk) entry->resname = PG(get_attname(relid, entry->resno, false));
   }
-  if (const Oid op = analyze::operator_off_the_path(query)) {
+  if (const std::string lost = analyze::lost_in_print(query); !lost.empty()) {
     throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                    fmt::format("{} uses {}, whose schema is not on the search path",
-                                pg::relation_name(relid), pg::operator_name(op)),
-                    "", "Add that schema to search_path, and convert it again.");
+                    fmt::format("cannot convert {} because of {}", pg::relation_name(relid), lost), "",
+                    "Convert it under the search_path that it was created with, or create a stream table "
+                    "from its query.");
   }
   // Through text, because on 15 the stored form still names the view itself.
   return parse_query(pg::query_sql(query));

@@ -106,14 +106,7 @@ std::vector<ColumnList> lookups(const Stage& stage) {
 std::set<ColumnList> in_branches(const Union& all, const std::set<ColumnList>& wanted) {
   std::set<ColumnList> found;
   for (const ColumnList& branch : all.branches) {
-    for (const ColumnList& columns : wanted) {
-      ColumnList renamed;
-      for (const ColumnId column : columns) {
-        const auto position = std::ranges::find(all.columns, column);
-        if (position != all.columns.end()) renamed.push_back(branch[position - all.columns.begin()]);
-      }
-      found.insert(renamed);
-    }
+    for (const ColumnList& columns : wanted) found.insert(all.in_branch(branch, columns));
   }
   return found;
 }

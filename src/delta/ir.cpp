@@ -67,6 +67,15 @@ Rel lift_correlated(const Rel& rel, std::vector<Expr>& lifted) {
 
 }  // namespace
 
+ColumnList Union::in_branch(const ColumnList& branch, const ColumnList& wanted) const {
+  ColumnList renamed;
+  for (const ColumnId column : wanted) {
+    const auto position = std::ranges::find(columns, column);
+    if (position != columns.end()) renamed.push_back(branch[position - columns.begin()]);
+  }
+  return renamed;
+}
+
 Rel make(Operator op, std::vector<Rel> inputs) {
   auto node = std::make_shared<Node>(Node{std::move(op), std::move(inputs)});
   node->columns = visible_columns(*node);

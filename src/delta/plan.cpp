@@ -8,6 +8,11 @@
 namespace pg_trickle::delta {
 namespace {
 
+// So many fit in a page whatever their values, since a longer one than 24 bytes can be stored elsewhere.
+constexpr size_t kMaxAccumulators = 320;
+// The server's limit for a table.
+constexpr size_t kMaxStageColumns = 1600;
+
 void recompute(Stage& stage, const std::string& why, bool always) {
   if (why.empty()) return;
   if (stage.why.empty() || (always && !stage.always)) stage.why = why;
@@ -124,6 +129,10 @@ void require_storable(const Plan& plan) {
       stored_anyway.insert(info.type.tables.begin(), info.type.tables.end());
   }
   for (const Stage& stage : plan.stages) {
+    if (stage.accumulators.size() > kMaxAccumulators)
+      throw Unsupported(fmt::format("aggregates that need more than {} stored values", kMaxAccumulators));
+    if (stage.columns.size() > kMaxStageColumns)
+      throw Unsupported(fmt::format("an intermediate result of more than {} columns", kMaxStageColumns));
     for (const ColumnId column : stage.columns) {
       const Type& type = plan.query.type(column);
       if (!type.storable || !std::ranges::includes(stored_anyway, type.tables))

@@ -204,6 +204,9 @@ std::string union_all(const Strings& selects) { return joined(selects, "\nUNION 
 Strings locate(Locator::Kind kind, Strings columns) {
   if (kind == Locator::Columns) return columns;
   if (columns.empty()) return {"(0::bigint)"};
+  // An index's expression must fit in a catalog row. A hash only finds candidates, so some columns will do.
+  constexpr size_t kMaxHashedColumns = 256;
+  columns.resize(std::min(columns.size(), kMaxHashedColumns));
   constexpr std::ptrdiff_t kMaxArguments = 100;
   const char* function = kind == Locator::KeyHash ? "key_hash" : "row_hash";
   do {

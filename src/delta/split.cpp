@@ -31,8 +31,12 @@ bool may_reread_input(const AggregateCall& call, const Rel& input) {
 }
 
 // No index on a source leads from such a key to its rows.
-bool computes_any(const Rel& rel, const ColumnSet& keys) {
+bool computes_any(const Rel& rel, ColumnSet keys) {
   return std::ranges::any_of(nodes(rel), [&](const Node* node) {
+    if (const auto* all = node->as<Union>()) {
+      for (const ColumnList& branch : all->branches)
+        keys.merge(set_of(all->in_branch(branch, list_of(keys))));
+    }
     if (node->as<Generate>() != nullptr) return !node->free.empty() && !(node->columns & keys).empty();
     const auto* map = node->as<Map>();
     return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {

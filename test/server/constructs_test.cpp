@@ -9,7 +9,8 @@ namespace {
 constexpr const char* kConstructTables = R"(
   SET timezone = 'UTC';
   CREATE TABLE team(k int PRIMARY KEY, name text, tags text[]);
-  CREATE TABLE a(k int, x int, at timestamptz);
+  CREATE TABLE a(k int, dropped int, x int, at timestamptz);
+  ALTER TABLE a DROP dropped;
   CREATE TABLE b(k int, y int);
   CREATE AGGREGATE product(numeric) (sfunc = numeric_mul, stype = numeric);
   INSERT INTO team VALUES (1, 'red', '{p,q}'), (2, 'blue', '{}'), (3, 'red', NULL);
@@ -125,7 +126,19 @@ TEST_F(Constructs, WholeRows) {
       "SELECT to_jsonb(team), count(x), (SELECT to_jsonb(team) ->> 'name') AS name FROM team LEFT JOIN a ON "
       "a.k = team.k GROUP BY team.k",
       "SELECT b, count(*) FROM b GROUP BY b",
+      "SELECT k, x FROM a WHERE a IS NOT NULL",
       "SELECT k, (SELECT count(*) FROM b WHERE to_jsonb(b) -> 'k' = to_jsonb(a) -> 'k') FROM a",
+  });
+}
+
+TEST_F(Constructs, SqlJson) {
+  if (number("SHOW server_version_num") < 170000) GTEST_SKIP() << "JSON_VALUE came with PostgreSQL 17";
+  expect_maintained({
+      "SELECT json_object('k': k, 'at': at), json_array(k, x RETURNING jsonb), k::text IS JSON AS valid FROM "
+      "a",
+      "SELECT json_value(x::text::jsonb, '$ ? (@ > $k)' PASSING k AS k RETURNING int) "
+      "FROM a",
+      "SELECT k, json_arrayagg(y ORDER BY y), json_objectagg('k': k RETURNING jsonb) FROM b GROUP BY k",
   });
 }
 

@@ -190,6 +190,14 @@ TEST_F(Ddl, AGeneratedColumnGetsANewExpression) {
   expect_survival("ALTER TABLE t ALTER twice SET EXPRESSION AS (n * 3)");
 }
 
+TEST_F(Ddl, AVirtualColumnOfAWholeRowGetsANewExpression) {
+  if (number("SHOW server_version_num") < 180000) GTEST_SKIP() << "virtual columns came with PostgreSQL 18";
+  run("ALTER TABLE t ADD twice int GENERATED ALWAYS AS (n * 2) VIRTUAL");
+  replace_report("SELECT to_jsonb(t) FROM t");
+  run("ALTER TABLE t ALTER twice SET EXPRESSION AS (n * 3)");
+  EXPECT_TRUE(refreshes("report", "REINITIALIZE"));
+}
+
 TEST_F(Ddl, WhatAQueryNeedsIsProtected) {
   for (const char* ddl : {"DROP TABLE t", "ALTER TABLE t DROP n", "ALTER TABLE t ALTER n TYPE bigint"}) {
     EXPECT_TRUE(fails(db(), ddl, "", "report")) << ddl;

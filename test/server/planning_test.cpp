@@ -132,6 +132,35 @@ TEST_F(Planning, AutoRecomputesALargeChangeAndReturnsToDeltas) {
   EXPECT_TRUE(refreshes("st"));
 }
 
+TEST_F(Planning, AnArgumentThatDefaultsToTheClockIsRecomputed) {
+  run("CREATE FUNCTION overdue(due timestamptz, at timestamptz = now()) RETURNS bool IMMUTABLE RETURN due < "
+      "at");
+  expect_recomputed("SELECT overdue(to_timestamp(n)) FROM t", "now()");
+}
+
+TEST_F(Planning, TheRowOfAUsingAliasKeepsItsNames) {
+  expect_recomputed("SELECT to_jsonb(shared) FROM t JOIN t other USING (k) AS shared", "USING alias");
+}
+
+TEST_F(Planning, AWholeRowKeepsItsDomain) {
+  run("CREATE TYPE pair AS (n int); CREATE DOMAIN checked AS pair;"
+      "CREATE FUNCTION check_it(int) RETURNS checked IMMUTABLE RETURN ROW($1)::pair");
+  expect_recomputed("SELECT pg_typeof(c) FROM t, check_it(n) c", "domain");
+}
+
+TEST_F(Planning, ManyColumnsAreMaintainedAndTooManyAggregatesRecomputed) {
+  const auto numbered = [](const char* item, int count) {
+    std::vector<std::string> items(count);
+    for (int i = 0; i < count; ++i) items[i] = fmt::format(fmt::runtime(item), i);
+    return fmt::to_string(fmt::join(items, ", "));
+  };
+  create("wide", fmt::format("SELECT {} FROM t", numbered("n + {0} AS c{0}", 1500)));
+  expect_recomputed(fmt::format("SELECT {} FROM t GROUP BY k", numbered("avg(n / 7.0 + {0}) AS c{0}", 200)),
+                    "stored values");
+  run("DELETE FROM t WHERE n = 1");
+  EXPECT_TRUE(refreshes("wide"));
+}
+
 TEST_F(Planning, ATooDeepQueryIsRecomputed) {
   std::string query = "SELECT n FROM t";
   for (int level = 0; level < 70; ++level) query = fmt::format("SELECT n + 1 AS n FROM ({}) s", query);

@@ -47,6 +47,8 @@ TEST_F(Proportion, GroupsWithComputedKeys) {
        {"SELECT date_trunc('hour', at), count(DISTINCT guest) FROM visit GROUP BY 1",
         "SELECT id, rank() OVER (PARTITION BY to_char(at, 'DDD HH24') ORDER BY guest) FROM visit",
         "SELECT DISTINCT ON (nullif(guest, 7)) id FROM visit ORDER BY nullif(guest, 7), id",
+        "SELECT k, count(DISTINCT id) FROM (SELECT guest + 1, id FROM visit UNION ALL SELECT -guest, id FROM "
+        "visit) u(k) GROUP BY k",
         "SELECT tag, array_agg(id ORDER BY id) FROM visit, unnest(tags) tag GROUP BY tag"}) {
     expect_few_rows_read(query,
                          "DELETE FROM visit WHERE id = (SELECT min(id) FROM visit); UPDATE visit SET id = id "

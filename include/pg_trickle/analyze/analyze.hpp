@@ -31,9 +31,8 @@ struct Analysis {
 // one recompute, for that reason. Locks what the query reads.
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole);
 
-// An operator that the query's text would lose under the present search path, or InvalidOid. IS DISTINCT
-// FROM, NULLIF, a simple CASE, a row comparison and USING cannot say which schema theirs is in.
-Oid operator_off_the_path(Query* query);
+// Names what the query's text would lose under the present search path; empty if nothing.
+std::string lost_in_print(Query* query);
 
 // Hashes of the catalog entries that a query depends on. Takes no locks on them.
 struct Versions {

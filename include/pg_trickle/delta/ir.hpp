@@ -131,6 +131,9 @@ struct ClockTest {
 struct Union {
   ColumnList columns;
   std::vector<ColumnList> branches;
+
+  // What those of `wanted` that are among `columns` are called in `branch`.
+  [[nodiscard]] ColumnList in_branch(const ColumnList& branch, const ColumnList& wanted) const;
 };
 
 struct AggregateCall {

@@ -24,12 +24,17 @@ inline void check_privileges(Query* query) { ExecCheckPermissions(query->rtable,
 inline bool may_use_schema(Oid schema, Oid role) {
   return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
 }
-inline bool is_newer_scalar_node(Node* node) {
-  if (IsA(node, JsonConstructorExpr)) {
-    const JsonConstructorType type = castNode(JsonConstructorExpr, node)->type;
-    return type != JSCTOR_JSON_OBJECTAGG && type != JSCTOR_JSON_ARRAYAGG;
-  }
-  return IsA(node, JsonValueExpr) || IsA(node, JsonIsPredicate);
+inline bool is_json_construct(Node* node) {
+  if (IsA(node, JsonConstructorExpr)) return castNode(JsonConstructorExpr, node)->func == nullptr;
+  return IsA(node, JsonValueExpr) || IsA(node, JsonIsPredicate) || IsA(node, JsonFormat) ||
+         IsA(node, JsonReturning);
+}
+// The ordinary aggregate that JSON_ARRAYAGG or JSON_OBJECTAGG stands for, unless it converts the result.
+inline Node* call_of_json_aggregate(Node* node) {
+  const auto* constructor = IsA(node, JsonConstructorExpr) ? castNode(JsonConstructorExpr, node) : nullptr;
+  return constructor != nullptr && constructor->coercion == nullptr
+             ? reinterpret_cast<Node*>(constructor->func)
+             : nullptr;
 }
 #else
 using Walker = bool (*)();
@@ -42,7 +47,8 @@ inline void check_privileges(Query* query) { ExecCheckRTPerms(query->rtable, tru
 inline bool may_use_schema(Oid schema, Oid role) {
   return pg_namespace_aclcheck(schema, role, ACL_USAGE) == ACLCHECK_OK;
 }
-inline bool is_newer_scalar_node(Node* /*node*/) { return false; }
+inline bool is_json_construct(Node* /*node*/) { return false; }
+inline Node* call_of_json_aggregate(Node* /*node*/) { return nullptr; }
 #endif
 
 inline constexpr bool kHasTransactionTimeout = PG_VERSION_NUM >= 170000;
@@ -50,13 +56,17 @@ inline constexpr bool kHasTransactionTimeout = PG_VERSION_NUM >= 170000;
 #if PG_VERSION_NUM >= 170000
 inline uint64 completed_transactions() { return TransamVariables->xactCompletionCount; }
 inline void copy_keys_plainly(dshash_parameters& parameters) { parameters.copy_function = dshash_memcpy; }
-inline bool is_mutable_json_query(Node* node) {
-  return IsA(node, JsonExpr) && contain_mutable_functions(node);
+inline bool is_json_query(Node* node) { return IsA(node, JsonExpr); }
+// With any other, 18.6 gives a NULL document the result of the row before it.
+inline bool is_plain_json_behavior(Node* node) {
+  return IsA(node, JsonBehavior) && (castNode(JsonBehavior, node)->btype == JSON_BEHAVIOR_NULL ||
+                                     castNode(JsonBehavior, node)->btype == JSON_BEHAVIOR_ERROR);
 }
 #else
 inline uint64 completed_transactions() { return ShmemVariableCache->xactCompletionCount; }
 inline void copy_keys_plainly(dshash_parameters& /*parameters*/) {}
-inline bool is_mutable_json_query(Node* /*node*/) { return false; }
+inline bool is_json_query(Node* /*node*/) { return false; }
+inline bool is_plain_json_behavior(Node* /*node*/) { return false; }
 #endif
 
 #if PG_VERSION_NUM >= 180000

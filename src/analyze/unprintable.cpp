@@ -1,5 +1,6 @@
-// Where SQL has no way to name an operator's schema.
+// What the server prints in a way that reads back with another meaning.
 #include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
@@ -10,6 +11,7 @@ void add_operators(const std::vector<Node*>& comparisons, std::vector<Oid>& oper
   }
 }
 
+// These forms cannot say which schema their operator is in.
 std::vector<Oid> unqualified_operators(Node* node) {
   std::vector<Oid> operators;
   if (IsA(node, DistinctExpr) || IsA(node, NullIfExpr)) {
@@ -26,17 +28,27 @@ std::vector<Oid> unqualified_operators(Node* node) {
   return operators;
 }
 
+// It prints as ROW(...), whose fields are f1, f2 and so on.
+bool is_row_with_own_names(Node* node) {
+  if (!IsA(node, RowExpr)) return false;
+  int position = 0;
+  return std::ranges::any_of(pg::items(castNode(RowExpr, node)->colnames),
+                             [&](Node* name) { return strVal(name) != fmt::format("f{}", ++position); });
+}
+
 }  // namespace
 
-Oid operator_off_the_path(Query* query) {
-  Oid found = InvalidOid;
+std::string lost_in_print(Query* query) {
+  std::string lost;
   pg::walk(pg::node(query), [&](Node* node, int) {
+    if (is_row_with_own_names(node)) lost = "the whole row of a USING alias";
     for (const Oid op : unqualified_operators(node)) {
-      if (!PG(OperatorIsVisible(op))) found = op;
+      if (!PG(OperatorIsVisible(op)))
+        lost = fmt::format("{}, whose schema is not on the search path", pg::operator_name(op));
     }
-    return found == InvalidOid;
+    return lost.empty();
   });
-  return found;
+  return lost;
 }
 
 }  // namespace pg_trickle::analyze
