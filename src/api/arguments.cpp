@@ -92,6 +92,17 @@ void check_query(Query* query) {
   }
 }
 
+void check_schema(Oid schema) {
+  if (PG(isAnyTempNamespace(schema))) {
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "a stream table cannot be temporary", "",
+                    "Name a permanent schema.");
+  }
+  if (schema == pg::store_schema()) {
+    throw pg::Error(ERRCODE_RESERVED_NAME, format("schema {} is for pg_trickle's own use", pg::kStoreSchema),
+                    "", "Name another schema.");
+  }
+}
+
 void parse_schedule(const std::string& text, catalog::Definition& definition) {
   try {
     const policy::Schedule::Kind kind = policy::parse_schedule(text).kind;

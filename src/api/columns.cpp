@@ -64,9 +64,9 @@ void reshape(Oid table, const std::vector<OutputColumn>& wanted) {
     } catch (const pg::Error& error) {
       // Its column is gone, or now of a type that it does not suit.
       const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
-      if (category != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
-          category != ERRCODE_FEATURE_NOT_SUPPORTED)
-        throw;
+      const bool unsuited = category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
+                            category == ERRCODE_FEATURE_NOT_SUPPORTED;
+      if (!unsuited || error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE) throw;
     }
   }
 }

@@ -55,7 +55,7 @@ void on_new_constraint(Oid oid) {
     };
     if (key->contype != CONSTRAINT_FOREIGN || !(writes(key->confdeltype) || writes(key->confupdtype))) return;
     for (const Oid table : {key->conrelid, key->confrelid}) {
-      if (!catalog::find_definition(table)) continue;
+      if (!catalog::find_definition(table) && !refresh::lacks_definition(table)) continue;
       throw pg::Error(
           ERRCODE_INVALID_FOREIGN_KEY,
           format("a foreign key to or from stream table {} cannot change rows", pg::relation_name(table)),

@@ -65,10 +65,7 @@ void notice_plan(const refresh::Compiled& compiled) {
 
 void create(RangeVar* name, Query* query, Definition& definition) {
   const Oid schema = PG(RangeVarGetCreationNamespace(name));
-  if (PG(isAnyTempNamespace(schema))) {
-    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "a stream table cannot be temporary", "",
-                    "Name a permanent schema.");
-  }
+  check_schema(schema);
   std::vector<std::string> columns;
   for (const OutputColumn& column : columns_of(query)) columns.push_back(column.name + " " + column.type);
   definition.pinned_settings = catalog::settings_to_pin();

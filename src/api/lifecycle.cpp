@@ -94,6 +94,7 @@ void convert(FunctionCallInfo fcinfo) {
     throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, qualified + " is not a materialized view");
   }
   require_owner(view);
+  check_schema(PG(get_rel_namespace(view)));
   Definition definition;
   parse_schedule(pg::text_argument(fcinfo, 1).value_or("calculated"), definition);
   Query* query = materialized_view_query(view);
@@ -108,6 +109,8 @@ void convert(FunctionCallInfo fcinfo) {
                     fmt::format("cannot convert {} because other objects depend on it", qualified),
                     error.data()->detail, "Drop them, convert it, and create them again.");
   }
+  const pg::LocalSettings settings;
+  settings.set("default_tablespace", "");
   create(name, query, definition);
   pg::execute_for_user(GetUserId(),
                        fmt::format("ALTER TABLE {} OWNER TO {}", qualified, pg::role_name(owner)));

@@ -113,6 +113,16 @@ void switch_trigger(Oid trigger, const Placement& placement) {
   PG(CommandCounterIncrement());
 }
 
+// DROP TRIGGER would lock readers out as well, and cancel those on a standby. Only writers use our triggers.
+void drop_trigger(Oid trigger) {
+  pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation catalog, HeapTuple tuple) {
+    PG(CatalogTupleDelete(catalog, &tuple->t_self));
+    PG(CacheInvalidateRelcacheByRelid(pg::form<FormData_pg_trigger>(tuple)->tgrelid));
+  });
+  PG(deleteDependencyRecordsFor(TriggerRelationId, trigger, false));
+  PG(CommandCounterIncrement());
+}
+
 }  // namespace
 
 // A trigger that someone has renamed is for no source.
@@ -173,15 +183,13 @@ bool drop_stray_triggers() {
   for (const Oid trigger : strays) {
     pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation, HeapTuple tuple) {
       const Oid table = pg::form<FormData_pg_trigger>(tuple)->tgrelid;
-      if (!PG(ConditionalLockRelationOid(table, AccessExclusiveLock))) unlocked_tables[trigger] = table;
+      if (!PG(ConditionalLockRelationOid(table, ShareRowExclusiveLock))) unlocked_tables[trigger] = table;
     });
   }
   // Someone may have taken one back into use before we had its table locked.
   if (!strays.empty()) spare_those_in_use();
   for (const Oid trigger : strays) {
-    const ObjectAddress address{TriggerRelationId, trigger, 0};
-    if (unlocked_tables.contains(trigger) || PG(getObjectDescription(&address, true)) == nullptr) continue;
-    PG(performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_INTERNAL));
+    if (!unlocked_tables.contains(trigger)) drop_trigger(trigger);
   }
   return unlocked_tables.empty();
 }

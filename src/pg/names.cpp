@@ -71,7 +71,7 @@ Oid store_relation(const std::string& name) {
   return PG(get_relname_relid(name.c_str(), schema));
 }
 
-Oid store_owner() { return CatalogRow<FormData_pg_namespace>(NAMESPACEOID, store_schema())->nspowner; }
+Oid store_owner() { return BOOTSTRAP_SUPERUSERID; }
 
 void execute_as_store_owner(const std::string& sql) { execute_unseen(store_owner(), sql); }
 

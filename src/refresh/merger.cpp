@@ -1,4 +1,4 @@
-#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/delta/batch_sql.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -25,24 +25,6 @@ class PermitWrites : pg::Scope {
  private:
   Permit previous_;
 };
-
-// A batch that only inserts has nothing to look up.
-std::string merge_sql(const delta::Stage& stage, bool removes) {
-  delta::Strings values;
-  delta::Strings assignments;
-  for (const std::string& column : stage.column_names) {
-    values.push_back(fmt::format("b.s{}", values.size() + 1));
-    assignments.push_back(column + " = " + values.back());
-  }
-  const std::string insert =
-      values.empty() ? "INSERT DEFAULT VALUES" : "INSERT VALUES (" + delta::joined(values) + ")";
-  const std::string into = fmt::format("MERGE INTO ONLY {} t USING batch b", stage.table);
-  if (!removes) return fmt::format("{} ON false WHEN NOT MATCHED THEN {}", into, insert);
-  return fmt::format(
-      "{} ON t.ctid = b.stored {} WHEN MATCHED THEN DELETE WHEN NOT MATCHED AND b.stored IS NULL THEN {}",
-      into, values.empty() ? "" : "WHEN MATCHED AND b.keep THEN UPDATE SET " + delta::joined(assignments),
-      insert);
-}
 
 std::vector<std::set<int>> unique_columns(Relation table, const std::vector<int>& attnums) {
   std::vector<std::set<int>> result;
@@ -242,15 +224,24 @@ void Merger::merge(RowStore& rows) {
   settings.set("enable_hashjoin", "off").set("enable_mergejoin", "off").set("enable_seqscan", "off");
   settings.set("enable_nestloop", "on").set("enable_tidscan", "on");
   const PermitWrites permitted(table_->rd_id);
-  SPIPlanPtr statement = compiled_.statement(fmt::format("merge {} {}", stage_, batch_removes_), [&] {
-    return merge_sql(compiled_.plan().stages[stage_], batch_removes_);
-  });
-  PG(SPI_execute_snapshot(statement, nullptr, nullptr, GetActiveSnapshot(), InvalidSnapshot, false, true, 0));
-  if (static_cast<int64>(SPI_processed) == rows.size()) return;
-  throw pg::Error(
-      ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION,
-      fmt::format("a change to stream table {} was suppressed", compiled_.plan().stages[stage_].table), "",
-      "Drop the BEFORE trigger or the policy that stands in its way.");
+  const delta::Stage& stage = compiled_.plan().stages[stage_];
+  const auto rows_of = [&](const char* statement, const std::function<std::string()>& sql) {
+    SPIPlanPtr plan = compiled_.statement(fmt::format("{} {} {}", statement, stage_, batch_removes_), sql);
+    PG(SPI_execute_snapshot(plan, nullptr, nullptr, GetActiveSnapshot(), InvalidSnapshot, false, true, 0));
+    return static_cast<int64>(SPI_processed);
+  };
+  const TriggerDesc* triggers = table_->trigdesc;
+  const bool may_alter_rows =
+      triggers != nullptr && (triggers->trig_insert_before_row || triggers->trig_update_before_row);
+  if (rows_of("merge", [&] { return delta::merge_sql(stage, batch_removes_); }) == rows.size() &&
+      (!may_alter_rows || rows_of("altered", [&] {
+                            return delta::altered_rows_sql(compiled_.plan(), stage, batch_removes_);
+                          }) == 0)) {
+    return;
+  }
+  throw pg::Error(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION,
+                  fmt::format("a change to stream table {} was suppressed or altered", stage.table), "",
+                  "Drop the BEFORE trigger or the policy that stands in its way.");
 }
 
 }  // namespace pg_trickle::refresh

@@ -69,14 +69,15 @@ class Worker {
       const int sqlstate = server_error != nullptr ? server_error->sqlstate() : ERRCODE_INTERNAL_ERROR;
       if (sqlstate != ERRCODE_QUERY_CANCELED && sqlstate != ERRCODE_LOCK_NOT_AVAILABLE) {
         pg::log(fmt::format("pg_trickle housekeeping failed in database {}: {}", MyDatabaseId, error.what()));
-        Locked()->activity.housekeeping_failed_at = present();
+        // Once can be a race with a DROP.
+        if (std::exchange(tending_failed_, true)) Locked()->activity.housekeeping_failed_at = present();
       }
       const Locked lock;
       return slot_.report;
     }
   }
 
-  static Report tend(Job::Kind kind) {
+  Report tend(Job::Kind kind) {
     Report report;
     PG(pgstat_report_activity(STATE_RUNNING, "pg_trickle: upkeep"));
     pg::in_transaction([&] {
@@ -87,6 +88,7 @@ class Worker {
       const std::vector<Oid> urgent = refresh::upkeep();
       std::copy_n(urgent.begin(), std::min(urgent.size(), report.urgent.size()), report.urgent.begin());
     }
+    tending_failed_ = false;
     report.result = policy::Result::Done;
     return report;
   }
@@ -115,6 +117,7 @@ class Worker {
 
   Slot& slot_;
   uint64 ticket_;
+  bool tending_failed_ = false;
 };
 
 }  // namespace

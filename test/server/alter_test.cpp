@@ -145,6 +145,18 @@ TEST_F(Alter, RepairRebuildsADamagedTable) {
   expect_a_delta();
 }
 
+TEST_F(Alter, ConstraintsSurviveANewColumnInFront) {
+  run("CREATE TABLE known(id int PRIMARY KEY); INSERT INTO known VALUES (1), (2)");
+  create("copy", "SELECT id FROM known");
+  run("CREATE UNIQUE INDEX by_id ON copy (id); ALTER TABLE copy ALTER id SET NOT NULL, REPLICA IDENTITY "
+      "USING INDEX by_id,"
+      "ADD CONSTRAINT listed FOREIGN KEY (id) REFERENCES known; COMMENT ON CONSTRAINT listed ON copy IS "
+      "'kept'");
+  call("alter_stream_table('copy', 'SELECT 0 AS first, id FROM known')");
+  EXPECT_EQ(value("SELECT indisreplident FROM pg_index WHERE indexrelid = 'by_id'::regclass"), "t");
+  EXPECT_EQ(value("SELECT obj_description(oid) FROM pg_constraint WHERE conname = 'listed'"), "kept");
+}
+
 TEST_F(Alter, TheDefinitionRecreatesTheTable) {
   call("alter_stream_table('s', schedule => '2h', visibility => 'progressive')");
   const std::string definition = value("SELECT pgtrickle.get_stream_table_def('s')");

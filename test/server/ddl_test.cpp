@@ -225,6 +225,40 @@ TEST_F(Ddl, AForeignKeyMayNotChangeRows) {
   expect_survival("SELECT", "DIFFERENTIAL");
 }
 
+TEST_F(Ddl, ATriggerMayWatchARefreshButNotChangeItsRows) {
+  create("keyed", "SELECT id, n AS sum FROM t");
+  create("keyless", "SELECT n AS sum FROM t");
+  run("CREATE FUNCTION cap() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.sum = least(NEW.sum, 100); "
+      "RETURN NEW; END $$");
+  for (const char* table : {"report", "keyed", "keyless"}) {
+    run(fmt::format("CREATE TRIGGER cap BEFORE INSERT OR UPDATE ON {} FOR EACH ROW EXECUTE FUNCTION cap()",
+                    table));
+    run("UPDATE t SET n = 500");
+    EXPECT_TRUE(fails(db(), refresh_call(table), "27000", "altered")) << table;
+    run("UPDATE t SET n = id");
+    EXPECT_TRUE(refreshes(table));
+  }
+}
+
+TEST_F(Ddl, DroppingTheLastReaderLeavesTheSourcesReadersAlone) {
+  Session reader = connect();
+  reader.run("BEGIN; TABLE t");
+  run("DROP TABLE report");
+  EXPECT_EQ(number("SELECT count(*) FROM pg_trigger WHERE tgrelid = 't'::regclass"), 0);
+  reader.run("UPDATE t SET n = 0; COMMIT");
+}
+
+TEST_F(Ddl, TheInstallerNeedNotStayASuperuser) {
+  Session installer = connect_as_new_role("installer");
+  run("DROP TABLE report; DROP EXTENSION pg_trickle CASCADE; ALTER ROLE installer SUPERUSER");
+  installer.run("CREATE EXTENSION pg_trickle");
+  run("ALTER ROLE installer NOSUPERUSER");
+  create("report", "SELECT sum(n) FROM t");
+  expect_survival("SELECT", "DIFFERENTIAL");
+  run("DROP TABLE t CASCADE");
+  EXPECT_EQ(value("SELECT to_regclass('report')"), "");
+}
+
 TEST_F(Ddl, AWriteToAStageMeansARebuild) {
   const std::string stage =
       value("SELECT value FROM pgtrickle.explain_st('report') WHERE property = 'stage 1 table'");

@@ -11,6 +11,8 @@ RangeVar* parse_name(const std::string& name);
 // One SELECT, analysed.
 Query* parse_query(const std::string& text);
 void check_query(Query* query);
+// As the home of a stream table.
+void check_schema(Oid schema);
 
 // These set one property.
 void parse_schedule(const std::string& text, catalog::Definition& definition);

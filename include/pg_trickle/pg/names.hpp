@@ -31,7 +31,7 @@ Oid relation_owner(Oid relid);
 // InvalidOid where the extension is not installed.
 Oid store_schema();
 Oid store_relation(const std::string& name);
-// The superuser who installed the extension and owns its bookkeeping.
+// Owns definitions and buffers. Not whoever installed the extension, who may stop being a superuser.
 Oid store_owner();
 // execute_unseen(), as that role.
 void execute_as_store_owner(const std::string& sql);
