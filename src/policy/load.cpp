@@ -9,7 +9,7 @@ namespace {
 constexpr double kPressureMemorySeconds = 2;
 constexpr double kShareMemorySeconds = 10;
 constexpr double kIdlePressure = 0.1;
-// With no idle time, resting would only add switches and keep a snapshot for longer.
+// With less, a refresh in the background would starve.
 constexpr double kFewestIdleCores = 0.1;
 constexpr double kAmpleIdleCores = 1.5;
 // One backend too many for a moment must not look like lasting load, but must outweigh a quiet sample.

@@ -162,7 +162,7 @@ std::optional<Turn> Timetable::next(uint32_t database) const {
         {lock_deadline(table.interval(), table.yields, lock_cap),
          statement_deadline(table.interval(), table.cost, table.deadline_misses, limits_.caps.statement)},
         table.urgent,
-        restraint_.crowded && !table.urgent ? gentle_time(table.schedule.interval) : Duration()};
+        table.urgent ? Duration() : background_time(table.schedule.interval)};
   }
   return std::nullopt;
 }

@@ -8,7 +8,6 @@
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/scheduler/records.hpp"
-#include "pg_trickle/scheduler/short_spells.hpp"
 
 extern "C" {
 #include <mb/pg_wchar.h>
@@ -39,7 +38,7 @@ void pace(const policy::Turn& turn, Slot& slot) {
 }
 
 // Each batch has the whole deadline to itself.
-void apply_queue(const policy::Turn& turn, Slot& slot, policy::Instant gentle_until) {
+void apply_queue(const policy::Turn& turn, Slot& slot) {
   bool more = true;
   for (int64 batch = 1; more; ++batch) {
     pace(turn, slot);
@@ -49,7 +48,6 @@ void apply_queue(const policy::Turn& turn, Slot& slot, policy::Instant gentle_un
     }
     pg::in_transaction([&] {
       show_activity(turn.key.table, fmt::format(", batch {}", batch));
-      const ShortSpells spells(gentle_until - present());
       more = refresh::apply_queued_batch(turn.key.table);
     });
   }
@@ -63,15 +61,12 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
     // A refresh of one batch has nothing left to hold back.
     if (rows >= pg::settings().pipeline_batch_size) pace(turn, slot);
   };
-  const policy::Instant gentle_until = present() + turn.gentle;
   auto outcome = refresh::Outcome::Gone;
   pg::in_transaction([&] {
     show_activity(turn.key.table, "");
-    // Not through the commit, which can lock writers out to start a capture.
-    const ShortSpells spells(turn.gentle);
     if (pg::store_schema() != InvalidOid) outcome = refresh::refresh(turn.key.table, request);
   });
-  if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot, gentle_until);
+  if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
   return {outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done,
           outcome == refresh::Outcome::NothingToDo, outcome == refresh::Outcome::AppliedLargeDelta};
 }

@@ -49,6 +49,7 @@ class Scheduler {
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);
       dispatch(now);
+      pool_.prioritize(governor_.restraint().crowded, now);
       publish(now);
       sleep(now);
     }
@@ -163,7 +164,10 @@ class Scheduler {
     // A stream of announcements must not put upkeep off for ever.
     const bool survey = database.survey_at <= now && database.upkeep_at > now - kUpkeepPeriod;
     return Job{survey ? Job::Kind::Survey : Job::Kind::Upkeep,
-               {{oid, InvalidOid}, {kTendingLockTimeout, statement_cap()}, false}};
+               {{oid, InvalidOid},
+                {kTendingLockTimeout, statement_cap()},
+                false,
+                policy::background_time(kUpkeepPeriod)}};
   }
 
   bool skip_in_lull(const Job& job, Database& database, Instant now) {

@@ -33,7 +33,7 @@ class Simulation : public testing::Test {
         timetable.start(turn->key, now);
         starts[turn->key.table].push_back(now);
         deadlines.push_back(turn->deadlines);
-        gentle[turn->key.table] = turn->gentle;
+        background[turn->key.table] = turn->background;
         ends_[turn->key.table] = now + costs_[turn->key.table];
       }
       ASSERT_LE(ends_.size(), 2U);
@@ -47,7 +47,7 @@ class Simulation : public testing::Test {
   bool large_delta = false;
   std::map<uint32_t, std::vector<Instant>> starts;
   std::vector<Deadlines> deadlines;
-  std::map<uint32_t, Duration> gentle;
+  std::map<uint32_t, Duration> background;
   size_t longest_queue = 0;
 
  private:
@@ -112,15 +112,14 @@ TEST_F(Simulation, LargeDeltasAreDeferredLeast) {
   EXPECT_EQ(starts[1].back() - starts[1].rbegin()[1], 2s);
 }
 
-TEST_F(Simulation, ACrowdedMachineGetsGentleRefreshesForPartOfTheInterval) {
+TEST_F(Simulation, ARefreshMayStayInTheBackgroundForPartOfItsIntervalUnlessUrgent) {
   add(1, "1s");
   add(2, "1m");
-  restraint.crowded = true;
   run_for(61s);
-  EXPECT_EQ(gentle, (std::map<uint32_t, Duration>{{1, 250ms}, {2, 500ms}}));
-  restraint.crowded = false;
+  EXPECT_EQ(background, (std::map<uint32_t, Duration>{{1, 250ms}, {2, 500ms}}));
+  timetable.make_urgent({1, 2}, now);
   run_for(1s);
-  EXPECT_EQ(gentle[1], 0s);
+  EXPECT_EQ(background[2], 0s);
 }
 
 TEST_F(Simulation, UrgencyBeatsScheduleDeferralAndCpuShare) {

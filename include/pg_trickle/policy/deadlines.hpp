@@ -31,8 +31,9 @@ inline Duration statement_deadline(Duration interval, Duration last_cost, int mi
   return doubled(std::max<Duration>({interval * 2, last_cost * 4, 10s}), misses * 2, cap);
 }
 
-// Going gently delays the result, and keeps a snapshot that stops the application's tables from being pruned.
-inline Duration gentle_time(Duration interval) {
+// Waiting for gaps delays the result, and keeps a snapshot that stops the application's tables from being
+// pruned.
+inline Duration background_time(Duration interval) {
   using namespace std::chrono_literals;
   return std::min<Duration>(interval / 4, 500ms);
 }

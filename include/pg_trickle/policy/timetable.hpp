@@ -43,8 +43,8 @@ struct Turn {
   TableKey key;
   Deadlines deadlines;
   bool urgent = false;
-  // For how long it should work in short spells.
-  Duration gentle{};
+  // For how long it may run at background priority.
+  Duration background{};
 };
 
 struct TimetableLimits {
