@@ -28,6 +28,7 @@ from harness.side import Figures, Load
 
 RESULTS_FORMAT = 1
 MOST_ROUNDS = 20
+MOST_BULK_SERIES = 3
 
 Round = Callable[[list[Configuration], int], dict[str, Figures]]
 
@@ -85,12 +86,19 @@ class Benchmark:
         self.samples["instructions.installed.ratio"] = [installed / absent]
         self.samples["instructions.capture_only.ratio"] = [capture_only / absent]
 
+    def time_bulk_insert(self) -> None:
+        name = "bulk_insert.capture_only.time_ratio"
+        for _ in range(MOST_BULK_SERIES):
+            self.progress("bulk INSERT")
+            self.samples[name] += bulk.insert_time_ratios(self.templates)
+            if name not in self.with_verdict(Verdict.INCONCLUSIVE):
+                return
+
     def run(self) -> None:
         gate, seconds, clients = self.options.gate, self.options.seconds, self.options.clients
         rounds = FEWEST_SAMPLES if gate else self.options.rounds
         self.count_instructions()
-        self.progress("bulk INSERT")
-        self.samples["bulk_insert.capture_only.time_ratio"] = bulk.insert_time_ratios(self.templates)
+        self.time_bulk_insert()
 
         saturated = partial(self.duets, Load(clients=1, lead_in=1, seconds=seconds))
         configurations = [CONTROL, INSTALLED, ON_TIME] + ([] if gate else [CAPTURE_ONLY, DEFAULTS])
@@ -101,8 +109,8 @@ class Benchmark:
         if gate:
             return self.at_half_load("half_load", [CONTROL, DEFAULTS], clients, rounds)
         # A p99 varies far more than a throughput does.
-        self.at_half_load("half_load", [CONTROL, DEFAULTS, ON_TIME], clients, 2 * rounds)
-        self.at_half_load("spare_core", [CONTROL, DEFAULTS], 1, 2 * rounds)
+        self.at_half_load("half_load", [CONTROL, DEFAULTS, ON_TIME], clients, 4 * rounds)
+        self.at_half_load("spare_core", [CONTROL, DEFAULTS], 1, rounds)
         self.repeat("visibility", partial(visibility.play, self.templates), [DEFAULTS], FEWEST_SAMPLES)
         self.progress("fan-out")
         self.samples |= {f"fan_out.{name}": samples for name, samples in fan_out.samples(self.templates).items()}

@@ -65,7 +65,7 @@ def check_action(db: Session, name: str, expected: str) -> None:
 def check_answer(db: Session, name: str, query: str) -> None:
     columns = db.value(
         "SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute"
-        " WHERE attrelid = %s::regclass AND attnum > 0 AND NOT starts_with(attname, '__pgt')",
+        " WHERE attrelid = %s::regclass AND attnum > 0",
         name,
     )
     wrong = db.value(
@@ -136,6 +136,7 @@ def run_auto(db: Session, questions: Queries) -> list[bool]:
     for name, query in questions.items():
         create(db, f"{name}_auto", query, "AUTO")
         create(db, f"{name}_full", query, "FULL")
+        create(db, f"{name}_warm", query, "FULL")
     db.run("CALL change(0.5)")
     # Otherwise whichever refresh reads the new rows first would pay for setting their hint bits.
     db.run("VACUUM ANALYZE orders, lineitem, partsupp")
@@ -143,7 +144,9 @@ def run_auto(db: Session, questions: Queries) -> list[bool]:
     print_heading("A 50% change", "Question", "FULL, ms", "AUTO, ms", "AUTO chose", "AUTO / FULL")
     ratios = []
     for name in questions:
-        db.run(f"REFRESH MATERIALIZED VIEW {name}_view")  # First, so that both find the question's data cached.
+        db.run(f"REFRESH MATERIALIZED VIEW {name}_view")
+        # The view may have another plan. Without this, whichever came first would read the other's pages in.
+        refresh(db, f"{name}_warm")
         auto, full = refresh(db, f"{name}_auto"), refresh(db, f"{name}_full")
         check_action(db, f"{name}_full", "FULL")
         check_answer(db, f"{name}_auto", f"TABLE {name}_view")

@@ -15,6 +15,8 @@ from harness.servers import ABSENT, Configuration, Templates
 from harness.side import Figures, Load, Side, compared
 
 SATURATION_RUNS = 3
+# Two clusters differ for as long as they last, if only by where their memory lies.
+ROUNDS_PER_CLUSTER = 6
 
 
 def take_turn(side: Side, load: Load, seed: int) -> Figures:
@@ -26,7 +28,7 @@ def take_turn(side: Side, load: Load, seed: int) -> Figures:
 
 
 class HalfLoad:
-    """Its clusters start when first needed, and last as long as `stack`."""
+    """Its clusters start when needed, and last no longer than `stack`."""
 
     def __init__(self, stack: ExitStack, templates: Templates, load: Load) -> None:
         self._stack = stack
@@ -41,12 +43,15 @@ class HalfLoad:
         if configuration.name not in self._sides:
             server = self._stack.enter_context(self._templates.running_copy(configuration))
             self._sides[configuration.name] = Side(server, configuration)
+            os.sync()  # Or the kernel would write the copy out during a turn.
         return self._sides[configuration.name]
 
     def play(self, configurations: list[Configuration], number: int) -> dict[str, Figures]:
         """One round. Every cluster gets the same transactions at the same moments."""
-        sides = [self._side(each) for each in (ABSENT, *configurations)]
-        random.shuffle(sides)
+        if number % ROUNDS_PER_CLUSTER == 1:
+            self._stack.close()
+            self._sides.clear()
+        sides = [self._side(each) for each in random.sample((ABSENT, *configurations), len(configurations) + 1)]
         figures = {side.configuration.name: take_turn(side, self._load, number) for side in sides}
         baseline = figures.pop(ABSENT.name)
         return {name: compared(baseline, each) for name, each in figures.items()}
