@@ -3,6 +3,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/commit.hpp"
+#include "pg_trickle/refresh/estimates.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
 
 // On 15 the server's macro does not export its function.
@@ -20,6 +21,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   capture::watch_captures();
   capture::watch_writes();
   refresh::watch_commits();
+  refresh::inform_planner();
   api::watch_ddl();
   if (!process_shared_preload_libraries_in_progress) return;
   pg::reserve_gauges();

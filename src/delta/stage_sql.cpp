@@ -187,7 +187,7 @@ struct ReachTest {
 };
 
 ReachTest test_reach(const Plan& plan, const Reach& reach, Statement& statement) {
-  const std::string changes = format("changed_{}", statement.with.size() + 1);
+  const std::string changes = format("{}{}", kChangedRowsPrefix, statement.with.size() + 1);
   ColumnSet columns;
   Strings ties;
   Strings own;

@@ -17,7 +17,7 @@ class Proportion : public DatabaseTest {
            ALTER TABLE visit ADD PRIMARY KEY (id); ANALYZE visit)");
   }
 
-  void expect_few_rows_read(const std::string& query, const std::string& change) {
+  void expect_few_rows_read(const std::string& query, const std::string& change, int few = kFewRows) {
     SCOPED_TRACE(query);
     create("st", query);
     run(change);
@@ -26,7 +26,7 @@ class Proportion : public DatabaseTest {
     run("BEGIN");
     const auto before = number(rows_read);
     refresh("st");
-    EXPECT_LT(number(rows_read) - before, kFewRows);
+    EXPECT_LT(number(rows_read) - before, few);
     run("COMMIT");
     EXPECT_EQ(last_action(db(), "st"), "DIFFERENTIAL");
     EXPECT_TRUE(is_right("st"));
@@ -63,6 +63,16 @@ TEST_F(Proportion, KeysWithoutAHashFunction) {
         fmt::format("SELECT {} AS key, count(*) FROM visit GROUP BY 1", key),
         "UPDATE visit SET id = (SELECT max(id) + 1 FROM visit) WHERE id = (SELECT min(id) FROM visit)");
   }
+}
+
+// Probing the bills of all 2,000 changed guests, and not only of the 400 that count, would read 8,000 more.
+TEST_F(Proportion, ManyChangedKeysAreFilteredBeforeTheyProbe) {
+  run("CREATE TABLE guest AS SELECT i AS id, i <= 400 AS vip FROM generate_series(1, 5000) i;"
+      "CREATE TABLE bill AS SELECT id, guest FROM visit; CREATE INDEX ON bill (guest); ANALYZE guest, bill");
+  expect_few_rows_read(
+      "SELECT b.id FROM bill b JOIN guest g ON g.id = guest "
+      "WHERE vip AND b.id < (SELECT avg(id) FROM bill WHERE guest = g.id)",
+      "INSERT INTO bill SELECT -i, i FROM generate_series(1, 2000) i", 26000);
 }
 
 TEST_F(Proportion, AnOuterJoinOfAColumnToAnExpression) {

@@ -8,6 +8,9 @@
 
 namespace pg_trickle::delta {
 
+// Begins the name of each WITH query that holds the changed rows of a subquery or of an outer join's side.
+inline constexpr std::string_view kChangedRowsPrefix = "pg_trickle_changed_";
+
 // From the deltas of the `changed` inputs, of which the stage must have at least one.
 std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& changed);
 // Whether the stage only filters and projects one input. Then additions to the input are additions to the

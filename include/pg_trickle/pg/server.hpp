@@ -117,6 +117,7 @@ extern "C" {
 #include <utils/resowner.h>
 #include <utils/rls.h>
 #include <utils/ruleutils.h>
+#include <utils/selfuncs.h>
 #include <utils/snapmgr.h>
 #include <utils/syscache.h>
 #include <utils/timeout.h>
