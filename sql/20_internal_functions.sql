@@ -50,3 +50,21 @@ COMMENT ON AGGREGATE pgtrickle_store.scale_counts(numeric, integer) IS 'Counts w
 
 CREATE AGGREGATE pgtrickle_store.any_value(anyelement) (SFUNC = pgtrickle_store.keep_first, STYPE = anyelement);
 COMMENT ON AGGREGATE pgtrickle_store.any_value(anyelement) IS 'One of the values that are not null.';
+
+CREATE FUNCTION pgtrickle_store.hash_stored_text(text, internal) RETURNS internal
+  LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_hash_text';
+COMMENT ON FUNCTION pgtrickle_store.hash_stored_text IS 'The key under which hashed_text_ops files a value.';
+
+CREATE FUNCTION pgtrickle_store.hash_sought_text(text, internal, smallint, internal, internal) RETURNS internal
+  LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_hash_text';
+COMMENT ON FUNCTION pgtrickle_store.hash_sought_text IS 'The key under which hashed_text_ops looks for a value.';
+
+CREATE FUNCTION pgtrickle_store.text_may_match(internal, smallint, text, integer, internal, internal, internal)
+  RETURNS "char" LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_text_may_match';
+COMMENT ON FUNCTION pgtrickle_store.text_may_match IS 'Whether hashed_text_ops has found a candidate.';
+
+CREATE OPERATOR CLASS pgtrickle_store.hashed_text_ops FOR TYPE text USING gin AS
+  OPERATOR 1 =, STORAGE integer,
+  FUNCTION 2 pgtrickle_store.hash_stored_text,
+  FUNCTION 3 pgtrickle_store.hash_sought_text,
+  FUNCTION 6 pgtrickle_store.text_may_match;

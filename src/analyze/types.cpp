@@ -94,6 +94,8 @@ delta::Type describe_type(const TypeId& id) {
       (base == VARCHAROID || base == BPCHAROID) && typmod >= 0 && typmod <= kMaxIndexedCharacters;
   if (entry->lt_opr != InvalidOid && (type.fixed_width || short_text || base == NUMERICOID)) {
     type.index = delta::IndexMethod::Btree;
+  } else if (base == TEXTOID || base == VARCHAROID) {
+    type.index = delta::IndexMethod::HashedText;
   } else if (entry->hash_proc != InvalidOid) {
     type.index = delta::IndexMethod::Hash;
   }

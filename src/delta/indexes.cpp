@@ -21,6 +21,11 @@ void index_stage(const Query& query, Stage& stage, const ColumnList& columns, co
   }
   if (!ordered.empty()) {
     stage.indexes.insert(fmt::format("({}){}", fmt::join(ordered, ", "), where));
+  } else if (query.type(columns.front()).index == IndexMethod::HashedText) {
+    // Every lookup would have to read a list of pending entries.
+    stage.indexes.insert(
+        fmt::format("USING gin ({} pgtrickle_store.hashed_text_ops) WITH (fastupdate = off){}",
+                    stored_name(stage, columns.front()), where));
   } else if (query.type(columns.front()).index == IndexMethod::Hash) {
     stage.indexes.insert(fmt::format("USING hash ({}){}", stored_name(stage, columns.front()), where));
   }

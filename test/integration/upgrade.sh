@@ -13,6 +13,9 @@ sql "CREATE EXTENSION pg_trickle; CREATE TABLE t(g int, n int); INSERT INTO t VA
 create sums 'SELECT g, sum(n) FROM t GROUP BY g' 100ms
 create largest 'SELECT max(sum) FROM sums' 100ms
 create by_hand 'SELECT sum(n) FROM t'
+# Its stage has an index of our operator class.
+sql "CREATE TABLE word(w text); CREATE TABLE banned(w text); INSERT INTO word VALUES ('a'), ('b')"
+create allowed 'SELECT count(*) FROM word WHERE NOT EXISTS (SELECT FROM banned WHERE banned.w = word.w)' 100ms
 sql "INSERT INTO t VALUES (1, 10)"
 pg_ctl stop --silent
 
@@ -29,6 +32,8 @@ pg_ctl start --silent --pgdata="$new_data" --log="$new_data/server.log"
 
 sql "INSERT INTO t VALUES (1, 100)"
 expect 111 sql "TABLE largest"
+sql "INSERT INTO banned VALUES ('a')"
+expect 1 sql "TABLE allowed"
 sql "SELECT pgtrickle.refresh_stream_table('by_hand')" >/dev/null
 expect 113 sql "TABLE by_hand"
 sql "INSERT INTO t VALUES (2, 1)"

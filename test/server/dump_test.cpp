@@ -53,6 +53,18 @@ TEST_F(Dump, Plain) {
   expect_to_resume(target->connect());
 }
 
+TEST_F(Dump, AStageIndexedByText) {
+  run("CREATE TABLE word AS SELECT 'a'::text AS w; CREATE TABLE banned(w text)");
+  const std::string query = "SELECT count(*) FROM word LEFT JOIN banned USING (w)";
+  create("st", query);
+  const auto target = Cluster::create();
+  shell(fmt::format("pg_restore --exit-on-error --dbname='{}' {}", target->conninfo(), dump("custom")));
+  Session restored = target->connect();
+  EXPECT_EQ(restored.value("SELECT count(*) FROM pg_indexes WHERE indexdef ~ 'hashed_text_ops'"), "1");
+  restored.run("INSERT INTO banned VALUES ('a'), ('a'); " + refresh_call("st"));
+  EXPECT_TRUE(equals_query(restored, "st", query));
+}
+
 TEST_F(Dump, InParallel) {
   const auto target = Cluster::create();
   shell(fmt::format("pg_restore --exit-on-error --jobs=4 --dbname='{}' {}", target->conninfo(),

@@ -75,6 +75,36 @@ TEST_F(Proportion, ManyChangedKeysAreFilteredBeforeTheyProbe) {
       "INSERT INTO bill SELECT -i, i FROM generate_series(1, 2000) i", 26000);
 }
 
+TEST_F(Proportion, AnOuterJoinOnTextOfAnyLengthOrCollation) {
+  run("CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
+  for (const char* type : {"text", "varchar COLLATE any_case"}) {
+    run(fmt::format(R"(
+      CREATE TABLE page(url {0}); CREATE TABLE link(url {0});
+      INSERT INTO page SELECT 'Page ' || id FROM visit;
+      INSERT INTO page SELECT string_agg(md5(id::text), '') FROM visit;
+      CREATE INDEX ON page USING hash (url); ANALYZE page, link)",
+                    type));
+    expect_few_rows_read("SELECT md5(page.url), link.url FROM page LEFT JOIN link USING (url)",
+                         "INSERT INTO link SELECT url FROM page WHERE length(url) > 10 "
+                         "UNION ALL VALUES ('Page 7'), ('PAGE 8'), (NULL)");
+    run("DROP TABLE page, link");
+  }
+}
+
+TEST_F(Proportion, StoringAnotherCopyOfATextKeyReadsFewPages) {
+  run("CREATE TABLE sale AS SELECT id, 'paid'::text AS status FROM visit; CREATE TABLE label(status text)");
+  create("st", "SELECT id, label.status FROM sale LEFT JOIN label USING (status)");
+  run("INSERT INTO sale VALUES (0, 'paid')");
+  const std::string pages_read =
+      "SELECT sum(pg_stat_get_xact_blocks_fetched(indexrelid)) FROM pg_stat_user_indexes WHERE relname = "
+      "'st_query_1'";
+  run("BEGIN");
+  const auto before = number(pages_read);
+  EXPECT_TRUE(refreshes("st"));
+  EXPECT_THAT(number(pages_read) - before, testing::AllOf(testing::Gt(0), testing::Lt(25)));
+  run("COMMIT");
+}
+
 TEST_F(Proportion, AnOuterJoinOfAColumnToAnExpression) {
   run("CREATE TABLE remark(about jsonb); CREATE INDEX ON remark (((about->>'id')::int))");
   expect_few_rows_read("SELECT id, about FROM visit LEFT JOIN remark ON (about->>'id')::int = id",

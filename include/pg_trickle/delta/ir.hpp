@@ -24,7 +24,7 @@ struct Unsupported : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class IndexMethod { None, Btree, Hash };
+enum class IndexMethod { None, Btree, HashedText, Hash };
 
 struct Type {
   std::string name{};

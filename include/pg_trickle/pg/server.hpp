@@ -24,6 +24,7 @@ extern "C" {
 // clang-format on
 #include <access/detoast.h>
 #include <access/genam.h>
+#include <access/gin.h>
 #include <access/heapam.h>
 #include <access/htup_details.h>
 #include <access/nbtree.h>
