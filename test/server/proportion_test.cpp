@@ -32,6 +32,17 @@ class Proportion : public DatabaseTest {
     EXPECT_TRUE(is_right("st"));
     run("DROP TABLE st");
   }
+
+  void expect_few_rows_read_by_url(const std::string& type) {
+    run(fmt::format(R"(CREATE TABLE page(url {0}); CREATE TABLE link(url {0});
+                       INSERT INTO page SELECT 'Page ' || id FROM visit;
+                       INSERT INTO page SELECT string_agg(md5(id::text), '') FROM visit;
+                       CREATE INDEX ON page USING hash (url); ANALYZE page, link)",
+                    type));
+    expect_few_rows_read("SELECT md5(page.url), link.url FROM page LEFT JOIN link USING (url)",
+                         "INSERT INTO link SELECT url FROM page WHERE length(url) > 10 "
+                         "UNION ALL VALUES ('Page 7'), ('PAGE 8'), (NULL)");
+  }
 };
 
 TEST_F(Proportion, AnAggregateWithoutGroups) {
@@ -75,20 +86,13 @@ TEST_F(Proportion, ManyChangedKeysAreFilteredBeforeTheyProbe) {
       "INSERT INTO bill SELECT -i, i FROM generate_series(1, 2000) i", 26000);
 }
 
-TEST_F(Proportion, AnOuterJoinOnTextOfAnyLengthOrCollation) {
+TEST_F(Proportion, AnOuterJoinOnTextOfAnyLength) { expect_few_rows_read_by_url("text"); }
+
+TEST_F(Proportion, AnOuterJoinOnTextOfAnyLetterCase) {
+  if (number("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'") == 0)
+    GTEST_SKIP() << "this server has no ICU";
   run("CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
-  for (const char* type : {"text", "varchar COLLATE any_case"}) {
-    run(fmt::format(R"(
-      CREATE TABLE page(url {0}); CREATE TABLE link(url {0});
-      INSERT INTO page SELECT 'Page ' || id FROM visit;
-      INSERT INTO page SELECT string_agg(md5(id::text), '') FROM visit;
-      CREATE INDEX ON page USING hash (url); ANALYZE page, link)",
-                    type));
-    expect_few_rows_read("SELECT md5(page.url), link.url FROM page LEFT JOIN link USING (url)",
-                         "INSERT INTO link SELECT url FROM page WHERE length(url) > 10 "
-                         "UNION ALL VALUES ('Page 7'), ('PAGE 8'), (NULL)");
-    run("DROP TABLE page, link");
-  }
+  expect_few_rows_read_by_url("varchar COLLATE any_case");
 }
 
 TEST_F(Proportion, StoringAnotherCopyOfATextKeyReadsFewPages) {
