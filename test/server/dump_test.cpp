@@ -60,7 +60,9 @@ TEST_F(Dump, AStageIndexedByText) {
   const auto target = Cluster::create();
   shell(fmt::format("pg_restore --exit-on-error --dbname='{}' {}", target->conninfo(), dump("custom")));
   Session restored = target->connect();
-  EXPECT_EQ(restored.value("SELECT count(*) FROM pg_indexes WHERE indexdef ~ 'hashed_text_ops'"), "1");
+  EXPECT_EQ(restored.value("SELECT count(*) FROM pg_index JOIN pg_opclass ON oid = indclass[0] WHERE opcname "
+                           "= 'hashed_text_ops'"),
+            "1");
   restored.run("INSERT INTO banned VALUES ('a'), ('a'); " + refresh_call("st"));
   EXPECT_TRUE(equals_query(restored, "st", query));
 }
