@@ -48,6 +48,20 @@ std::string why_hidden(Query* query) {
   return why;
 }
 
+// The server hashes a `name` by its bytes whatever its collation, so hashing would part equal values.
+std::string why_unhashable(Query* query) {
+  std::string why;
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    if (!IsA(node, Var) && !IsA(node, CollateExpr) && !IsA(node, FuncExpr)) return true;
+    const Oid collation = PG(exprCollation(node));
+    if (collation != InvalidOid && !PG(get_collation_isdeterministic(collation)) &&
+        PG(getBaseType(exprType(node))) == NAMEOID)
+      why = "a name under a nondeterministic collation";
+    return why.empty();
+  });
+  return why;
+}
+
 bool is_text_search(Node* node) {
   if (IsA(node, OpExpr)) {
     const Oid function = PG(get_opcode(castNode(OpExpr, node)->opno));
@@ -87,6 +101,7 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
   const std::string hidden = why_hidden(query);
   std::string why = hidden.empty() ? whole : hidden;
   if (why.empty()) why = lost_in_print(query);
+  if (why.empty()) why = why_unhashable(query);
   Analysis analysis;
   if (why.empty()) {
     try {

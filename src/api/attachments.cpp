@@ -1,6 +1,7 @@
 #include "pg_trickle/api/attachments.hpp"
 
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::api {
@@ -63,17 +64,32 @@ UNION ALL SELECT format('GRANT %s %s ON %s TO %s %s', privilege_type, of, name,
 FROM rel, grants WHERE grantee <> relowner
 ORDER BY 3, 4)";
 
+// Reading a constant can run a domain's check, which is the owner's code.
+Node* parse_as_owner(Oid table, const std::string& sql) {
+  const pg::RunAs owner(pg::relation_owner(table));
+  return pg::call([&] {
+    Node* statement = linitial_node(RawStmt, raw_parser(sql.c_str(), RAW_PARSE_DEFAULT))->stmt;
+    if (IsA(statement, IndexStmt))
+      return pg::node(transformIndexStmt(table, castNode(IndexStmt, statement), sql.c_str()));
+    if (IsA(statement, CreateStatsStmt))
+      return pg::node(transformStatsStmt(table, castNode(CreateStatsStmt, statement), sql.c_str()));
+    return statement;
+  });
+}
+
 }  // namespace
 
-void Attachment::restore(Oid role) const {
+void Attachment::restore(Oid table, Oid role) const {
   // What was anywhere else is moved there by a statement of its own.
   const pg::LocalSettings settings;
-  settings.set("default_tablespace", "");
-  pg::execute_unseen(grantor != InvalidOid ? grantor : role, statement);
+  pg::print_exactly(settings.set("default_tablespace", ""));
+  pg::execute_unseen(grantor != InvalidOid ? grantor : role, statement, parse_as_owner(table, statement));
 }
 
 std::vector<Attachment> attachments(Oid relid) {
   const pg::RunAs owner(pg::relation_owner(relid));
+  const pg::LocalSettings settings;
+  pg::print_exactly(settings);
   std::vector<Attachment> found;
   for (const auto& row : pg::select_latest(fmt::format(fmt::runtime(kAttachments), relid)))
     found.push_back({row[0], static_cast<Oid>(std::stoul(row[1]))});

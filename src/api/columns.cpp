@@ -2,6 +2,7 @@
 #include "pg_trickle/api/attachments.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::api {
@@ -11,6 +12,22 @@ using fmt::format;
 
 OutputColumn describe(const char* name, Oid type, int32 typmod, Oid collation) {
   return {pg::quote_name(name), pg::type_name(type, typmod) + pg::collate_clause(type, collation)};
+}
+
+// The server's own hint would be to truncate the application's table too.
+void refuse_if_referenced(Oid table) {
+  const std::vector<Oid> referrers = pg::oids(PG(heap_truncate_find_FKs(lappend_oid(NIL, table))));
+  if (referrers.empty()) return;
+  throw pg::Error(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                  format("cannot change the columns of stream table {}", pg::relation_name(table)),
+                  format("A foreign key of {} refers to it.", pg::relation_name(referrers.front())),
+                  "Drop the foreign key, change the query, and add the key again.");
+}
+
+bool has_lost_replica_identity(Oid table) {
+  const pg::OpenRelation relation(table, NoLock);
+  return relation->rd_rel->relreplident == REPLICA_IDENTITY_INDEX &&
+         PG(RelationGetReplicaIndex(relation.get())) == InvalidOid;
 }
 
 }  // namespace
@@ -54,13 +71,14 @@ void reshape(Oid table, const std::vector<OutputColumn>& wanted) {
   }
   for (; next != wanted.end(); ++next) steps.push_back(format("ADD COLUMN {} {}", next->name, next->type));
   const Oid owner = pg::relation_owner(table);
-  pg::execute_for_user(
-      owner, format("TRUNCATE {0}; ALTER TABLE {0} {1}", pg::relation_name(table), fmt::join(steps, ", ")));
+  const std::string name = pg::relation_name(table);
+  refuse_if_referenced(table);
+  pg::execute_for_user(owner, format("TRUNCATE {0}; ALTER TABLE {0} {1}", name, fmt::join(steps, ", ")));
   const std::vector<Attachment> after = attachments(table);
   for (const Attachment& attachment : before) {
     if (std::ranges::count(after, attachment) > 0) continue;
     try {
-      pg::in_subtransaction([&] { attachment.restore(owner); });
+      pg::in_subtransaction([&] { attachment.restore(table, owner); });
     } catch (const pg::Error& error) {
       // Its column is gone, or now of a type that it does not suit.
       const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
@@ -69,6 +87,8 @@ void reshape(Oid table, const std::vector<OutputColumn>& wanted) {
       if (!unsuited || error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE) throw;
     }
   }
+  if (has_lost_replica_identity(table))
+    pg::execute_unseen(owner, format("ALTER TABLE {} REPLICA IDENTITY FULL", name));
 }
 
 }  // namespace pg_trickle::api

@@ -45,22 +45,36 @@ void on_inheritance_change(Oid child, Oid parent) {
   }
 }
 
-// A refresh may apply a change as a delete and an insert, which such an action would pass on to the
-// application's rows. In the other direction, the guard would refuse the action, and with it the application.
-void on_new_constraint(Oid oid) {
+void check_constraint(const FormData_pg_constraint& constraint, Oid stream_table) {
+  // A refresh may apply a change as a delete and an insert, which such an action would pass on to the
+  // application's rows. In the other direction, the guard would refuse the action, and with it the
+  // application.
+  const auto writes = [](char action) {
+    return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
+  };
+  if (constraint.contype == CONSTRAINT_FOREIGN &&
+      (writes(constraint.confdeltype) || writes(constraint.confupdtype))) {
+    throw pg::Error(ERRCODE_INVALID_FOREIGN_KEY,
+                    format("a foreign key to or from stream table {} cannot change rows",
+                           pg::relation_name(stream_table)),
+                    "Only refreshes change a stream table, and they may delete a row and insert it again.",
+                    "Leave out CASCADE, SET NULL and SET DEFAULT, or put the key on a source table.");
+  }
+  if (!constraint.condeferred) return;
+  throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                  format("constraint \"{}\" cannot be deferred, since it involves stream table {}",
+                         NameStr(constraint.conname), pg::relation_name(stream_table)),
+                  "A refresh runs as the table's owner, and may leave no check to run after it.",
+                  "Leave out INITIALLY DEFERRED.");
+}
+
+void on_constraint_change(Oid oid) {
   pg::scan(ConstraintRelationId, ConstraintOidIndexId, {oid}, SnapshotSelf, [](Relation, HeapTuple tuple) {
-    const auto* key = pg::form<FormData_pg_constraint>(tuple);
-    const auto writes = [](char action) {
-      return action != FKCONSTR_ACTION_NOACTION && action != FKCONSTR_ACTION_RESTRICT;
-    };
-    if (key->contype != CONSTRAINT_FOREIGN || !(writes(key->confdeltype) || writes(key->confupdtype))) return;
-    for (const Oid table : {key->conrelid, key->confrelid}) {
-      if (!catalog::find_definition(table) && !refresh::lacks_definition(table)) continue;
-      throw pg::Error(
-          ERRCODE_INVALID_FOREIGN_KEY,
-          format("a foreign key to or from stream table {} cannot change rows", pg::relation_name(table)),
-          "Only refreshes change a stream table, and they may delete a row and insert it again.",
-          "Leave out CASCADE, SET NULL and SET DEFAULT, or put the key on a source table.");
+    const auto* constraint = pg::form<FormData_pg_constraint>(tuple);
+    if (constraint->contype != CONSTRAINT_FOREIGN && constraint->contype != CONSTRAINT_TRIGGER) return;
+    for (const Oid table : {constraint->conrelid, constraint->confrelid}) {
+      if (table != InvalidOid && (catalog::find_definition(table) || refresh::lacks_definition(table)))
+        check_constraint(*constraint, table);
     }
   });
 }
@@ -77,8 +91,8 @@ void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int colu
   if (access == OAT_POST_ALTER && catalog == InheritsRelationId) {
     pg::entry(
         [&] { on_inheritance_change(object, static_cast<ObjectAccessPostAlter*>(argument)->auxiliary_id); });
-  } else if (access == OAT_POST_CREATE && catalog == ConstraintRelationId) {
-    pg::entry([&] { on_new_constraint(object); });
+  } else if ((access == OAT_POST_CREATE || access == OAT_POST_ALTER) && catalog == ConstraintRelationId) {
+    pg::entry([&] { on_constraint_change(object); });
   } else if (access == OAT_DROP && catalog == RelationRelationId && column == 0 &&
              (static_cast<ObjectAccessDrop*>(argument)->dropflags & PERFORM_DELETION_INTERNAL) == 0) {
     pg::entry([&] { on_relation_drop(object); });

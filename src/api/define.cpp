@@ -3,6 +3,7 @@
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/commit.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
@@ -91,10 +92,9 @@ void activate(const Definition& definition, bool fill) {
 }
 
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
-  // The stored query is read back first, because 15 prints a view differently from the query that made it.
   const bool new_query =
       query != nullptr &&
-      (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(parse_query(query_text(old))));
+      (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(stored_query(old.query_view)));
   const auto properties = [](const Definition& d) {
     return std::tie(d.schedule, d.mode, d.progressive, d.suspended);
   };
@@ -110,9 +110,14 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   if (old.suspended != wanted.suspended) refresh::settle_at_commit();
 }
 
-std::string query_text(const Definition& definition) {
-  const pg::OpenRelation view(definition.query_view, AccessShareLock);
-  return pg::query_sql(PG(get_view_query(view.get())));
+Query* stored_query(Oid view) {
+  const pg::OpenRelation relation(view, AccessShareLock);
+  Query* query = pg::copy(linitial_node(Query, relation->rd_rules->rules[0]->actions));
+  PG(pg::compat::remove_view_itself(query));
+  for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
+    if (!entry->resjunk) entry->resname = PG(get_attname(view, entry->resno, false));
+  }
+  return query;
 }
 
 }  // namespace pg_trickle::api

@@ -4,6 +4,7 @@
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -56,6 +57,15 @@ catalog::Definition watched_argument(FunctionCallInfo fcinfo) {
   catalog::Definition definition = named_stream_table(fcinfo);
   if (!may_watch(definition.table)) require_owner(definition.table);
   return definition;
+}
+
+// With the columns' present names.
+std::string query_text(const catalog::Definition& definition) {
+  const pg::RunAs owner(pg::relation_owner(definition.table));
+  const pg::LocalSettings settings;
+  pg::print_exactly(settings);
+  return pg::select_latest(
+      format("SELECT btrim(pg_get_viewdef({}::oid), ' ;')", definition.query_view))[0][0];
 }
 
 }  // namespace

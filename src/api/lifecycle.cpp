@@ -70,19 +70,16 @@ void set_suspended(FunctionCallInfo fcinfo, bool suspended) {
 }
 
 Query* materialized_view_query(Oid relid) {
-  const pg::OpenRelation view(relid, AccessExclusiveLock);
-  Query* query = pg::copy(linitial_node(Query, view->rd_rules->rules[0]->actions));
-  for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
-    if (!entry->resjunk) entry->resname = PG(get_attname(relid, entry->resno, false));
-  }
+  PG(LockRelationOid(relid, AccessExclusiveLock));
+  Query* query = stored_query(relid);
   if (const std::string lost = analyze::lost_in_print(query); !lost.empty()) {
     throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                     fmt::format("cannot convert {} because of {}", pg::relation_name(relid), lost), "",
                     "Convert it under the search_path that it was created with, or create a stream table "
                     "from its query.");
   }
-  // Through text, because on 15 the stored form still names the view itself.
-  return parse_query(pg::query_sql(query));
+  check_query(query);
+  return query;
 }
 
 void convert(FunctionCallInfo fcinfo) {
@@ -115,7 +112,7 @@ void convert(FunctionCallInfo fcinfo) {
   pg::execute_for_user(GetUserId(),
                        fmt::format("ALTER TABLE {} OWNER TO {}", qualified, pg::role_name(owner)));
   pg::revoke_all(definition.table);
-  for (const Attachment& attachment : kept) attachment.restore(GetUserId());
+  for (const Attachment& attachment : kept) attachment.restore(definition.table, GetUserId());
   activate(definition, true);
 }
 

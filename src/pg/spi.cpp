@@ -8,6 +8,13 @@ void run(const std::string& sql, bool read_only) {
   if (status < 0) throw Error(ERRCODE_INTERNAL_ERROR, SPI_result_code_string(status), sql);
 }
 
+void unseen(Oid role, const std::function<void()>& body) {
+  const RunAs restricted(role);
+  const LocalSettings settings;
+  settings.set("session_replication_role", "replica");
+  body();
+}
+
 }  // namespace
 
 void execute(const std::string& sql) {
@@ -24,10 +31,16 @@ void execute_for_user(Oid role, const std::string& sql) {
 }
 
 void execute_unseen(Oid role, const std::string& sql) {
-  const RunAs restricted(role);
-  const LocalSettings settings;
-  settings.set("session_replication_role", "replica");
-  execute(sql);
+  unseen(role, [&] { execute(sql); });
+}
+
+void execute_unseen(Oid role, const std::string& sql, Node* parsed) {
+  PlannedStmt statement{.type = T_PlannedStmt, .commandType = CMD_UTILITY, .utilityStmt = parsed};
+  unseen(role, [&] {
+    PG(ProcessUtility(&statement, sql.c_str(), false, PROCESS_UTILITY_QUERY, nullptr, nullptr, None_Receiver,
+                      nullptr));
+  });
+  PG(CommandCounterIncrement());
 }
 
 TextRows select(const std::string& sql) {

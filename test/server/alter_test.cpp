@@ -157,6 +157,56 @@ TEST_F(Alter, ConstraintsSurviveANewColumnInFront) {
   EXPECT_EQ(value("SELECT obj_description(oid) FROM pg_constraint WHERE conname = 'listed'"), "kept");
 }
 
+TEST_F(Alter, AConstraintKeepsItsConstantsUnderAnySettings) {
+  alter_query("SELECT to_timestamp(n) AS at, n::float8 FROM t");
+  run("ALTER TABLE s ADD CONSTRAINT bounds CHECK (at < '2020-01-01 00:00Z' AND n > '0.123456789012345')");
+  const std::string bounds = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conname = 'bounds'";
+  const std::string before = value(bounds);
+  run("BEGIN; SET LOCAL DateStyle = 'SQL, DMY'; SET LOCAL TimeZone = 'Asia/Kolkata'; SET LOCAL "
+      "extra_float_digits = -10");
+  alter_query("SELECT g, to_timestamp(n) AS at, n::float8 FROM t");
+  run("COMMIT");
+  EXPECT_EQ(value(bounds), before);
+}
+
+TEST_F(Alter, AReplicaIdentityThatLosesItsColumnIsFullAgain) {
+  run("ALTER TABLE s ADD PRIMARY KEY (g); ALTER TABLE s REPLICA IDENTITY USING INDEX s_pkey");
+  alter_query("SELECT sum(n) FROM t");
+  EXPECT_EQ(value("SELECT relreplident FROM pg_class WHERE oid = 's'::regclass"), "f");
+}
+
+TEST_F(Alter, AForeignKeyToTheTableStopsAChangeOfColumns) {
+  run("ALTER TABLE s ADD PRIMARY KEY (g); CREATE TABLE referrer(g int REFERENCES s)");
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.alter_stream_table('s', 'TABLE t')", "2BP01", "referrer"));
+}
+
+TEST_F(Alter, ACheckThatNoRefreshCouldRunIsRefused) {
+  run("ALTER TABLE s ADD PRIMARY KEY (g); CREATE TABLE other(g int PRIMARY KEY);"
+      "ALTER TABLE other ADD CONSTRAINT link FOREIGN KEY (g) REFERENCES s DEFERRABLE;"
+      "CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'");
+  for (const char* ddl : {"ALTER TABLE s ADD FOREIGN KEY (g) REFERENCES other INITIALLY DEFERRED NOT VALID",
+                          "CREATE TABLE referrer(g int REFERENCES s INITIALLY DEFERRED)",
+                          "ALTER TABLE other ALTER CONSTRAINT link INITIALLY DEFERRED",
+                          "CREATE CONSTRAINT TRIGGER late AFTER INSERT ON s INITIALLY DEFERRED FOR EACH ROW "
+                          "EXECUTE FUNCTION nothing()"}) {
+    EXPECT_TRUE(fails(db(), ddl, "0A000", "INITIALLY DEFERRED")) << ddl;
+  }
+}
+
+TEST_F(Alter, TheDefinitionHasTheColumnsPresentNames) {
+  for (const char* query : {"TABLE t", "TABLE t UNION ALL TABLE t", "VALUES (1, 2)"}) {
+    SCOPED_TRACE(query);
+    run("DROP TABLE s");
+    create("s", query);
+    run(fmt::format(
+        "ALTER TABLE s RENAME {} TO renamed",
+        value("SELECT min(attname) FROM pg_attribute WHERE attrelid = 's'::regclass AND attnum = 1")));
+    const Rows before = run("SELECT renamed FROM s ORDER BY 1");
+    run("DROP TABLE s; " + value("SELECT pgtrickle.get_stream_table_def('s')"));
+    EXPECT_EQ(run("SELECT renamed FROM s ORDER BY 1"), before);
+  }
+}
+
 TEST_F(Alter, TheDefinitionRecreatesTheTable) {
   call("alter_stream_table('s', schedule => '2h', visibility => 'progressive')");
   const std::string definition = value("SELECT pgtrickle.get_stream_table_def('s')");

@@ -103,6 +103,31 @@ TEST_F(Migration, AMaterializedViewKeepsItsStorageAndStatistics) {
   run("DROP TABLESPACE elsewhere");
 }
 
+TEST_F(Migration, AMaterializedViewKeepsItsColumnNames) {
+  const std::string query =
+      "SELECT * FROM t JOIN (SELECT max(g) AS g FROM t) top USING (g) UNION ALL TABLE t";
+  run(fmt::format("CREATE MATERIALIZED VIEW m(first, second) AS {}; ALTER TABLE m RENAME second TO last",
+                  query));
+  run("SELECT pgtrickle.convert_materialized_view('m', 'manual')");
+  EXPECT_EQ(value("SELECT max(first), max(last) FROM m"), "2|2");
+  remember("m", query);
+  expect_to_follow("m");
+}
+
+TEST_F(Migration, TheOwnersCodeNeverRunsAsTheCaller) {
+  Session owner = connect_as_new_role("matview_owner");
+  owner.run(R"(CREATE FUNCTION as_owner() RETURNS bool IMMUTABLE RETURN current_user = 'matview_owner';
+               CREATE DOMAIN checked AS int CHECK (as_owner());
+               CREATE MATERIALIZED VIEW m AS SELECT 1 AS id, '{1}'::checked[] AS list;
+               CREATE INDEX partial ON m (id) WHERE list <> '{2}';
+               CREATE STATISTICS computed ON (list = '{3}'), id FROM m)");
+  run("REVOKE CREATE ON SCHEMA public FROM PUBLIC, matview_owner");
+  run("SELECT pgtrickle.convert_materialized_view('m', 'manual')");
+  EXPECT_EQ(value("SELECT to_regclass('partial'), stxname FROM pg_statistic_ext"), "partial|computed");
+  run("SELECT pgtrickle.alter_stream_table('m', 'SELECT 2 AS id, NULL::checked[] AS list')");
+  EXPECT_EQ(value("SELECT id FROM m"), "2");
+}
+
 TEST_F(Migration, ConversionNamesWhatStopsIt) {
   run(fmt::format("CREATE MATERIALIZED VIEW totals AS {}; CREATE VIEW in_the_way AS TABLE totals", kTotals));
   EXPECT_TRUE(fails(db(), "SELECT pgtrickle.convert_materialized_view('totals')", "2BP01", "in_the_way"));

@@ -142,6 +142,15 @@ TEST_F(Planning, TheRowOfAUsingAliasKeepsItsNames) {
   expect_recomputed("SELECT to_jsonb(shared) FROM t JOIN t other USING (k) AS shared", "USING alias");
 }
 
+TEST_F(Planning, ANameOfAnyLetterCaseIsRecomputed) {
+  if (!has_icu()) GTEST_SKIP() << "this server has no ICU";
+  run("CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
+  expect_recomputed(
+      "SELECT count(*) OVER (PARTITION BY (CASE n WHEN 4 THEN 'A' ELSE 'a' END)::name COLLATE any_case) FROM "
+      "t",
+      "nondeterministic");
+}
+
 TEST_F(Planning, AWholeRowKeepsItsDomain) {
   run("CREATE TYPE pair AS (n int); CREATE DOMAIN checked AS pair;"
       "CREATE FUNCTION check_it(int) RETURNS checked IMMUTABLE RETURN ROW($1)::pair");

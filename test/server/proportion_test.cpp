@@ -89,8 +89,7 @@ TEST_F(Proportion, ManyChangedKeysAreFilteredBeforeTheyProbe) {
 TEST_F(Proportion, AnOuterJoinOnTextOfAnyLength) { expect_few_rows_read_by_url("text"); }
 
 TEST_F(Proportion, AnOuterJoinOnTextOfAnyLetterCase) {
-  if (number("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'") == 0)
-    GTEST_SKIP() << "this server has no ICU";
+  if (!has_icu()) GTEST_SKIP() << "this server has no ICU";
   run("CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
   expect_few_rows_read_by_url("varchar COLLATE any_case");
 }

@@ -73,9 +73,8 @@ TEST_F(Scheduler, IgnoresTheDatabasesTransactionDefaults) {
                   "ALTER DATABASE {0} SET default_transaction_read_only = on",
                   database()));
   // A worker that has surveyed the new database still has the old defaults.
-  run("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE backend_type = 'pg_trickle "
-      "worker' "
-      "AND datname = current_database()");
+  run("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+      "WHERE backend_type = 'pg_trickle worker' AND datname = current_database()");
   schedule("st");
   run(kChange);
   EXPECT_TRUE(becomes_right("st"));

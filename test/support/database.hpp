@@ -42,6 +42,7 @@ class DatabaseTest : public testing::Test {
   Rows run(const std::string& sql) { return db().run(sql); }
   std::string value(const std::string& sql) { return db().value(sql); }
   std::int64_t number(const std::string& sql) { return db().number(sql); }
+  bool has_icu() { return number("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'") > 0; }
 
   // Creates a stream table, and remembers its query for the checks below.
   void create(const std::string& name, const std::string& query, const std::string& mode = "DIFFERENTIAL",

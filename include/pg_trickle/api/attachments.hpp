@@ -11,8 +11,8 @@ struct Attachment {
   Oid grantor;  // of a grant that the owner did not make
   bool operator==(const Attachment&) const = default;
 
-  // Attaches it to the table that now has the relation's name.
-  void restore(Oid role) const;
+  // Attaches it to `table`, which now has the relation's name.
+  void restore(Oid table, Oid role) const;
 };
 
 // In an order in which they can be restored.

@@ -11,8 +11,9 @@ void create(RangeVar* name, Query* query, catalog::Definition& definition);
 void activate(const catalog::Definition& definition, bool fill);
 // Moves the stream table from `old` to `wanted`, and to `query` if that is not null.
 void redefine(const catalog::Definition& old, catalog::Definition wanted, Query* query, bool fill);
-// The query as the server prints it, with every name qualified.
-std::string query_text(const catalog::Definition& definition);
+// A copy of the query of a view or materialized view, as if just parsed. Parsing its text again could run the
+// owner's code, in a domain's check.
+Query* stored_query(Oid view);
 
 // columns.cpp
 struct OutputColumn {

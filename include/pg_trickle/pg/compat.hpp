@@ -21,6 +21,7 @@ inline const Bitmapset* selected_columns(Query* query, RangeTblEntry* entry) {
   return getRTEPermissionInfo(query->rteperminfos, entry)->selectedCols;
 }
 inline void check_privileges(Query* query) { ExecCheckPermissions(query->rtable, query->rteperminfos, true); }
+inline void remove_view_itself(Query* /*query*/) {}
 inline bool may_use_schema(Oid schema, Oid role) {
   return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
 }
@@ -44,6 +45,11 @@ inline const Bitmapset* selected_columns(Query* /*query*/, RangeTblEntry* entry)
   return entry->selectedCols;
 }
 inline void check_privileges(Query* query) { ExecCheckRTPerms(query->rtable, true); }
+// A view's stored query begins with two entries for the view, OLD and NEW.
+inline void remove_view_itself(Query* query) {
+  query->rtable = list_copy_tail(query->rtable, 2);
+  OffsetVarNodes(reinterpret_cast<Node*>(query), -2, 0);
+}
 inline bool may_use_schema(Oid schema, Oid role) {
   return pg_namespace_aclcheck(schema, role, ACL_USAGE) == ACLCHECK_OK;
 }

@@ -36,6 +36,7 @@ extern "C" {
 #include <access/xlog.h>
 #include <catalog/catalog.h>
 #include <catalog/dependency.h>
+#include <catalog/heap.h>
 #include <catalog/indexing.h>
 #include <catalog/namespace.h>
 #include <catalog/objectaccess.h>
@@ -84,6 +85,7 @@ extern "C" {
 #include <parser/parse_coerce.h>
 #include <parser/parse_func.h>
 #include <parser/parse_relation.h>
+#include <parser/parse_utilcmd.h>
 #include <parser/parser.h>
 #include <parser/parsetree.h>
 #include <pgstat.h>
