@@ -244,7 +244,7 @@ TEST_F(Ddl, DroppingTheLastReaderLeavesTheSourcesReadersAlone) {
   Session reader = connect();
   reader.run("BEGIN; TABLE t");
   run("DROP TABLE report");
-  EXPECT_EQ(number("SELECT count(*) FROM pg_trigger WHERE tgrelid = 't'::regclass"), 0);
+  wait_until(db(), "SELECT count(*) = 0 FROM pg_trigger WHERE tgrelid = 't'::regclass");
   reader.run("UPDATE t SET n = 0; COMMIT");
 }
 
