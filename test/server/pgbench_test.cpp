@@ -9,6 +9,8 @@ namespace {
 using Pgbench = BankTest;
 
 TEST_F(Pgbench, TablesFollowByDeltasAndTheBooksAlwaysBalance) {
+  // On a busy machine, deferral would outlast the run.
+  set("pg_trickle.load_shed_threshold", "0");
   open_bank();
   const std::string started = value("SELECT now()");
   Process clients(transfers("--time=5"));
