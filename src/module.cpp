@@ -1,8 +1,8 @@
 #include "pg_trickle/api/ddl.hpp"
+#include "pg_trickle/capture/capture.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/refresh/commit.hpp"
 #include "pg_trickle/refresh/estimates.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
 
@@ -20,7 +20,6 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   pg::watch_catalogs();
   capture::watch_captures();
   capture::watch_writes();
-  refresh::watch_commits();
   refresh::inform_planner();
   api::watch_ddl();
   if (!process_shared_preload_libraries_in_progress) return;

@@ -19,7 +19,7 @@ struct Agenda {
   bool settle = false;
 };
 
-Agenda* agenda = nullptr;
+Agenda& agenda();
 
 bool holds_write_lock(capture::SourceId source) {
   return std::ranges::any_of(capture::member_tables(source, AccessShareLock), [](Oid member) {
@@ -70,9 +70,9 @@ void before_commit(const Agenda& due) {
 }
 
 void on_transaction_event(XactEvent event, void* /*argument*/) {
-  if (agenda->attachments.empty() && !agenda->settle) return;
+  if (agenda().attachments.empty() && !agenda().settle) return;
   pg::entry([&] {
-    const Agenda due = std::exchange(*agenda, {});
+    const Agenda due = std::exchange(agenda(), {});
     // A prepared transaction would keep writers out for as long as it stays prepared.
     if (event == XACT_EVENT_PRE_COMMIT) before_commit(due);
     if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) return;
@@ -82,18 +82,23 @@ void on_transaction_event(XactEvent event, void* /*argument*/) {
   });
 }
 
+// Made on first use, so that the application's sessions run no callback at commit.
+Agenda& agenda() {
+  static Agenda* made = nullptr;
+  if (made == nullptr) {
+    PG(RegisterXactCallback(on_transaction_event, nullptr));
+    made = new Agenda;
+  }
+  return *made;
+}
+
 }  // namespace
 
 void attach_at_commit(const State& state, const Needs& sources, bool close_gap) {
   Snapshot snapshot = PG(RegisterSnapshotOnOwner(GetActiveSnapshot(), TopTransactionResourceOwner));
-  agenda->attachments.push_back({state, sources, close_gap, snapshot});
+  agenda().attachments.push_back({state, sources, close_gap, snapshot});
 }
 
-void settle_at_commit() { agenda->settle = true; }
-
-void watch_commits() {
-  agenda = new Agenda;
-  RegisterXactCallback(on_transaction_event, nullptr);
-}
+void settle_at_commit() { agenda().settle = true; }
 
 }  // namespace pg_trickle::refresh

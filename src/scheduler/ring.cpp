@@ -14,13 +14,6 @@ constexpr auto kRing = pg::Component::InvalidationRing;
 List* changed_tables = NIL;
 TransactionId changing_xid = InvalidTransactionId;
 
-void note_change(Oid table) {
-  update_record({MyDatabaseId, table}, [](Record& record) { record.consecutive_errors = 0; });
-  changing_xid = PG(GetTopTransactionId());
-  const pg::AllocateIn transaction(TopTransactionContext);
-  changed_tables = PG(list_append_unique_oid(changed_tables, table));
-}
-
 void publish(const List* tables, bool prepared) {
   const size_t capacity = pg::limit_bytes(kRing) / policy::kRingEntryBytes;
   const Locked state;
@@ -44,12 +37,20 @@ void at_transaction_end(XactEvent event, void* /*argument*/) {
   wake_scheduler();
 }
 
+void note_change(Oid table) {
+  // Only now, so that the application's sessions run no callback at commit.
+  static bool registered = false;
+  if (!registered) PG(RegisterXactCallback(at_transaction_end, nullptr));
+  registered = true;
+  update_record({MyDatabaseId, table}, [](Record& record) { record.consecutive_errors = 0; });
+  changing_xid = PG(GetTopTransactionId());
+  const pg::AllocateIn transaction(TopTransactionContext);
+  changed_tables = PG(list_append_unique_oid(changed_tables, table));
+}
+
 }  // namespace
 
-void announce_through_ring() {
-  catalog::listen_for_definitions(note_change);
-  RegisterXactCallback(at_transaction_end, nullptr);
-}
+void announce_through_ring() { catalog::listen_for_definitions(note_change); }
 
 RingReader::News RingReader::read() {
   News news;

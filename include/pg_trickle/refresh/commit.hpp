@@ -10,6 +10,5 @@ namespace pg_trickle::refresh {
 void attach_at_commit(const State& state, const Needs& sources, bool close_gap);
 // Runs settle_captures().
 void settle_at_commit();
-void watch_commits();
 
 }  // namespace pg_trickle::refresh
