@@ -85,7 +85,8 @@ void on_relation_drop(Oid relid) {
   if (const Oid table = catalog::stream_table_of(relid)) orphans->insert(table);
 }
 
-void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void* argument) {
+[[gnu::hot]] void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column,
+                                   void* argument) {
   if (next_object_hook != nullptr) next_object_hook(access, catalog, object, column, argument);
   if (IsBinaryUpgrade) return;
   if (access == OAT_POST_ALTER && catalog == InheritsRelationId) {

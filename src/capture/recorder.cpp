@@ -25,7 +25,7 @@ Oid follow_rotation(Target& target) {
 
 }  // namespace
 
-Recorder::Recorder(Target& target)
+[[gnu::hot]] Recorder::Recorder(Target& target)
     : target_(target),
       fields_(static_cast<Field*>(palloc(sizeof(Field) * target.fields.size())), target.fields.size()),
       width_(target.width),
@@ -36,7 +36,7 @@ Recorder::Recorder(Target& target)
   append(target.layout.data(), header_);
 }
 
-void Recorder::add(TupleTableSlot* before, TupleTableSlot* after) {
+[[gnu::hot]] void Recorder::add(TupleTableSlot* before, TupleTableSlot* after) {
   if (full_) return;
   if (before != nullptr) slot_getsomeattrs(before, width_);
   if (after != nullptr) slot_getsomeattrs(after, width_);
@@ -56,7 +56,7 @@ void Recorder::add(TupleTableSlot* before, TupleTableSlot* after) {
   record_ = {static_cast<char*>(repalloc(record_.data, BLCKSZ)), header_, BLCKSZ, 0};
 }
 
-void Recorder::finish() {
+[[gnu::hot]] void Recorder::finish() {
   if (changes_ > 0 && !full_) write(record_.len);
 }
 
@@ -76,7 +76,7 @@ inline void Recorder::append(const void* bytes, size_t length) {
   record_.len += static_cast<int>(length);
 }
 
-void Recorder::append_change(int8 sign, TupleTableSlot* row) {
+[[gnu::hot]] void Recorder::append_change(int8 sign, TupleTableSlot* row) {
   append(&sign, 1);
   for (const Field& field : fields_) {
     const uint8 present = row->tts_isnull[field.position] ? 0 : 1;
@@ -103,7 +103,7 @@ inline void Recorder::append_value(Datum value, const Field& field) {
   if (inline_bytes != bytes) pfree(inline_bytes);
 }
 
-bool Recorder::same_fields(TupleTableSlot* before, TupleTableSlot* after) const {
+[[gnu::hot]] bool Recorder::same_fields(TupleTableSlot* before, TupleTableSlot* after) const {
   return std::ranges::all_of(fields_, [&](const Field& field) {
     const int i = field.position;
     if (before->tts_isnull[i] || after->tts_isnull[i]) return before->tts_isnull[i] == after->tts_isnull[i];
@@ -113,7 +113,7 @@ bool Recorder::same_fields(TupleTableSlot* before, TupleTableSlot* after) const 
 
 // Only a retired segment is ever locked against writers, so a refusal means that ours is out of date. Null
 // for a segment that is gone: that is a gap which every reader finds for itself.
-Relation Recorder::open_segment() {
+[[gnu::hot]] Relation Recorder::open_segment() {
   Oid relid = target_.segment;
   bool locked = relid != InvalidOid && ConditionalLockRelationOid(relid, RowExclusiveLock);
   while (!locked || !target_.valid) {
@@ -128,7 +128,7 @@ Relation Recorder::open_segment() {
   return RelationIdGetRelation(relid);
 }
 
-bool Recorder::has_room(Relation segment, int length) const {
+[[gnu::hot]] bool Recorder::has_room(Relation segment, int length) const {
   BlockNumber page = RelationGetTargetBlock(segment);
   if (page == InvalidBlockNumber) page = RelationGetNumberOfBlocks(segment);
   // The last two pages are kept for gap rows.
@@ -136,7 +136,7 @@ bool Recorder::has_room(Relation segment, int length) const {
          pg::limit_bytes(pg::Component::ChangeBuffer);
 }
 
-void Recorder::write(int length) {
+[[gnu::hot]] void Recorder::write(int length) {
   const int32 changes = std::exchange(changes_, 0);
   Relation segment = open_segment();
   if (segment == nullptr) return;

@@ -13,7 +13,7 @@ constexpr size_t kDataOffset = MAXALIGN(SizeofHeapTupleHeader);
 const char* kind_of(bool unlogged) { return unlogged ? "TABLE" : "MATERIALIZED VIEW"; }
 
 // Builds the tuple in place: this is the writer's hot path.
-void insert(Relation segment, const SegmentRow& row, std::string_view payload, int options) {
+[[gnu::hot]] void insert(Relation segment, const SegmentRow& row, std::string_view payload, int options) {
   PGAlignedBlock block;
   std::memset(block.data, 0, kDataOffset);
   auto* header = reinterpret_cast<HeapTupleHeader>(block.data);
@@ -84,7 +84,7 @@ int64 segment_bytes(Oid segment) {
   return std::max<int64>(pages - 1, 0) * BLCKSZ;
 }
 
-void append_row(Relation segment, int32 changes, std::string_view payload) {
+[[gnu::hot]] void append_row(Relation segment, int32 changes, std::string_view payload) {
   insert(segment,
          {static_cast<int64>(GetTopFullTransactionId().value), GetCurrentStatementStartTimestamp(),
           GetCurrentCommandId(true), changes},

@@ -50,7 +50,7 @@ void load(Target& target, const Trigger& trigger, Relation table) {
 
 }  // namespace
 
-Target& target_of(const Trigger& trigger, Relation table) {
+[[gnu::hot]] Target& target_of(const Trigger& trigger, Relation table) {
   Target& target = (*targets)[trigger.tgoid];
   // Writers hear of changes through their segment, so one without a segment must look each time.
   if (!target.valid || target.segment == InvalidOid) load(target, trigger, table);

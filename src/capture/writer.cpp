@@ -4,6 +4,9 @@
 // to a transition table, than we do on recording them. So where the executor runs the statement, its private
 // copy of our row trigger gets a WHEN condition that records the row on the spot, and is false. Each row
 // takes one way or the other, never both.
+//
+// Most of a small write's cost here is cache and TLB misses, so its whole path is marked hot: the linker then
+// keeps it in two pages.
 #include "pg_trickle/capture/recorder.hpp"
 
 namespace pg_trickle::capture {
@@ -45,7 +48,7 @@ bool has_no_rows(const TriggerData& event) {
 // From here to the hooks, errors are raised the server's way: nothing may have a destructor.
 
 // The server offers a WHEN condition OLD as the inner row and NEW as the outer.
-Datum record_on_the_spot(ExprState* condition, ExprContext* rows, bool* is_null) {
+[[gnu::hot]] Datum record_on_the_spot(ExprState* condition, ExprContext* rows, bool* is_null) {
   if (auto* recorder = static_cast<Recorder*>(condition->evalfunc_private))
     recorder->add(rows->ecxt_innertuple, rows->ecxt_outertuple);
   *is_null = false;
@@ -58,21 +61,29 @@ std::span<Trigger> triggers_of(const ResultRelInfo& table) {
 }
 
 // Null for someone else's trigger.
-Target* our_target(const Trigger& trigger, const ResultRelInfo& table) {
+[[gnu::hot]] Target* our_target(const Trigger& trigger, const ResultRelInfo& table) {
   if (!trigger.tgisinternal || !std::string_view(trigger.tgname).starts_with(kTriggerPrefix)) return nullptr;
   Target* target = pg::entry([&] { return &target_of(trigger, table.ri_RelationDesc); });
   return target->ours ? target : nullptr;
 }
 
-// Stops the filling of a transition table of inserted rows that only our statement trigger reads.
+// Stops the filling of a transition table of inserted rows that only our statement trigger reads. That
+// trigger then has nothing to do, so it is not queued either, unless someone else's is.
 bool spare_transition_table(const ModifyTableState& write) {
   TransitionCaptureState* transition = write.mt_transition_capture;
   if (transition == nullptr || !transition->tcs_insert_new_table) return false;
-  transition->tcs_insert_new_table =
-      std::ranges::any_of(triggers_of(*write.rootResultRelInfo), [&](auto& each) {
-        return each.tgnewtable != nullptr && our_target(each, *write.rootResultRelInfo) == nullptr;
-      });
-  return !transition->tcs_insert_new_table;
+  const ResultRelInfo& table = *write.rootResultRelInfo;
+  bool others_fire = false;
+  for (const Trigger& trigger : triggers_of(table)) {
+    const bool after_insert =
+        TRIGGER_TYPE_MATCHES(trigger.tgtype, TRIGGER_TYPE_STATEMENT, TRIGGER_TYPE_AFTER, TRIGGER_TYPE_INSERT);
+    if ((!after_insert && trigger.tgnewtable == nullptr) || our_target(trigger, table) != nullptr) continue;
+    if (trigger.tgnewtable != nullptr) return false;
+    others_fire = true;
+  }
+  transition->tcs_insert_new_table = false;
+  table.ri_TrigDesc->trig_insert_after_statement = others_fire;
+  return true;
 }
 
 bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
@@ -81,7 +92,7 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
          castNode(ModifyTable, write.ps.plan)->onConflictAction == ONCONFLICT_UPDATE;
 }
 
-void shortcut_triggers(const ModifyTableState& write) {
+[[gnu::hot]] void shortcut_triggers(const ModifyTableState& write) {
   const bool inserts_by_row = spare_transition_table(write);
   for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {
     for (Trigger& trigger : triggers_of(table)) {
@@ -101,7 +112,7 @@ void shortcut_triggers(const ModifyTableState& write) {
   }
 }
 
-void on_executor_start(QueryDesc* query, int flags) {
+[[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
   (next_start_hook != nullptr ? next_start_hook : standard_ExecutorStart)(query, flags);
   const EState* state = query->estate;
   if (state->es_opened_result_relations == NIL || (flags & EXEC_FLAG_EXPLAIN_ONLY) != 0) return;
@@ -117,7 +128,7 @@ void on_executor_start(QueryDesc* query, int flags) {
 }
 
 // After the server's part, which runs the writes in WITH clauses to their end.
-void on_executor_finish(QueryDesc* query) {
+[[gnu::hot]] void on_executor_finish(QueryDesc* query) {
   (next_finish_hook != nullptr ? next_finish_hook : standard_ExecutorFinish)(query);
   const List* tables = query->estate->es_opened_result_relations;
   for (int i = 0; i < list_length(tables); ++i) {

@@ -41,7 +41,7 @@ void clear_own_row(int /*code*/, Datum /*argument*/) {
 
 }  // namespace
 
-int64_t limit_bytes(Component component) {
+[[gnu::hot]] int64_t limit_bytes(Component component) {
   const policy::BudgetSplit split = policy::split_budget(settings().memory_budget_mb);
   switch (component) {
     case Component::DeltaPipeline:

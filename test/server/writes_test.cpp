@@ -78,6 +78,22 @@ TEST_F(Writes, UsersTransitionTablesStayWhole) {
   EXPECT_EQ(run("TABLE audit ORDER BY 1"), (Rows{"1", "2", "3"}));
 }
 
+TEST_F(Writes, UsersStatementTriggersFireAndOursStaysOutOfTheQueue) {
+  const auto triggers_fired = [&](const std::string& sql) {
+    return fmt::to_string(fmt::join(run("EXPLAIN ANALYZE " + sql), "\n"));
+  };
+  EXPECT_THAT(triggers_fired("INSERT INTO stock VALUES (6, 1)"), Not(HasSubstr("Trigger")));
+  run(R"(CREATE FUNCTION recount() RETURNS trigger LANGUAGE plpgsql AS
+           $$ BEGIN UPDATE stock SET units = units + 1 WHERE id = 1; RETURN NULL; END $$;
+         CREATE TRIGGER recount AFTER INSERT ON stock EXECUTE FUNCTION recount())");
+  expect_deltas_after("WITH first AS (INSERT INTO stock VALUES (7, 1)) INSERT INTO stock VALUES (8, 1)");
+  expect_deltas_after("INSERT INTO stock VALUES (8, 1) ON CONFLICT (id) DO UPDATE SET units = 2");
+  expect_deltas_after(
+      "MERGE INTO stock USING (VALUES (9)) fresh(id) ON false WHEN NOT MATCHED THEN INSERT VALUES "
+      "(fresh.id)");
+  EXPECT_EQ(value("SELECT units FROM listed WHERE id = 1"), "13");
+}
+
 TEST_F(Writes, InsideOtherStatements) {
   run(R"(CREATE FUNCTION add(int) RETURNS int LANGUAGE sql AS 'INSERT INTO stock VALUES ($1, 1) RETURNING id';
          CREATE FUNCTION try_add(int) RETURNS int LANGUAGE plpgsql AS
