@@ -180,7 +180,7 @@ TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
   EXPECT_FALSE(switched_off.restraint().out_of_cpu);
 }
 
-TEST(LoadGovernor, FindsTheMachineCrowdedWhileTheApplicationLeavesOnlyGaps) {
+TEST(LoadGovernor, FindsTheMachineCrowdedWhileFewCoresAreIdle) {
   const auto crowded = [](double cores, int busy, double idle_cores, double threshold = 0.8) {
     LoadGovernor governor;
     for (int i = 0; i < 40; ++i) governor.observe(250ms, {cores, busy, 0, 0ms, idle_cores}, {threshold, 0.1});
@@ -189,7 +189,8 @@ TEST(LoadGovernor, FindsTheMachineCrowdedWhileTheApplicationLeavesOnlyGaps) {
   EXPECT_TRUE(crowded(2, 1, 0.8));
   EXPECT_FALSE(crowded(2, 1, 0));
   EXPECT_FALSE(crowded(16, 8, 8));
-  EXPECT_FALSE(crowded(1, 0, 1));
+  // A client that is seldom caught at work still wakes on the refresh's core.
+  EXPECT_TRUE(crowded(2, 0, 1.6));
   EXPECT_FALSE(crowded(2, 1, 0.8, 0));
 }
 

@@ -30,7 +30,7 @@ struct Restraint {
   double stretch = 1;
   // Refreshes have used their share of the CPU for now.
   bool out_of_cpu = false;
-  // The application leaves gaps in which a refresh can work, but no core to itself.
+  // There is idle time for a refresh to work in, but a transaction that wakes may find no idle core.
   bool crowded = false;
 };
 
