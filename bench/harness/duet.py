@@ -11,7 +11,8 @@ from contextlib import ExitStack
 from harness.servers import ABSENT, Configuration, Templates
 from harness.side import Figures, Load, Side, compared
 
-SWAP_SECONDS = 0.25
+# Slower swaps let each core's own drift through. Faster ones would hit enough transactions to show in the p99.
+SWAP_SECONDS = 0.05
 # The measurement begins this much early, so that it is over before pgbench is.
 MARGIN_SECONDS = 0.1
 

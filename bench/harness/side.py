@@ -5,6 +5,7 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import quantiles
 
 from common import parent_of
@@ -54,7 +55,8 @@ class Side:
     def pin(self, core: int) -> None:
         # The postmaster first, since new processes take after it.
         os.sched_setaffinity(self._postmaster, [core])
-        for (pid,) in [(self.pgbench.pid,), *self.session.rows("SELECT pid FROM pg_stat_get_activity(NULL)")]:
+        children = Path(f"/proc/{self._postmaster}/task/{self._postmaster}/children").read_text().split()
+        for pid in (self.pgbench.pid, *map(int, children)):
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(pid, [core])
 
