@@ -12,6 +12,7 @@ namespace {
 
 using fmt::format;
 
+ProcessUtility_hook_type next_utility_hook = nullptr;
 object_access_hook_type next_object_hook = nullptr;
 // Stream tables whose query the current statement has dropped.
 std::set<Oid>* orphans = nullptr;
@@ -85,8 +86,7 @@ void on_relation_drop(Oid relid) {
   if (const Oid table = catalog::stream_table_of(relid)) orphans->insert(table);
 }
 
-[[gnu::hot]] void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column,
-                                   void* argument) {
+void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void* argument) {
   if (next_object_hook != nullptr) next_object_hook(access, catalog, object, column, argument);
   if (IsBinaryUpgrade) return;
   if (access == OAT_POST_ALTER && catalog == InheritsRelationId) {
@@ -98,6 +98,20 @@ void on_relation_drop(Oid relid) {
              (static_cast<ObjectAccessDrop*>(argument)->dropflags & PERFORM_DELETION_INTERNAL) == 0) {
     pg::entry([&] { on_relation_drop(object); });
   }
+}
+
+// The server calls an object hook for every function that a statement uses, so a session gets ours only with
+// its first DDL.
+void on_utility(PlannedStmt* statement, const char* text, bool read_only, ProcessUtilityContext context,
+                ParamListInfo parameters, QueryEnvironment* environment, DestReceiver* receiver,
+                QueryCompletion* completion) {
+  static bool hooked = false;
+  if (!hooked && GetCommandLogLevel(statement->utilityStmt) == LOGSTMT_DDL) {
+    next_object_hook = std::exchange(object_access_hook, on_object_access);
+    hooked = true;
+  }
+  (next_utility_hook != nullptr ? next_utility_hook : standard_ProcessUtility)(
+      statement, text, read_only, context, parameters, environment, receiver, completion);
 }
 
 void follow_columns(const catalog::Definition& definition) {
@@ -130,7 +144,7 @@ void warn_if_undefined(Oid table) {
 
 void watch_ddl() {
   orphans = new std::set<Oid>;
-  next_object_hook = std::exchange(object_access_hook, on_object_access);
+  next_utility_hook = std::exchange(ProcessUtility_hook, on_utility);
 }
 
 // Also how a restore, which knows nothing of our dependencies, gets them back.

@@ -12,6 +12,8 @@
 namespace pg_trickle::capture {
 namespace {
 
+planner_hook_type next_planner_hook = nullptr;
+bool executor_hooked = false;
 ExecutorStart_hook_type next_start_hook = nullptr;
 ExecutorFinish_hook_type next_finish_hook = nullptr;
 
@@ -55,14 +57,18 @@ bool has_no_rows(const TriggerData& event) {
   return BoolGetDatum(false);
 }
 
-std::span<Trigger> triggers_of(const ResultRelInfo& table) {
-  if (table.ri_TrigDesc == nullptr) return {};
-  return {table.ri_TrigDesc->triggers, static_cast<size_t>(table.ri_TrigDesc->numtriggers)};
+std::span<Trigger> triggers_in(const TriggerDesc* description) {
+  if (description == nullptr) return {};
+  return {description->triggers, static_cast<size_t>(description->numtriggers)};
+}
+
+bool named_like_ours(const Trigger& trigger) {
+  return trigger.tgisinternal && std::string_view(trigger.tgname).starts_with(kTriggerPrefix);
 }
 
 // Null for someone else's trigger.
 [[gnu::hot]] Target* our_target(const Trigger& trigger, const ResultRelInfo& table) {
-  if (!trigger.tgisinternal || !std::string_view(trigger.tgname).starts_with(kTriggerPrefix)) return nullptr;
+  if (!named_like_ours(trigger)) return nullptr;
   Target* target = pg::entry([&] { return &target_of(trigger, table.ri_RelationDesc); });
   return target->ours ? target : nullptr;
 }
@@ -74,7 +80,7 @@ bool spare_transition_table(const ModifyTableState& write) {
   if (transition == nullptr || !transition->tcs_insert_new_table) return false;
   const ResultRelInfo& table = *write.rootResultRelInfo;
   bool others_fire = false;
-  for (const Trigger& trigger : triggers_of(table)) {
+  for (const Trigger& trigger : triggers_in(table.ri_TrigDesc)) {
     const bool after_insert =
         TRIGGER_TYPE_MATCHES(trigger.tgtype, TRIGGER_TYPE_STATEMENT, TRIGGER_TYPE_AFTER, TRIGGER_TYPE_INSERT);
     if ((!after_insert && trigger.tgnewtable == nullptr) || our_target(trigger, table) != nullptr) continue;
@@ -95,7 +101,7 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 [[gnu::hot]] void shortcut_triggers(const ModifyTableState& write) {
   const bool inserts_by_row = spare_transition_table(write);
   for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {
-    for (Trigger& trigger : triggers_of(table)) {
+    for (Trigger& trigger : triggers_in(table.ri_TrigDesc)) {
       if (inserts_by_row && trigger.tgenabled == TRIGGER_FIRES_ON_REPLICA &&
           our_target(trigger, table) != nullptr)
         trigger.tgenabled = TRIGGER_FIRES_ALWAYS;
@@ -133,7 +139,8 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
   const List* tables = query->estate->es_opened_result_relations;
   for (int i = 0; i < list_length(tables); ++i) {
     const ResultRelInfo& table = *list_nth_node(ResultRelInfo, tables, i);
-    for (const ExprState* condition : std::span(table.ri_TrigWhenExprs, triggers_of(table).size())) {
+    for (const ExprState* condition :
+         std::span(table.ri_TrigWhenExprs, triggers_in(table.ri_TrigDesc).size())) {
       if (condition != nullptr && condition->evalfunc == record_on_the_spot &&
           condition->evalfunc_private != nullptr)
         static_cast<Recorder*>(condition->evalfunc_private)->finish();
@@ -141,12 +148,28 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
   }
 }
 
-}  // namespace
-
-void watch_writes() {
+void hook_executor() {
+  if (std::exchange(executor_hooked, true)) return;
   next_start_hook = std::exchange(ExecutorStart_hook, on_executor_start);
   next_finish_hook = std::exchange(ExecutorFinish_hook, on_executor_finish);
 }
+
+// A session that writes to no source does without the executor hooks. New triggers make it plan again.
+PlannedStmt* on_planning(Query* query, const char* text, int options, ParamListInfo parameters) {
+  PlannedStmt* plan =
+      (next_planner_hook != nullptr ? next_planner_hook : standard_planner)(query, text, options, parameters);
+  for (int i = 0; !executor_hooked && i < list_length(plan->resultRelations); ++i) {
+    Relation table =
+        relation_open(rt_fetch(list_nth_int(plan->resultRelations, i), plan->rtable)->relid, NoLock);
+    if (std::ranges::any_of(triggers_in(table->trigdesc), named_like_ours)) hook_executor();
+    relation_close(table, NoLock);
+  }
+  return plan;
+}
+
+}  // namespace
+
+void watch_writes() { next_planner_hook = std::exchange(planner_hook, on_planning); }
 
 }  // namespace pg_trickle::capture
 
@@ -157,6 +180,8 @@ PG_TRICKLE_FUNCTION(capture) {
     throw pg::Error(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED,
                     "only pg_trickle's own triggers may capture changes");
   }
+  // Without preloading, the statement was planned before this library was there.
+  capture::hook_executor();
   if (capture::has_no_rows(*event)) return PointerGetDatum(nullptr);
   capture::Target& target = capture::target_of(*event->tg_trigger, event->tg_relation);
   if (target.capturing) PG(capture::record_event(target, *event));

@@ -189,6 +189,7 @@ TEST_F(Alter, ACheckThatNoRefreshCouldRunIsRefused) {
                           "ALTER TABLE other ALTER CONSTRAINT link INITIALLY DEFERRED",
                           "CREATE CONSTRAINT TRIGGER late AFTER INSERT ON s INITIALLY DEFERRED FOR EACH ROW "
                           "EXECUTE FUNCTION nothing()"}) {
+    reconnect();
     EXPECT_TRUE(fails(db(), ddl, "0A000", "INITIALLY DEFERRED")) << ddl;
   }
 }

@@ -285,7 +285,8 @@ TEST_F(Ddl, UsersEventTriggersSeeOnlyWhatTheyAskedFor) {
 
 TEST_F(Ddl, DroppingASourceWithCascadeLeavesNothing) {
   create("downstream", "SELECT max(sum) FROM report");
-  run("DROP TABLE t CASCADE");
+  // As a session's first DDL, and from inside another statement.
+  connect().run("DO $$ BEGIN DROP TABLE t CASCADE; END $$");
   expect_nothing_left();
 }
 

@@ -4,6 +4,11 @@
 namespace pg_trickle::test {
 namespace {
 
+AssertionResult queues_no_trigger(Session& session, const std::string& write) {
+  const std::string plan = fmt::to_string(fmt::join(session.run("EXPLAIN ANALYZE " + write), "\n"));
+  return AssertionResult(plan.find("Trigger") == std::string::npos) << plan;
+}
+
 class Writes : public DatabaseTest {
  protected:
   void SetUp() override {
@@ -78,11 +83,7 @@ TEST_F(Writes, UsersTransitionTablesStayWhole) {
   EXPECT_EQ(run("TABLE audit ORDER BY 1"), (Rows{"1", "2", "3"}));
 }
 
-TEST_F(Writes, UsersStatementTriggersFireAndOursStaysOutOfTheQueue) {
-  const auto triggers_fired = [&](const std::string& sql) {
-    return fmt::to_string(fmt::join(run("EXPLAIN ANALYZE " + sql), "\n"));
-  };
-  EXPECT_THAT(triggers_fired("INSERT INTO stock VALUES (6, 1)"), Not(HasSubstr("Trigger")));
+TEST_F(Writes, UsersStatementTriggersStillFire) {
   run(R"(CREATE FUNCTION recount() RETURNS trigger LANGUAGE plpgsql AS
            $$ BEGIN UPDATE stock SET units = units + 1 WHERE id = 1; RETURN NULL; END $$;
          CREATE TRIGGER recount AFTER INSERT ON stock EXECUTE FUNCTION recount())");
@@ -110,9 +111,26 @@ TEST_F(Writes, InsideOtherStatements) {
 TEST_F(Writes, ALargeStatementIsNeitherQueuedNorSpilled) {
   run("SET work_mem = '64kB'; SET temp_file_limit = 0");
   run("INSERT INTO stock SELECT id, 1, repeat('x', 200) FROM (SELECT generate_series(6, 20000)) ids(id)");
-  const std::string plan = fmt::to_string(fmt::join(run("EXPLAIN ANALYZE UPDATE stock SET units = 2"), "\n"));
-  EXPECT_THAT(plan, Not(HasSubstr("Trigger")));
+  EXPECT_TRUE(queues_no_trigger(db(), "UPDATE stock SET units = 2"));
   expect_deltas_after("RESET ALL");
+}
+
+TEST_F(Writes, ASessionsFirstWriteIsNotQueuedEither) {
+  run(R"(CREATE VIEW shelf AS TABLE stock;
+         CREATE TABLE sale(id int) PARTITION BY LIST (id);
+         CREATE TABLE any_sale PARTITION OF sale DEFAULT;
+         INSERT INTO sale VALUES (1))");
+  Session prepared = connect();
+  prepared.run("PREPARE resell AS UPDATE sale SET id = id + 1; EXECUTE resell");
+  create("sold", "TABLE sale");
+  EXPECT_TRUE(queues_no_trigger(prepared, "EXECUTE resell"));
+  EXPECT_TRUE(refreshes("sold"));
+  for (const char* write : {"UPDATE shelf SET units = 7", "INSERT INTO stock VALUES (6, 1)",
+                            "WITH gone AS (DELETE FROM stock WHERE id = 1) SELECT"}) {
+    Session fresh = connect();
+    EXPECT_TRUE(queues_no_trigger(fresh, write));
+    EXPECT_TRUE(refreshes("listed")) << "after " << write;
+  }
 }
 
 TEST_F(Writes, WideRowsOfManyPartitionsAreNotAllHeldAtOnce) {

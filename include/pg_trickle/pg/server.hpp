@@ -81,6 +81,7 @@ extern "C" {
 #include <nodes/nodeFuncs.h>
 #include <optimizer/clauses.h>
 #include <optimizer/optimizer.h>
+#include <optimizer/planner.h>
 #include <parser/analyze.h>
 #include <parser/parse_coerce.h>
 #include <parser/parse_func.h>
