@@ -59,7 +59,8 @@ add_custom_target(install_script DEPENDS ${install_script})
 add_dependencies(pg_trickle install_script)
 
 install(TARGETS pg_trickle LIBRARY DESTINATION ${pg_pkglibdir})
-install(FILES pg_trickle.control ${install_script} DESTINATION ${pg_sharedir}/extension)
+file(GLOB update_scripts CONFIGURE_DEPENDS sql/updates/*.sql)
+install(FILES pg_trickle.control ${install_script} ${update_scripts} DESTINATION ${pg_sharedir}/extension)
 install(FILES LICENSE monitoring/alerts.yml monitoring/queries.yml DESTINATION ${pg_sharedir}/pg_trickle)
 include(cmake/packaging.cmake)
 

@@ -10,9 +10,13 @@ BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 60
 # The one that sees Debian's packages.
 PYTHON ?= /usr/bin/python3
+# The commit of the last release, from which test-update starts.
+RELEASED = 92cdd14
 
 BUILD_PACKAGES = g++ cmake ninja-build libfmt-dev
-TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev python3
+# Only the system's own servers have a package of pgaudit.
+PGAUDIT_PACKAGE = $(shell $(PG_CONFIG) --bindir | sed -nE 's|^/usr/lib/postgresql/([0-9]+)/bin$$|postgresql-\1-pgaudit|p')
+TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev python3 $(PGAUDIT_PACKAGE)
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
                        postgresql-$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)-postgis-3
@@ -29,8 +33,8 @@ FUZZING = -DPG_TRICKLE_TESTS=ON -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS='
 STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
-        test test-versions test-random test-upgrade test-manual test-integration test-sanitizers fuzz \
-        bench-packages bench gate
+        test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
+        fuzz bench-packages bench gate
 .NOTPARALLEL:
 
 all:
@@ -79,6 +83,18 @@ test-1%: test-programs module-1%
 test-random: build-packages all
 	@scripts/install-packages.sh python3-psycopg2
 	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 60
+
+test-update: build-packages all build-released/$(RELEASED)
+	cmake -S build-released/$(RELEASED) -B build-released -G Ninja --log-level=WARNING \
+	      -DPG_CONFIG="$$(command -v $(PG_CONFIG))"
+	cmake --build build-released --parallel $(JOBS) --target pg_trickle
+	scripts/with-cluster.sh build-released test/integration/update.sh $(BUILD)
+
+build-released/$(RELEASED):
+	@scripts/install-packages.sh git
+	rm -rf build-released && mkdir build-released
+	git archive --prefix=$(RELEASED)/ --output=build-released/source.tar $(RELEASED)
+	tar -xf build-released/source.tar -C build-released
 
 # Both servers come from conda-forge: 18.6's pg_dump cannot dump any table of a 15.20 server for an upgrade.
 test-upgrade: module-15 module-18

@@ -6,23 +6,10 @@ CREATE SCHEMA pgtrickle_store;
 COMMENT ON SCHEMA pgtrickle_store IS 'What pg_trickle keeps for stream tables. Not for direct use.';
 GRANT USAGE ON SCHEMA pgtrickle, pgtrickle_store TO PUBLIC;
 
+CREATE SEQUENCE pgtrickle_store.serial_numbers;
+
 -- Bookkeeping, read and written only from C. These are materialized views because no publication can
 -- include one, and unpopulated so that no query can read one.
-CREATE MATERIALIZED VIEW pgtrickle_store.captures AS
-SELECT 0::oid AS source, 0::oid AS only_parent, '{}'::bigint[] AS since, '{}'::bigint[] AS triggers,
-       0::bigint AS triggers_version, '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
-WHERE false WITH NO DATA;
-CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
-
-CREATE MATERIALIZED VIEW pgtrickle_store.states AS
-SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, '' AS gap, '{}'::bigint[] AS needs,
-       false AS always_stale, 0::bigint AS layout, 0::bigint AS meaning, 0::bigint AS fingerprint,
-       now() AS data_timestamp, now() AS queued_timestamp, 0::bigint AS differential_refreshes,
-       0::bigint AS full_refreshes, 0::bigint AS rows_changed, 0::float8 AS recompute_ms,
-       0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds
-WHERE false WITH NO DATA;
-CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
-
 CREATE MATERIALIZED VIEW pgtrickle_store.history AS
 SELECT 0::oid AS stream_table, 0::bigint AS refresh_id, now() AS data_timestamp, now() AS start_time,
        now() AS end_time, '' AS action, '' AS status, 0::bigint AS rows_inserted, 0::bigint AS rows_updated,
@@ -30,9 +17,36 @@ SELECT 0::oid AS stream_table, 0::bigint AS refresh_id, now() AS data_timestamp,
 WHERE false WITH NO DATA;
 CREATE INDEX history_key ON pgtrickle_store.history (stream_table, refresh_id DESC);
 
+CREATE MATERIALIZED VIEW pgtrickle_store.captures AS
+SELECT 0::oid AS source, 0::oid AS only_parent, '{}'::bigint[] AS since, '{}'::bigint[] AS triggers,
+       0::bigint AS triggers_version, '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.states AS
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, '' AS gap, '' AS fault, '{}'::bigint[] AS needs,
+       false AS always_stale, false AS unlogged, 0::bigint AS layout, 0::bigint AS meaning,
+       0::bigint AS fingerprint, now() AS data_timestamp, now() AS queued_timestamp,
+       0::bigint AS differential_refreshes, 0::bigint AS full_refreshes, 0::bigint AS rows_changed,
+       0::float8 AS recompute_ms, 0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
+
 CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
 SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
 WHERE false WITH NO DATA;
 CREATE INDEX queue_key ON pgtrickle_store.queue (stream_table, batch);
 
-CREATE SEQUENCE pgtrickle_store.serial_numbers;
+-- A crash empties this together with the unlogged tables that its stream tables depend on.
+CREATE UNLOGGED TABLE pgtrickle_store.crash_sentinels (stream_table oid);
+CREATE UNIQUE INDEX crash_sentinels_key ON pgtrickle_store.crash_sentinels (stream_table);
+ALTER TABLE pgtrickle_store.crash_sentinels ENABLE ROW LEVEL SECURITY;
+
+-- These columns can quote data, which ANALYZE would copy to pg_stats.
+ALTER MATERIALIZED VIEW pgtrickle_store.states ALTER gap SET STATISTICS 0, ALTER fault SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.history
+  ALTER error_message SET STATISTICS 0, ALTER refresh_reason SET STATISTICS 0;
+
+-- The format of everything derived. The library touches none of it unless this is its own number.
+CREATE VIEW pgtrickle_store.format AS SELECT 2 AS version;

@@ -2,6 +2,10 @@ CREATE FUNCTION pgtrickle_store.capture() RETURNS trigger
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_capture';
 COMMENT ON FUNCTION pgtrickle_store.capture IS 'Records changes to a source.';
 
+CREATE FUNCTION pgtrickle_store.capture_insert(bigint, tid) RETURNS boolean
+  LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pg_trickle_capture_insert';
+COMMENT ON FUNCTION pgtrickle_store.capture_insert IS 'Records an inserted row before its trigger is queued.';
+
 CREATE FUNCTION pgtrickle_store.guard() RETURNS trigger
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_guard';
 COMMENT ON FUNCTION pgtrickle_store.guard IS 'Refuses writes to a stream table, and notices those to its stages.';
@@ -15,7 +19,9 @@ CREATE FUNCTION pgtrickle_store.after_drop() RETURNS event_trigger
 COMMENT ON FUNCTION pgtrickle_store.after_drop IS 'Drops the stream tables whose query was dropped.';
 
 CREATE EVENT TRIGGER pg_trickle_after_ddl ON ddl_command_end
-  WHEN TAG IN ('ALTER TABLE', 'CREATE VIEW', 'CREATE TRIGGER') EXECUTE FUNCTION pgtrickle_store.after_ddl();
+  WHEN TAG IN ('ALTER TABLE', 'CREATE VIEW', 'CREATE TRIGGER', 'CREATE PUBLICATION', 'ALTER PUBLICATION',
+               'ALTER EXTENSION', 'GRANT', 'REVOKE')
+  EXECUTE FUNCTION pgtrickle_store.after_ddl();
 CREATE EVENT TRIGGER pg_trickle_after_drop ON sql_drop EXECUTE FUNCTION pgtrickle_store.after_drop();
 ALTER EVENT TRIGGER pg_trickle_after_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER pg_trickle_after_drop ENABLE ALWAYS;
@@ -68,3 +74,6 @@ CREATE OPERATOR CLASS pgtrickle_store.hashed_text_ops FOR TYPE text USING gin AS
   FUNCTION 2 pgtrickle_store.hash_stored_text,
   FUNCTION 3 pgtrickle_store.hash_sought_text,
   FUNCTION 6 pgtrickle_store.text_may_match;
+
+-- Writers and owners call these, whatever the default privileges say.
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle_store TO PUBLIC;

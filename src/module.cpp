@@ -1,9 +1,10 @@
 #include "pg_trickle/api/ddl.hpp"
-#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/capture/target.hpp"
+#include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/refresh/estimates.hpp"
+#include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
 
 // On 15 the server's macro does not export its function.

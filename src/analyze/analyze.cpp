@@ -28,12 +28,21 @@ bool may_read_directly(Query* reader, RangeTblEntry* entry) {
          });
 }
 
+// Other extensions' hooks expect a running statement. They see the refresh's own when it runs.
+void check_privileges(Query* query) {
+  struct Unhooked {
+    ExecutorCheckPerms_hook_type hook = std::exchange(ExecutorCheckPerms_hook, nullptr);
+    ~Unhooked() { ExecutorCheckPerms_hook = hook; }
+  } const unhooked;
+  PG(pg::compat::check_privileges(query));
+}
+
 // Checks the user's privileges, and says why the sources' rows must not be captured for this user, if so.
 std::string why_hidden(Query* query) {
   std::string why;
   pg::walk(pg::node(query), [&](Node* node, int) {
     if (!IsA(node, Query)) return true;
-    PG(pg::compat::check_privileges(castNode(Query, node)));
+    check_privileges(castNode(Query, node));
     for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {
       if (entry->securityQuals != NIL) why = "row security on " + pg::relation_name(entry->relid);
     }
@@ -112,12 +121,16 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
     }
   }
   if (!why.empty()) {
-    const std::string sql = "SELECT * FROM " + pg::relation_name(view);
+    const std::string sql = select_from_view(view);
     analysis.plan =
         delta::plan(Translator(analysis).translate_whole(query, sql, why, !hidden.empty()), output_names);
   }
   inspect(query, analysis);
   return analysis;
+}
+
+std::string select_from_view(Oid view) {
+  return fmt::format("SELECT query.* FROM {} query", pg::relation_name(view));
 }
 
 }  // namespace pg_trickle::analyze

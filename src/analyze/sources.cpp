@@ -1,22 +1,11 @@
 // The tables that a query reads, and the parts of it that are recomputed from them.
+#include "pg_trickle/analyze/capturable.hpp"
 #include "pg_trickle/analyze/translator.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
-
-std::string why_uncapturable(Oid relid, const std::vector<Oid>& members) {
-  const std::string name = pg::relation_name(relid);
-  if (is_builtin(relid) || PG(get_rel_namespace(relid)) == pg::store_schema())
-    return "the system table " + name;
-  for (const Oid member : members) {
-    const char kind = PG(get_rel_relkind(member));
-    if (kind == RELKIND_FOREIGN_TABLE) return "the foreign table " + pg::relation_name(member);
-    if (kind == RELKIND_MATVIEW) return "the materialized view " + name;
-    if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) return "the sequence " + name;
-  }
-  return "";
-}
 
 std::vector<std::vector<int>> unique_keys(Relation table) {
   std::vector<std::vector<int>> keys;
@@ -115,14 +104,13 @@ std::set<int> columns_read(Query* query, RangeTblEntry* entry) {
 
 int Translator::source(RangeTblEntry* entry) {
   const pg::OpenRelation table(entry->relid, NoLock);
-  std::vector<Oid> members = pg::oids(PG(find_all_inheritors(entry->relid, AccessShareLock, nullptr)));
+  std::vector<Oid> members = pg::inheritors(entry->relid, AccessShareLock);
   const SourceId id{entry->relid, !entry->inh && members.size() > 1};
   const auto known = std::ranges::find(analysis_.sources, id);
   if (known != analysis_.sources.end()) return static_cast<int>(known - analysis_.sources.begin());
 
   if (id.only) members.resize(1);
-  delta::Source source{(id.only ? "ONLY " : "") + pg::relation_name(id.relid),
-                       why_uncapturable(id.relid, members)};
+  delta::Source source{(id.only ? "ONLY " : "") + pg::relation_name(id.relid), why_uncapturable(members)};
   if (source.uncaptured.empty() && PG(pg_class_aclcheck(id.relid, GetUserId(), ACL_TRIGGER)) != ACLCHECK_OK) {
     source.uncaptured = "the lack of TRIGGER privilege on " + source.table;
     analysis_.lacks_trigger_privilege = id.relid;

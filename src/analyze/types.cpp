@@ -1,5 +1,6 @@
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/result_set.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
@@ -38,16 +39,31 @@ bool equal_means_identical(Oid base, int32 typmod, Oid collation) {
   }
 }
 
-void describe_composites(Oid type, delta::Type& described) {
+// An extension's update can give its type a hash function, or another one. Names outlast a dump, unlike OIDs.
+uint32 hash_method_version(Oid type) {
+  const TypeCacheEntry* entry = PG(lookup_type_cache(type, TYPECACHE_HASH_PROC | TYPECACHE_BTREE_OPFAMILY));
+  const Oid equal_image = PG(
+      get_opfamily_proc(entry->btree_opf, entry->btree_opintype, entry->btree_opintype, BTEQUALIMAGE_PROC));
+  const Oid method = entry->hash_proc != InvalidOid ? entry->hash_proc : equal_image;
+  if (method == InvalidOid) return 0;
+  const pg::CatalogRow<FormData_pg_proc> function(PROCOID, method);
+  bool null = false;
+  return pg::text_hash(
+      pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null))));
+}
+
+void describe_parts(Oid type, delta::Type& described) {
   for_each_type_within(type, [&](Oid part) {
+    if (PG(get_typtype(part) == TYPTYPE_BASE && !type_is_array(part)))
+      described.hash_version += hash_method_version(part);
     const Oid relid = PG(get_typ_typrelid(part));
     if (relid == InvalidOid) return;
     const char kind = PG(get_rel_relkind(relid));
     if (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) described.tables.insert(relid);
     TupleDesc fields = PG(lookup_rowtype_tupdesc_copy(part, -1));
     for (int i = 0; i < fields->natts; ++i) {
-      described.fields_version =
-          hash_combine(described.fields_version, TupleDescAttr(fields, i)->attisdropped ? 1 : 2);
+      described.hash_version =
+          hash_combine(described.hash_version, TupleDescAttr(fields, i)->attisdropped ? 1 : 2);
     }
   });
 }
@@ -99,7 +115,7 @@ delta::Type describe_type(const TypeId& id) {
   } else if (entry->hash_proc != InvalidOid) {
     type.index = delta::IndexMethod::Hash;
   }
-  describe_composites(base, type);
+  describe_parts(base, type);
   return type;
 }
 

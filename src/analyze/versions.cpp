@@ -1,7 +1,9 @@
 // Follows a view's dependencies to everything whose change can alter its result or its SQL.
 #include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/analyze/capturable.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
 namespace pg_trickle::analyze {
@@ -95,10 +97,13 @@ class Follower {
       return;
     }
     if (relation->relkind != RELKIND_COMPOSITE_TYPE) tables.insert(relid);
-    for (const Oid member : pg::oids(PG(find_all_inheritors(relid, NoLock, nullptr)))) {
+    const std::vector<Oid> members = pg::inheritors(relid, NoLock);
+    for (const Oid member : members) {
       if (const pg::CatalogRow<FormData_pg_class> stored(RELOID, member); stored)
         mean(member, stored->relfilenode);
+      versions.unlogged = versions.unlogged || pg::is_unlogged(member);
     }
+    if (!why_uncapturable(members).empty()) mean(relid, relid);
     pg::scan(IndexRelationId, IndexIndrelidIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {
       const auto* index = pg::form<FormData_pg_index>(tuple);
       if (index->indisunique && index->indisvalid) versions.spelling += index->indexrelid;
@@ -135,7 +140,8 @@ class Follower {
     if (type->typrelid == InvalidOid) return true;
     for_each_column(type->typrelid, [&](HeapTuple tuple) {
       const auto* field = pg::form<FormData_pg_attribute>(tuple);
-      mean(field->attnum, pg::text_hash(NameStr(field->attname)));
+      mean(field->attnum, pg::text_hash(fmt::format("{} {} {} {}", NameStr(field->attname), field->atttypid,
+                                                    field->atttypmod, field->attcollation)));
       visit(TypeRelationId, field->atttypid);
       visit_generation(field->attrelid, field->attnum);
     });

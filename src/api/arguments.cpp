@@ -1,5 +1,6 @@
 #include "pg_trickle/api/arguments.hpp"
 
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -145,6 +146,7 @@ void require_writable_server() {
                     "",
                     "Add pg_trickle to shared_preload_libraries in postgresql.conf and restart the server.");
   }
+  catalog::require_usable_store();
   PG(PreventCommandIfReadOnly("a change to a stream table"));
   PG(PreventCommandIfParallelMode("a change to a stream table"));
 }

@@ -33,13 +33,10 @@ void check_plan(const refresh::Compiled& compiled) {
 }
 
 void notice_publications(const refresh::Compiled& compiled) {
-  const pg::RunAs store_owner(pg::store_owner());
-  if (pg::select_latest("SELECT FROM pg_publication WHERE puballtables").empty()) return;
-  std::vector<std::string> tables;
-  for (const delta::Stage& stage : compiled.plan().stages) tables.push_back(stage.table);
-  pg::notice(format("this database publishes all of its tables, so its subscribers now need {}",
-                    fmt::join(tables, ", ")),
-             "", "Create them on each subscriber as plain tables with the same columns.");
+  if (PG(GetAllTablesPublications()) == NIL) return;
+  pg::notice("this database publishes all of its tables, so its subscribers now need " +
+                 pg::relation_name(compiled.definition.table),
+             "", "Create it on each subscriber as a plain table with the same columns.");
 }
 
 void notice_plan(const refresh::Compiled& compiled) {
@@ -107,7 +104,10 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
     catalog::store_properties(wanted);
   }
   if (new_query || old.mode != wanted.mode) activate(wanted, fill);
-  if (old.suspended != wanted.suspended) refresh::settle_at_commit();
+  if (old.suspended == wanted.suspended) return;
+  refresh::settle_at_commit();
+  const refresh::State state = refresh::find_state(old.table).value_or(refresh::State{});
+  for (const auto& need : state.needs) refresh::start_capture_at_commit(need.first);
 }
 
 Query* stored_query(Oid view) {

@@ -32,6 +32,9 @@ Likeness likeness_of(const TypeCacheEntry& type, Oid collation) {
 const Argument* arguments(FunctionCallInfo fcinfo) {
   FmgrInfo* call = fcinfo->flinfo;
   if (call->fn_extra != nullptr) return static_cast<Argument*>(call->fn_extra);
+  if (call->fn_expr == nullptr || !IsA(call->fn_expr, FuncExpr) ||
+      list_length(castNode(FuncExpr, call->fn_expr)->args) != PG_NARGS())
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "this function must be called by its name");
   return pg::call([&] {
     auto* described =
         static_cast<Argument*>(MemoryContextAlloc(call->fn_mcxt, sizeof(Argument) * PG_NARGS()));
@@ -41,7 +44,10 @@ const Argument* arguments(FunctionCallInfo fcinfo) {
           lookup_type_cache(getBaseType(exprType(value)),
                             TYPECACHE_HASH_PROC_FINFO | TYPECACHE_BTREE_OPFAMILY | TYPECACHE_EQ_OPR);
       described[i] = {type, exprCollation(value), likeness_of(*type, exprCollation(value))};
-      if (type->typlen < -1) elog(ERROR, "cannot hash a value of type %s", format_type_be(exprType(value)));
+      if (type->typlen < -1 || type->type_id == INTERNALOID) {
+        ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+                errmsg("cannot hash a value of type %s", format_type_be(exprType(value))));
+      }
     }
     call->fn_extra = described;
     return described;
@@ -144,6 +150,8 @@ PG_TRICKLE_FUNCTION(image) {
       image = {VARDATA_ANY(plain), VARSIZE_ANY_EXHDR(plain)};
     }
     const size_t start = bytes.size();
+    if (!AllocSizeIsValid(start + 2 * image.size()))
+      throw pg::Error(ERRCODE_PROGRAM_LIMIT_EXCEEDED, "a grouping key is too large");
     bytes.resize(start + 2 * image.size() + 1, PG_ARGISNULL(i) ? '!' : ',');
     hex_encode(image.data(), image.size(), &bytes[start]);
   }

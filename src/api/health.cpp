@@ -1,5 +1,6 @@
 // health_check() and memory_usage().
 #include "pg_trickle/api/table_status.hpp"
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
@@ -69,6 +70,10 @@ std::string abridged(const std::vector<std::string>& items) {
 Finding scheduler_running() {
   const scheduler::Activity activity = scheduler::current_activity();
   if (!pg::preloaded()) return {"ERROR", "add pg_trickle to shared_preload_libraries and restart the server"};
+  if (!catalog::store_is_usable()) {
+    const pg::Error cause = catalog::unusable_store_error();
+    return {"ERROR", fmt::format("{}, so nothing is refreshed. {}", cause.what(), cause.data()->hint)};
+  }
   if (RecoveryInProgress()) return {"OK", "this is a standby; the scheduler starts at promotion"};
   if (activity.pid == 0) {
     return {"ERROR", "the scheduler is not running; see the server log, and check max_worker_processes"};
@@ -90,6 +95,18 @@ std::vector<std::string> tables_without_definition() {
   return names;
 }
 
+Finding faults(const Tables& tables) {
+  std::vector<std::string> names;
+  for (const TableStatus& table : tables) {
+    if (!table.freshness.fault.empty()) names.push_back(table.name);
+  }
+  if (names.empty()) return {"OK", "no stream table is failing"};
+  return {
+      "WARN",
+      "pg_trickle generated faulty SQL for these, and recomputes them; please report their refresh_reason: " +
+          abridged(names)};
+}
+
 Finding error_tables(const Tables& tables) {
   if (const std::vector<std::string> undefined = tables_without_definition(); !undefined.empty()) {
     return {"ERROR",
@@ -103,7 +120,7 @@ Finding error_tables(const Tables& tables) {
     failing.push_back(fmt::format("{} ({})", table.name, table.last_error()));
     in_error = in_error || table.status() == "ERROR";
   }
-  if (failing.empty()) return {"OK", "no stream table is failing"};
+  if (failing.empty()) return faults(tables);
   return {in_error ? "ERROR" : "WARN",
           fmt::format("fix the cause, and these recover by themselves: {}", abridged(failing))};
 }
@@ -111,7 +128,8 @@ Finding error_tables(const Tables& tables) {
 Finding stale_tables(const Tables& tables) {
   std::vector<std::string> late;
   for (const TableStatus& table : tables) {
-    if (table.late()) late.push_back(fmt::format("{} ({})", table.name, table.stale_reason()));
+    if (table.late() || table.waits_for_capture())
+      late.push_back(fmt::format("{} ({})", table.name, table.stale_reason()));
   }
   if (late.empty()) return {"OK", "every scheduled stream table is on time"};
   return {"WARN", fmt::format("behind schedule: {}", abridged(late))};

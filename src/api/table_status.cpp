@@ -1,6 +1,7 @@
 #include "pg_trickle/api/table_status.hpp"
 
 #include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/scheduler/survey.hpp"
@@ -42,6 +43,9 @@ std::string explain_hold(const TableStatus& table, const scheduler::Activity& ac
 
 std::string explain_wait(const TableStatus& table) {
   const scheduler::Activity activity = scheduler::current_activity();
+  if (!catalog::store_is_usable()) return "nothing is refreshed; see pgtrickle.health_check()";
+  if (table.waits_for_capture())
+    return table.freshness.capture_wait + "; until that ends, every refresh is a rebuild";
   if (table.definition.suspended) return "paused; call pgtrickle.resume_stream_table()";
   if (!table.target_lag) return "its schedule is manual; call pgtrickle.refresh_stream_table()";
   if (RecoveryInProgress()) return "this is a standby; refreshes run on the primary";

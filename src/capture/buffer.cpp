@@ -1,7 +1,8 @@
-// A source's buffer as a whole: reading it from a frontier, and recycling its segments.
-#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/capture/buffer.hpp"
+
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/settings.hpp"
 
 namespace pg_trickle::capture {
@@ -26,6 +27,20 @@ bool has_header(Oid segment) {
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   return read_segment(segment, GetActiveSnapshot(),
                       [](const SegmentRow&, std::string_view) { return false; });
+}
+
+// A write must need room nowhere but in its own table's tablespace, and no WAL if that table needs none.
+std::set<Storage> wanted_storage(SourceId source) {
+  const std::vector<Oid> members = member_tables(source, NoLock);
+  const bool unlogged = pg::settings().change_buffer_durability == pg::Unlogged ||
+                        std::ranges::any_of(members, pg::is_unlogged);
+  std::set<Storage> wanted;
+  for (const Oid table : members) {
+    if (PG(get_rel_relkind(table)) == RELKIND_RELATION)
+      wanted.insert({PG(get_rel_tablespace(table)), unlogged});
+  }
+  if (wanted.empty()) wanted.insert({PG(get_rel_tablespace(source.relid)), unlogged});
+  return wanted;
 }
 
 int64 retired_bytes(const Capture& capture) {
@@ -79,37 +94,43 @@ bool buffer_intact(const Capture& capture) {
   });
 }
 
-int64 buffer_bytes(const Capture& capture) {
-  return retired_bytes(capture) + segment_bytes(capture.active_segment());
+int64 active_bytes(const Capture& capture) {
+  int64 bytes = 0;
+  for (const Oid segment : capture.active_segments()) bytes += segment_bytes(segment);
+  return bytes;
 }
 
-// A crash empties an unlogged source without a trace; its buffer must show that.
-bool wants_unlogged(SourceId source) {
-  return pg::settings().change_buffer_durability == pg::Unlogged ||
-         std::ranges::any_of(member_tables(source, NoLock), [](Oid table) {
-           const pg::CatalogRow<FormData_pg_class> member(RELOID, table);
-           return member && member->relpersistence == RELPERSISTENCE_UNLOGGED;
+int64 buffer_bytes(const Capture& capture) { return retired_bytes(capture) + active_bytes(capture); }
+
+bool is_well_placed(const Capture& capture) {
+  const std::set<Storage> wanted = wanted_storage(capture.source);
+  return capture.active_segments().size() == wanted.size() &&
+         std::ranges::all_of(capture.segments, [&](const Segment& segment) {
+           return (segment.state != Segment::Active && segment.state != Segment::Free) ||
+                  wanted.contains(storage_of(segment.relid));
          });
 }
 
 void rotate(Capture& capture) {
-  const bool unlogged = wants_unlogged(capture.source);
-  Oid next = InvalidOid;
+  std::map<Storage, Oid> next;
+  for (const Storage storage : wanted_storage(capture.source)) next[storage] = InvalidOid;
   std::erase_if(capture.segments, [&](Segment& segment) {
     if (segment.state == Segment::Active) segment.state = Segment::Retired;
-    if (segment.state != Segment::Free || next != InvalidOid) return false;
-    if (has_header(segment.relid) &&
-        (PG(get_rel_persistence(segment.relid)) == RELPERSISTENCE_UNLOGGED) == unlogged) {
-      next = segment.relid;
-    } else {
-      drop_segment(segment.relid);
+    if (segment.state != Segment::Free) return false;
+    const auto use = next.find(storage_of(segment.relid));
+    if (use != next.end() && use->second != InvalidOid) return false;
+    if (use != next.end() && has_header(segment.relid)) {
+      use->second = segment.relid;
+      return true;
     }
+    if (!PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock))) return false;
+    drop_segment(segment.relid);
     return true;
   });
-  capture.segments.push_back(
-      {next != InvalidOid ? next : create_segment(capture.source.relid, unlogged), Segment::Active});
+  for (const auto& [storage, segment] : next)
+    capture.segments.push_back(
+        {segment != InvalidOid ? segment : create_segment(capture.source.relid, storage), Segment::Active});
   capture.retired_bytes = retired_bytes(capture);
-  save(capture);
 }
 
 bool needs(const Frontier& frontier, const Segment& segment) {

@@ -4,7 +4,8 @@ namespace pg_trickle::capture {
 
 int64 current_transaction() { return static_cast<int64>(PG(GetTopFullTransactionId()).value); }
 
-Frontier::Frontier(Snapshot snapshot) : own_(current_transaction()), own_command_(snapshot->curcid) {
+Frontier::Frontier(Snapshot snapshot)
+    : own_(current_transaction()), own_command_(snapshot->curcid), unchanged_until_(own_command_) {
   // Every id in a live snapshot is within 2^31 of our own.
   const auto widen = [&](TransactionId xid) {
     return own_ + static_cast<int32>(xid - static_cast<TransactionId>(own_));
@@ -17,12 +18,13 @@ Frontier::Frontier(Snapshot snapshot) : own_(current_transaction()), own_command
 Frontier::Frontier(const catalog::Integers& stored)
     : own_(stored.at(0)),
       own_command_(stored.at(1)),
-      first_unstarted_(stored.at(2)),
-      running_(stored.begin() + 3, stored.end()) {}
+      unchanged_until_(stored.at(2)),
+      first_unstarted_(stored.at(3)),
+      running_(stored.begin() + 4, stored.end()) {}
 
 catalog::Integers Frontier::stored() const {
   catalog::Integers values = running_;
-  values.insert(values.begin(), {own_, own_command_, first_unstarted_});
+  values.insert(values.begin(), {own_, own_command_, unchanged_until_, first_unstarted_});
   return values;
 }
 
@@ -34,5 +36,11 @@ bool Frontier::sees(int64 transaction) const {
 bool Frontier::sees(int64 transaction, CommandId command) const {
   return transaction == own_ ? command < own_command_ : sees(transaction);
 }
+
+bool Frontier::follows(int64 transaction, CommandId command) const {
+  return transaction == own_ ? command < unchanged_until_ : sees(transaction);
+}
+
+void Frontier::note_sources_unchanged() { unchanged_until_ = PG(GetCurrentCommandId(false)); }
 
 }  // namespace pg_trickle::capture

@@ -7,6 +7,8 @@ namespace pg_trickle::capture {
 namespace {
 
 constexpr int kFirstAllocation = 128;
+// A larger change is a gap. Its record could pass what the server can allocate, and fail the write.
+constexpr size_t kMaxChangeBytes = size_t{128} << 20;
 
 // The subtransaction that marked each segment's gap, so that a full buffer takes one more row from it.
 std::map<Oid, TransactionId>& gaps_marked() {
@@ -20,7 +22,7 @@ Oid follow_rotation(Target& target) {
   if (!capture) return InvalidOid;
   target.valid = false;
   target.retired_bytes = capture->retired_bytes;
-  return target.segment = capture->active_segment();
+  return target.segment = capture->active_segment(target.table);
 }
 
 }  // namespace
@@ -44,6 +46,7 @@ Oid follow_rotation(Target& target) {
   const int start = record_.len;
   if (before != nullptr) append_change(-1, before);
   if (after != nullptr) append_change(1, after);
+  if (full_) return mark_gap();
   if (record_.len > static_cast<int>(kMaxPayload) && changes_ > 0) {
     write(start);
     std::memmove(record_.data + header_, record_.data + start, record_.len - start);
@@ -96,6 +99,9 @@ inline void Recorder::append_value(Datum value, const Field& field) {
   }
   auto* bytes = reinterpret_cast<varlena*>(DatumGetPointer(value));
   if (field.length > 0) return append(bytes, field.length);
+  full_ = full_ || record_.len + (VARATT_IS_EXTERNAL(bytes) ? toast_datum_size(value) : VARSIZE_ANY(bytes)) >
+                       kMaxChangeBytes;
+  if (full_) return;
   varlena* inline_bytes = VARATT_IS_EXTERNAL(bytes) ? detoast_external_attr(bytes) : bytes;
   const uint32 size = VARSIZE_ANY(inline_bytes);
   append(&size, sizeof size);
@@ -155,7 +161,7 @@ inline void Recorder::append_value(Datum value, const Field& field) {
 }
 
 void mark_gap(SourceId source) {
-  Target target{.source = source};
+  Target target{.source = source, .table = source.relid};
   PG(Recorder(target).mark_gap());
 }
 

@@ -1,5 +1,6 @@
-// Captures as rows of a ledger.
-#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/capture/registry.hpp"
+
+#include "pg_trickle/pg/relations.hpp"
 
 namespace pg_trickle::capture {
 namespace {
@@ -11,7 +12,9 @@ catalog::Ledger::Key key_of(SourceId source) { return {source.relid, source.only
 Capture read(catalog::LedgerRow& row) {
   Capture capture{{DatumGetObjectId(row.datum()), DatumGetObjectId(row.datum()) != 0}};
   const Integers since = row.integers();
-  for (size_t i = 0; i < since.size(); i += 2) capture.since[static_cast<int>(since[i])] = since[i + 1];
+  for (size_t i = 0; i < since.size(); i += 4)
+    capture.since[static_cast<int>(since[i])] = {since[i + 1], static_cast<CommandId>(since[i + 2]),
+                                                 since[i + 3] != 0};
   capture.triggers = row.integers();
   capture.triggers_version = DatumGetInt64(row.datum());
   const Integers segments = row.integers();
@@ -26,27 +29,53 @@ Capture read(catalog::LedgerRow& row) {
 // would make the application plan its statements again.
 void tell_writers(SourceId source) {
   const auto before = find_capture(source);
-  const Oid segment = before ? before->active_segment() : InvalidOid;
-  if (PG(get_rel_relkind(segment)) != '\0') PG(CacheInvalidateRelcacheByRelid(segment));
+  for (const Oid segment : before ? before->active_segments() : std::vector<Oid>{}) {
+    if (PG(get_rel_relkind(segment)) != '\0') PG(CacheInvalidateRelcacheByRelid(segment));
+  }
+}
+
+template <class Test>
+bool all_started(const Capture& capture, const Columns& columns, Test test) {
+  const auto passes = [&](int column) {
+    return capture.since.contains(column) && test(capture.since.at(column));
+  };
+  return passes(0) && std::ranges::all_of(columns, passes);
 }
 
 }  // namespace
 
-Oid Capture::active_segment() const {
-  const auto active = std::ranges::find(segments, Segment::Active, &Segment::state);
-  return active != segments.end() ? active->relid : InvalidOid;
+std::vector<Oid> Capture::active_segments() const {
+  std::vector<Oid> active;
+  for (const Segment& segment : segments) {
+    if (segment.state == Segment::Active) active.push_back(segment.relid);
+  }
+  return active;
 }
 
-bool Capture::has(const Columns& columns) const {
-  return since.contains(0) &&
-         std::ranges::all_of(columns, [&](int column) { return since.contains(column); });
+Oid Capture::active_segment(Oid table) const {
+  Oid found = InvalidOid;
+  for (const Oid segment : active_segments()) {
+    if (found == InvalidOid || PG(get_rel_tablespace(segment) == get_rel_tablespace(table))) found = segment;
+  }
+  return found;
+}
+
+bool Capture::records(const Columns& columns) const {
+  return all_started(*this, columns, [](const Start&) { return true; });
+}
+
+bool Capture::is_valid(const Columns& columns) const {
+  return all_started(*this, columns, [](const Start& start) { return start.valid; });
+}
+
+bool Capture::awaits_validation() const {
+  return std::ranges::any_of(since, [](const auto& entry) { return !entry.second.valid; });
 }
 
 bool Capture::covers(const Columns& columns, const Frontier& frontier) const {
-  const auto covered = [&](int column) {
-    return frontier.sees(since.at(column)) || frontier.taken_by(since.at(column));
-  };
-  return has(columns) && covered(0) && std::ranges::all_of(columns, covered);
+  return all_started(*this, columns, [&](const Start& start) {
+    return start.valid && frontier.follows(start.transaction, start.command);
+  });
 }
 
 std::optional<Capture> find_capture(SourceId source) {
@@ -63,7 +92,8 @@ std::vector<Capture> all_captures() {
 
 void save(const Capture& capture) {
   Integers since;
-  for (const auto& [column, transaction] : capture.since) since.insert(since.end(), {column, transaction});
+  for (const auto& [column, start] : capture.since)
+    since.insert(since.end(), {column, start.transaction, start.command, start.valid ? 1 : 0});
   Integers segments;
   for (const Segment& segment : capture.segments)
     segments.insert(segments.end(), {segment.relid, segment.state});
@@ -78,6 +108,13 @@ void save(const Capture& capture) {
 void forget(SourceId source) {
   tell_writers(source);
   catalog::Ledger("captures").remove(key_of(source));
+}
+
+std::vector<Oid> member_tables(SourceId source, LOCKMODE lock) {
+  if (lock != NoLock) PG(LockRelationOid(source.relid, lock));
+  if (PG(get_rel_relkind(source.relid)) == '\0') return {};
+  if (source.only || !PG(has_subclass(source.relid))) return {source.relid};
+  return pg::inheritors(source.relid, lock);
 }
 
 }  // namespace pg_trickle::capture

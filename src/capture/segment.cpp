@@ -3,6 +3,7 @@
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
 
 namespace pg_trickle::capture {
 namespace {
@@ -39,6 +40,22 @@ void write_header(Oid segment) {
             HEAP_INSERT_FROZEN));
 }
 
+// A pinned page's rows that `snapshot` sees. A table scan would take predicate locks, on which writers could
+// fail.
+std::span<HeapTupleData> visible_rows(Relation segment, Buffer buffer, Snapshot snapshot,
+                                      std::span<HeapTupleData> rows) {
+  size_t count = 0;
+  LockBuffer(buffer, BUFFER_LOCK_SHARE);
+  Page page = BufferGetPage(buffer);
+  for (OffsetNumber offset = FirstOffsetNumber; offset <= PageGetMaxOffsetNumber(page); ++offset) {
+    rows[count] = pg::tuple_at(segment, buffer, offset);
+    if (rows[count].t_data != nullptr && HeapTupleSatisfiesVisibility(&rows[count], snapshot, buffer))
+      ++count;
+  }
+  LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+  return rows.first(count);
+}
+
 Relation try_open(Oid segment) {
   Relation relation = PG(try_relation_open(segment, AccessShareLock));
   if (relation == nullptr || RelationIsPermanent(relation) || !RecoveryInProgress()) return relation;
@@ -48,14 +65,16 @@ Relation try_open(Oid segment) {
 
 }  // namespace
 
-Oid create_segment(Oid source, bool unlogged) {
+Oid create_segment(Oid source, Storage storage) {
   const std::string name = fmt::format("buffer_{}_{}", source, catalog::next_serial_number());
-  const std::string object = fmt::format("{} pgtrickle_store.{}", kind_of(unlogged), name);
+  const std::string object = fmt::format("{} pgtrickle_store.{}", kind_of(storage.unlogged), name);
+  // With statistics, or without row security, pg_read_all_data could see the rows.
   pg::execute_as_store_owner(fmt::format(
-      "CREATE {0} {1} USING heap WITH (autovacuum_enabled = off, vacuum_truncate = off) AS "
+      "CREATE {0} {1} WITH (autovacuum_enabled = off, vacuum_truncate = off){2} AS "
       "SELECT 0::bigint AS transaction, now() AS written, 0 AS command, 0 AS changes, ''::bytea AS payload "
-      "WITH NO DATA; ALTER {1} ALTER payload SET STORAGE PLAIN{2}",
-      unlogged ? "UNLOGGED" : "", object, unlogged ? ", ENABLE ROW LEVEL SECURITY" : ""));
+      "WITH NO DATA; ALTER {1} ALTER payload SET STORAGE PLAIN, ALTER payload SET STATISTICS 0{3}",
+      storage.unlogged ? "UNLOGGED" : "", object, pg::tablespace_clause(storage.tablespace),
+      storage.unlogged ? ", ENABLE ROW LEVEL SECURITY" : ""));
   const Oid segment = pg::store_relation(name);
   // First: pg_dump would repeat a change to a member's privileges, on a segment that no restore creates.
   pg::revoke_all(segment);
@@ -63,6 +82,8 @@ Oid create_segment(Oid source, bool unlogged) {
   write_header(segment);
   return segment;
 }
+
+Storage storage_of(Oid segment) { return {PG(get_rel_tablespace(segment)), pg::is_unlogged(segment)}; }
 
 void drop_segment(Oid segment) {
   const std::string name = pg::relation_name(segment);
@@ -95,15 +116,25 @@ bool read_segment(Oid segment, Snapshot snapshot,
                   const std::function<bool(const SegmentRow&, std::string_view)>& visit) {
   Relation relation = try_open(segment);
   if (relation == nullptr) return false;
-  TableScanDesc scan = PG(table_beginscan_strat(relation, snapshot, 0, nullptr, true, false));
-  const auto next = [&] { return PG(heap_getnext(scan, ForwardScanDirection)); };
-  HeapTuple tuple = next();
-  const bool whole = tuple != nullptr && pg::form<SegmentRow>(tuple)->changes == SegmentRow::Header;
-  while (whole && (tuple = next()) != nullptr) {
-    const char* payload = pg::form<char>(tuple) + sizeof(SegmentRow);
-    if (!visit(*pg::form<SegmentRow>(tuple), {VARDATA_ANY(payload), VARSIZE_ANY_EXHDR(payload)})) break;
+  const BlockNumber pages = PG(RelationGetNumberOfBlocks(relation));
+  BufferAccessStrategy ring =
+      pages > BlockNumber(NBuffers / 4) ? PG(GetAccessStrategy(BAS_BULKREAD)) : nullptr;
+  std::array<HeapTupleData, MaxHeapTuplesPerPage + 1> space;
+  bool whole = false;
+  bool more = true;
+  for (BlockNumber page = 0; more && page < pages; ++page) {
+    pg::check_for_interrupts();
+    const Buffer buffer = PG(ReadBufferExtended(relation, MAIN_FORKNUM, page, RBM_NORMAL, ring));
+    for (HeapTupleData& tuple : PG(visible_rows(relation, buffer, snapshot, space))) {
+      const SegmentRow& row = *pg::form<SegmentRow>(&tuple);
+      const char* payload = pg::form<char>(&tuple) + sizeof row;
+      more = whole ? visit(row, {VARDATA_ANY(payload), VARSIZE_ANY_EXHDR(payload)})
+                   : (whole = row.changes == SegmentRow::Header);
+      if (!more) break;
+    }
+    ReleaseBuffer(buffer);
   }
-  PG(table_endscan(scan));
+  if (ring != nullptr) FreeAccessStrategy(ring);
   PG(relation_close(relation, AccessShareLock));
   return whole;
 }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "pg_trickle/capture/record.hpp"
+#include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::capture {
@@ -38,9 +39,9 @@ void load(Target& target, const Trigger& trigger, Relation table) {
     target.ours = PG(get_func_namespace(trigger.tgfoid)) == pg::store_schema();
     const auto capture = target.ours ? find_capture(target.source) : std::nullopt;
     if (!capture) return;
-    target.segment = capture->active_segment();
+    target.segment = capture->active_segment(target.table);
     target.retired_bytes = capture->retired_bytes;
-    target.capturing = capture->has({}) && std::ranges::count(capture->triggers, trigger.tgoid) > 0;
+    target.capturing = capture->records({}) && std::ranges::count(capture->triggers, trigger.tgoid) > 0;
     describe_fields(target, *capture, table->rd_att);
   } catch (...) {
     target.valid = false;

@@ -1,119 +1,137 @@
-// Which triggers a source needs, and whether it has them.
+#include "pg_trickle/capture/triggers.hpp"
+
+#include <bit>
 #include <charconv>
 
-#include "pg_trickle/capture/capture.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 
 namespace pg_trickle::capture {
 namespace {
 
-constexpr int16 kRowInsert = TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT;
-constexpr int16 kRowChange = TRIGGER_TYPE_ROW | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE;
-constexpr int16 kAnyRowWrite = kRowInsert | kRowChange;
-
-struct Placement {
-  Oid table;
+struct Kind {
+  const char* name;
   int16 type;
   char enabled;
+  bool conditional;
 };
 
-struct Found {
+// None has a transition table, which would copy whole rows and spill them. Logical replication runs a
+// statement for each row, and could only lose by compiling a condition for it.
+constexpr std::array<Kind, 4> kKinds{
+    {{"truncate", TRIGGER_TYPE_TRUNCATE, TRIGGER_FIRES_ALWAYS, false},
+     {"change", TRIGGER_TYPE_ROW | TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE, TRIGGER_FIRES_ALWAYS, false},
+     {"insert", TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT, TRIGGER_FIRES_ON_ORIGIN, true},
+     {"replica", TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT, TRIGGER_FIRES_ON_REPLICA, false}}};
+
+// A trigger that the source needs, and what the catalog has of it.
+struct Placement {
+  Oid table;
+  const Kind* kind;
+  std::string name;
   Oid oid = InvalidOid;
-  char enabled = 0;
+  bool enabled = false;
   uint64 version = 0;
 };
 
-Oid capture_function() {
-  return PG(LookupFuncName(
-      lappend(lappend(NIL, makeString(pstrdup(pg::kStoreSchema))), makeString(pstrdup("capture"))), 0,
-      nullptr, false));
+Oid store_function(const char* name) {
+  return PG(
+      LookupFuncName(lappend(lappend(NIL, makeString(pstrdup(pg::kStoreSchema))), makeString(pstrdup(name))),
+                     -1, nullptr, false));
 }
 
-// COPY cannot take writer.cpp's shortcut, and a transition table costs it less than a queue of row triggers.
-// But a statement trigger serves only a table that stands alone: in a tree it misses writes made through
-// another member. And logical replication fires none, while its initial sync fires both kinds.
+// Reads the catalog and not the tables, so that it needs no lock. Anyone may take a name, so ours end in
+// their OID.
 std::vector<Placement> placements(SourceId source) {
-  const std::vector<Oid> members = member_tables(source, NoLock);
-  const bool alone = !source.only && !PG(has_superclass(source.relid)) && members.size() == 1;
   std::vector<Placement> wanted;
-  for (const Oid table : members) {
-    wanted.push_back({table, TRIGGER_TYPE_TRUNCATE, TRIGGER_FIRES_ALWAYS});
-    if (PG(get_rel_relkind(table)) != RELKIND_RELATION) continue;
-    wanted.push_back({table, alone ? kRowChange : kAnyRowWrite, TRIGGER_FIRES_ALWAYS});
-    if (!alone) continue;
-    wanted.push_back({table, TRIGGER_TYPE_INSERT, TRIGGER_FIRES_ON_ORIGIN});
-    wanted.push_back({table, kRowInsert, TRIGGER_FIRES_ON_REPLICA});
+  for (const Oid table : member_tables(source, NoLock)) {
+    const size_t first = wanted.size();
+    for (const Kind& kind :
+         std::span(kKinds).first(PG(get_rel_relkind(table)) == RELKIND_RELATION ? kKinds.size() : 1))
+      wanted.push_back({table, &kind, fmt::format("{}{}_{}_", kTriggerPrefix, source.code(), kind.name)});
+    pg::scan(TriggerRelationId, TriggerRelidNameIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
+      const auto* trigger = pg::form<FormData_pg_trigger>(tuple);
+      for (Placement& placement : std::span(wanted).subspan(first)) {
+        if (!trigger->tgisinternal ||
+            NameStr(trigger->tgname) != placement.name + std::to_string(trigger->oid))
+          continue;
+        placement.oid = trigger->oid;
+        placement.enabled = trigger->tgenabled == placement.kind->enabled;
+        placement.version =
+            hash_bytes_uint32_extended(HeapTupleHeaderGetRawXmin(tuple->t_data), trigger->oid);
+      }
+    });
   }
   return wanted;
 }
 
-// The server appends the trigger's OID.
-std::string name_prefix(SourceId source) { return fmt::format("{}{}", kTriggerPrefix, source.code()); }
-
-// Reads the catalog and not the table, so that it needs no lock.
-Found find_trigger(SourceId source, const Placement& placement) {
-  Found found;
-  const std::string prefix = name_prefix(source) + "_";
-  pg::scan(TriggerRelationId, TriggerRelidNameIndexId, {placement.table}, nullptr,
-           [&](Relation, HeapTuple tuple) {
-             const auto* trigger = pg::form<FormData_pg_trigger>(tuple);
-             if (trigger->tgisinternal && trigger->tgtype == placement.type &&
-                 std::string_view(NameStr(trigger->tgname)).starts_with(prefix)) {
-               found = {trigger->oid, trigger->tgenabled,
-                        hash_bytes_uint32_extended(HeapTupleHeaderGetRawXmin(tuple->t_data), trigger->oid)};
-             }
-           });
-  return found;
-}
-
 // Nothing if a trigger is missing or switched.
-std::optional<int64> survey(SourceId source, catalog::Integers& triggers) {
+std::optional<int64> version_of(const std::vector<Placement>& placed) {
   uint64 version = 0;
-  for (const Placement& placement : placements(source)) {
-    const Found found = find_trigger(source, placement);
-    if (found.enabled != placement.enabled) return std::nullopt;
-    version += found.version;
-    triggers.push_back(found.oid);
+  for (const Placement& placement : placed) {
+    if (!placement.enabled) return std::nullopt;
+    version += placement.version;
   }
   return static_cast<int64>(version);
 }
 
-void create_trigger(SourceId source, const Placement& placement) {
-  const std::string name = name_prefix(source);
-  const Oid function = capture_function();
-  pg::call([&] {
-    CreateTrigStmt* statement = makeNode(CreateTrigStmt);
-    statement->trigname = pstrdup(name.c_str());
-    statement->row = TRIGGER_FOR_ROW(placement.type) != 0;
-    statement->timing = TRIGGER_TYPE_AFTER;
-    statement->events = static_cast<int16>(placement.type & ~TRIGGER_TYPE_ROW);
-    if (placement.type == TRIGGER_TYPE_INSERT) {
-      TriggerTransition* transition = makeNode(TriggerTransition);
-      transition->name = pstrdup("new_rows");
-      transition->isNew = transition->isTable = true;
-      statement->transitionRels = lappend(NIL, transition);
-    }
-    const ObjectAddress trigger =
-        CreateTriggerFiringOn(statement, nullptr, placement.table, InvalidOid, InvalidOid, InvalidOid,
-                              function, InvalidOid, nullptr, true, false, placement.enabled);
-    // A leftover trigger must not stand in the way of DROP EXTENSION.
-    const ObjectAddress called{ProcedureRelationId, function, 0};
-    recordDependencyOn(&trigger, &called, DEPENDENCY_AUTO);
-    CommandCounterIncrement();
+// WHEN (capture_insert(address, NEW.ctid))
+Datum insert_condition(TriggerAddress address) {
+  const Oid function = store_function("capture_insert");
+  return pg::call([&] {
+    List* arguments = lappend(
+        NIL, makeConst(INT8OID, -1, InvalidOid, sizeof address, std::bit_cast<Datum>(address), false, true));
+    arguments = lappend(arguments,
+                        makeVar(PRS2_NEW_VARNO, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
+    return CStringGetTextDatum(
+        nodeToString(makeFuncExpr(function, BOOLOID, arguments, InvalidOid, InvalidOid, kConditionForm)));
   });
 }
 
-void switch_trigger(Oid trigger, const Placement& placement) {
-  pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation catalog, HeapTuple tuple) {
-    HeapTuple changed = PG(heap_copytuple(tuple));
-    pg::form<FormData_pg_trigger>(changed)->tgenabled = placement.enabled;
-    PG(CatalogTupleUpdate(catalog, &changed->t_self, changed));
-  });
-  PG(CacheInvalidateRelcacheByRelid(placement.table));
-  PG(CommandCounterIncrement());
+// CREATE TRIGGER would lock writers out.
+void create_trigger(const Placement& placement) {
+  const Oid function = store_function("capture");
+  const pg::OpenRelation catalog(TriggerRelationId, RowExclusiveLock);
+  const Oid oid = PG(GetNewOidWithIndex(catalog.get(), TriggerOidIndexId, Anum_pg_trigger_oid));
+  NameData name;
+  namestrcpy(&name, (placement.name + std::to_string(oid)).c_str());
+  std::vector<pg::Value> row(Natts_pg_trigger, Datum{0});
+  for (const auto& [column, value] : std::initializer_list<std::pair<int, pg::Value>>{
+           {Anum_pg_trigger_oid, ObjectIdGetDatum(oid)},
+           {Anum_pg_trigger_tgrelid, ObjectIdGetDatum(placement.table)},
+           {Anum_pg_trigger_tgname, NameGetDatum(&name)},
+           {Anum_pg_trigger_tgfoid, ObjectIdGetDatum(function)},
+           {Anum_pg_trigger_tgtype, Int16GetDatum(placement.kind->type)},
+           {Anum_pg_trigger_tgenabled, CharGetDatum(placement.kind->enabled)},
+           {Anum_pg_trigger_tgisinternal, BoolGetDatum(true)},
+           {Anum_pg_trigger_tgattr, PointerGetDatum(PG(buildint2vector(nullptr, 0)))},
+           {Anum_pg_trigger_tgargs, pg::text_datum("")},
+           {Anum_pg_trigger_tgqual,
+            placement.kind->conditional ? insert_condition({placement.table, oid}) : pg::Value()},
+           {Anum_pg_trigger_tgoldtable, std::nullopt},
+           {Anum_pg_trigger_tgnewtable, std::nullopt}}) {
+    row[column - 1] = value;
+  }
+  HeapTuple tuple = pg::form_tuple(catalog->rd_att, row);
+  PG(CatalogTupleInsert(catalog.get(), tuple));
+  // Automatic on the function too: a leftover trigger must not stand in the way of DROP EXTENSION.
+  const ObjectAddress trigger{TriggerRelationId, oid, 0};
+  for (const ObjectAddress& needed :
+       {ObjectAddress{RelationRelationId, placement.table, 0}, {ProcedureRelationId, function, 0}})
+    PG(recordDependencyOn(&trigger, &needed, DEPENDENCY_AUTO));
+  pg::set_flag(placement.table, &FormData_pg_class::relhastriggers);
 }
 
-// DROP TRIGGER would lock readers out as well, and cancel those on a standby. Only writers use our triggers.
+void enable_trigger(const Placement& placement) {
+  pg::scan(TriggerRelationId, TriggerOidIndexId, {placement.oid}, nullptr,
+           [&](Relation catalog, HeapTuple tuple) {
+             HeapTuple changed = PG(heap_copytuple(tuple));
+             pg::form<FormData_pg_trigger>(changed)->tgenabled = placement.kind->enabled;
+             PG(CatalogTupleUpdate(catalog, &changed->t_self, changed));
+           });
+}
+
+// DROP TRIGGER would lock everyone out, and cancel readers on a standby.
 void drop_trigger(Oid trigger) {
   pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation catalog, HeapTuple tuple) {
     PG(CatalogTupleDelete(catalog, &tuple->t_self));
@@ -133,13 +151,6 @@ SourceId source_named_in(std::string_view trigger_name) {
   return SourceId::from_code(code);
 }
 
-std::vector<Oid> member_tables(SourceId source, LOCKMODE lock) {
-  if (lock != NoLock) PG(LockRelationOid(source.relid, lock));
-  if (PG(get_rel_relkind(source.relid)) == '\0') return {};
-  if (source.only || !PG(has_subclass(source.relid))) return {source.relid};
-  return pg::oids(PG(find_all_inheritors(source.relid, lock, nullptr)));
-}
-
 bool triggers_in_place(const Capture& capture) {
   // By the triggers' version, which says which source they are for.
   static auto* confirmed = new std::set<int64>;
@@ -147,29 +158,37 @@ bool triggers_in_place(const Capture& capture) {
   const uint64 now = pg::catalog_changes();
   if (std::exchange(confirmed_for, now) != now) confirmed->clear();
   if (confirmed->contains(capture.triggers_version)) return true;
-  catalog::Integers triggers;
-  if (survey(capture.source, triggers) != capture.triggers_version) return false;
+  if (version_of(placements(capture.source)) != capture.triggers_version) return false;
   confirmed->insert(capture.triggers_version);
   return true;
 }
 
+std::vector<Oid> tables_lacking_triggers(const Capture& capture) {
+  const std::set<int64> used(capture.triggers.begin(), capture.triggers.end());
+  std::set<Oid> tables;
+  for (const Placement& placement : placements(capture.source)) {
+    if (!placement.enabled || !used.contains(placement.oid)) tables.insert(placement.table);
+  }
+  return {tables.begin(), tables.end()};
+}
+
 void place_triggers(Capture& capture) {
   for (const Placement& placement : placements(capture.source)) {
-    const Found found = find_trigger(capture.source, placement);
-    if (found.oid == InvalidOid) {
-      create_trigger(capture.source, placement);
-    } else if (found.enabled != placement.enabled) {
-      switch_trigger(found.oid, placement);
-    }
+    if (placement.enabled) continue;
+    placement.oid == InvalidOid ? create_trigger(placement) : enable_trigger(placement);
+    PG(CacheInvalidateRelcacheByRelid(placement.table));
   }
+  PG(CommandCounterIncrement());
+  const std::vector<Placement> placed = placements(capture.source);
   capture.triggers.clear();
-  capture.triggers_version = survey(capture.source, capture.triggers).value_or(0);
+  for (const Placement& placement : placed) capture.triggers.push_back(placement.oid);
+  capture.triggers_version = version_of(placed).value_or(0);
 }
 
 bool drop_stray_triggers() {
   std::set<Oid> strays;
-  pg::scan(DependRelationId, DependReferenceIndexId, {ProcedureRelationId, capture_function()}, nullptr,
-           [&](Relation, HeapTuple tuple) {
+  pg::scan(DependRelationId, DependReferenceIndexId, {ProcedureRelationId, store_function("capture")},
+           nullptr, [&](Relation, HeapTuple tuple) {
              const auto* dependency = pg::form<FormData_pg_depend>(tuple);
              if (dependency->classid == TriggerRelationId) strays.insert(dependency->objid);
            });
@@ -183,7 +202,7 @@ bool drop_stray_triggers() {
   for (const Oid trigger : strays) {
     pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation, HeapTuple tuple) {
       const Oid table = pg::form<FormData_pg_trigger>(tuple)->tgrelid;
-      if (!PG(ConditionalLockRelationOid(table, ShareRowExclusiveLock))) unlocked_tables[trigger] = table;
+      if (!PG(ConditionalLockRelationOid(table, ShareUpdateExclusiveLock))) unlocked_tables[trigger] = table;
     });
   }
   // Someone may have taken one back into use before we had its table locked.

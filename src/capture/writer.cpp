@@ -1,50 +1,56 @@
-// Where the application's writes enter capture. It uses no SPI, no planner and no index.
+// This uses no SPI, no planner and no index.
 //
-// The triggers alone capture everything, but the server spends more on queueing a trigger, or on copying rows
-// to a transition table, than we do on recording them. So where the executor runs the statement, its private
-// copy of our row trigger gets a WHEN condition that records the row on the spot, and is false. Each row
-// takes one way or the other, never both.
+// The triggers alone capture everything, but the server spends more on queueing a trigger than we do on
+// recording its row, and the queue grows with the statement. So a WHEN condition records the row on the spot,
+// and is false. Each row takes one way or the other, never both, and what is not recognised here takes the
+// queue.
+//
+//   - For the tables that a plan names, the executor's private copy of our trigger gets a condition in C.
+//   - COPY, and rows routed to a partition, find their table only as they run. For them the insert trigger
+//   has a
+//     condition in the catalog, which records if the statement has a Batch to write its records out at its
+//     end.
 //
 // Most of a small write's cost here is cache and TLB misses, so its whole path is marked hot: the linker then
 // keeps it in two pages.
+#include "pg_trickle/capture/writer.hpp"
+
+#include <bit>
+
 #include "pg_trickle/capture/recorder.hpp"
+#include "pg_trickle/capture/triggers.hpp"
+#include "pg_trickle/pg/settings.hpp"
 
 namespace pg_trickle::capture {
+
+struct Batch {
+  // That of the statement's executor state, or for COPY its parent. The batch goes with it.
+  MemoryContext context;
+  List* recorders;
+  Batch* next;
+  MemoryContextCallback on_reset;
+  bool is_copy = false;
+};
+
 namespace {
 
 planner_hook_type next_planner_hook = nullptr;
 bool executor_hooked = false;
 ExecutorStart_hook_type next_start_hook = nullptr;
 ExecutorFinish_hook_type next_finish_hook = nullptr;
-
-void record_transition_table(Recorder& recorder, Tuplestorestate* rows, TupleDesc columns) {
-  tuplestore_select_read_pointer(rows, tuplestore_alloc_read_pointer(rows, EXEC_FLAG_REWIND));
-  tuplestore_rescan(rows);
-  TupleTableSlot* row = MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple);
-  while (tuplestore_gettupleslot(rows, true, false, row)) {
-    CHECK_FOR_INTERRUPTS();
-    recorder.add(nullptr, row);
-  }
-  ExecDropSingleTupleTableSlot(row);
-}
+Batch* batches = nullptr;
+constexpr const char* kOnlyOurTriggers = "only pg_trickle's own triggers may capture changes";
 
 void record_event(Target& target, const TriggerData& event) {
   Recorder recorder(target);
   if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) {
     recorder.mark_gap();
-  } else if (TRIGGER_FIRED_FOR_STATEMENT(event.tg_event)) {
-    record_transition_table(recorder, event.tg_newtable, event.tg_relation->rd_att);
   } else if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) {
     recorder.add(nullptr, event.tg_trigslot);
   } else {
     recorder.add(event.tg_trigslot, TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? event.tg_newslot : nullptr);
   }
   recorder.finish();
-}
-
-bool has_no_rows(const TriggerData& event) {
-  return TRIGGER_FIRED_FOR_STATEMENT(event.tg_event) && !TRIGGER_FIRED_BY_TRUNCATE(event.tg_event) &&
-         (event.tg_newtable == nullptr || tuplestore_tuple_count(event.tg_newtable) == 0);
 }
 
 // From here to the hooks, errors are raised the server's way: nothing may have a destructor.
@@ -67,50 +73,115 @@ bool named_like_ours(const Trigger& trigger) {
 }
 
 // Null for someone else's trigger.
-[[gnu::hot]] Target* our_target(const Trigger& trigger, const ResultRelInfo& table) {
+[[gnu::hot]] Target* our_target(const Trigger& trigger, Relation table) {
   if (!named_like_ours(trigger)) return nullptr;
-  Target* target = pg::entry([&] { return &target_of(trigger, table.ri_RelationDesc); });
+  Target* target = pg::entry([&] { return &target_of(trigger, table); });
   return target->ours ? target : nullptr;
 }
 
-// Stops the filling of a transition table of inserted rows that only our statement trigger reads. That
-// trigger then has nothing to do, so it is not queued either, unless someone else's is.
-bool spare_transition_table(const ModifyTableState& write) {
-  TransitionCaptureState* transition = write.mt_transition_capture;
-  if (transition == nullptr || !transition->tcs_insert_new_table) return false;
-  const ResultRelInfo& table = *write.rootResultRelInfo;
-  bool others_fire = false;
-  for (const Trigger& trigger : triggers_in(table.ri_TrigDesc)) {
-    const bool after_insert =
-        TRIGGER_TYPE_MATCHES(trigger.tgtype, TRIGGER_TYPE_STATEMENT, TRIGGER_TYPE_AFTER, TRIGGER_TYPE_INSERT);
-    if ((!after_insert && trigger.tgnewtable == nullptr) || our_target(trigger, table) != nullptr) continue;
-    if (trigger.tgnewtable != nullptr) return false;
-    others_fire = true;
-  }
-  transition->tcs_insert_new_table = false;
-  table.ri_TrigDesc->trig_insert_after_statement = others_fire;
-  return true;
+[[gnu::hot]] Recorder* new_recorder(Target& target) {
+  return target.capturing ? new (palloc(sizeof(Recorder))) Recorder(target) : nullptr;
 }
 
+// Takes a batch out of the list, so that no more rows are left to it.
+void close_batch(void* batch) {
+  Batch** link = &batches;
+  while (*link != nullptr && *link != batch) link = &(*link)->next;
+  if (*link != nullptr) *link = (*link)->next;
+}
+
+// In the current memory context.
+Batch* open_batch() {
+  auto* batch = static_cast<Batch*>(palloc(sizeof(Batch)));
+  *batch = {CurrentMemoryContext, NIL, std::exchange(batches, batch), {close_batch, batch, nullptr}};
+  MemoryContextRegisterResetCallback(batch->context, &batch->on_reset);
+  return batch;
+}
+
+Batch* find_batch(MemoryContext context) {
+  Batch* batch = batches;
+  while (batch != nullptr && batch->context != context) batch = batch->next;
+  return batch;
+}
+
+void finish_batch(Batch* batch) {
+  close_batch(batch);
+  for (int i = 0; i < list_length(batch->recorders); ++i)
+    static_cast<Recorder*>(list_nth(batch->recorders, i))->finish();
+}
+
+// What the catalog's condition knows for one statement and table.
+struct Inserts {
+  bool queued;
+  Recorder* recorder;
+  Relation table;  // the statement keeps it open
+  TupleTableSlot* row;
+};
+
+Inserts* prepare_inserts(MemoryContext statement, TriggerAddress address) {
+  auto* inserts = static_cast<Inserts*>(MemoryContextAllocZero(statement, sizeof(Inserts)));
+  Batch* batch = find_batch(statement);
+  if (batch == nullptr && (batch = find_batch(statement->parent)) != nullptr && !batch->is_copy)
+    batch = nullptr;
+  inserts->queued = batch == nullptr;
+  if (inserts->queued) return inserts;
+  MemoryContext previous = MemoryContextSwitchTo(batch->context);
+  inserts->table = relation_open(address.table, NoLock);
+  const std::span<Trigger> triggers = triggers_in(inserts->table->trigdesc);
+  const auto found = std::ranges::find(triggers, address.trigger, &Trigger::tgoid);
+  // A copy, since looking up its target can reload the table's triggers.
+  Trigger trigger = found != triggers.end() ? *found : Trigger{};
+  if (trigger.tgname != nullptr) trigger.tgname = pstrdup(trigger.tgname);
+  Target* target = our_target(trigger, inserts->table);
+  inserts->recorder = target != nullptr ? new_recorder(*target) : nullptr;
+  if (inserts->recorder != nullptr) batch->recorders = lappend(batch->recorders, inserts->recorder);
+  inserts->row = MakeSingleTupleTableSlot(CreateTupleDescCopy(inserts->table->rd_att),
+                                          table_slot_callbacks(inserts->table));
+  relation_close(inserts->table, NoLock);
+  MemoryContextSwitchTo(previous);
+  return inserts;
+}
+
+// False if the trigger need not be queued.
+bool record_insert(FmgrInfo* call, TriggerAddress address, ItemPointer row) {
+  if (call->fn_extra == nullptr) {
+    if (call->fn_expr == nullptr || !IsA(call->fn_expr, FuncExpr) ||
+        castNode(FuncExpr, call->fn_expr)->funcformat != kConditionForm)
+      ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED), errmsg("%s", kOnlyOurTriggers));
+    call->fn_extra = prepare_inserts(call->fn_mcxt, address);
+  }
+  const Inserts& inserts = *static_cast<Inserts*>(call->fn_extra);
+  if (inserts.recorder == nullptr) return inserts.queued;
+  if (!table_tuple_fetch_row_version(inserts.table, row, SnapshotAny, inserts.row)) return true;
+  inserts.recorder->add(nullptr, inserts.row);
+  ExecClearTuple(inserts.row);
+  return false;
+}
+
+// Whether the statement is likely to fire it. The server decides, before it looks at any condition.
 bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
-  if (!TRIGGER_FOR_ROW(trigger.tgtype) || trigger.tgenabled != TRIGGER_FIRES_ALWAYS) return false;
-  return TRIGGER_FOR_INSERT(trigger.tgtype) || write.operation != CMD_INSERT ||
+  const bool replica = SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA;
+  if (!TRIGGER_FOR_ROW(trigger.tgtype) ||
+      trigger.tgenabled == (replica ? TRIGGER_FIRES_ON_ORIGIN : TRIGGER_FIRES_ON_REPLICA))
+    return false;
+  if (TRIGGER_FOR_INSERT(trigger.tgtype))
+    return write.operation == CMD_INSERT || write.operation == CMD_MERGE;
+  return write.operation != CMD_INSERT ||
          castNode(ModifyTable, write.ps.plan)->onConflictAction == ONCONFLICT_UPDATE;
 }
 
 [[gnu::hot]] void shortcut_triggers(const ModifyTableState& write) {
-  const bool inserts_by_row = spare_transition_table(write);
+  const bool routes =
+      write.mt_partition_tuple_routing != nullptr || write.rootResultRelInfo != write.resultRelInfo;
+  if (routes && find_batch(CurrentMemoryContext) == nullptr) open_batch();
   for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {
     for (Trigger& trigger : triggers_in(table.ri_TrigDesc)) {
-      if (inserts_by_row && trigger.tgenabled == TRIGGER_FIRES_ON_REPLICA &&
-          our_target(trigger, table) != nullptr)
-        trigger.tgenabled = TRIGGER_FIRES_ALWAYS;
-      Target* target = may_fire(trigger, write) ? our_target(trigger, table) : nullptr;
+      Target* target = may_fire(trigger, write) ? our_target(trigger, table.ri_RelationDesc) : nullptr;
       if (target == nullptr) continue;
       ExprState* condition = makeNode(ExprState);
       condition->flags = EEO_FLAG_IS_QUAL;
       condition->evalfunc = record_on_the_spot;
-      if (target->capturing) condition->evalfunc_private = new (palloc(sizeof(Recorder))) Recorder(*target);
+      condition->evalfunc_private = new_recorder(*target);
       // The text is parsed only while there is no compiled condition.
       trigger.tgqual = trigger.tgname;
       table.ri_TrigWhenExprs[&trigger - table.ri_TrigDesc->triggers] = condition;
@@ -121,7 +192,9 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 [[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
   (next_start_hook != nullptr ? next_start_hook : standard_ExecutorStart)(query, flags);
   const EState* state = query->estate;
-  if (state->es_opened_result_relations == NIL || (flags & EXEC_FLAG_EXPLAIN_ONLY) != 0) return;
+  if (state->es_opened_result_relations == NIL || (flags & EXEC_FLAG_EXPLAIN_ONLY) != 0 ||
+      !pg::settings().capture_shortcut)
+    return;
   MemoryContext previous = MemoryContextSwitchTo(state->es_query_cxt);
   // The writes in WITH clauses, and the main one. Another extension may have put its own node in their place.
   for (int i = 0; i < list_length(state->es_auxmodifytables); ++i) {
@@ -136,6 +209,7 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 // After the server's part, which runs the writes in WITH clauses to their end.
 [[gnu::hot]] void on_executor_finish(QueryDesc* query) {
   (next_finish_hook != nullptr ? next_finish_hook : standard_ExecutorFinish)(query);
+  if (Batch* batch = find_batch(query->estate->es_query_cxt)) finish_batch(batch);
   const List* tables = query->estate->es_opened_result_relations;
   for (int i = 0; i < list_length(tables); ++i) {
     const ResultRelInfo& table = *list_nth_node(ResultRelInfo, tables, i);
@@ -171,18 +245,37 @@ PlannedStmt* on_planning(Query* query, const char* text, int options, ParamListI
 
 void watch_writes() { next_planner_hook = std::exchange(planner_hook, on_planning); }
 
+Batch* begin_copy() {
+  MemoryContextSwitchTo(
+      AllocSetContextCreate(CurrentMemoryContext, "pg_trickle COPY", ALLOCSET_DEFAULT_SIZES));
+  Batch* batch = open_batch();
+  batch->is_copy = pg::settings().capture_shortcut;
+  return batch;
+}
+
+void end_copy(Batch* batch) {
+  finish_batch(batch);
+  // Other extensions' hooks may have allocated here, so it is left to go with its parent.
+  MemoryContextSwitchTo(batch->context->parent);
+}
+
 }  // namespace pg_trickle::capture
+
+PG_TRICKLE_FUNCTION(capture_insert) {
+  using namespace pg_trickle::capture;
+  return BoolGetDatum(PG(record_insert(fcinfo->flinfo, std::bit_cast<TriggerAddress>(PG_GETARG_DATUM(0)),
+                                       reinterpret_cast<ItemPointer>(PG_GETARG_POINTER(1)))));
+}
 
 PG_TRICKLE_FUNCTION(capture) {
   using namespace pg_trickle;
   const auto* event = CALLED_AS_TRIGGER(fcinfo) ? reinterpret_cast<TriggerData*>(fcinfo->context) : nullptr;
   if (event == nullptr || !event->tg_trigger->tgisinternal) {
-    throw pg::Error(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED,
-                    "only pg_trickle's own triggers may capture changes");
+    throw pg::Error(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, capture::kOnlyOurTriggers);
   }
   // Without preloading, the statement was planned before this library was there.
   capture::hook_executor();
-  if (capture::has_no_rows(*event)) return PointerGetDatum(nullptr);
+
   capture::Target& target = capture::target_of(*event->tg_trigger, event->tg_relation);
   if (target.capturing) PG(capture::record_event(target, *event));
   return PointerGetDatum(nullptr);

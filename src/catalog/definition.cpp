@@ -2,6 +2,7 @@
 #include "pg_trickle/catalog/definition.hpp"
 
 #include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/catalog/constants.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
@@ -29,44 +30,26 @@ bool is_properties_view(Oid relid) {
          std::string_view(NameStr(view->relname)).ends_with("_of");
 }
 
-// Names and values stand in turn.
-PinnedSettings settings_in(Datum array) {
-  Datum* elements = nullptr;
-  int count = 0;
-  PG(deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &elements, nullptr,
-                       &count));
-  PinnedSettings settings;
-  for (int i = 0; i + 1 < count; i += 2)
-    settings.emplace_back(pg::text_of(elements[i]), pg::text_of(elements[i + 1]));
-  return settings;
-}
-
-// Reads the rule straight from the catalog, so that it needs no lock on the view.
+// A property that the view lacks has its default, so a definition outlives the release that wrote it.
 std::optional<Definition> read_properties(Oid view) {
   if (!is_properties_view(view)) return std::nullopt;
-  std::vector<Datum> values;
-  pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {view}, nullptr,
-           [&](Relation rules, HeapTuple rule) {
-             bool null = false;
-             const std::string action =
-                 pg::text_of(PG(heap_getattr(rule, Anum_pg_rewrite_ev_action, rules->rd_att, &null)));
-             const Query* query = linitial_node(Query, static_cast<List*>(PG(stringToNode(action.c_str()))));
-             for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
-               if (IsA(entry->expr, Const) && !castNode(Const, entry->expr)->constisnull) {
-                 values.push_back(castNode(Const, entry->expr)->constvalue);
-               }
-             }
-           });
-  constexpr size_t kProperties = 7;
-  if (values.size() != kProperties) return std::nullopt;
-  Definition definition{DatumGetObjectId(values[0]), DatumGetObjectId(values[1]), view,
-                        pg::text_of(values[2])};
+  const Constants properties(view);
+  const pg::Value table = properties.find("stream_table", REGCLASSOID);
+  const pg::Value query = properties.find("query", REGCLASSOID);
+  if (!table || !query) return std::nullopt;
+  Definition definition{DatumGetObjectId(*table), DatumGetObjectId(*query), view,
+                        properties.text("schedule", "calculated")};
   for (const Mode mode : {Mode::Differential, Mode::Full}) {
-    if (pg::text_of(values[3]) == mode_name(mode)) definition.mode = mode;
+    if (properties.text("refresh_mode", "") == mode_name(mode)) definition.mode = mode;
   }
-  definition.progressive = DatumGetBool(values[4]);
-  definition.suspended = DatumGetBool(values[5]);
-  definition.pinned_settings = settings_in(values[6]);
+  definition.progressive = properties.flag("progressive");
+  definition.suspended = properties.flag("suspended");
+  if (const pg::Value pinned = properties.find("pinned_settings", TEXTARRAYOID)) {
+    // Names and values stand in turn.
+    const std::vector<std::string> texts = pg::texts_of(*pinned);
+    for (size_t i = 0; i + 1 < texts.size(); i += 2)
+      definition.pinned_settings.emplace_back(texts[i], texts[i + 1]);
+  }
   return definition;
 }
 

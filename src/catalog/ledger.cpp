@@ -1,5 +1,6 @@
 #include "pg_trickle/catalog/ledger.hpp"
 
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::catalog {
@@ -26,13 +27,12 @@ Integers LedgerRow::integers() {
 void LedgerRow::remove() const { PG(CatalogTupleDelete(ledger_, &tuple_->t_self)); }
 
 Ledger::Ledger(const std::string& name)
-    : relid_(pg::store_relation(name)), index_(pg::store_relation(name + "_key")) {
-  if (relid_ == InvalidOid)
-    throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "extension \"pg_trickle\" is not installed");
-}
+    : relid_(store_is_usable() ? pg::store_relation(name) : InvalidOid),
+      index_(pg::store_relation(name + "_key")) {}
 
 void Ledger::scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit,
                          int64 limit) const {
+  if (relid_ == InvalidOid) return;
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   pg::scan(relid_, key.empty() ? InvalidOid : index_, key, GetActiveSnapshot(), visit, limit);
 }
@@ -57,6 +57,7 @@ bool Ledger::unchanged_since(const Key& key, Snapshot snapshot) const {
 }
 
 void Ledger::add(const std::vector<pg::Value>& row) const {
+  require_usable_store();
   const pg::OpenRelation ledger(relid_, RowExclusiveLock);
   HeapTuple tuple = pg::form_tuple(ledger->rd_att, row);
   PG(CatalogTupleInsert(ledger.get(), tuple));
@@ -64,6 +65,7 @@ void Ledger::add(const std::vector<pg::Value>& row) const {
 }
 
 void Ledger::put(const Key& key, const std::vector<pg::Value>& row) const {
+  require_usable_store();
   PG(LockRelationOid(relid_, RowExclusiveLock));
   bool found = false;
   scan_latest(
@@ -79,9 +81,18 @@ void Ledger::put(const Key& key, const std::vector<pg::Value>& row) const {
 }
 
 void Ledger::remove(const Key& key) const {
+  if (relid_ == InvalidOid) return;
   PG(LockRelationOid(relid_, RowExclusiveLock));
   read(key, [](LedgerRow& row) { row.remove(); });
   PG(CommandCounterIncrement());
+}
+
+void discard_ledger(const std::string& name) {
+  const Oid ledger = pg::store_relation(name);
+  if (ledger == InvalidOid) return;
+  PG(LockRelationOid(ledger, RowExclusiveLock));
+  pg::scan(ledger, InvalidOid, {}, GetActiveSnapshot(),
+           [](Relation rows, HeapTuple row) { LedgerRow(rows, row).remove(); });
 }
 
 }  // namespace pg_trickle::catalog

@@ -38,6 +38,10 @@ void apply_pinned_settings(const Definition& definition, const pg::LocalSettings
   settings.set("standard_conforming_strings", "on")
       .set("transform_null_equals", "off")
       .set("row_security", "on");
+  // These make a scan lose rows, or refuse a view.
+  settings.set("gin_fuzzy_search_limit", "0");
+  const char* restricted = PG(GetConfigOption("restrict_nonsystem_relation_kind", true, false));
+  if (restricted != nullptr && *restricted != '\0') settings.set("restrict_nonsystem_relation_kind", "");
 }
 
 }  // namespace pg_trickle::catalog

@@ -28,7 +28,7 @@ std::string choose_name(Oid table) {
 }
 
 // CREATE VIEW would resolve the query's names again, as the store's owner. The view runs with its reader's
-// privileges, so anyone may select from it.
+// privileges, but is still granted to nobody: reading it needs no right to the schemas that it names.
 Oid define_view(const std::string& name, Query* query) {
   return pg::call([&] {
     CreateStmt* statement = makeNode(CreateStmt);
@@ -68,7 +68,7 @@ void store_query(Definition& definition, Query* query) {
     drop_view(definition.query_view);
   }
   definition.query_view = define_view(name, pg::copy(query));
-  pg::execute_as_store_owner("GRANT SELECT ON " + pg::relation_name(definition.query_view) + " TO PUBLIC");
+  pg::revoke_all(definition.query_view);
   tie_to_table(definition.query_view, definition.table);
   store_properties(definition);
 }

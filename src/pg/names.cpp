@@ -73,7 +73,12 @@ Oid store_relation(const std::string& name) {
 
 Oid store_owner() { return BOOTSTRAP_SUPERUSERID; }
 
-void execute_as_store_owner(const std::string& sql) { execute_unseen(store_owner(), sql); }
+void execute_as_store_owner(const std::string& sql) {
+  // The session's defaults are its user's choice, and would be applied without that user's privileges.
+  const LocalSettings settings;
+  settings.set("default_tablespace", "").set("default_table_access_method", "heap");
+  execute_unseen(store_owner(), sql);
+}
 
 void revoke_all(Oid relid) {
   const RunAs reader(store_owner());
@@ -92,12 +97,12 @@ uint64 resolution_changes() { return resolution_change_count; }
 
 void watch_catalogs() {
   CacheRegisterRelcacheCallback([](Datum, Oid) { ++catalog_change_count; }, 0);
-  for (const int cache : {TYPEOID, NAMESPACEOID}) {
+  for (const int cache : {TYPEOID, NAMESPACEOID, PUBLICATIONOID, PUBLICATIONNAMESPACE}) {
     CacheRegisterSyscacheCallback(
         cache, [](Datum, int, uint32) { ++catalog_change_count; }, 0);
   }
-  for (const int cache :
-       {PROCOID, OPEROID, ENUMOID, COLLOID, TSCONFIGOID, TSCONFIGMAP, TSDICTOID, AUTHOID, AUTHMEMROLEMEM}) {
+  for (const int cache : {PROCOID, OPEROID, CLAOID, AMPROCNUM, ENUMOID, COLLOID, TSCONFIGOID, TSCONFIGMAP,
+                          TSDICTOID, AUTHOID, AUTHMEMROLEMEM}) {
     CacheRegisterSyscacheCallback(
         cache,
         [](Datum, int, uint32) {

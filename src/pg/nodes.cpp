@@ -64,9 +64,16 @@ void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
     PG(ScanKeyInit(&keys[i], column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(key[i])));
   }
   Relation relation = PG(table_open(relid, AccessShareLock));
-  SysScanDesc rows = PG(systable_beginscan(relation, index, index != InvalidOid, snapshot,
-                                           static_cast<int>(keys.size()), keys.data()));
-  while (HeapTuple tuple = limit-- > 0 ? PG(systable_getnext(rows)) : nullptr) visit(relation, tuple);
+  // An MVCC scan would take predicate locks, on which the application's transactions could fail.
+  const bool filter = snapshot != nullptr && IsMVCCSnapshot(snapshot) && IsolationIsSerializable();
+  SysScanDesc rows =
+      PG(systable_beginscan(relation, index, index != InvalidOid, filter ? SnapshotAny : snapshot,
+                            static_cast<int>(keys.size()), keys.data()));
+  while (HeapTuple tuple = limit > 0 ? PG(systable_getnext(rows)) : nullptr) {
+    if (filter && !PG(table_tuple_satisfies_snapshot(relation, rows->slot, snapshot))) continue;
+    visit(relation, tuple);
+    --limit;
+  }
   PG(systable_endscan(rows));
   PG(table_close(relation, AccessShareLock));
 }

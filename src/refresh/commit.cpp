@@ -1,5 +1,8 @@
 #include "pg_trickle/refresh/commit.hpp"
 
+#include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/capture/unchanged.hpp"
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/demand.hpp"
@@ -7,77 +10,107 @@
 namespace pg_trickle::refresh {
 namespace {
 
-struct Attachment {
+using capture::SourceId;
+
+// A refresh that read sources which no valid capture was watching.
+struct Unwatched {
   State state;
-  Needs sources;
+  std::set<SourceId> sources;
   bool close_gap;
   Snapshot snapshot;
 };
 
 struct Agenda {
-  std::vector<Attachment> attachments;
+  std::vector<Unwatched> refreshes;
+  std::set<SourceId> to_start;
   bool settle = false;
 };
 
 Agenda& agenda();
 
-bool holds_write_lock(capture::SourceId source) {
-  return std::ranges::any_of(capture::member_tables(source, AccessShareLock), [](Oid member) {
-    const pg::OpenRelation table(member, NoLock);
-    return PG(CheckRelationLockedByMe(table.get(), RowExclusiveLock, true));
-  });
-}
-
 // The table may since have been dropped, refreshed again, or rolled back to a savepoint.
-std::optional<State> state_if_unchanged(const Attachment& attachment) {
-  auto state = find_state(attachment.state.table);
-  const bool same =
-      state && state->frontier == attachment.state.frontier && state->gap == attachment.state.gap;
-  return same ? state : std::nullopt;
+bool is_superseded(const Unwatched& refresh) {
+  const auto state = find_state(refresh.state.table);
+  return !state || state->frontier != refresh.state.frontier || state->gap != refresh.state.gap;
 }
 
-void attach_all(std::vector<Attachment> attachments) {
-  std::erase_if(attachments, [](const Attachment& attachment) { return !state_if_unchanged(attachment); });
+// Those that it found unwatched, and those whose capture has begun anew since.
+std::set<SourceId> sources_in_doubt(const Unwatched& refresh) {
+  std::set<SourceId> sources = refresh.sources;
+  for (const auto& [source, columns] : refresh.state.needs) {
+    const auto capture = capture::find_capture(source);
+    if (!capture || !refresh.state.frontier || !capture->covers(columns, *refresh.state.frontier))
+      sources.insert(source);
+  }
+  return sources;
+}
+
+// Starts the captures, and returns those that it could start, with the tables whose writers have to hear of
+// it.
+std::map<SourceId, std::vector<Oid>> start_all(const std::vector<Unwatched>& refreshes) {
   Needs wanted;
-  for (const Attachment& attachment : attachments) {
-    for (const auto& [source, columns] : attachment.sources)
+  for (const Unwatched& refresh : refreshes) {
+    for (const SourceId source : sources_in_doubt(refresh)) {
+      const capture::Columns& columns = refresh.state.needs.at(source);
       wanted[source].insert(columns.begin(), columns.end());
+    }
   }
-  std::set<capture::SourceId> written;
-  for (const auto& entry : wanted) {
-    if (holds_write_lock(entry.first)) written.insert(entry.first);
+  std::map<SourceId, std::vector<Oid>> started;
+  for (const auto& [source, columns] : wanted) {
+    if (auto to_tell = capture::start(source, columns)) started[source] = std::move(*to_tell);
   }
-  // After one failure the rest is left to the scheduler: writers are waiting on what is locked already.
-  const bool attached = std::ranges::all_of(
-      wanted, [](const auto& entry) { return capture::attach(entry.first, entry.second); });
-  for (const Attachment& attachment : attachments) {
-    const auto quiet = [&](const auto& entry) {
-      return capture::unchanged_since(entry.first, attachment.snapshot, written.contains(entry.first));
-    };
-    auto state = state_if_unchanged(attachment);
-    if (!attached || !state || !attachment.close_gap || !std::ranges::all_of(attachment.sources, quiet))
-      continue;
+  return started;
+}
+
+// Where the sources are quiet, this spares each table a rebuild. Writers wait from the lock until our commit,
+// so it is taken only for sources that have not been written since the snapshot.
+void close_gaps(std::vector<Unwatched> refreshes, const std::map<SourceId, std::vector<Oid>>& started) {
+  std::set<SourceId> quiet;
+  std::erase_if(refreshes, [&](Unwatched& refresh) {
+    refresh.sources = sources_in_doubt(refresh);
+    const bool hopeful =
+        refresh.close_gap &&
+        std::ranges::all_of(refresh.sources, [&](SourceId source) { return started.contains(source); }) &&
+        capture::unchanged_since(refresh.sources, refresh.snapshot);
+    if (hopeful) quiet.insert(refresh.sources.begin(), refresh.sources.end());
+    return !hopeful;
+  });
+  std::vector<Oid> tables;
+  for (const SourceId source : quiet)
+    tables.insert(tables.end(), started.at(source).begin(), started.at(source).end());
+  if (refreshes.empty() || !capture::try_lock_out_writers(tables)) return;
+  std::ranges::for_each(quiet, capture::validate);
+  for (const Unwatched& refresh : refreshes) {
+    auto state = find_state(refresh.state.table);
+    if (!state || !state->frontier || !capture::unchanged_since(refresh.sources, refresh.snapshot)) continue;
     state->gap.clear();
+    state->frontier->note_sources_unchanged();
     save(*state);
   }
 }
 
-void before_commit(const Agenda& due) {
-  if (pg::store_schema() == InvalidOid) return;
+void before_commit(Agenda due) {
+  if (!catalog::store_is_usable()) return;
   const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
-  if (due.settle) settle_captures(find_demands());
-  attach_all(due.attachments);
+  const Demands demands = due.settle || !due.to_start.empty() ? find_demands() : Demands{};
+  if (due.settle) settle_captures(demands);
+  for (const auto& [source, demand] : demands) {
+    if (due.to_start.contains(source) && demand.active && !start_under_own_locks(source, demand.columns))
+      capture::start(source, demand.columns);
+  }
+  std::erase_if(due.refreshes, is_superseded);
+  close_gaps(due.refreshes, start_all(due.refreshes));
 }
 
 void on_transaction_event(XactEvent event, void* /*argument*/) {
-  if (agenda().attachments.empty() && !agenda().settle) return;
+  if (agenda().refreshes.empty() && agenda().to_start.empty() && !agenda().settle) return;
   pg::entry([&] {
     const Agenda due = std::exchange(agenda(), {});
-    // A prepared transaction would keep writers out for as long as it stays prepared.
+    // A prepared transaction would keep those locks for as long as it stays prepared.
     if (event == XACT_EVENT_PRE_COMMIT) before_commit(due);
     if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) return;
-    for (const Attachment& attachment : due.attachments) {
-      PG(UnregisterSnapshotFromOwner(attachment.snapshot, TopTransactionResourceOwner));
+    for (const Unwatched& refresh : due.refreshes) {
+      PG(UnregisterSnapshotFromOwner(refresh.snapshot, TopTransactionResourceOwner));
     }
   });
 }
@@ -94,11 +127,24 @@ Agenda& agenda() {
 
 }  // namespace
 
-void attach_at_commit(const State& state, const Needs& sources, bool close_gap) {
+void start_captures_at_commit(const State& state, const std::set<SourceId>& unwatched, bool close_gap) {
   Snapshot snapshot = PG(RegisterSnapshotOnOwner(GetActiveSnapshot(), TopTransactionResourceOwner));
-  agenda().attachments.push_back({state, sources, close_gap, snapshot});
+  agenda().refreshes.push_back({state, unwatched, close_gap, snapshot});
 }
 
+void start_capture_at_commit(SourceId source) { agenda().to_start.insert(source); }
+
 void settle_at_commit() { agenda().settle = true; }
+
+bool start_under_own_locks(SourceId source, const capture::Columns& columns) {
+  const auto all_locked = [](const std::vector<Oid>& tables) {
+    return std::ranges::all_of(tables, [](Oid table) { return pg::holds_lock(table, ShareLock); });
+  };
+  if (!all_locked(capture::tables_to_tell(source, columns))) return false;
+  const auto to_tell = capture::start(source, columns);
+  if (!to_tell || !all_locked(*to_tell)) return false;
+  capture::validate(source);
+  return true;
+}
 
 }  // namespace pg_trickle::refresh

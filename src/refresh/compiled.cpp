@@ -52,7 +52,7 @@ int64 layout_of(const delta::Plan& plan) {
     text += fmt::format("|{} {} {}", static_cast<int>(stage.rule), stage.columns.size(),
                         fmt::join(stage.indexes, ""));
     for (const delta::ColumnId column : stage.columns)
-      text += fmt::format(" {}", plan.query.type(column).fields_version);
+      text += fmt::format(" {}", plan.query.type(column).hash_version);
     for (const delta::Input input : stage.inputs) text += delta::delta_name(input);
   }
   return static_cast<int64>(pg::text_hash(text));
@@ -81,6 +81,21 @@ std::shared_ptr<Compiled> build(const catalog::Definition& definition,
   return compiled;
 }
 
+// The query's view is granted to nobody. A statement of ours that selects its columns may read it, and the
+// tables under it are still checked as the current user.
+void admit_to_query_view(ParseState* parser, void* view) {
+  parser->p_ref_hook_state = view;
+  parser->p_post_columnref_hook = [](ParseState* state, ColumnRef* /*reference*/, Node* /*found*/) -> Node* {
+    for (int i = 0; i < list_length(state->p_rtable); ++i) {
+      RangeTblEntry* entry = list_nth_node(RangeTblEntry, state->p_rtable, i);
+      if (entry->rtekind == RTE_RELATION &&
+          entry->relid == reinterpret_cast<uintptr_t>(state->p_ref_hook_state))
+        pg::compat::check_as(state, entry, pg::store_owner());
+    }
+    return nullptr;
+  };
+}
+
 bool still_valid(const Entry& entry, const catalog::Definition& definition) {
   const Compiled& compiled = *entry.compiled;
   if (compiled.definition.query_view != definition.query_view || compiled.definition.mode != definition.mode)
@@ -95,7 +110,10 @@ bool still_valid(const Entry& entry, const catalog::Definition& definition) {
 
 }  // namespace
 
-AsOwner::AsOwner(const catalog::Definition& definition) : owner_(pg::relation_owner(definition.table)) {
+AsOwner::AsOwner(const catalog::Definition& definition, bool whole_session)
+    : session_(whole_session ? std::make_unique<pg::SessionOf>(pg::relation_owner(definition.table))
+                             : nullptr),
+      owner_(pg::relation_owner(definition.table)) {
   catalog::apply_pinned_settings(definition, settings_);
   constexpr int64 kSortsAtOnce = 8;
   const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / kSortsAtOnce / 1024;
@@ -110,7 +128,9 @@ AsOwner::AsOwner(const catalog::Definition& definition) : owner_(pg::relation_ow
 SPIPlanPtr Compiled::statement(const std::string& key, const std::function<std::string()>& sql) {
   if (const auto known = statements_.find(key); known != statements_.end()) return known->second.get();
   const std::string text = sql();
-  SPIPlanPtr prepared = PG(SPI_prepare_cursor(text.c_str(), 0, nullptr, CURSOR_OPT_NO_SCROLL));
+  SPIPlanPtr prepared =
+      PG(SPI_prepare_params(text.c_str(), admit_to_query_view,
+                            reinterpret_cast<void*>(uintptr_t{definition.query_view}), CURSOR_OPT_NO_SCROLL));
   PG(SPI_keepplan(prepared));
   statements_.try_emplace(key, prepared, SPI_freeplan);
   keys_.push_back(key);

@@ -1,6 +1,7 @@
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/pipeline.hpp"
+#include "pg_trickle/refresh/planning.hpp"
 
 extern "C" {
 #include <executor/tstoreReceiver.h>
@@ -20,7 +21,10 @@ Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, int columns) : column
   // This sub-transaction writes nothing, so it takes no id.
   pg::in_subtransaction([&] {
     SPIPlanPtr statement = prepare();
-    portal_ = PG(SPI_cursor_open(nullptr, statement, nullptr, nullptr, true));
+    {
+      const OwnStatement planning;
+      portal_ = PG(SPI_cursor_open(nullptr, statement, nullptr, nullptr, true));
+    }
     // The store's file must outlive the sub-transaction.
     ResourceOwner inner = std::exchange(CurrentResourceOwner, ResourceOwnerGetParent(CurrentResourceOwner));
     fetched_ = std::make_unique<RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));

@@ -1,6 +1,7 @@
 #include "pg_trickle/refresh/demand.hpp"
 
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"

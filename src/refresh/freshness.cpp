@@ -1,5 +1,7 @@
 #include "pg_trickle/refresh/freshness.hpp"
 
+#include "pg_trickle/capture/buffer.hpp"
+#include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/state.hpp"
 
@@ -14,17 +16,18 @@ class Assessor {
     const auto state = is_new ? find_state(definition.table) : std::nullopt;
     if (is_new && !state) result.pending = "the first refresh in this cluster";
     if (!state) return result;
-    result = {state->data_timestamp != 0,
-              now_,
-              "",
-              {},
-              state->differential_refreshes,
-              state->full_refreshes,
-              state->rows_changed,
-              state->refresh_seconds};
+    result = {.populated = state->data_timestamp != 0,
+              .data_timestamp = now_,
+              .fault = state->fault,
+              .differential_refreshes = state->differential_refreshes,
+              .full_refreshes = state->full_refreshes,
+              .rows_changed = state->rows_changed,
+              .refresh_seconds = state->refresh_seconds};
     const TimestampTz refreshed = state->data_timestamp;
     if (!state->gap.empty())
       behind(result, refreshed, "a rebuild: " + state->gap.substr(0, state->gap.find(": ")));
+    if (lost_unlogged_rows(*state))
+      behind(result, refreshed, "a rebuild: a crash emptied an unlogged source or stage");
     if (state->queued_timestamp != 0) behind(result, refreshed, "the rest of a progressive refresh");
     if (state->meaning != static_cast<int64>(analyze::versions(definition.query_view).meaning)) {
       behind(result, refreshed,
@@ -50,6 +53,7 @@ class Assessor {
                             Freshness& result) {
     Backlog& backlog = result.backlogs.emplace_back(Backlog{source.relid});
     const auto capture = capture::find_capture(source);
+    const bool started = capture::is_started(capture, columns);
     capture::Pending pending{.gap = true};
     if (capture) {
       backlog.buffer_bytes = capture::buffer_bytes(*capture);
@@ -57,13 +61,15 @@ class Assessor {
         const char* name = PG(get_attname(source.relid, static_cast<AttrNumber>(entry.first), true));
         if (name != nullptr) backlog.captured_columns.emplace_back(name);
       }
-      if (state.frontier && capture->covers(columns, *state.frontier) &&
-          capture::triggers_in_place(*capture)) {
+      if (started && state.frontier && capture->covers(columns, *state.frontier)) {
         pending = capture::pending_changes(*capture, *state.frontier, GetActiveSnapshot());
       }
     }
     backlog.pending_rows = pending.rows;
     const std::string name = pg::relation_name(source.relid);
+    const std::string blocker =
+        started && capture->is_valid(columns) ? "" : capture::find_blocker(source, started);
+    if (!blocker.empty()) result.capture_wait = fmt::format("the capture of {} waits for {}", name, blocker);
     if (pending.gap)
       behind(result, state.data_timestamp,
              fmt::format("a rebuild: not every change to {} was captured", name));

@@ -136,7 +136,8 @@ void apply_next_batch(Compiled& compiled, State& state) {
   } else if (found == 1) {
     state.data_timestamp = std::exchange(state.queued_timestamp, 0);
   }
-  if (state.queued_timestamp == 0) save(state);
+  // After every batch, so that a transaction with an older snapshot finds that the table has moved on.
+  save(state);
 }
 
 void discard_queue(State& state) {

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::refresh {
@@ -43,13 +44,24 @@ TransactionId ensure_guard(Oid table) {
   return find_guard(table).version;
 }
 
-std::vector<Oid> indexes_of(Oid table) {
-  return pg::oids(pg::call([&] {
-    Relation relation = relation_open(table, AccessShareLock);
-    List* indexes = RelationGetIndexList(relation);
-    relation_close(relation, NoLock);
-    return indexes;
-  }));
+std::string tablespace_of(Oid table) { return pg::tablespace_clause(PG(get_rel_tablespace(table))); }
+
+// Such a publication takes in every logged table, and its subscribers would stop at the first that they lack.
+bool store_is_published() {
+  const Oid store = pg::store_schema();
+  return PG(GetAllTablesPublications() != NIL || GetSchemaPublications(store) != NIL);
+}
+
+void drop_stages(const Definition& definition) {
+  for (const Oid stage : stage_tables(definition))
+    pg::execute_as_store_owner("DROP TABLE " + pg::relation_name(stage) + " CASCADE");
+}
+
+// Row security with no policy leaves the rows to the owner, even against pg_read_all_data. pg_stats looks for
+// it on an index itself.
+void hide_rows(Oid stage) {
+  pg::set_flag(stage, &FormData_pg_class::relrowsecurity);
+  for (const Oid index : pg::indexes_of(stage)) pg::set_flag(index, &FormData_pg_class::relrowsecurity);
 }
 
 // The name says what the index is on, so a restored one is recognised and an outdated one is not.
@@ -60,11 +72,11 @@ Oid ensure_row_index(const Compiled& compiled, const delta::Stage& stage, size_t
     columns.push_back(delta::stored_name(stage, column));
     shape = hash_combine(shape, std::ranges::find(stage.columns, column) - stage.columns.begin());
     if (stage.row_index.kind == delta::Locator::KeyHash)
-      shape += compiled.plan().query.type(column).fields_version;
+      shape += compiled.plan().query.type(column).hash_version;
   }
   const std::string suffix = format("_{:0{}x}", shape, kShapeDigits);
   Oid found = InvalidOid;
-  for (const Oid index : indexes_of(table)) {
+  for (const Oid index : pg::indexes_of(table)) {
     if (!is_row_index(index)) continue;
     if (std::string_view(PG(get_rel_name(index))).ends_with(suffix) && PG(get_index_isvalid(index))) {
       found = index;
@@ -75,8 +87,9 @@ Oid ensure_row_index(const Compiled& compiled, const delta::Stage& stage, size_t
   if (found != InvalidOid) return found;
   const std::string name =
       format("{}{}{}", kRowIndexPrefix, catalog::store_name(compiled.definition), suffix);
-  pg::execute_as_store_owner(format("CREATE INDEX {} ON {} ({})", pg::quote_name(name), stage.table,
-                                    delta::joined(delta::locate(stage.row_index.kind, columns))));
+  pg::execute_as_store_owner(format("CREATE INDEX {} ON {} ({}){}", pg::quote_name(name), stage.table,
+                                    delta::joined(delta::locate(stage.row_index.kind, columns)),
+                                    tablespace_of(table)));
   return PG(get_relname_relid(name.c_str(), get_rel_namespace(table)));
 }
 
@@ -87,7 +100,8 @@ bool stages_fit(const Compiled& compiled) {
   for (size_t i = 0; i < tables.size(); ++i) {
     const pg::OpenRelation table(tables[i], AccessShareLock);
     const delta::ColumnList& columns = plan.stages[i].columns;
-    if (table->rd_att->natts != std::ssize(columns)) return false;
+    if (table->rd_att->natts != std::ssize(columns) || table->rd_rel->relowner != compiled.owner)
+      return false;
     for (int k = 0; k < table->rd_att->natts; ++k) {
       const auto* column = TupleDescAttr(table->rd_att, k);
       const delta::Type& type = plan.query.type(columns[k]);
@@ -102,23 +116,29 @@ bool stages_fit(const Compiled& compiled) {
 
 void create_stages(const Compiled& compiled) {
   const delta::Plan& plan = compiled.plan();
-  for (const Oid old : stage_tables(compiled.definition))
-    pg::execute_as_store_owner("DROP TABLE " + pg::relation_name(old) + " CASCADE");
+  drop_stages(compiled.definition);
+  const std::string tablespace = tablespace_of(compiled.definition.table);
   for (const delta::Stage& stage : std::span(plan.stages).first(plan.stages.size() - 1)) {
     delta::Strings columns;
     for (const delta::ColumnId column : stage.columns) {
       const delta::Type& type = plan.query.type(column);
       columns.push_back(format("{} {}{}", delta::stored_name(stage, column), type.name, type.collate));
     }
-    // Room for a group's next version on its own page. Without a replica identity, a publication of all
-    // tables would make every update fail.
-    pg::execute_as_store_owner(
-        format("CREATE TABLE {0} ({1}) WITH (fillfactor = {2}); ALTER TABLE {0} REPLICA IDENTITY FULL",
-               stage.table, delta::joined(columns), stage.rule == delta::Rule::Accumulate ? 90 : 100));
-    for (const std::string& index : stage.indexes)
-      pg::execute_as_store_owner(format("CREATE INDEX ON {} {}", stage.table, index));
+    // Room for a group's next version on its own page.
+    pg::execute_as_store_owner(format(
+        "CREATE {} TABLE {} ({}) WITH (fillfactor = {}){}", store_is_published() ? "UNLOGGED" : "",
+        stage.table, delta::joined(columns), stage.rule == delta::Rule::Accumulate ? 90 : 100, tablespace));
+    for (const std::string& index : stage.indexes) {
+      const size_t predicate = std::min(index.find(" WHERE "), index.size());
+      pg::execute_as_store_owner(format("CREATE INDEX ON {} {}{}{}", stage.table, index.substr(0, predicate),
+                                        tablespace, index.substr(predicate)));
+    }
   }
-  for (const Oid stage : stage_tables(compiled.definition)) pg::revoke_all(stage);
+  for (const Oid stage : stage_tables(compiled.definition)) {
+    pg::revoke_all(stage);
+    pg::execute_as_store_owner(
+        format("ALTER TABLE {} OWNER TO {}", pg::relation_name(stage), pg::role_name(compiled.owner)));
+  }
 }
 
 }  // namespace
@@ -153,12 +173,15 @@ void adopt_store_objects(const Definition& definition) {
   catalog::tie_to_table(definition.query_view, definition.table);
   catalog::tie_to_table(definition.properties_view, definition.table);
   const Oid owner = pg::relation_owner(definition.table);
+  // A stage can hold more than the stream table shows, and an earlier owner's triggers and indexes.
+  const auto is_owners = [&](Oid stage) { return pg::relation_owner(stage) == owner; };
+  if (!std::ranges::all_of(stage_tables(definition), is_owners)) drop_stages(definition);
   for (const Oid stage : stage_tables(definition)) {
     catalog::tie_to_table(stage, definition.table);
-    if (pg::relation_owner(stage) == owner) continue;
-    // A stage can hold more than the stream table shows, which the new owner may have no right to read.
-    pg::execute_as_store_owner(
-        format("TRUNCATE {0}; ALTER TABLE {0} OWNER TO {1}", pg::relation_name(stage), pg::role_name(owner)));
+    hide_rows(stage);
+    if (const bool published = store_is_published(); published != pg::is_unlogged(stage))
+      pg::execute_unseen(owner, format("ALTER TABLE {} SET {}", pg::relation_name(stage),
+                                       published ? "UNLOGGED" : "LOGGED"));
   }
 }
 
@@ -167,7 +190,7 @@ bool being_restored(const Definition& definition) {
   const bool guarded = has_guard(definition.table);
   if (guarded) unguarded_since->erase(definition.table);
   if (!find_state(definition.table)) {
-    if (!guarded || std::ranges::none_of(indexes_of(definition.table), is_row_index) ||
+    if (!guarded || std::ranges::none_of(pg::indexes_of(definition.table), is_row_index) ||
         !std::ranges::all_of(stage_tables(definition), has_guard)) {
       return true;
     }
@@ -211,6 +234,7 @@ void reconcile(Compiled& compiled, State& state) {
   for (size_t i = 0; i < stages.size(); ++i) {
     const size_t number = i + 1 == stages.size() ? 0 : i + 1;
     compiled.row_indexes.push_back(ensure_row_index(compiled, stages[i], number, compiled.stage_tables[i]));
+    if (number != 0) hide_rows(compiled.stage_tables[i]);
   }
   compiled.reconciled_at = now;
 }

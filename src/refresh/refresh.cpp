@@ -1,6 +1,7 @@
 // A refresh: the table and its upstream tables, locked in OID order and run upstream first on one snapshot.
 #include "pg_trickle/refresh/refresh.hpp"
 
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/queue.hpp"
@@ -59,6 +60,26 @@ bool must_wait_for(const Closure& closure) {
          std::ranges::any_of(closure.upstream_first, restoring);
 }
 
+// A function that a refresh calls could otherwise apply the same changes again beneath it.
+class Running : pg::Scope {
+ public:
+  explicit Running(const Closure& closure) : closure_(closure), outer_(innermost) {
+    for (const Running* outer = outer_; outer != nullptr; outer = outer->outer_) {
+      const auto shared = std::ranges::find_first_of(closure.upstream_first, outer->closure_.upstream_first);
+      if (shared == closure.upstream_first.end()) continue;
+      throw pg::Error(ERRCODE_OBJECT_IN_USE,
+                      fmt::format("cannot refresh {} inside its own refresh", pg::relation_name(*shared)));
+    }
+    innermost = this;
+  }
+  ~Running() { innermost = outer_; }
+
+ private:
+  static inline const Running* innermost = nullptr;
+  const Closure& closure_;
+  const Running* outer_;
+};
+
 // On a schedule, an upstream table that fails is read as it stands. Its own schedule reports the failure.
 void tolerating_failure(bool tolerate, const std::function<void()>& step) {
   if (!tolerate || !subtransaction_fits()) return step();
@@ -91,7 +112,7 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
   if (const auto definition = request.on_snapshot ? catalog::find_definition(asked_for) : std::nullopt) {
     PG(CommandCounterIncrement());
     PG(UpdateActiveSnapshotCommandId());
-    const AsOwner owner(*definition);
+    const AsOwner owner(*definition, true);
     request.on_snapshot();
   }
   return outcome;
@@ -106,6 +127,7 @@ Outcome refresh(Oid table, const Request& request) {
   const auto definition = catalog::find_definition(table);
   if (!definition) return Outcome::Gone;
   const Closure closure(*definition, request.scheduled);
+  const Running running(closure);
   for (const Oid member : std::set<Oid>(closure.upstream_first.begin(), closure.upstream_first.end())) {
     if (!lock_for_refresh(member, !request.scheduled)) return Outcome::Busy;
   }

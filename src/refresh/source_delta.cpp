@@ -1,5 +1,6 @@
 #include "pg_trickle/refresh/source_delta.hpp"
 
+#include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/record.hpp"
 
 namespace pg_trickle::refresh {

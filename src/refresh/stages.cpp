@@ -24,8 +24,17 @@ int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<u
 SPIPlanPtr whole_query(Compiled& compiled) {
   return compiled.statement("query", [&] {
     return delta::replace_sql(compiled.plan().stages.back(),
-                              "SELECT * FROM " + pg::relation_name(compiled.definition.query_view));
+                              analyze::select_from_view(compiled.definition.query_view));
   });
+}
+
+// No data can cause these in sound SQL, unless a user's function raises them, which then adds its context.
+bool is_our_fault(const pg::Error& error) {
+  const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
+  const std::string_view context = error.data()->context != nullptr ? error.data()->context : "";
+  return (category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION || category == ERRCODE_INTERNAL_ERROR ||
+          category == ERRCODE_FEATURE_NOT_SUPPORTED) &&
+         error.sqlstate() != ERRCODE_INSUFFICIENT_PRIVILEGE && context.empty();
 }
 
 class Runner {
@@ -45,6 +54,12 @@ class Runner {
     // Without statistics the first deltas would be planned as scans, and autovacuum takes its time.
     for (const std::string& table : filled_) pg::execute("ANALYZE (SKIP_LOCKED) " + table);
     pg::report_use(pg::Component::DeltaPipeline, 0);
+    // Only now, since an error that the query itself raises is not ours.
+    if (!done_.fault.empty()) {
+      pg::warn(fmt::format("pg_trickle generated faulty SQL for {}, and recomputed it instead",
+                           plan_.stages.back().table),
+               done_.fault, "Please report this, with the output of pgtrickle.explain_st().");
+    }
     done_.ran = done_.ran || !changed_.empty();
     return std::move(done_);
   }
@@ -117,6 +132,7 @@ class Runner {
     } catch (const pg::Error& error) {
       if (!is_query_error(error)) throw;
       failure = error.what();
+      if (is_our_fault(error)) done_.fault = failure;
       return nullptr;
     }
   }
@@ -201,7 +217,8 @@ class Runner {
 }  // namespace
 
 Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
-  const AsOwner owner(compiled.definition);
+  const AsOwner owner(compiled.definition,
+                      std::ranges::count(compiled.plan().stages, Rule::Recompute, &delta::Stage::rule) > 0);
   const pg::SpiConnection connection;
   return Runner(compiled, work, request).run();
 }

@@ -13,12 +13,14 @@ State read(catalog::LedgerRow& row) {
   State state{DatumGetObjectId(row.datum())};
   if (const Integers frontier = row.integers(); !frontier.empty()) state.frontier.emplace(frontier);
   state.gap = row.text();
+  state.fault = row.text();
   const Integers needs = row.integers();
   for (size_t i = 0; i < needs.size(); i += 2) {
     capture::Columns& columns = state.needs[capture::SourceId::from_code(needs[i])];
     if (needs[i + 1] != 0) columns.insert(static_cast<int>(needs[i + 1]));
   }
   state.always_stale = DatumGetBool(row.datum());
+  state.unlogged = DatumGetBool(row.datum());
   for (int64* field :
        {&state.layout, &state.meaning, &state.fingerprint, &state.data_timestamp, &state.queued_timestamp,
         &state.differential_refreshes, &state.full_refreshes, &state.rows_changed}) {
@@ -52,8 +54,11 @@ void save(const State& state) {
   }
   std::vector<pg::Value> row{ObjectIdGetDatum(state.table),
                              catalog::integers_datum(state.frontier ? state.frontier->stored() : Integers{}),
-                             pg::text_datum(state.gap), catalog::integers_datum(needs),
-                             BoolGetDatum(state.always_stale)};
+                             pg::text_datum(state.gap),
+                             pg::text_datum(state.fault),
+                             catalog::integers_datum(needs),
+                             BoolGetDatum(state.always_stale),
+                             BoolGetDatum(state.unlogged)};
   for (const int64 field :
        {state.layout, state.meaning, state.fingerprint, state.data_timestamp, state.queued_timestamp,
         state.differential_refreshes, state.full_refreshes, state.rows_changed}) {
@@ -73,7 +78,20 @@ void record_gap(Oid table, const std::string& why) {
   save(*state);
 }
 
+bool lost_unlogged_rows(const State& state) {
+  // A standby cannot read unlogged tables, and does not need to.
+  if (!state.unlogged || RecoveryInProgress()) return false;
+  bool planted = false;
+  catalog::Ledger("crash_sentinels").read({state.table}, [&](catalog::LedgerRow&) { planted = true; });
+  return !planted;
+}
+
+void plant_crash_sentinel(Oid table) {
+  catalog::Ledger("crash_sentinels").put({table}, {ObjectIdGetDatum(table)});
+}
+
 void forget(Oid table) {
+  catalog::Ledger("crash_sentinels").remove({table});
   catalog::Ledger("states").remove({table});
   catalog::Ledger("queue").remove({table});
   catalog::forget_history(table);

@@ -2,8 +2,12 @@
 
 #include <ctime>
 
+#include "pg_trickle/capture/buffer.hpp"
+#include "pg_trickle/capture/recorder.hpp"
+#include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/refresh/commit.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
@@ -24,6 +28,15 @@ constexpr double kOverwhelmingShare = 0.35;
 
 // What planning and cold caches can have added to the delta that was timed.
 constexpr double kFirstRunMs = 20;
+
+// How long a refresh waits for the writers that may not have heard of a new capture. It then rebuilds anyway.
+constexpr int kWriterPatienceMs = 1000;
+constexpr const char* kChangesInFlight = "it was refreshed from a trigger while a source had triggers queued";
+
+// A foreign key's action leaves its triggers to the statement that set it off, and they may include ours.
+bool has_changes_in_flight(Oid table) {
+  return PG(DatumGetInt32(DirectFunctionCall1(pg_trigger_depth, 0)) > 0 && AfterTriggerPendingOnRel(table));
+}
 
 // A statement's rows become visible before its trigger has captured them.
 void refuse_while_writing(Oid table) {
@@ -68,6 +81,7 @@ std::string find_gap(const Compiled& compiled, const State& state) {
     return "a source was truncated or rewritten, or something that the query uses was redefined";
   }
   if (state.fingerprint != compiled.fingerprint) return "the plan, the owner or a derived object changed";
+  if (lost_unlogged_rows(state)) return "a crash or failover emptied an unlogged source or stage";
   return "";
 }
 
@@ -78,18 +92,32 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
   state_ = find_state(definition.table).value_or(State{definition.table});
   if (!request.scheduled) refuse_while_writing(definition.table);
   for (const auto& [source, columns] : compiled_->needs) {
-    if (!request.scheduled)
-      std::ranges::for_each(capture::member_tables(source, NoLock), refuse_while_writing);
-    // A table that was rewritten after a snapshot was taken looks empty to it.
-    if (IsolationUsesXactSnapshot() && state_.meaning != static_cast<int64>(compiled_->versions.meaning)) {
-      unverified_[source] = columns;
+    for (const Oid table : request.scheduled ? std::vector<Oid>{} : capture::member_tables(source, NoLock)) {
+      refuse_while_writing(table);
+      changes_in_flight_ = changes_in_flight_ || has_changes_in_flight(table);
     }
+    // A table that was rewritten after a snapshot was taken looks empty to it.
+    if (IsolationUsesXactSnapshot() && state_.meaning != static_cast<int64>(compiled_->versions.meaning))
+      unwatched_.insert(source);
     if (state_.frontier && state_.needs.contains(source)) continue;
     // No committed frontier keeps the buffer for us yet, and an old snapshot may already have lost some.
     pg::lock(pg::Lock::Retention, source.relid, ShareLock);
-    if (IsolationUsesXactSnapshot()) unverified_[source] = columns;
+    if (IsolationUsesXactSnapshot()) unwatched_.insert(source);
   }
   reconcile(*compiled_, state_);
+  // An older snapshot could gain nothing by it.
+  if (!IsolationUsesXactSnapshot() && !definition.suspended) prepare_captures();
+}
+
+// A capture that is valid before the snapshot is taken makes this rebuild the last.
+void TableRefresh::prepare_captures() {
+  std::vector<capture::SourceId> awaited;
+  for (const auto& [source, columns] : compiled_->needs) {
+    const auto capture = capture::find_capture(source);
+    if (capture::is_started(capture, columns) && capture->is_valid(columns)) continue;
+    if (!start_under_own_locks(source, columns)) awaited.push_back(source);
+  }
+  capture::validate_after_writers(awaited, kWriterPatienceMs);
 }
 
 void TableRefresh::rebuild(const std::string& why) {
@@ -101,12 +129,12 @@ void TableRefresh::look_at_source(int number) {
   const capture::SourceId source = compiled_->analysis.sources[number];
   const capture::Columns& columns = compiled_->needs.at(source);
   const auto capture = capture::find_capture(source);
-  if (!capture || !capture->has(columns) || !capture::triggers_in_place(*capture)) {
-    unverified_[source] = columns;
+  if (!capture::is_started(capture, columns) || !capture->is_valid(columns)) {
+    unwatched_.insert(source);
     return rebuild(fmt::format("changes to {} were not being captured", pg::relation_name(source.relid)));
   }
   const auto incomplete = [&] {
-    if (!capture::buffer_intact(*capture)) unverified_[source] = columns;
+    if (!capture::buffer_intact(*capture)) unwatched_.insert(source);
     rebuild(fmt::format("not every change to {} was captured", pg::relation_name(source.relid)));
   };
   if (work_.method == Work::Rebuild || !state_.frontier || !capture->covers(columns, *state_.frontier))
@@ -138,6 +166,7 @@ void TableRefresh::choose_by_cost() {
 
 void TableRefresh::find_work() {
   if (const std::string gap = find_gap(*compiled_, state_); !gap.empty()) rebuild(gap);
+  if (changes_in_flight_) rebuild(kChangesInFlight);
   for (const auto& source : compiled_->plan().captured) look_at_source(source.first);
   capture::note_buffers_read();
   work_.since = state_.frontier;
@@ -198,8 +227,12 @@ Outcome TableRefresh::run(bool asked_for) {
 
   learn_costs(done, cpu_milliseconds() - cpu_before);
   state_.frontier.emplace(GetActiveSnapshot());
-  state_.gap =
-      done.gap.empty() && !unverified_.empty() ? "a source changed before its capture began" : done.gap;
+  const std::string gap = changes_in_flight_ ? kChangesInFlight : done.gap;
+  state_.gap = gap.empty() && !unwatched_.empty() ? "a source changed before its capture began" : gap;
+  if (work_.method == Work::Deltas || !done.fault.empty()) state_.fault = done.fault;
+  state_.unlogged =
+      compiled_->versions.unlogged || std::ranges::any_of(compiled_->stage_tables, pg::is_unlogged);
+  if (work_.method == Work::Rebuild && state_.unlogged) plant_crash_sentinel(state_.table);
   if (state_.needs != compiled_->needs) settle_at_commit();
   state_.needs = compiled_->needs;
   state_.meaning = static_cast<int64>(compiled_->versions.meaning);
@@ -209,7 +242,7 @@ Outcome TableRefresh::run(bool asked_for) {
   (done.queued ? state_.queued_timestamp : state_.data_timestamp) =
       always_stale || IsolationUsesXactSnapshot() ? GetCurrentTransactionStartTimestamp() : started_;
   save(state_);
-  if (!unverified_.empty() && !definition.suspended) attach_at_commit(state_, unverified_, done.gap.empty());
+  if (!unwatched_.empty() && !definition.suspended) start_captures_at_commit(state_, unwatched_, gap.empty());
   if (done.queued) return Outcome::Queued;
   return applied_large_delta(done) ? Outcome::AppliedLargeDelta : Outcome::Refreshed;
 }

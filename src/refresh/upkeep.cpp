@@ -1,5 +1,8 @@
 // Keeps each source captured, and its buffer small.
+#include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -37,8 +40,7 @@ bool read_by_all(const Segment& segment, const Demand& demand) {
 }
 
 bool must_rotate(const Capture& capture, int64 active_bytes) {
-  const bool unlogged = PG(get_rel_persistence(capture.active_segment())) == RELPERSISTENCE_UNLOGGED;
-  return unlogged != capture::wants_unlogged(capture.source) ||
+  return !capture::is_well_placed(capture) ||
          active_bytes >=
              std::max(kSmallSegment, pg::limit_bytes(pg::Component::ChangeBuffer) / kSegmentsPerCeiling);
 }
@@ -50,7 +52,9 @@ bool worth_rotating(const Capture& capture, const Demand& demand, int64 active_b
                                      active_bytes) == active_bytes;
   if (active_bytes == 0 || has_retired(capture)) return false;
   return active_bytes >= kSmallSegment ||
-         (resting && read_by_all({capture.active_segment(), Segment::Active}, demand));
+         (resting && std::ranges::all_of(capture.active_segments(), [&](Oid segment) {
+            return read_by_all({segment, Segment::Active}, demand);
+          }));
 }
 
 // Rounded at random, so that less than one a round is right on average.
@@ -81,10 +85,10 @@ void abandon_laggards(const Capture& capture, const Demand& demand) {
   }
 }
 
-// A refresh that is running attaches for itself, and would have to rebuild twice if we came in between.
-void attach_between_refreshes(SourceId source, const Demand& demand) {
-  const auto idle = [](const State& reader) { return pg::try_lock(pg::Lock::Refresh, reader.table); };
-  if (std::ranges::all_of(demand.readers, idle)) capture::attach(source, demand.columns);
+// A refresh that is running does these for itself, and would have to rebuild twice if we came in between.
+bool between_refreshes(const Demand& demand) {
+  return std::ranges::all_of(
+      demand.readers, [](const State& reader) { return pg::try_lock(pg::Lock::Refresh, reader.table); });
 }
 
 // A step that meets a lock is left for the next round.
@@ -93,7 +97,7 @@ void run_step(const std::function<void()>& step) {
     pg::in_transaction([&] {
       const pg::LocalSettings settings;
       settings.set("lock_timeout", "100");
-      if (pg::store_schema() != InvalidOid) step();
+      if (catalog::store_is_usable()) step();
     });
   } catch (const pg::Error& error) {
     if (!pg::is_lock_failure(error)) throw;
@@ -103,7 +107,9 @@ void run_step(const std::function<void()>& step) {
 
 void rotate_unless_busy(SourceId source) {
   auto capture = pg::try_lock(pg::Lock::Capture, source.relid) ? capture::find_capture(source) : std::nullopt;
-  if (capture) capture::rotate(*capture);
+  if (!capture) return;
+  capture::rotate(*capture);
+  capture::save(*capture);
 }
 
 void trim_unless_busy(SourceId source) {
@@ -118,8 +124,17 @@ class Round {
   void plan(SourceId source, const Demand& demand) {
     const auto capture = capture::find_capture(source);
     const bool intact = capture && capture::buffer_intact(*capture);
-    if (demand.active && !(intact && capture->has(demand.columns) && capture::triggers_in_place(*capture)))
-      steps_.emplace_back([source, &demand] { attach_between_refreshes(source, demand); });
+    const bool started = intact && capture::is_started(capture, demand.columns);
+    if (demand.active && !started) {
+      steps_.emplace_back([source, &demand] {
+        if (between_refreshes(demand)) capture::start(source, demand.columns);
+      });
+    }
+    if (demand.active && (!started || capture->awaits_validation())) {
+      steps_.emplace_back([source, &demand] {
+        if (between_refreshes(demand)) capture::validate_after_writers({source}, 0);
+      });
+    }
     if (!capture) return;
     watch_ceiling(*capture, demand);
     if (intact) plan_recycling(*capture, demand);
@@ -162,7 +177,7 @@ class Round {
   }
 
   void plan_recycling(const Capture& capture, const Demand& demand) {
-    const int64 active_bytes = capture::segment_bytes(capture.active_segment());
+    const int64 active_bytes = capture::active_bytes(capture);
     if (must_rotate(capture, active_bytes)) {
       plan_rotation(capture.source);
     } else if (worth_rotating(capture, demand, active_bytes)) {

@@ -3,6 +3,7 @@
 #include <ctime>
 
 #include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
@@ -64,7 +65,7 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
   auto outcome = refresh::Outcome::Gone;
   pg::in_transaction([&] {
     show_activity(turn.key.table, "");
-    if (pg::store_schema() != InvalidOid) outcome = refresh::refresh(turn.key.table, request);
+    if (catalog::store_is_usable()) outcome = refresh::refresh(turn.key.table, request);
   });
   if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
   return {outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done,

@@ -1,5 +1,7 @@
 #include "pg_trickle/scheduler/survey.hpp"
 
+#include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
@@ -41,7 +43,10 @@ std::map<Oid, policy::ScheduleNode> resolve_schedules(const std::vector<catalog:
 
 bool survey_database() {
   std::map<Oid, policy::TableSpec> specs;
-  if (pg::store_schema() != InvalidOid) {
+  if (!catalog::store_is_usable()) {
+    // Writes are going by uncaptured, which a library that can use the store must not overlook.
+    catalog::discard_ledger("states");
+  } else {
     const std::vector<catalog::Definition> definitions = catalog::all_definitions();
     const auto nodes = resolve_schedules(definitions);
     for (const catalog::Definition& definition : definitions) {

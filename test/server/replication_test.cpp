@@ -80,27 +80,37 @@ TEST_F(Replication, AStreamTableCanBePublished) {
 }
 
 TEST_F(Replication, PublishingAllTablesHaltsNobody) {
+  const std::string largest = fmt::format("SELECT max(count) FROM ({}) counts", kCounts);
+  create("earlier", largest);
   run("CREATE PUBLICATION feed FOR ALL TABLES");
-  subscribe();
-  create("counts", kCounts);
-  const std::string notices = db().take_notices();
+  const std::string published =
+      "SELECT tablename FROM pg_publication_tables WHERE schemaname = 'pgtrickle_store'";
+  EXPECT_EQ(run(published), Rows{});
+  create("later", largest);
+  ASSERT_EQ(run(published), Rows{});
 
-  // The subscriber gets exactly the tables that creation named.
-  subscriber().run("CREATE SCHEMA pgtrickle_store");
-  for (const std::string& table :
-       run("SELECT format('%I.%I', schemaname, tablename) FROM pg_publication_tables "
-           "WHERE tablename NOT IN ('t_low', 't_high', 'plain')")) {
-    EXPECT_THAT(notices, HasSubstr(table.substr(table.find('.') + 1)));
-    subscriber().run(value(
-        fmt::format("SELECT format('CREATE TABLE %s(%s)', {0}, string_agg(format('%I %s', attname, "
-                    "format_type(atttypid, atttypmod)), ', ')) "
-                    "FROM pg_attribute WHERE attrelid = {0}::regclass AND attnum > 0 AND NOT attisdropped",
-                    literal(table))));
-  }
+  // The subscriber needs the stream tables, and nothing else of ours.
+  subscriber().run("CREATE TABLE earlier(max bigint); CREATE TABLE later(max bigint)");
+  subscribe();
   change_sources();
-  EXPECT_TRUE(refreshes("counts"));
+  EXPECT_TRUE(refreshes("earlier", ""));
+  EXPECT_TRUE(refreshes("later"));
+  run("INSERT INTO plain SELECT i, 9 FROM generate_series(10, 20) i");
+  for (const std::string table : {"earlier", "later"}) {
+    EXPECT_TRUE(refreshes(table));
+    expect_to_arrive("TABLE " + table);
+  }
+
+  // The price is that stages are unlogged.
+  cluster().crash();
+  cluster().start();
+  reconnect();
   run("INSERT INTO plain VALUES (9, 9)");
-  expect_to_arrive("TABLE plain ORDER BY id");
+  for (const std::string table : {"earlier", "later"}) {
+    EXPECT_TRUE(refreshes(table, "REINITIALIZE"));
+    expect_to_arrive("TABLE " + table);
+  }
+  EXPECT_EQ(run(published), Rows{});
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ AssertionResult queues_no_trigger(Session& session, const std::string& write) {
   return AssertionResult(plan.find("Trigger") == std::string::npos) << plan;
 }
 
-class Writes : public DatabaseTest {
+class WritesToStock : public DatabaseTest {
  protected:
   void SetUp() override {
     DatabaseTest::SetUp();
@@ -26,7 +26,21 @@ class Writes : public DatabaseTest {
   }
 };
 
-TEST_F(Writes, InsertUpdateDelete) {
+using Shortcut = WritesToStock;
+
+// The shortcut leans on the executor's internals, so the plain triggers must do all the same work.
+class Writes : public WritesToStock, public testing::WithParamInterface<const char*> {
+ protected:
+  void SetUp() override {
+    WritesToStock::SetUp();
+    run(fmt::format("SET pg_trickle.capture_shortcut = {}", GetParam()));
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Shortcut, Writes, testing::Values("on", "off"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(Writes, InsertUpdateDelete) {
   expect_deltas_after("INSERT INTO stock VALUES (6, 60), (7, NULL)");
   expect_deltas_after("UPDATE stock SET units = units + 1 WHERE id % 2 = 0");
   expect_deltas_after("UPDATE stock SET id = id + 100");
@@ -35,7 +49,7 @@ TEST_F(Writes, InsertUpdateDelete) {
   EXPECT_EQ(value("TABLE totals"), "0|");
 }
 
-TEST_F(Writes, MergeUpsertAndWritableCte) {
+TEST_P(Writes, MergeUpsertAndWritableCte) {
   expect_deltas_after(
       R"(MERGE INTO stock USING (VALUES (1, 0), (2, 7), (9, 9)) fresh(id, units) ON stock.id = fresh.id
                          WHEN MATCHED AND fresh.units = 0 THEN DELETE
@@ -49,7 +63,7 @@ TEST_F(Writes, MergeUpsertAndWritableCte) {
                          INSERT INTO stock SELECT 11, units FROM sold)");
 }
 
-TEST_F(Writes, Copy) {
+TEST_P(Writes, Copy) {
   std::string lines;
   for (int id = 100; id < 3000; ++id) lines += fmt::format("{0}\t{0}\t\\N\n", id);
   db().copy_in("COPY stock FROM STDIN", lines);
@@ -57,7 +71,7 @@ TEST_F(Writes, Copy) {
   EXPECT_TRUE(refreshes("totals"));
 }
 
-TEST_F(Writes, UsersTriggersRewriteRows) {
+TEST_P(Writes, UsersTriggersRewriteRows) {
   run(R"(CREATE FUNCTION restock() RETURNS trigger LANGUAGE plpgsql AS
            $$ BEGIN UPDATE stock SET units = units * 2 WHERE id = NEW.id; RETURN NULL; END $$;
          CREATE FUNCTION annotate() RETURNS trigger LANGUAGE plpgsql AS
@@ -69,7 +83,7 @@ TEST_F(Writes, UsersTriggersRewriteRows) {
   EXPECT_EQ(value("SELECT units, note FROM listed WHERE id = 6"), "12|seen 12");
 }
 
-TEST_F(Writes, UsersTransitionTablesStayWhole) {
+TEST_P(Writes, UsersTransitionTablesStayWhole) {
   run(R"(CREATE TABLE audit(seen bigint);
          CREATE FUNCTION count_new() RETURNS trigger LANGUAGE plpgsql AS
            $$ BEGIN INSERT INTO audit SELECT count(*) FROM fresh; RETURN NULL; END $$;
@@ -83,7 +97,7 @@ TEST_F(Writes, UsersTransitionTablesStayWhole) {
   EXPECT_EQ(run("TABLE audit ORDER BY 1"), (Rows{"1", "2", "3"}));
 }
 
-TEST_F(Writes, UsersStatementTriggersStillFire) {
+TEST_P(Writes, UsersStatementTriggersStillFire) {
   run(R"(CREATE FUNCTION recount() RETURNS trigger LANGUAGE plpgsql AS
            $$ BEGIN UPDATE stock SET units = units + 1 WHERE id = 1; RETURN NULL; END $$;
          CREATE TRIGGER recount AFTER INSERT ON stock EXECUTE FUNCTION recount())");
@@ -95,7 +109,7 @@ TEST_F(Writes, UsersStatementTriggersStillFire) {
   EXPECT_EQ(value("SELECT units FROM listed WHERE id = 1"), "13");
 }
 
-TEST_F(Writes, InsideOtherStatements) {
+TEST_P(Writes, InsideOtherStatements) {
   run(R"(CREATE FUNCTION add(int) RETURNS int LANGUAGE sql AS 'INSERT INTO stock VALUES ($1, 1) RETURNING id';
          CREATE FUNCTION try_add(int) RETURNS int LANGUAGE plpgsql AS
            $$ BEGIN PERFORM add($1); RETURN 1 / ($1 % 2); EXCEPTION WHEN division_by_zero THEN RETURN 0; END $$)");
@@ -108,14 +122,34 @@ TEST_F(Writes, InsideOtherStatements) {
   expect_deltas_after("INSERT INTO stock SELECT -i, try_add(i) FROM generate_series(100, 1500) i");
 }
 
-TEST_F(Writes, ALargeStatementIsNeitherQueuedNorSpilled) {
+TEST_F(Shortcut, ALargeStatementIsNeitherQueuedNorSpilled) {
   run("SET work_mem = '64kB'; SET temp_file_limit = 0");
   run("INSERT INTO stock SELECT id, 1, repeat('x', 200) FROM (SELECT generate_series(6, 20000)) ids(id)");
   EXPECT_TRUE(queues_no_trigger(db(), "UPDATE stock SET units = 2"));
   expect_deltas_after("RESET ALL");
 }
 
-TEST_F(Writes, ASessionsFirstWriteIsNotQueuedEither) {
+TEST_F(Shortcut, CanBeSwitchedOff) {
+  run("SET pg_trickle.capture_shortcut = off");
+  EXPECT_FALSE(queues_no_trigger(db(), "UPDATE stock SET units = 2"));
+  EXPECT_FALSE(queues_no_trigger(db(), "INSERT INTO stock VALUES (6, 1)"));
+}
+
+TEST_F(Shortcut, CopiedAndRoutedRowsAreNotQueued) {
+  run(R"(CREATE TABLE sale(id int, queued bigint) PARTITION BY LIST (id);
+         CREATE TABLE any_sale PARTITION OF sale DEFAULT;
+         CREATE FUNCTION queues() RETURNS bigint LANGUAGE sql AS
+           $$ SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'AfterTriggerEvents' $$;
+         ALTER TABLE sale ALTER queued SET DEFAULT queues())");
+  create("sold", "TABLE sale");
+  db().copy_in("COPY sale(id) FROM STDIN", "1\n2\n");
+  db().copy_in("COPY any_sale(id, queued) FROM STDIN", "3\t0\n");
+  run("INSERT INTO sale(id) VALUES (4), (5)");
+  EXPECT_TRUE(refreshes("sold"));
+  EXPECT_EQ(value("SELECT count(*), sum(queued) FROM sold"), "5|0");
+}
+
+TEST_F(Shortcut, ASessionsFirstWriteIsNotQueuedEither) {
   run(R"(CREATE VIEW shelf AS TABLE stock;
          CREATE TABLE sale(id int) PARTITION BY LIST (id);
          CREATE TABLE any_sale PARTITION OF sale DEFAULT;
@@ -133,7 +167,7 @@ TEST_F(Writes, ASessionsFirstWriteIsNotQueuedEither) {
   }
 }
 
-TEST_F(Writes, WideRowsOfManyPartitionsAreNotAllHeldAtOnce) {
+TEST_F(Shortcut, WideRowsOfManyPartitionsAreNotAllHeldAtOnce) {
   run(R"(CREATE TABLE scan(id int, image text) PARTITION BY LIST (id);
          ALTER TABLE scan ALTER image SET STORAGE EXTERNAL;
          CREATE FUNCTION held() RETURNS numeric LANGUAGE sql AS
@@ -147,7 +181,7 @@ TEST_F(Writes, WideRowsOfManyPartitionsAreNotAllHeldAtOnce) {
   EXPECT_TRUE(refreshes("sizes"));
 }
 
-TEST_F(Writes, AnotherInternalTriggerCannotPassForOurs) {
+TEST_P(Writes, AnotherInternalTriggerCannotPassForOurs) {
   run(R"(CREATE TABLE sale(id int REFERENCES stock); INSERT INTO sale VALUES (1);
          DO $$ BEGIN EXECUTE (SELECT format('ALTER TRIGGER %I ON stock RENAME TO pgtrickle_0_0', tgname)
                               FROM pg_trigger WHERE tgfoid = '"RI_FKey_noaction_del"'::regproc); END $$;
@@ -155,7 +189,7 @@ TEST_F(Writes, AnotherInternalTriggerCannotPassForOurs) {
   EXPECT_TRUE(fails(db(), "DELETE FROM stock", "23503"));
 }
 
-TEST_F(Writes, CascadingKeysChangeBothSidesOfASelfJoin) {
+TEST_P(Writes, CascadingKeysChangeBothSidesOfASelfJoin) {
   run(R"(CREATE TABLE part(id int PRIMARY KEY, whole int REFERENCES part ON UPDATE CASCADE ON DELETE CASCADE);
          INSERT INTO part VALUES (1, NULL), (2, 1), (3, 2), (4, 2), (5, NULL), (6, 5))");
   create("pairs", "SELECT p.id, w.id AS whole FROM part p JOIN part w ON w.id = p.whole");
@@ -166,7 +200,7 @@ TEST_F(Writes, CascadingKeysChangeBothSidesOfASelfJoin) {
   EXPECT_EQ(value("TABLE pairs"), "-60|-50");
 }
 
-TEST_F(Writes, RolledBackWorkLeavesNoTrace) {
+TEST_P(Writes, RolledBackWorkLeavesNoTrace) {
   run("BEGIN; DELETE FROM stock; ROLLBACK");
   EXPECT_TRUE(refreshes("listed", "NO_DATA"));
   expect_deltas_after(R"(BEGIN; INSERT INTO stock VALUES (6, 6);
@@ -178,7 +212,7 @@ TEST_F(Writes, RolledBackWorkLeavesNoTrace) {
                          END $$)");
 }
 
-TEST_F(Writes, ARefreshSeesItsOwnTransactionsWritesOnce) {
+TEST_P(Writes, ARefreshSeesItsOwnTransactionsWritesOnce) {
   run("BEGIN");
   expect_deltas_after("INSERT INTO stock VALUES (6, 1)");
   expect_deltas_after("SAVEPOINT s; INSERT INTO stock VALUES (7, 2)");
@@ -187,7 +221,7 @@ TEST_F(Writes, ARefreshSeesItsOwnTransactionsWritesOnce) {
   EXPECT_EQ(value("TABLE totals"), "8|163");
 }
 
-TEST_F(Writes, ValuesStoredOutOfLineOutliveTheirRows) {
+TEST_P(Writes, ValuesStoredOutOfLineOutliveTheirRows) {
   expect_deltas_after(
       "UPDATE stock SET note = (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 5000) i)");
   expect_deltas_after("UPDATE stock SET units = 1 WHERE id = 1");
@@ -195,12 +229,12 @@ TEST_F(Writes, ValuesStoredOutOfLineOutliveTheirRows) {
   expect_deltas_after("VACUUM stock");
 }
 
-TEST_F(Writes, AsAReplica) {
+TEST_P(Writes, AsAReplica) {
   expect_deltas_after("SET session_replication_role = replica; UPDATE stock SET units = 1; RESET ALL");
   expect_deltas_after("SET session_replication_role = replica; INSERT INTO stock VALUES (6, 1); RESET ALL");
 }
 
-TEST_F(Writes, ThroughAViewAndAGeneratedColumn) {
+TEST_P(Writes, ThroughAViewAndAGeneratedColumn) {
   run(R"(CREATE TABLE box(side int, area int GENERATED ALWAYS AS (side * side) STORED);
          CREATE VIEW boxes AS SELECT side FROM box)");
   create("areas", "SELECT area FROM box");
@@ -208,7 +242,7 @@ TEST_F(Writes, ThroughAViewAndAGeneratedColumn) {
   EXPECT_TRUE(refreshes("areas"));
 }
 
-TEST_F(Writes, TruncateOfASource) {
+TEST_P(Writes, TruncateOfASource) {
   run("INSERT INTO stock VALUES (6, 6); TRUNCATE stock; INSERT INTO stock VALUES (7, 7)");
   EXPECT_TRUE(refreshes("listed", ""));
   EXPECT_TRUE(refreshes("totals", ""));
@@ -217,21 +251,21 @@ TEST_F(Writes, TruncateOfASource) {
 }
 
 // The second TRUNCATE of a transaction empties the file in place, so no catalog row shows it.
-TEST_F(Writes, TwoTruncatesAroundARefresh) {
+TEST_P(Writes, TwoTruncatesAroundARefresh) {
   run("BEGIN; TRUNCATE stock; INSERT INTO stock VALUES (1, 1)");
   EXPECT_TRUE(refreshes("listed", ""));
   run("TRUNCATE stock; COMMIT");
   EXPECT_TRUE(refreshes("listed", ""));
 }
 
-TEST_F(Writes, TruncateOfAStreamTableMeansARebuild) {
+TEST_P(Writes, TruncateOfAStreamTableMeansARebuild) {
   run("TRUNCATE listed, totals");
   EXPECT_TRUE(refreshes("listed", "REINITIALIZE"));
   EXPECT_TRUE(refreshes("totals", "REINITIALIZE"));
   expect_deltas_after("DELETE FROM stock WHERE id = 1");
 }
 
-TEST_F(Writes, ToAStreamTableAreRefused) {
+TEST_P(Writes, ToAStreamTableAreRefused) {
   for (const char* sql :
        {"INSERT INTO listed VALUES (9, 9)", "UPDATE listed SET units = 0", "DELETE FROM listed",
         "MERGE INTO listed USING stock ON stock.id = listed.id WHEN MATCHED THEN DELETE",

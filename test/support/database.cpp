@@ -21,6 +21,7 @@ void DatabaseTest::TearDown() {
   session_.reset();
   const std::string log = cluster().log().substr(log_start_);
   EXPECT_THAT(log, Not(testing::ContainsRegex("terminated by signal (6|11)")));
+  EXPECT_EQ(log.find("generated faulty SQL") != std::string::npos, expects_faulty_sql_);
   if (HasFailure())
     std::cout << "Server log:\n" << log.substr(log.size() - std::min(log.size(), kLogBytesShown));
   if (own_cluster_) return;

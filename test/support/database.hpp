@@ -39,6 +39,9 @@ class DatabaseTest : public testing::Test {
   // Changes a server setting until the test ends.
   void set(const std::string& name, const std::string& value);
 
+  // Any other test fails if a refresh had to recompute for an error in our own SQL.
+  void expect_faulty_sql() { expects_faulty_sql_ = true; }
+
   Rows run(const std::string& sql) { return db().run(sql); }
   std::string value(const std::string& sql) { return db().value(sql); }
   std::int64_t number(const std::string& sql) { return db().number(sql); }
@@ -71,6 +74,7 @@ class DatabaseTest : public testing::Test {
   std::vector<std::string> roles_;
   std::size_t log_start_ = 0;
   bool changed_settings_ = false;
+  bool expects_faulty_sql_ = false;
 };
 
 class OwnClusterTest : public DatabaseTest {

@@ -31,13 +31,17 @@ struct Analysis {
 // one recompute, for that reason. Locks what the query reads.
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole);
 
+// Only a statement made by Compiled::statement() may run it.
+std::string select_from_view(Oid view);
+
 // Names what the query's text would lose under the present search path; empty if nothing.
 std::string lost_in_print(Query* query);
 
 // Hashes of the catalog entries that a query depends on. Takes no locks on them.
 struct Versions {
-  uint64 meaning = 0;   // when this changes, results may have changed without any write
-  uint64 spelling = 0;  // when this changes, the query must be analysed again
+  uint64 meaning = 0;     // when this changes, results may have changed without any write
+  uint64 spelling = 0;    // when this changes, the query must be analysed again
+  bool unlogged = false;  // a crash empties some table that it reads
   bool operator==(const Versions&) const = default;
 };
 Versions versions(Oid view);

@@ -21,6 +21,9 @@ struct TableStatus {
   [[nodiscard]] std::string stale_reason() const;
   // The message can quote data, so anyone but the owner gets only the SQLSTATE.
   [[nodiscard]] std::string last_error() const;
+  [[nodiscard]] bool waits_for_capture() const {
+    return !definition.suspended && !freshness.capture_wait.empty();
+  }
   // Further behind than its schedule explains.
   [[nodiscard]] bool late() const;
 };

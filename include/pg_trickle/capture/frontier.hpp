@@ -16,12 +16,17 @@ class Frontier {
   // Whether the transaction had ended. The reader's own had not.
   [[nodiscard]] bool sees(int64 transaction) const;
   [[nodiscard]] bool sees(int64 transaction, CommandId command) const;
-  [[nodiscard]] bool taken_by(int64 transaction) const { return transaction == own_; }
+  // Whether a capture that became valid at that point has recorded everything that this frontier has not
+  // seen.
+  [[nodiscard]] bool follows(int64 transaction, CommandId command) const;
+  // Its transaction has found the sources unchanged, so the captures that it has validated until now count.
+  void note_sources_unchanged();
   bool operator==(const Frontier&) const = default;
 
  private:
   int64 own_;
   int64 own_command_;
+  int64 unchanged_until_;  // a command
   int64 first_unstarted_;
   catalog::Integers running_;  // sorted
 };

@@ -32,7 +32,12 @@ class Recorder {
   int header_;
   StringInfoData record_{};
   int32 changes_ = 0;
-  bool full_ = false;
+  bool full_ = false;  // it has marked a gap, and records nothing more
 };
+
+// Makes every reader of the source rebuild once this transaction is visible to it.
+void mark_gap(SourceId source);
+// Call when this transaction has read buffers: a gap that it marked before then may have been consumed.
+void note_buffers_read();
 
 }  // namespace pg_trickle::capture

@@ -20,7 +20,14 @@ struct SegmentRow {
 inline constexpr size_t kMaxPayload =
     MaxHeapTupleSize - MAXALIGN(SizeofHeapTupleHeader) - sizeof(SegmentRow) - 8;
 
-Oid create_segment(Oid source, bool unlogged);
+struct Storage {
+  Oid tablespace;
+  bool unlogged;
+  auto operator<=>(const Storage&) const = default;
+};
+
+Oid create_segment(Oid source, Storage storage);
+Storage storage_of(Oid segment);
 void drop_segment(Oid segment);
 // The caller holds the segment's exclusive lock, and knows that nobody needs its rows. Cannot be rolled back.
 void empty_segment(Oid segment);

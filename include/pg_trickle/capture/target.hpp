@@ -1,7 +1,7 @@
 // What one capture trigger needs to know, kept until a relation named in it changes.
 #pragma once
 
-#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/capture/registry.hpp"
 
 namespace pg_trickle::capture {
 
@@ -26,5 +26,7 @@ struct Target {
 
 // The result stays at its address, but the next call may change it.
 Target& target_of(const Trigger& trigger, Relation table);
+
+void watch_captures();
 
 }  // namespace pg_trickle::capture

@@ -48,4 +48,7 @@ class Ledger {
   Oid index_;
 };
 
+// Removes all rows, of whatever format.
+void discard_ledger(const std::string& name);
+
 }  // namespace pg_trickle::catalog

@@ -36,8 +36,8 @@ struct Type {
   bool exact = true;        // equal values have equal images
   bool fixed_width = true;  // and so fits an index entry
   IndexMethod index = IndexMethod::None;
-  // Of the composite types within it, whose values hash differently once a field is added or dropped.
-  uint32_t fields_version = 0;
+  // Changes when its values come to hash differently: with a new hash function, or a composite's fields.
+  uint32_t hash_version = 0;
   // The tables among those. A stored row of one stops most ALTER TABLE commands on it.
   std::set<uint32_t> tables{};
 };

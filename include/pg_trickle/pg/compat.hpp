@@ -5,6 +5,9 @@
 
 extern "C" {
 #include <lib/dshash.h>
+#if PG_VERSION_NUM >= 160000
+#include <utils/conffiles.h>
+#endif
 }
 
 #if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
@@ -21,6 +24,14 @@ inline const Bitmapset* selected_columns(Query* query, RangeTblEntry* entry) {
   return getRTEPermissionInfo(query->rteperminfos, entry)->selectedCols;
 }
 inline void check_privileges(Query* query) { ExecCheckPermissions(query->rtable, query->rteperminfos, true); }
+inline void check_as(ParseState* state, RangeTblEntry* entry, Oid role) {
+  getRTEPermissionInfo(state->p_rteperminfos, entry)->checkAsUser = role;
+}
+inline std::span<config_generic*> all_settings() {
+  int count = 0;
+  config_generic** settings = get_guc_variables(&count);
+  return {settings, settings + count};
+}
 inline void remove_view_itself(Query* /*query*/) {}
 inline bool may_use_schema(Oid schema, Oid role) {
   return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
@@ -45,6 +56,10 @@ inline const Bitmapset* selected_columns(Query* /*query*/, RangeTblEntry* entry)
   return entry->selectedCols;
 }
 inline void check_privileges(Query* query) { ExecCheckRTPerms(query->rtable, true); }
+inline void check_as(ParseState* /*state*/, RangeTblEntry* entry, Oid role) { entry->checkAsUser = role; }
+inline std::span<config_generic*> all_settings() {
+  return {get_guc_variables(), static_cast<size_t>(GetNumConfigOptions())};
+}
 // A view's stored query begins with two entries for the view, OLD and NEW.
 inline void remove_view_itself(Query* query) {
   query->rtable = list_copy_tail(query->rtable, 2);
@@ -62,6 +77,8 @@ inline constexpr bool kHasTransactionTimeout = PG_VERSION_NUM >= 170000;
 #if PG_VERSION_NUM >= 170000
 inline uint64 completed_transactions() { return TransamVariables->xactCompletionCount; }
 inline void copy_keys_plainly(dshash_parameters& parameters) { parameters.copy_function = dshash_memcpy; }
+inline VirtualTransactionId transaction_of(const LockInstanceData& lock) { return lock.vxid; }
+inline bool lock_held(const LOCKTAG& tag, LOCKMODE mode) { return LockHeldByMe(&tag, mode, false); }
 inline bool is_json_query(Node* node) { return IsA(node, JsonExpr); }
 // With any other, 18.6 gives a NULL document the result of the row before it.
 inline bool is_plain_json_behavior(Node* node) {
@@ -71,6 +88,8 @@ inline bool is_plain_json_behavior(Node* node) {
 #else
 inline uint64 completed_transactions() { return ShmemVariableCache->xactCompletionCount; }
 inline void copy_keys_plainly(dshash_parameters& /*parameters*/) {}
+inline VirtualTransactionId transaction_of(const LockInstanceData& lock) { return {lock.backend, lock.lxid}; }
+inline bool lock_held(const LOCKTAG& tag, LOCKMODE mode) { return LockHeldByMe(&tag, mode); }
 inline bool is_json_query(Node* /*node*/) { return false; }
 inline bool is_plain_json_behavior(Node* /*node*/) { return false; }
 #endif

@@ -1,6 +1,7 @@
 // Transaction-level locks of our own, each tied to a table but in conflict with nothing that users do to it.
 #pragma once
 
+#include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/pg/error.hpp"
 
 namespace pg_trickle::pg {
@@ -11,10 +12,15 @@ enum class Lock : uint16 {
   Retention,  // on a source: shared by a reader whose frontier is not yet committed, exclusive for discarding
 };
 
+inline LOCKTAG lock_tag(Lock lock, Oid relid) {
+  LOCKTAG tag;
+  SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, relid, static_cast<uint16>(lock));
+  return tag;
+}
+
 inline bool acquire(Lock lock, Oid relid, LOCKMODE mode, bool wait) {
+  const LOCKTAG tag = lock_tag(lock, relid);
   return call([&] {
-    LOCKTAG tag;
-    SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId, relid, static_cast<uint16>(lock));
     const bool acquired = LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
     AcceptInvalidationMessages();
     return acquired;
@@ -23,6 +29,36 @@ inline bool acquire(Lock lock, Oid relid, LOCKMODE mode, bool wait) {
 
 inline void lock(Lock lock, Oid relid, LOCKMODE mode = ExclusiveLock) { acquire(lock, relid, mode, true); }
 inline bool try_lock(Lock lock, Oid relid) { return acquire(lock, relid, ExclusiveLock, false); }
+
+// Whether no other transaction holds the lock. Whoever held it before has then sent its invalidations.
+inline bool is_free(Lock lock, Oid relid) {
+  const LOCKTAG tag = lock_tag(lock, relid);
+  return try_lock(lock, relid) && PG(LockRelease(&tag, ExclusiveLock, false));
+}
+
+// Whether this transaction holds a lock on the relation of a strength from `mode` to `strongest`.
+inline bool holds_lock(Oid relid, LOCKMODE mode, LOCKMODE strongest = AccessExclusiveLock) {
+  LOCKTAG tag;
+  SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+  for (; mode <= strongest; ++mode) {
+    if (compat::lock_held(tag, mode)) return true;
+  }
+  return false;
+}
+
+// Tries `attempt` every millisecond, until it succeeds or `deadline` has passed.
+inline bool poll(TimestampTz deadline, const std::function<bool()>& attempt) {
+  while (!attempt()) {
+    if (GetCurrentTimestamp() >= deadline) return false;
+    check_for_interrupts();
+    pg_usleep(1000);
+  }
+  return true;
+}
+
+inline TimestampTz in_milliseconds(int count) {
+  return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), count);
+}
 
 // The other transactions whose locks on the relation conflict with `mode`.
 inline std::span<const VirtualTransactionId> conflicting_transactions(Oid relid, LOCKMODE mode) {

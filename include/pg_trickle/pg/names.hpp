@@ -33,7 +33,8 @@ Oid store_schema();
 Oid store_relation(const std::string& name);
 // Owns definitions and buffers. Not whoever installed the extension, who may stop being a superuser.
 Oid store_owner();
-// execute_unseen(), as that role.
+// execute_unseen(), as that role. The statement must not write to, rewrite or truncate a table that a user
+// can attach triggers or expressions to.
 void execute_as_store_owner(const std::string& sql);
 // Undoes whatever default privileges gave away.
 void revoke_all(Oid relid);

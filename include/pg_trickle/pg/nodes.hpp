@@ -43,7 +43,7 @@ void walk(Node* root, const std::function<bool(Node*, int depth)>& visit);
 Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace);
 
 // The rows of a catalog or bookkeeping relation whose index starts with `key`; all rows without an index.
-// A null snapshot is the catalog snapshot.
+// A null snapshot is the catalog snapshot. It takes no predicate locks.
 void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
           const std::function<void(Relation, HeapTuple)>& visit, int64 limit = PG_INT64_MAX);
 

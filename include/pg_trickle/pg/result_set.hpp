@@ -14,6 +14,16 @@ inline Datum text_datum(std::string_view text) {
 inline Value text_or_null(std::string_view text) { return text.empty() ? Value() : text_datum(text); }
 inline std::string text_of(Datum value) { return PG(TextDatumGetCString(value)); }
 
+inline std::vector<std::string> texts_of(Datum array) {
+  Datum* elements = nullptr;
+  int count = 0;
+  PG(deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &elements, nullptr,
+                       &count));
+  std::vector<std::string> texts(count);
+  std::transform(elements, elements + count, texts.begin(), text_of);
+  return texts;
+}
+
 inline std::optional<std::string> text_argument(FunctionCallInfo fcinfo, int position) {
   if (PG_ARGISNULL(position)) return std::nullopt;
   return text_of(PG_GETARG_DATUM(position));

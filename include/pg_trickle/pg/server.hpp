@@ -49,6 +49,7 @@ extern "C" {
 #include <catalog/pg_collation.h>
 #include <catalog/pg_constraint.h>
 #include <catalog/pg_database.h>
+#include <catalog/pg_db_role_setting.h>
 #include <catalog/pg_depend.h>
 #include <catalog/pg_enum.h>
 #include <catalog/pg_extension.h>
@@ -57,6 +58,7 @@ extern "C" {
 #include <catalog/pg_namespace.h>
 #include <catalog/pg_operator.h>
 #include <catalog/pg_proc.h>
+#include <catalog/pg_publication.h>
 #include <catalog/pg_rewrite.h>
 #include <catalog/pg_trigger.h>
 #include <catalog/pg_ts_config_map.h>
@@ -68,6 +70,7 @@ extern "C" {
 #include <commands/event_trigger.h>
 #include <commands/extension.h>
 #include <commands/tablecmds.h>
+#include <commands/tablespace.h>
 #include <commands/trigger.h>
 #include <commands/view.h>
 #include <common/hashfn.h>
@@ -81,6 +84,7 @@ extern "C" {
 #include <nodes/nodeFuncs.h>
 #include <optimizer/clauses.h>
 #include <optimizer/optimizer.h>
+#include <optimizer/paths.h>
 #include <optimizer/planner.h>
 #include <parser/analyze.h>
 #include <parser/parse_coerce.h>
@@ -111,6 +115,7 @@ extern "C" {
 #include <utils/datum.h>
 #include <utils/fmgroids.h>
 #include <utils/guc.h>
+#include <utils/guc_tables.h>
 #include <utils/inval.h>
 #include <utils/lsyscache.h>
 #include <utils/memutils.h>

@@ -9,6 +9,7 @@ enum Durability : int { Logged, Unlogged };
 
 struct Settings {
   bool enabled = true;
+  bool capture_shortcut = true;
   int pipeline_batch_size = 4096;
   int memory_budget_mb = 256;
   int change_buffer_durability = Logged;

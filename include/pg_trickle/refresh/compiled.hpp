@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/pg/session.hpp"
 #include "pg_trickle/refresh/state.hpp"
 
 namespace pg_trickle::refresh {
@@ -9,9 +10,12 @@ namespace pg_trickle::refresh {
 // Acts as the table's owner, under its pinned settings and the planner settings that suit deltas.
 class AsOwner {
  public:
-  explicit AsOwner(const catalog::Definition& definition);
+  // With `whole_session`, also with the owner's session user and login settings, which only a query that is
+  // not maintained by deltas can see.
+  explicit AsOwner(const catalog::Definition& definition, bool whole_session = false);
 
  private:
+  std::unique_ptr<pg::SessionOf> session_;
   pg::RunAs owner_;
   pg::LocalSettings settings_;
 };

@@ -19,6 +19,9 @@ struct Freshness {
   // What is waiting for a refresh, in words; empty when nothing is.
   std::string pending;
   std::vector<Backlog> backlogs;
+  // Which source's capture waits for whom, in words; empty if none does. Each refresh is then a rebuild.
+  std::string capture_wait{};
+  std::string fault{};  // as in State
   // Totals over the table's life in this cluster.
   int64 differential_refreshes = 0;
   int64 full_refreshes = 0;

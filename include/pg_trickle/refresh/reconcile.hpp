@@ -13,7 +13,8 @@ bool has_guard(Oid table);
 // Whether this is a stream table that a dump of chosen tables or schemas has parted from its definition.
 bool lacks_definition(Oid table);
 std::vector<Oid> stage_tables(const catalog::Definition& definition);
-// Ties the store's objects to the table, and gives the stages to its owner.
+// Ties the store's objects to the table, keeps its stages from other roles and from subscribers, and drops
+// those of an earlier owner.
 void adopt_store_objects(const catalog::Definition& definition);
 bool is_row_index(Oid index);
 

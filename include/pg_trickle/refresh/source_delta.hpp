@@ -1,7 +1,7 @@
 // A source's captured records as a netted delta.
 #pragma once
 
-#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/capture/registry.hpp"
 #include "pg_trickle/refresh/rows.hpp"
 
 namespace pg_trickle::refresh {

@@ -23,6 +23,7 @@ struct Done {
   bool queued = false;
   std::string recomputed{};  // why a stage was, if one was
   std::string gap{};         // why the stages cannot be trusted afterwards
+  std::string fault{};       // as in State
 };
 
 Done run_stages(Compiled& compiled, const Work& work, const Request& request);

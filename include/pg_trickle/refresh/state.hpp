@@ -1,7 +1,7 @@
 // Where a stream table stands. Derived: without it the table is rebuilt.
 #pragma once
 
-#include "pg_trickle/capture/capture.hpp"
+#include "pg_trickle/capture/registry.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -14,12 +14,14 @@ struct State {
   Oid table = InvalidOid;
   // Buffers keep what it has not seen, even while there is a gap.
   std::optional<capture::Frontier> frontier{};
-  std::string gap{};  // why the next refresh must rebuild
+  std::string gap{};    // why the next refresh must rebuild
+  std::string fault{};  // the error in our own SQL for which the last refresh recomputed
   Needs needs{};
   int64 layout = 0;       // of the stages that exist
   int64 meaning = 0;      // analyze::Versions::meaning
   int64 fingerprint = 0;  // of everything else that the stored rows depend on
   bool always_stale = false;
+  bool unlogged = false;           // a crash empties one of its sources or stages
   TimestampTz data_timestamp = 0;  // 0 until populated
   TimestampTz queued_timestamp =
       0;  // what data_timestamp becomes once the queue is applied; 0 without a queue
@@ -36,6 +38,10 @@ std::optional<State> find_state(Oid table);
 std::vector<State> all_states();
 void save(const State& state);
 void record_gap(Oid table, const std::string& why);
+// Whether the server has crashed or failed over since an unlogged state was saved.
+bool lost_unlogged_rows(const State& state);
+// Call after a rebuild.
+void plant_crash_sentinel(Oid table);
 // Removes the state, the queue and the history.
 void forget(Oid table);
 // Above READ COMMITTED, a state newer than the snapshot is a serialization failure.

@@ -13,6 +13,7 @@ class TableRefresh {
   Outcome run(bool asked_for);
 
  private:
+  void prepare_captures();
   void find_work();
   void look_at_source(int number);
   void rebuild(const std::string& why);
@@ -27,7 +28,8 @@ class TableRefresh {
   State state_;
   Work work_;
   std::string reason_;
-  Needs unverified_;  // sources that may have changed unseen after the snapshot
+  std::set<capture::SourceId> unwatched_;  // sources that may change unseen after the snapshot
+  bool changes_in_flight_ = false;
   int64 pending_rows_ = 0;
   double largest_share_ = 0;  // of a source's rows that changed
 };

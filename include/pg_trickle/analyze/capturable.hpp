@@ -1,0 +1,12 @@
+// Whether our triggers would see every write to a table.
+#pragma once
+
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::analyze {
+
+// Names what keeps changes to `members`, the tables that store a source, from being captured; empty if
+// nothing.
+std::string why_uncapturable(const std::vector<Oid>& members);
+
+}  // namespace pg_trickle::analyze

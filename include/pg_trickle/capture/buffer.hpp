@@ -1,0 +1,31 @@
+// A source's buffer as a whole: reading it from a frontier, and recycling its segments.
+#pragma once
+
+#include "pg_trickle/capture/registry.hpp"
+
+namespace pg_trickle::capture {
+
+struct Pending {
+  int64 rows = 0;
+  TimestampTz oldest = 0;
+  bool gap = false;
+};
+
+Pending pending_changes(const Capture& capture, const Frontier& after, Snapshot snapshot);
+// Visits the records visible in `snapshot` and not at `after`. False if they turned out incomplete.
+bool read_records(const Capture& capture, const Frontier& after, Snapshot snapshot,
+                  const std::function<void(std::string_view)>& visit);
+bool buffer_intact(const Capture& capture);
+int64 active_bytes(const Capture& capture);
+int64 buffer_bytes(const Capture& capture);
+// Whether a reader at `frontier` still needs the segment.
+bool needs(const Frontier& frontier, const Segment& segment);
+
+// Whether the segments lie in the source's tablespaces, and are logged if and only if they should be.
+bool is_well_placed(const Capture& capture);
+// Sends writers to empty segments. The caller saves the capture.
+void rotate(Capture& capture);
+// Truncates the retired segments that none of `readers` needs. The caller holds the Retention lock.
+void trim(Capture& capture, const std::vector<Frontier>& readers);
+
+}  // namespace pg_trickle::capture

@@ -1,0 +1,58 @@
+// How each source is captured, as rows of a ledger. One Capture serves all of the source's readers.
+#pragma once
+
+#include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/capture/frontier.hpp"
+
+namespace pg_trickle::capture {
+
+using analyze::SourceId;
+// Attribute numbers.
+using Columns = std::set<int>;
+
+struct Segment {
+  // Any other state is the transaction that saw the segment's last writer gone.
+  enum State : int64 { Active = 0, Retired = -1, Free = -2 };
+  Oid relid;
+  int64 state;
+};
+
+// As with an index that is built concurrently, writers are first told to record a column, and it becomes
+// valid once none can be left that has not heard.
+struct Start {
+  int64 transaction;  // that validated it, or else that asked for it
+  CommandId command;
+  bool valid;
+  bool operator==(const Start&) const = default;
+};
+
+struct Capture {
+  SourceId source;
+  // By column. Column 0 stands for the rows themselves; without it the triggers do nothing.
+  std::map<int, Start> since{};
+  catalog::Integers triggers{};
+  int64 triggers_version = 0;
+  std::vector<Segment> segments{};  // oldest first
+  int64 retired_bytes = 0;
+
+  // One for each tablespace that the source lies in.
+  [[nodiscard]] std::vector<Oid> active_segments() const;
+  // The one that writers of `table` use; InvalidOid if there is none.
+  [[nodiscard]] Oid active_segment(Oid table) const;
+  [[nodiscard]] bool records(const Columns& columns) const;
+  [[nodiscard]] bool is_valid(const Columns& columns) const;
+  [[nodiscard]] bool awaits_validation() const;
+  // Whether every change to `columns` after `frontier` was captured, given that the triggers are in place.
+  [[nodiscard]] bool covers(const Columns& columns, const Frontier& frontier) const;
+};
+
+std::optional<Capture> find_capture(SourceId source);
+std::vector<Capture> all_captures();
+// These two need the source's Capture lock.
+void save(const Capture& capture);
+void forget(SourceId source);
+
+// The tables that store the source's rows, and the partitioned ones among and above them.
+std::vector<Oid> member_tables(SourceId source, LOCKMODE lock);
+
+}  // namespace pg_trickle::capture

@@ -1,0 +1,29 @@
+// Starting, widening and repairing a capture, as CREATE INDEX CONCURRENTLY builds an index: writers are told
+// to record, and the capture becomes valid once no writer can be left that has not heard. Nothing here queues
+// for a lock that conflicts with a write.
+#pragma once
+
+#include "pg_trickle/capture/registry.hpp"
+
+namespace pg_trickle::capture {
+
+// Whether writers that begin now record `columns`.
+bool is_started(const std::optional<Capture>& capture, const Columns& columns);
+// The member tables whose writers would have to hear of a start of these columns.
+std::vector<Oid> tables_to_tell(SourceId source, const Columns& columns);
+// Returns those tables; or nothing, having changed nothing, if it could not soon get its locks. They last
+// until the transaction ends.
+std::optional<std::vector<Oid>> start(SourceId source, const Columns& columns);
+
+// Takes SHARE locks on all of the tables or on none, without waiting.
+bool try_lock_out_writers(const std::vector<Oid>& tables);
+// The caller has called start(), and keeps writers out of the tables to tell until it commits.
+void validate(SourceId source);
+// Validates what earlier transactions have started, if the writers that were open afterwards have ended.
+// Waits for those, but for each capture only during the first `patience_ms` after this process came upon it.
+void validate_after_writers(const std::vector<SourceId>& sources, int patience_ms);
+
+// Names the transaction that keeps the capture from starting or from being valid; empty if none does.
+std::string find_blocker(SourceId source, bool started);
+
+}  // namespace pg_trickle::capture

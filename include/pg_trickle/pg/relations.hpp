@@ -1,0 +1,28 @@
+// Facts about relations, from the catalogs.
+#pragma once
+
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::pg {
+
+// The table and all below it, without temporary children: their rows are one session's, and never a source's.
+std::vector<Oid> inheritors(Oid relid, LOCKMODE lock);
+std::vector<Oid> indexes_of(Oid table);
+// False for a relation that is gone.
+bool is_unlogged(Oid relid);
+// " TABLESPACE x", or nothing for the database's default.
+std::string tablespace_clause(Oid tablespace);
+// Sets a flag in pg_class, without the lock that the DDL for it would take.
+void set_flag(Oid relid, bool FormData_pg_class::*flag);
+
+// The tuple at an offset of a locked heap page; its t_data is null if there is none.
+inline HeapTupleData tuple_at(Relation table, Buffer buffer, OffsetNumber offset) {
+  Page page = BufferGetPage(buffer);
+  ItemId item = PageGetItemId(page, offset);
+  HeapTupleData tuple{ItemIdGetLength(item), {}, RelationGetRelid(table), nullptr};
+  if (ItemIdIsNormal(item)) tuple.t_data = reinterpret_cast<HeapTupleHeader>(PageGetItem(page, item));
+  ItemPointerSet(&tuple.t_self, BufferGetBlockNumber(buffer), offset);
+  return tuple;
+}
+
+}  // namespace pg_trickle::pg

@@ -1,0 +1,64 @@
+\echo Use "ALTER EXTENSION pg_trickle UPDATE" to load this file. \quit
+
+-- Definitions and history stay. The rest is derived, so it goes, and each stream table is rebuilt.
+DO $$
+DECLARE
+  statement text;
+BEGIN
+  FOR statement IN
+    SELECT format('DROP %s %s', CASE relkind WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'TABLE' END, c.oid::regclass)
+    FROM pg_class c JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'
+    WHERE relnamespace = 'pgtrickle_store'::regnamespace AND relkind IN ('m', 'r') AND relname <> 'history'
+  LOOP
+    EXECUTE statement;
+  END LOOP;
+END $$;
+
+CREATE MATERIALIZED VIEW pgtrickle_store.captures AS
+SELECT 0::oid AS source, 0::oid AS only_parent, '{}'::bigint[] AS since, '{}'::bigint[] AS triggers,
+       0::bigint AS triggers_version, '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.states AS
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, '' AS gap, '' AS fault, '{}'::bigint[] AS needs,
+       false AS always_stale, false AS unlogged, 0::bigint AS layout, 0::bigint AS meaning,
+       0::bigint AS fingerprint, now() AS data_timestamp, now() AS queued_timestamp,
+       0::bigint AS differential_refreshes, 0::bigint AS full_refreshes, 0::bigint AS rows_changed,
+       0::float8 AS recompute_ms, 0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
+SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
+WHERE false WITH NO DATA;
+CREATE INDEX queue_key ON pgtrickle_store.queue (stream_table, batch);
+
+-- A crash empties this together with the unlogged tables that its stream tables depend on.
+CREATE UNLOGGED TABLE pgtrickle_store.crash_sentinels (stream_table oid);
+CREATE UNIQUE INDEX crash_sentinels_key ON pgtrickle_store.crash_sentinels (stream_table);
+ALTER TABLE pgtrickle_store.crash_sentinels ENABLE ROW LEVEL SECURITY;
+
+-- These columns can quote data, which ANALYZE would copy to pg_stats.
+ALTER MATERIALIZED VIEW pgtrickle_store.states ALTER gap SET STATISTICS 0, ALTER fault SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.history
+  ALTER error_message SET STATISTICS 0, ALTER refresh_reason SET STATISTICS 0;
+
+-- The format of everything derived. The library touches none of it unless this is its own number.
+CREATE VIEW pgtrickle_store.format AS SELECT 2 AS version;
+DELETE FROM pg_statistic WHERE starelid = 'pgtrickle_store.history'::regclass;
+
+CREATE FUNCTION pgtrickle_store.capture_insert(bigint, tid) RETURNS boolean
+  LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pg_trickle_capture_insert';
+COMMENT ON FUNCTION pgtrickle_store.capture_insert IS 'Records an inserted row before its trigger is queued.';
+
+DROP EVENT TRIGGER pg_trickle_after_ddl;
+CREATE EVENT TRIGGER pg_trickle_after_ddl ON ddl_command_end
+  WHEN TAG IN ('ALTER TABLE', 'CREATE VIEW', 'CREATE TRIGGER', 'CREATE PUBLICATION', 'ALTER PUBLICATION',
+               'ALTER EXTENSION', 'GRANT', 'REVOKE')
+  EXECUTE FUNCTION pgtrickle_store.after_ddl();
+ALTER EVENT TRIGGER pg_trickle_after_ddl ENABLE ALWAYS;
+
+-- Writers and owners call these, whatever the default privileges say.
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle_store TO PUBLIC;

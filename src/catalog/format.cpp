@@ -1,0 +1,45 @@
+#include "pg_trickle/catalog/format.hpp"
+
+#include "pg_trickle/catalog/constants.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/policy/releases.hpp"
+
+namespace pg_trickle::catalog {
+namespace {
+
+// Of the running server, which need not be the one that we were built for.
+std::optional<std::string_view> required_release() {
+  return policy::required_release(std::stoi(PG(GetConfigOption("server_version_num", false, false))));
+}
+
+int stored_format() {
+  return DatumGetInt32(Constants(pg::store_relation("format")).find("version", INT4OID).value_or(0));
+}
+
+}  // namespace
+
+bool store_is_usable() {
+  static uint64 checked_at = 0;
+  static bool usable = false;
+  const uint64 now = pg::catalog_changes();
+  if (checked_at != now) usable = stored_format() == kFormat && !required_release();
+  checked_at = now;
+  return usable;
+}
+
+pg::Error unusable_store_error() {
+  if (pg::store_schema() == InvalidOid)
+    return {ERRCODE_UNDEFINED_OBJECT, "extension \"pg_trickle\" is not installed"};
+  if (const auto release = required_release()) {
+    return {ERRCODE_FEATURE_NOT_SUPPORTED,
+            fmt::format("pg_trickle cannot rely on the triggers of PostgreSQL {}",
+                        PG(GetConfigOption("server_version", false, false))),
+            "", fmt::format("Update the server to {} or later.", *release)};
+  }
+  return {ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+          "the pg_trickle library does not match the version of the extension in this database", "",
+          stored_format() < kFormat ? "Run ALTER EXTENSION pg_trickle UPDATE."
+                                    : "Install the files of the newer version, and restart the server."};
+}
+
+}  // namespace pg_trickle::catalog

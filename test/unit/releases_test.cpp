@@ -1,0 +1,17 @@
+#include "pg_trickle/policy/releases.hpp"
+
+#include <gtest/gtest.h>
+
+namespace pg_trickle::policy {
+namespace {
+
+TEST(Releases, ThoseWhoseTriggersMisfireAreRefused) {
+  EXPECT_EQ(required_release(150007), "15.8");
+  EXPECT_EQ(required_release(160000), "16.4");
+  EXPECT_EQ(required_release(160003), "16.4");
+  for (const int usable : {150008, 150020, 160004, 170000, 180000})
+    EXPECT_FALSE(required_release(usable)) << usable;
+}
+
+}  // namespace
+}  // namespace pg_trickle::policy
