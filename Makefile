@@ -82,7 +82,8 @@ test-1%: test-programs module-1%
 
 test-random: build-packages all
 	@scripts/install-packages.sh python3-psycopg2
-	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 60
+	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 40
+	$(WITH_CLUSTER) test/random/lifecycle.py --seed 1 --seconds 30
 
 test-update: build-packages all build-released/$(RELEASED)
 	cmake -S build-released/$(RELEASED) -B build-released -G Ninja --log-level=WARNING \

@@ -27,8 +27,10 @@ def select(values, rest, prefix=""):
 class Composer:
     """Makes one query. `depth` bounds nesting; `scope` and `outer` are the columns that can be named."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, tables, keyed):
         self.rng = rng
+        self.tables = tables
+        self.keyed = keyed
         self.names = 0
 
     def one(self, *options):
@@ -117,8 +119,8 @@ class Composer:
         return f"{sql} {alias}", [Value(f"{alias}.c{i}", kind) for i, kind in enumerate(kinds)]
 
     def table(self, *among):
-        table, alias = self.one(*(among or COLUMNS)), self.name("x")
-        columns = [Value(f"{alias}.{name}", kind) for name, kind in COLUMNS[table].items()]
+        table, alias = self.one(*(among or self.tables)), self.name("x")
+        columns = [Value(f"{alias}.{name}", kind) for name, kind in self.tables[table].items()]
         whole_row = [Value(f"to_json({alias})", "json")] if self.chance(0.2) else []
         return f"{table} {alias}", columns + whole_row
 
@@ -141,7 +143,8 @@ class Composer:
         return f"({left[0]} {how} {right[0]} ON {condition})", scope
 
     def join_using(self):
-        (left, left_scope), (right, right_scope) = self.table(), self.table("t3")
+        left, left_scope = self.table(*(table for table in self.tables if table in COLUMNS))
+        right, right_scope = self.table("t3")
         if self.chance(0.3):
             return f"({left} NATURAL {self.join_type()} {right})", left_scope + right_scope
         alias = self.name("u")
@@ -161,7 +164,8 @@ class Composer:
         return self.one(f"unnest({self.column(scope, 'array')})", f"generate_series(1, {self.column(scope)} % 4)")
 
     def source(self, depth, outer):
-        source = self.join_using() if self.chance(0.07) else self.item(depth, outer if self.chance(0.3) else ())
+        using = "t3" in self.tables and self.chance(0.07)
+        source = self.join_using() if using else self.item(depth, outer if self.chance(0.3) else ())
         for _ in range(self.one(0, 0, 0, 1, 1, 2) if depth > 0 else self.one(0, 0, 0, 0, 1)):
             if depth > 0 and self.chance(0.2):
                 source = self.lateral(depth, *source)
@@ -230,7 +234,7 @@ class Composer:
         return select(keys[: self.one(1, 3, 3)] + values, rest)
 
     def grouping_by_key(self, depth, _outer):
-        keyed = self.table(*KEYED)
+        keyed = self.table(*self.keyed)
         sql, scope = self.join(depth, keyed, self.item(depth))
         return select([*self.row(keyed[1]), self.aggregate(scope)], f"FROM {sql} GROUP BY {keyed[1][0].sql}")
 
@@ -280,13 +284,14 @@ class Composer:
 
     def query(self, depth, outer=()):
         forms = [self.projection] * 6 + [self.grouping] * 5 + [self.set_operation, self.window] * 2
-        forms += [self.distinct, self.distinct_on, self.limit, self.grouping_by_key]
+        forms += [self.distinct, self.distinct_on, self.limit] + [self.grouping_by_key] * bool(self.keyed)
         forms += [self.shared_cte] * (2 if depth > 0 else 0)
         return self.one(*forms)(depth, outer)
 
 
-def compose(rng, longest=900):
+def compose(rng, longest=900, tables=COLUMNS, keyed=KEYED):
+    """`tables` gives the kinds of each table's columns. In the `keyed` ones, the first column is unique."""
     while True:
-        sql = Composer(rng).query(rng.choice([0, 1, 1, 1, 2, 2, 3])).sql
-        if len(sql) <= longest:
-            return sql
+        query = Composer(rng, tables, keyed).query(rng.choice([0, 1, 1, 1, 2, 2, 3]))
+        if len(query.sql) <= longest:
+            return query

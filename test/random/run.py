@@ -14,17 +14,14 @@ from collections import Counter, defaultdict
 
 import psycopg2
 
+import oracle
 import queries
 import tables
 
 BATCH = 10
 TRANSACTIONS = 3
 MOST_ROWS = 2000
-SETUP = [
-    "SET synchronous_commit = off; SET jit = off; SET statement_timeout = '30s'",
-    "CREATE EXTENSION pg_trickle",
-    *tables.schema(),
-]
+SETUP = [oracle.SETTINGS, "CREATE EXTENSION pg_trickle", *tables.schema()]
 
 
 class Case:
@@ -34,14 +31,11 @@ class Case:
         self.name = name
         self.query = query
         self.script = [fill]
-        self.rows = f"SELECT q::text FROM ({query}) q"
 
 
 class Run:
     def __init__(self):
-        connection = psycopg2.connect("")
-        connection.autocommit = True
-        self.cursor = connection.cursor()
+        self.cursor = oracle.connect()
         self.outcomes = Counter()
         self.actions = Counter()
         self.reasons = defaultdict(list)
@@ -49,8 +43,7 @@ class Run:
             self.execute(statement)
 
     def execute(self, sql):
-        self.cursor.execute(sql)
-        return self.cursor.fetchall() if self.cursor.description else []
+        return oracle.execute(self.cursor, sql)
 
     def play(self, case, sql):
         case.script.append(sql)
@@ -64,7 +57,7 @@ class Run:
 
     def is_usable(self, case):
         try:
-            [(count,)] = self.execute(f"SELECT count(*) FROM ({case.rows} LIMIT {MOST_ROWS + 1}) q")
+            [(count,)] = self.execute(oracle.size(case.query, MOST_ROWS))
         except (psycopg2.ProgrammingError, psycopg2.DataError, psycopg2.NotSupportedError):
             self.outcomes["rejected"] += 1
             return False
@@ -76,14 +69,7 @@ class Run:
         return True
 
     def refresh(self, case):
-        # One transaction, so that the refresh and the query see the same now().
-        [(action, reason, wrong)] = self.play(
-            case,
-            f"SELECT pgtrickle.refresh_stream_table('{case.name}');\n"
-            "SELECT action, refresh_reason, ARRAY(SELECT format('%s: %s too many', r, sum(n)) FROM "
-            f"(SELECT q::text r, 1 n FROM {case.name} q UNION ALL SELECT *, -1 FROM ({case.rows}) q) q "
-            f"GROUP BY r HAVING sum(n) <> 0) AS wrong FROM pgtrickle.get_refresh_history('{case.name}', 1)",
-        )
+        [(action, reason, wrong)] = self.play(case, oracle.refresh(case.name, {case.name: case.query}))
         self.actions[action] += 1
         if action not in ("DIFFERENTIAL", "NO_DATA"):
             self.reasons[re.sub(r"\d+", "N", f"{action}: {reason}")].append(case.query)
@@ -99,13 +85,13 @@ class Run:
                 self.fail(case, f"the connection was lost: {error}")
                 sys.exit(self.report())
             # A refresh is right to fail when the query itself does.
-            if self.is_usable(case):
-                self.fail(case, f"{error.pgcode} in {step.__name__}: {error}")
+            if isinstance(error, oracle.FaultySql) or self.is_usable(case):
+                self.fail(case, f"{error.pgcode or 'warning'} in {step.__name__}: {error}")
             return False
 
     def batch(self, rng, size):
         fill = tables.fill(rng)
-        cases = [Case(f"st{i}", queries.compose(rng), fill) for i in range(size)]
+        cases = [Case(f"st{i}", queries.compose(rng).sql, fill) for i in range(size)]
         transactions = [tables.transaction(rng) for _ in range(TRANSACTIONS)]
         self.execute(fill)
         self.execute(f"ANALYZE {', '.join(tables.COLUMNS)}")

@@ -20,11 +20,14 @@ KEYED = [table for table, columns in COLUMNS.items() if "id" in columns]
 KEYS = range(16)
 
 
+def fields(table):
+    return ", ".join(f"{name} {TYPES[kind]}{' PRIMARY KEY' * (name == 'id')}" for name, kind in COLUMNS[table].items())
+
+
 def schema():
     """A stream table on each source keeps its capture attached between queries."""
-    for table, columns in COLUMNS.items():
-        fields = [f"{name} {TYPES[kind]}{' PRIMARY KEY' * (name == 'id')}" for name, kind in columns.items()]
-        yield f"CREATE TABLE {table} ({', '.join(fields)})"
+    for table in COLUMNS:
+        yield f"CREATE TABLE {table} ({fields(table)})"
         yield f"SELECT pgtrickle.create_stream_table('all_{table}', 'SELECT * FROM {table}', 'manual')"
 
 
@@ -32,11 +35,16 @@ def value(rng, kind):
     return "NULL" if rng.random() < 0.15 else rng.choice(VALUES[kind])
 
 
+def row(rng, table, first):
+    """A row with the given value in its first column."""
+    return f"({', '.join([str(first), *(value(rng, kind) for kind in list(COLUMNS[table].values())[1:])])})"
+
+
 def insert(rng, table, count):
     rows = []
     for key in rng.sample(KEYS, count):
-        row = [str(key) if name == "id" else value(rng, kind) for name, kind in COLUMNS[table].items()]
-        rows.append(rows[-1] if rows and table not in KEYED and rng.random() < 0.25 else f"({', '.join(row)})")
+        new = row(rng, table, key if table in KEYED else value(rng, "int"))
+        rows.append(rows[-1] if rows and table not in KEYED and rng.random() < 0.25 else new)
     return f"INSERT INTO {table} VALUES {', '.join(rows)} ON CONFLICT DO NOTHING"
 
 
