@@ -160,6 +160,8 @@ catalog::Definition stream_table(Oid relid) {
 catalog::Definition named_stream_table(FunctionCallInfo fcinfo) {
   const std::string name = required_text(fcinfo, 0, "name");
   const RangeVar* relation = parse_name(name);
+  // Without a lock, the lookup would not hear of a table created since this transaction last took one.
+  PG(AcceptInvalidationMessages());
   const Oid relid = PG(RangeVarGetRelid(relation, NoLock, true));
   if (relid != InvalidOid) return stream_table(relid);
   throw pg::Error(ERRCODE_UNDEFINED_TABLE, format("stream table \"{}\" does not exist", name), "",
