@@ -423,7 +423,7 @@ class Sequence:
     def is_late(self, session, name, action):
         if action in ("DIFFERENTIAL", "NO_DATA") or session.sees(Stream)[name].mode == "FULL":
             return False
-        recomputed = f"SELECT FROM pgtrickle.explain_st('{name}') WHERE property ~ '^stage' AND value ~* '^recompute'"
+        recomputed = f"SELECT 1 FROM pgtrickle.explain_st('{name}') WHERE property ~ '^stage' AND value ~* '^recompute'"
         return not session.run(recomputed)
 
 
