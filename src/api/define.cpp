@@ -107,7 +107,11 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   if (old.suspended == wanted.suspended) return;
   refresh::settle_at_commit();
   const refresh::State state = refresh::find_state(old.table).value_or(refresh::State{});
-  for (const auto& need : state.needs) refresh::start_capture_at_commit(need.first);
+  for (const auto& need : wanted.suspended ? refresh::Needs{} : state.needs) {
+    // Others take the table for paused until we commit.
+    pg::lock(pg::Lock::Retention, need.first.relid, ShareLock);
+    refresh::start_capture_at_commit(need.first);
+  }
 }
 
 Query* stored_query(Oid view) {

@@ -37,10 +37,10 @@ void narrow(Capture& capture, const Demand& demand) {
 
 }  // namespace
 
-std::vector<capture::Frontier> Demand::frontiers() const {
+std::vector<capture::Frontier> Demand::frontiers(const Capture& capture) const {
   std::vector<capture::Frontier> held;
   for (const State& reader : readers) {
-    if (active && reader.frontier) held.push_back(*reader.frontier);
+    if (capture.records({}) && reader.frontier) held.push_back(*reader.frontier);
   }
   return held;
 }

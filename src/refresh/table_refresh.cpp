@@ -99,6 +99,8 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
     // A table that was rewritten after a snapshot was taken looks empty to it.
     if (IsolationUsesXactSnapshot() && state_.meaning != static_cast<int64>(compiled_->versions.meaning))
       unwatched_.insert(source);
+    // The capture could be stopped, and its buffer emptied, while we read it.
+    if (definition.suspended) pg::lock(pg::Lock::Retention, source.relid, ShareLock);
     if (state_.frontier && state_.needs.contains(source)) continue;
     // No committed frontier keeps the buffer for us yet, and an old snapshot may already have lost some.
     pg::lock(pg::Lock::Retention, source.relid, ShareLock);

@@ -34,8 +34,8 @@ bool has_retired(const Capture& capture) {
   });
 }
 
-bool read_by_all(const Segment& segment, const Demand& demand) {
-  return std::ranges::none_of(demand.frontiers(),
+bool read_by_all(const Capture& capture, const Segment& segment, const Demand& demand) {
+  return std::ranges::none_of(demand.frontiers(capture),
                               [&](const auto& frontier) { return capture::needs(frontier, segment); });
 }
 
@@ -53,7 +53,7 @@ bool worth_rotating(const Capture& capture, const Demand& demand, int64 active_b
   if (active_bytes == 0 || has_retired(capture)) return false;
   return active_bytes >= kSmallSegment ||
          (resting && std::ranges::all_of(capture.active_segments(), [&](Oid segment) {
-            return read_by_all({segment, Segment::Active}, demand);
+            return read_by_all(capture, {segment, Segment::Active}, demand);
           }));
 }
 
@@ -66,7 +66,7 @@ bool due_for_trimming(const Capture& capture, const Demand& demand) {
   if (std::ranges::count(capture.segments, Segment::Retired, &Segment::state) > 0) return true;
   const auto oldest =
       std::ranges::find_if(capture.segments, [](const Segment& segment) { return segment.state > 0; });
-  return oldest != capture.segments.end() && read_by_all(*oldest, demand);
+  return oldest != capture.segments.end() && read_by_all(capture, *oldest, demand);
 }
 
 // The readers that hold the oldest rows lose them and will rebuild, so that the others need not.
@@ -114,7 +114,7 @@ void rotate_unless_busy(SourceId source) {
 
 void trim_unless_busy(SourceId source) {
   discarding(source, [](Capture& capture, const Demand& demand) {
-    if (capture::buffer_intact(capture)) capture::trim(capture, demand.frontiers());
+    if (capture::buffer_intact(capture)) capture::trim(capture, demand.frontiers(capture));
   });
 }
 

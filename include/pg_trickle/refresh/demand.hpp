@@ -10,8 +10,8 @@ struct Demand {
   bool active = false;  // some reader is not paused
   std::vector<State> readers;
 
-  // Those that the buffer must keep rows for.
-  [[nodiscard]] std::vector<capture::Frontier> frontiers() const;
+  // Those that the buffer must keep rows for. Paused readers count until the capture has stopped.
+  [[nodiscard]] std::vector<capture::Frontier> frontiers(const capture::Capture& capture) const;
 };
 using Demands = std::map<capture::SourceId, Demand>;
 
