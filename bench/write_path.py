@@ -117,7 +117,7 @@ def run_rounds(durability: str, others: list[str], scale: float, rounds: int) ->
     for shape in UNREAD_COLUMNS:
         for capture in captures:
             create_source(session, shape, capture)
-    time.sleep(2)  # The scheduler's next upkeep is what turns a paused source's capture off.
+    time.sleep(2)  # The scheduler's next maintenance is what turns a paused source's capture off.
     for shape in UNREAD_COLUMNS:
         for _ in range(rounds):
             for capture in captures:

@@ -1,8 +1,9 @@
-#include "pg_trickle/api/ddl.hpp"
-#include "pg_trickle/capture/target.hpp"
+// Loads the library, and installs every hook that it has.
+#include "pg_trickle/api/object_access.hpp"
+#include "pg_trickle/api/utility.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
@@ -14,15 +15,74 @@ PG_MODULE_MAGIC;
 }
 #pragma GCC visibility pop
 
+namespace pg_trickle {
+namespace {
+
+// Every statement of the application passes through these, so each has an early exit, and all are marked hot:
+// the linker then keeps them in one page. They raise errors the server's way.
+
+ExecutorStart_hook_type next_start = nullptr;
+ExecutorFinish_hook_type next_finish = nullptr;
+ProcessUtility_hook_type next_utility = nullptr;
+object_access_hook_type next_access = nullptr;
+get_relation_stats_hook_type next_statistics = nullptr;
+set_rel_pathlist_hook_type next_paths = nullptr;
+
+[[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
+  (next_start != nullptr ? next_start : standard_ExecutorStart)(query, flags);
+  if (query->estate->es_opened_result_relations != NIL) capture::begin_writes(query);
+}
+
+[[gnu::hot]] void on_executor_finish(QueryDesc* query) {
+  (next_finish != nullptr ? next_finish : standard_ExecutorFinish)(query);
+  if (query->estate->es_opened_result_relations != NIL) capture::end_writes(query);
+}
+
+[[gnu::hot]] void on_utility(PlannedStmt* statement, const char* text, bool read_only,
+                             ProcessUtilityContext context, ParamListInfo parameters,
+                             QueryEnvironment* environment, DestReceiver* receiver,
+                             QueryCompletion* completion) {
+  auto run = [&] {
+    (next_utility != nullptr ? next_utility : standard_ProcessUtility)(
+        statement, text, read_only, context, parameters, environment, receiver, completion);
+  };
+  if (IsA(statement->utilityStmt, TransactionStmt)) return run();
+  api::around_utility(
+      statement->utilityStmt, [](void* body) { (*static_cast<decltype(run)*>(body))(); }, &run);
+}
+
+[[gnu::hot]] void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column,
+                                   void* argument) {
+  if (next_access != nullptr) next_access(access, catalog, object, column, argument);
+  if (access != OAT_FUNCTION_EXECUTE && access != OAT_NAMESPACE_SEARCH)
+    api::on_object_access(access, catalog, object, column, argument);
+}
+
+[[gnu::hot]] bool on_statistics(PlannerInfo* root, RangeTblEntry* relation, AttrNumber column,
+                                VariableStatData* facts) {
+  return (relation->rtekind == RTE_CTE && refresh::give_statistics(*relation, *facts)) ||
+         (next_statistics != nullptr && next_statistics(root, relation, column, facts));
+}
+
+[[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, Index index, RangeTblEntry* relation) {
+  if (next_paths != nullptr) next_paths(root, rows, index, relation);
+  refresh::adjust_paths(rows, *relation);
+}
+
+}  // namespace
+}  // namespace pg_trickle
+
 // Without preloading there is no scheduler, but capture goes on, so that writes succeed and none is lost.
 PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
   using namespace pg_trickle;
   pg::define_settings();
-  pg::watch_catalogs();
-  capture::watch_captures();
-  capture::watch_writes();
-  refresh::inform_planner();
-  api::watch_ddl();
+  pg::Watch::register_callbacks();
+  next_start = std::exchange(ExecutorStart_hook, on_executor_start);
+  next_finish = std::exchange(ExecutorFinish_hook, on_executor_finish);
+  next_utility = std::exchange(ProcessUtility_hook, on_utility);
+  next_access = std::exchange(object_access_hook, on_object_access);
+  next_statistics = std::exchange(get_relation_stats_hook, on_statistics);
+  next_paths = std::exchange(set_rel_pathlist_hook, on_paths);
   if (!process_shared_preload_libraries_in_progress) return;
   pg::reserve_gauges();
   scheduler::install();

@@ -18,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE pg_trickle_core GTest::gmock_main)
+target_compile_definitions(unit_tests PRIVATE PG_TRICKLE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_precompile_headers(unit_tests PRIVATE <gmock/gmock.h> <fmt/format.h>)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)

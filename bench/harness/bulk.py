@@ -10,7 +10,7 @@ ROUNDS = 21
 
 
 def insert_time_ratios(templates: Templates) -> list[float]:
-    """Against a twin table that nothing reads. Neither has an index, whose upkeep would hide the difference."""
+    """Against a twin table that nothing reads. Neither has an index, whose maintenance would hide the difference."""
     ratios = []
     with templates.running_copy(INSTALLED) as server, server.connect() as session:
         os.sched_setaffinity(session.pid, [max(os.sched_getaffinity(0))])

@@ -21,13 +21,19 @@ WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.states AS
-SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, '' AS gap, '' AS fault, '{}'::bigint[] AS needs,
-       false AS always_stale, false AS unlogged, 0::bigint AS layout, 0::bigint AS meaning,
-       0::bigint AS fingerprint, now() AS data_timestamp, now() AS queued_timestamp,
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, 0 AS gap, '' AS gap_object, '' AS gap_detail,
+       '' AS fault, '{}'::bigint[] AS needs, false AS always_stale, false AS unlogged, 0::oid AS owner,
+       0::bigint AS layout, 0::bigint AS storage, 0::bigint AS recorded, 0::bigint AS implicit,
+       now() AS data_timestamp, now() AS queued_timestamp,
        0::bigint AS differential_refreshes, 0::bigint AS full_refreshes, 0::bigint AS rows_changed,
        0::float8 AS recompute_ms, 0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.dependencies AS
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS recorded, '{}'::bigint[] AS implicit
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX dependencies_key ON pgtrickle_store.dependencies (stream_table);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
 SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
@@ -40,7 +46,7 @@ CREATE UNIQUE INDEX crash_sentinels_key ON pgtrickle_store.crash_sentinels (stre
 ALTER TABLE pgtrickle_store.crash_sentinels ENABLE ROW LEVEL SECURITY;
 
 -- These columns can quote data, which ANALYZE would copy to pg_stats.
-ALTER MATERIALIZED VIEW pgtrickle_store.states ALTER gap SET STATISTICS 0, ALTER fault SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.states ALTER gap_detail SET STATISTICS 0, ALTER fault SET STATISTICS 0;
 ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
 ALTER MATERIALIZED VIEW pgtrickle_store.history
   ALTER error_message SET STATISTICS 0, ALTER refresh_reason SET STATISTICS 0;

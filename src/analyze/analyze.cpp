@@ -87,7 +87,7 @@ void inspect(Query* query, Analysis& analysis) {
   bool searches_text = false;
   pg::walk(pg::node(query), [&](Node* node, int) {
     if (IsA(node, Var) && castNode(Var, node)->varattno == 0) {
-      analysis.implicit_version += row_type_version(castNode(Var, node)->vartype);
+      analysis.implicit.add_type(castNode(Var, node)->vartype);
     }
     searches_text = searches_text || is_text_search(node);
     const Query* nested = IsA(node, Query) ? castNode(Query, node) : nullptr;
@@ -98,7 +98,7 @@ void inspect(Query* query, Analysis& analysis) {
                                nested->limitCount != nullptr || nested->limitOffset != nullptr));
     return true;
   });
-  if (searches_text) analysis.implicit_version += text_search_version();
+  if (searches_text) analysis.implicit.add_text_search();
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::analyze {
 namespace {

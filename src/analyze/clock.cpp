@@ -65,8 +65,9 @@ std::optional<ColumnId> Translator::clock_test(Level& level, OpExpr* comparison,
                               operator_for(BTLessEqualStrategyNumber),
                               new_column(type_of(bound))};
   delta::Expr now = deparse(bound);
-  now.sql = "SELECT " + now.sql;
-  rows = delta::make_below_correlation(test, {rows, delta::make(delta::Generate{now, {test.bound}})});
+  now = {"SELECT " + now.sql};
+  rows = delta::make_below_correlation(
+      test, {rows, delta::make(delta::Generate{.select = now, .columns = {test.bound}, .clock = true})});
   return test.column;
 }
 

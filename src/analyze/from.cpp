@@ -1,6 +1,6 @@
 // The FROM clause.
 #include "pg_trickle/analyze/translator.hpp"
-#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/delta/sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::analyze {

@@ -1,4 +1,5 @@
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 

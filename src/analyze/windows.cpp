@@ -1,6 +1,6 @@
 // Window functions. The server prints a window only inside its query, so this file prints them.
 #include "pg_trickle/analyze/translator.hpp"
-#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/delta/sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::analyze {

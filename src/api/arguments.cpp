@@ -5,6 +5,8 @@
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/policy/schedule.hpp"
 
 namespace pg_trickle::api {

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::api {

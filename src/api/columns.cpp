@@ -1,8 +1,10 @@
-// A stream table's columns.
+#include "pg_trickle/api/columns.hpp"
+
 #include "pg_trickle/api/attachments.hpp"
-#include "pg_trickle/api/define.hpp"
+
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::api {

@@ -1,11 +1,15 @@
 #include "pg_trickle/api/define.hpp"
 
 #include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/explain.hpp"
+#include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/catalog/pinned_settings.hpp"
+#include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
-#include "pg_trickle/refresh/commit.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 
@@ -23,8 +27,7 @@ void check_plan(const refresh::Compiled& compiled) {
         format("GRANT TRIGGER ON {} TO {};", pg::relation_name(source), pg::role_name(compiled.owner)));
   }
   for (const delta::Stage& stage : compiled.plan().stages) {
-    if (stage.rule != delta::Rule::Recompute || compiled.definition.mode != catalog::Mode::Differential)
-      continue;
+    if (!stage.is_recomputed() || compiled.definition.mode != catalog::Mode::Differential) continue;
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                     format("stream table {} cannot be refreshed differentially because of {}",
                            pg::relation_name(compiled.definition.table), stage.why),
@@ -43,7 +46,7 @@ void notice_plan(const refresh::Compiled& compiled) {
   const std::string name = pg::relation_name(compiled.definition.table);
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
   for (size_t i = 0; i < stages.size() && compiled.definition.mode != catalog::Mode::Full; ++i) {
-    if (stages[i].rule != delta::Rule::Recompute) continue;
+    if (!stages[i].is_recomputed()) continue;
     pg::notice(format("{} will be recomputed {} because of {}",
                       stages.size() == 1 ? name : format("stage {} of {}", i + 1, name),
                       stages[i].always ? "at every refresh" : "whenever its input changes", stages[i].why),
@@ -74,16 +77,16 @@ void create(RangeVar* name, Query* query, Definition& definition) {
   definition.table = PG(get_relname_relid(name->relname, schema));
   catalog::store_query(definition, query);
   pg::lock(pg::Lock::Refresh, definition.table);
-  refresh::save({.table = definition.table, .gap = refresh::kNotFilled});
+  state::save({.table = definition.table, .gap = catalog::Gap{catalog::Gap::NotFilled}});
 }
 
 void activate(const Definition& definition, bool fill) {
   catalog::refuse_cycles(definition);
   const auto compiled = refresh::compile(definition);
   check_plan(*compiled);
-  refresh::State state = refresh::find_state(definition.table).value_or(refresh::State{definition.table});
+  state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
   refresh::reconcile(*compiled, state);
-  refresh::save(state);
+  state::save(state);
   notice_plan(*compiled);
   if (fill) refresh::refresh(definition.table, {});
 }
@@ -99,18 +102,18 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
     reshape(old.table, columns_of(query));
     wanted.pinned_settings = catalog::settings_to_pin();
     catalog::store_query(wanted, query);
-    refresh::record_gap(old.table, "the query was replaced");
+    state::record_gap(old.table, {catalog::Gap::QueryReplaced});
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }
   if (new_query || old.mode != wanted.mode) activate(wanted, fill);
   if (old.suspended == wanted.suspended) return;
-  refresh::settle_at_commit();
-  const refresh::State state = refresh::find_state(old.table).value_or(refresh::State{});
-  for (const auto& need : wanted.suspended ? refresh::Needs{} : state.needs) {
+  maintenance::narrow_at_commit();
+  const state::State state = state::find_state(old.table).value_or(state::State{});
+  for (const auto& need : wanted.suspended ? state::Needs{} : state.needs) {
     // Others take the table for paused until we commit.
     pg::lock(pg::Lock::Retention, need.first.relid, ShareLock);
-    refresh::start_capture_at_commit(need.first);
+    maintenance::start_capture_at_commit(need.first);
   }
 }
 

@@ -1,7 +1,7 @@
 // Functions that generated SQL and row indexes call.
 #include "pg_trickle/catalog/ledger.hpp"
-#include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/refresh/rows.hpp"
+#include "pg_trickle/pg/hash.hpp"
+#include "pg_trickle/pg/rows.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -59,7 +59,7 @@ uint64 hash_of_key(Datum value, const Argument& key) {
     case Likeness::Hash:
       return DatumGetUInt32(PG(FunctionCall1Coll(&key.type->hash_proc_finfo, key.collation, value)));
     case Likeness::Image:
-      return refresh::hash_value(value, false, key.type->typbyval, key.type->typlen);
+      return pg::hash_value(value, false, key.type->typbyval, key.type->typlen);
     case Likeness::Text:
       return pg::text_hash(pg::call([&] {
         Oid output = InvalidOid;
@@ -116,8 +116,8 @@ PG_TRICKLE_FUNCTION(row_hash) {
   uint64 hash = 0;
   for (int i = 0; i < PG_NARGS(); ++i) {
     const TypeCacheEntry* type = described[i].type;
-    hash = hash_combine64(
-        hash, refresh::hash_value(PG_GETARG_DATUM(i), PG_ARGISNULL(i), type->typbyval, type->typlen));
+    hash = hash_combine64(hash,
+                          pg::hash_value(PG_GETARG_DATUM(i), PG_ARGISNULL(i), type->typbyval, type->typlen));
   }
   return UInt64GetDatum(hash);
 }

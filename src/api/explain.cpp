@@ -1,15 +1,16 @@
-// The SQL functions that describe a stream table's definition and plan.
+#include "pg_trickle/api/explain.hpp"
+
 #include "pg_trickle/api/arguments.hpp"
-#include "pg_trickle/api/define.hpp"
+
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::api {
 namespace {
 
-using delta::Rule;
 using fmt::format;
 
 bool has_index_on_any(Oid relid, const std::set<int>& attnums) {
@@ -19,27 +20,6 @@ bool has_index_on_any(Oid relid, const std::set<int>& attnums) {
     return index->indisvalid && attnums.contains(index->indkey.values[0]) &&
            PG(heap_attisnull(index.tuple(), Anum_pg_index_indpred, nullptr));
   });
-}
-
-std::string rule_and_reason(const delta::Stage& stage) {
-  switch (stage.rule) {
-    case Rule::Weights:
-      return "weights: it only filters, projects, joins and unions, so changed rows are all it reads";
-    case Rule::Reach:
-      return "weights and rederive: rows whose outer join or subquery reaches a changed row are evaluated "
-             "again";
-    case Rule::Accumulate:
-      return "weights: changes are added to each group's stored counts, sums and extremes";
-    case Rule::Rederive:
-      return delta::group_keys(*stage.body).empty()
-                 ? "rederive: it has no key, so any change evaluates it again over its stored input"
-                 : "rederive: the groups or partitions that changed are evaluated again";
-    case Rule::Clock:
-      return "clock: the bound of a sliding window; only the rows that it passes are read";
-    case Rule::Recompute:
-      break;
-  }
-  return "recompute: because of " + stage.why;
 }
 
 // In this session, now and after a RESET.
@@ -102,8 +82,8 @@ PG_TRICKLE_FUNCTION(explain_st) {
   }
   for (size_t i = 0; i < plan.stages.size(); ++i) {
     const delta::Stage& stage = plan.stages[i];
-    const bool whole = stage.rule == Rule::Recompute || stage.rule == Rule::Clock || stage.inputs.empty();
-    add(format("stage {}", i + 1), rule_and_reason(stage));
+    const bool whole = !stage.rule.traits().has_deltas || stage.inputs.empty();
+    add(format("stage {}", i + 1), stage.rule.explanation(stage));
     add(format("stage {} table", i + 1), stage.table);
     add(format("stage {} delta SQL", i + 1),
         whole ? delta::recompute_sql(plan, stage) : delta::delta_sql(plan, stage, stage.inputs));

@@ -3,7 +3,9 @@
 #include "pg_trickle/api/attachments.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
@@ -124,9 +126,8 @@ Datum verify(FunctionCallInfo fcinfo) {
     const auto compiled = refresh::compile(stream_table(table));
     difference = refresh::compare_with_query(*compiled);
     unstable = compiled->analysis.order_dependent ||
-               std::ranges::any_of(compiled->plan().stages, [](const auto& stage) {
-                 return stage.always && stage.rule == delta::Rule::Recompute;
-               });
+               std::ranges::any_of(compiled->plan().stages,
+                                   [](const auto& stage) { return stage.always && stage.is_recomputed(); });
   };
   refresh_now(table, {.on_snapshot = compare});
   if (unstable) {
@@ -193,10 +194,10 @@ PG_TRICKLE_FUNCTION(resume_stream_table) {
 
 PG_TRICKLE_FUNCTION(repair_stream_table) {
   const Oid table = locked_argument(fcinfo).table;
-  refresh::State state = refresh::find_state(table).value_or(refresh::State{table});
-  state.gap = "repair was requested";
+  state::State state = state::find_state(table).value_or(state::State{table});
+  state.gap = {catalog::Gap::RepairRequested};
   state.layout = 0;
-  refresh::save(state);
+  state::save(state);
   refresh_now(table);
   catalog::announce_definition(table);
   return 0;

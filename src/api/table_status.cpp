@@ -4,7 +4,7 @@
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/scheduler/survey.hpp"
+#include "pg_trickle/scheduler/discovery.hpp"
 
 namespace pg_trickle::api {
 namespace {

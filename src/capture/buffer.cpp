@@ -56,13 +56,18 @@ int64 retired_bytes(const Capture& capture) {
 
 Pending pending_changes(const Capture& capture, const Frontier& after, Snapshot snapshot) {
   Pending pending;
-  const bool whole = read_after(capture, after, snapshot, [&](const SegmentRow& row, std::string_view) {
-    pending.rows += std::max(row.changes, 0);
-    pending.gap = pending.gap || row.changes == SegmentRow::Gap;
-    if (pending.oldest == 0 || row.written < pending.oldest) pending.oldest = row.written;
-    return true;
-  });
-  pending.gap = pending.gap || !whole;
+  const bool whole =
+      read_after(capture, after, snapshot, [&](const SegmentRow& row, std::string_view payload) {
+        pending.rows += std::max(row.changes, 0);
+        if (row.changes == SegmentRow::Gap && !pending.gap) {
+          catalog::Gap::Cause cause{};
+          std::memcpy(&cause, payload.data(), sizeof cause);
+          pending.gap = catalog::gap_in(capture.source.relid, cause);
+        }
+        if (pending.oldest == 0 || row.written < pending.oldest) pending.oldest = row.written;
+        return true;
+      });
+  if (!whole) pending.gap = catalog::gap_in(capture.source.relid, catalog::Gap::BufferLost);
   return pending;
 }
 

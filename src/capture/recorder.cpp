@@ -20,7 +20,7 @@ std::map<Oid, TransactionId>& gaps_marked() {
 Oid follow_rotation(Target& target) {
   const auto capture = find_capture(target.source);
   if (!capture) return InvalidOid;
-  target.valid = false;
+  target.watch.reset();
   target.retired_bytes = capture->retired_bytes;
   return target.segment = capture->active_segment(target.table);
 }
@@ -46,7 +46,7 @@ Oid follow_rotation(Target& target) {
   const int start = record_.len;
   if (before != nullptr) append_change(-1, before);
   if (after != nullptr) append_change(1, after);
-  if (full_) return mark_gap();
+  if (full_) return mark_gap(catalog::Gap::ChangeTooLarge);
   if (record_.len > static_cast<int>(kMaxPayload) && changes_ > 0) {
     write(start);
     std::memmove(record_.data + header_, record_.data + start, record_.len - start);
@@ -63,11 +63,12 @@ Oid follow_rotation(Target& target) {
   if (changes_ > 0 && !full_) write(record_.len);
 }
 
-void Recorder::mark_gap() {
+void Recorder::mark_gap(catalog::Gap::Cause cause) {
   Relation segment = open_segment();
   if (segment == nullptr) return;
   TransactionId& marked = *pg::entry([&] { return &gaps_marked()[RelationGetRelid(segment)]; });
-  if (marked != GetCurrentTransactionId()) append_row(segment, SegmentRow::Gap, "");
+  if (marked != GetCurrentTransactionId())
+    append_row(segment, SegmentRow::Gap, {reinterpret_cast<const char*>(&cause), sizeof cause});
   marked = GetCurrentTransactionId();
   RelationClose(segment);
 }
@@ -122,7 +123,7 @@ inline void Recorder::append_value(Datum value, const Field& field) {
 [[gnu::hot]] Relation Recorder::open_segment() {
   Oid relid = target_.segment;
   bool locked = relid != InvalidOid && ConditionalLockRelationOid(relid, RowExclusiveLock);
-  while (!locked || !target_.valid) {
+  while (!locked || !target_.is_current()) {
     AcceptInvalidationMessages();
     const Oid active = pg::entry([&] { return follow_rotation(target_); });
     if (active == InvalidOid) return nullptr;
@@ -149,7 +150,7 @@ inline void Recorder::append_value(Datum value, const Field& field) {
   full_ = !has_room(segment, length);
   if (full_) {
     pg::count_limit_hit(pg::Component::ChangeBuffer);
-    mark_gap();
+    mark_gap(catalog::Gap::BufferFull);
   } else {
     std::string_view rest(record_.data, length);
     for (; rest.size() > kMaxPayload; rest.remove_prefix(kMaxPayload)) {
@@ -160,9 +161,9 @@ inline void Recorder::append_value(Datum value, const Field& field) {
   RelationClose(segment);
 }
 
-void mark_gap(SourceId source) {
+void mark_gap(SourceId source, catalog::Gap::Cause cause) {
   Target target{.source = source, .table = source.relid};
-  PG(Recorder(target).mark_gap());
+  PG(Recorder(target).mark_gap(cause));
 }
 
 void note_buffers_read() { gaps_marked().clear(); }

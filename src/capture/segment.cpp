@@ -4,6 +4,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::capture {
 namespace {

@@ -4,12 +4,13 @@
 
 #include "pg_trickle/capture/record.hpp"
 #include "pg_trickle/capture/triggers.hpp"
-#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::capture {
 namespace {
 
-std::unordered_map<Oid, Target>* targets = nullptr;  // by trigger
+// By trigger. Recorders refer to their target, so unlike those of a pg::Cache, entries are reloaded in place.
+std::unordered_map<Oid, Target> targets;
 
 template <class T>
 void append_plain(std::string& bytes, const T& value) {
@@ -33,43 +34,26 @@ void describe_fields(Target& target, const Capture& capture, TupleDesc columns) 
 }
 
 void load(Target& target, const Trigger& trigger, Relation table) {
-  // Valid from here, so that an invalidation that arrives meanwhile is not lost.
-  target = {.valid = true, .source = source_named_in(trigger.tgname), .table = RelationGetRelid(table)};
-  try {
-    target.ours = PG(get_func_namespace(trigger.tgfoid)) == pg::store_schema();
-    const auto capture = target.ours ? find_capture(target.source) : std::nullopt;
-    if (!capture) return;
-    target.segment = capture->active_segment(target.table);
-    target.retired_bytes = capture->retired_bytes;
-    target.capturing = capture->records({}) && std::ranges::count(capture->triggers, trigger.tgoid) > 0;
-    describe_fields(target, *capture, table->rd_att);
-  } catch (...) {
-    target.valid = false;
-    throw;
-  }
+  pg::Watch watch;
+  target = {.source = source_named_in(trigger.tgname), .table = RelationGetRelid(table)};
+  target.ours = PG(get_func_namespace(trigger.tgfoid)) == pg::store_schema();
+  const auto capture = target.ours ? find_capture(target.source) : std::nullopt;
+  // Writers hear of changes through their segment, so one without a segment must look each time.
+  if (!capture) return;
+  target.segment = capture->active_segment(target.table);
+  target.retired_bytes = capture->retired_bytes;
+  target.capturing = capture->records({}) && std::ranges::count(capture->triggers, trigger.tgoid) > 0;
+  describe_fields(target, *capture, table->rd_att);
+  for (const Oid relid : {target.source.relid, target.table, target.segment}) watch.relation(relid);
+  target.watch = std::move(watch);
 }
 
 }  // namespace
 
 [[gnu::hot]] Target& target_of(const Trigger& trigger, Relation table) {
-  Target& target = (*targets)[trigger.tgoid];
-  // Writers hear of changes through their segment, so one without a segment must look each time.
-  if (!target.valid || target.segment == InvalidOid) load(target, trigger, table);
+  Target& target = targets[trigger.tgoid];
+  if (!target.is_current()) load(target, trigger, table);
   return target;
-}
-
-void watch_captures() {
-  targets = new std::unordered_map<Oid, Target>;
-  CacheRegisterRelcacheCallback(
-      [](Datum, Oid relid) {
-        for (auto& [trigger, target] : *targets) {
-          if (relid == InvalidOid || relid == target.source.relid || relid == target.table ||
-              relid == target.segment) {
-            target.valid = false;
-          }
-        }
-      },
-      0);
 }
 
 }  // namespace pg_trickle::capture

@@ -3,8 +3,8 @@
 #include <bit>
 #include <charconv>
 
-#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::capture {
 namespace {
@@ -33,12 +33,6 @@ struct Placement {
   bool enabled = false;
   uint64 version = 0;
 };
-
-Oid store_function(const char* name) {
-  return PG(
-      LookupFuncName(lappend(lappend(NIL, makeString(pstrdup(pg::kStoreSchema))), makeString(pstrdup(name))),
-                     -1, nullptr, false));
-}
 
 // Reads the catalog and not the tables, so that it needs no lock. Anyone may take a name, so ours end in
 // their OID.
@@ -77,7 +71,7 @@ std::optional<int64> version_of(const std::vector<Placement>& placed) {
 
 // WHEN (capture_insert(address, NEW.ctid))
 Datum insert_condition(TriggerAddress address) {
-  const Oid function = store_function("capture_insert");
+  const Oid function = pg::store_function("capture_insert");
   return pg::call([&] {
     List* arguments = lappend(
         NIL, makeConst(INT8OID, -1, InvalidOid, sizeof address, std::bit_cast<Datum>(address), false, true));
@@ -90,7 +84,7 @@ Datum insert_condition(TriggerAddress address) {
 
 // CREATE TRIGGER would lock writers out.
 void create_trigger(const Placement& placement) {
-  const Oid function = store_function("capture");
+  const Oid function = pg::store_function("capture");
   const pg::OpenRelation catalog(TriggerRelationId, RowExclusiveLock);
   const Oid oid = PG(GetNewOidWithIndex(catalog.get(), TriggerOidIndexId, Anum_pg_trigger_oid));
   NameData name;
@@ -152,15 +146,13 @@ SourceId source_named_in(std::string_view trigger_name) {
 }
 
 bool triggers_in_place(const Capture& capture) {
-  // By the triggers' version, which says which source they are for.
-  static auto* confirmed = new std::set<int64>;
-  static uint64 confirmed_for = 0;
-  const uint64 now = pg::catalog_changes();
-  if (std::exchange(confirmed_for, now) != now) confirmed->clear();
-  if (confirmed->contains(capture.triggers_version)) return true;
-  if (version_of(placements(capture.source)) != capture.triggers_version) return false;
-  confirmed->insert(capture.triggers_version);
-  return true;
+  static pg::Cache<SourceId, std::optional<int64>> versions;
+  return capture.triggers_version == versions.get(capture.source, [&](pg::Watch& watch) {
+    const std::vector<Placement> wanted = placements(capture.source);
+    watch.relation(capture.source.relid);
+    for (const Placement& placement : wanted) watch.relation(placement.table);
+    return version_of(wanted);
+  });
 }
 
 std::vector<Oid> tables_lacking_triggers(const Capture& capture) {
@@ -185,9 +177,9 @@ void place_triggers(Capture& capture) {
   capture.triggers_version = version_of(placed).value_or(0);
 }
 
-bool drop_stray_triggers() {
+void drop_stray_triggers() {
   std::set<Oid> strays;
-  pg::scan(DependRelationId, DependReferenceIndexId, {ProcedureRelationId, store_function("capture")},
+  pg::scan(DependRelationId, DependReferenceIndexId, {ProcedureRelationId, pg::store_function("capture")},
            nullptr, [&](Relation, HeapTuple tuple) {
              const auto* dependency = pg::form<FormData_pg_depend>(tuple);
              if (dependency->classid == TriggerRelationId) strays.insert(dependency->objid);
@@ -197,7 +189,7 @@ bool drop_stray_triggers() {
       for (const int64 trigger : capture.triggers) strays.erase(static_cast<Oid>(trigger));
     }
   };
-  spare_those_in_use();
+  if (!strays.empty()) spare_those_in_use();
   std::map<Oid, Oid> unlocked_tables;
   for (const Oid trigger : strays) {
     pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation, HeapTuple tuple) {
@@ -210,7 +202,6 @@ bool drop_stray_triggers() {
   for (const Oid trigger : strays) {
     if (!unlocked_tables.contains(trigger)) drop_trigger(trigger);
   }
-  return unlocked_tables.empty();
 }
 
 }  // namespace pg_trickle::capture

@@ -34,17 +34,13 @@ struct Batch {
 
 namespace {
 
-planner_hook_type next_planner_hook = nullptr;
-bool executor_hooked = false;
-ExecutorStart_hook_type next_start_hook = nullptr;
-ExecutorFinish_hook_type next_finish_hook = nullptr;
 Batch* batches = nullptr;
 constexpr const char* kOnlyOurTriggers = "only pg_trickle's own triggers may capture changes";
 
 void record_event(Target& target, const TriggerData& event) {
   Recorder recorder(target);
   if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) {
-    recorder.mark_gap();
+    recorder.mark_gap(catalog::Gap::SourceTruncated);
   } else if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) {
     recorder.add(nullptr, event.tg_trigslot);
   } else {
@@ -189,12 +185,11 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
   }
 }
 
-[[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
-  (next_start_hook != nullptr ? next_start_hook : standard_ExecutorStart)(query, flags);
+}  // namespace
+
+[[gnu::hot]] void begin_writes(QueryDesc* query) {
   const EState* state = query->estate;
-  if (state->es_opened_result_relations == NIL || (flags & EXEC_FLAG_EXPLAIN_ONLY) != 0 ||
-      !pg::settings().capture_shortcut)
-    return;
+  if ((state->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0 || !pg::settings().capture_shortcut) return;
   MemoryContext previous = MemoryContextSwitchTo(state->es_query_cxt);
   // The writes in WITH clauses, and the main one. Another extension may have put its own node in their place.
   for (int i = 0; i < list_length(state->es_auxmodifytables); ++i) {
@@ -206,9 +201,7 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
   MemoryContextSwitchTo(previous);
 }
 
-// After the server's part, which runs the writes in WITH clauses to their end.
-[[gnu::hot]] void on_executor_finish(QueryDesc* query) {
-  (next_finish_hook != nullptr ? next_finish_hook : standard_ExecutorFinish)(query);
+[[gnu::hot]] void end_writes(QueryDesc* query) {
   if (Batch* batch = find_batch(query->estate->es_query_cxt)) finish_batch(batch);
   const List* tables = query->estate->es_opened_result_relations;
   for (int i = 0; i < list_length(tables); ++i) {
@@ -221,29 +214,6 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
     }
   }
 }
-
-void hook_executor() {
-  if (std::exchange(executor_hooked, true)) return;
-  next_start_hook = std::exchange(ExecutorStart_hook, on_executor_start);
-  next_finish_hook = std::exchange(ExecutorFinish_hook, on_executor_finish);
-}
-
-// A session that writes to no source does without the executor hooks. New triggers make it plan again.
-PlannedStmt* on_planning(Query* query, const char* text, int options, ParamListInfo parameters) {
-  PlannedStmt* plan =
-      (next_planner_hook != nullptr ? next_planner_hook : standard_planner)(query, text, options, parameters);
-  for (int i = 0; !executor_hooked && i < list_length(plan->resultRelations); ++i) {
-    Relation table =
-        relation_open(rt_fetch(list_nth_int(plan->resultRelations, i), plan->rtable)->relid, NoLock);
-    if (std::ranges::any_of(triggers_in(table->trigdesc), named_like_ours)) hook_executor();
-    relation_close(table, NoLock);
-  }
-  return plan;
-}
-
-}  // namespace
-
-void watch_writes() { next_planner_hook = std::exchange(planner_hook, on_planning); }
 
 Batch* begin_copy() {
   MemoryContextSwitchTo(
@@ -273,9 +243,6 @@ PG_TRICKLE_FUNCTION(capture) {
   if (event == nullptr || !event->tg_trigger->tgisinternal) {
     throw pg::Error(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, capture::kOnlyOurTriggers);
   }
-  // Without preloading, the statement was planned before this library was there.
-  capture::hook_executor();
-
   capture::Target& target = capture::target_of(*event->tg_trigger, event->tg_relation);
   if (target.capturing) PG(capture::record_event(target, *event));
   return PointerGetDatum(nullptr);

@@ -1,27 +1,16 @@
-// Finds and reads definitions.
+
 #include "pg_trickle/catalog/definition.hpp"
 
-#include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/catalog/constants.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::catalog {
 namespace {
 
-struct Cached {
-  std::optional<Definition> definition;
-  std::optional<std::vector<Oid>> tables_read{};
-};
-
 DefinitionListener definition_listener = nullptr;
-
-std::map<Oid, Cached>& cache() {
-  static auto* entries = new std::map<Oid, Cached>;
-  static uint64 valid_for = 0;
-  if (std::exchange(valid_for, pg::catalog_changes()) != pg::catalog_changes()) entries->clear();
-  return *entries;
-}
 
 // Only the extension creates views in the store schema, so these can be trusted.
 bool is_properties_view(Oid relid) {
@@ -75,11 +64,6 @@ std::optional<Definition> load(Oid table) {
   return found;
 }
 
-// An answer found while the catalogs changed is used once, but not kept.
-void remember(Oid table, const Cached& entry, uint64 found_at) {
-  if (found_at == pg::catalog_changes()) cache()[table] = entry;
-}
-
 // `entered` says of each table whether the walk is still below it.
 void walk_upstream(const Definition& definition, std::map<Oid, bool>& entered) {
   PG(check_stack_depth());
@@ -104,11 +88,14 @@ const char* mode_name(Mode mode) {
 }
 
 std::optional<Definition> find_definition(Oid table) {
-  if (const auto known = cache().find(table); known != cache().end()) return known->second.definition;
-  const uint64 before = pg::catalog_changes();
-  const Cached entry{load(table)};
-  remember(table, entry, before);
-  return entry.definition;
+  static pg::Cache<Oid, std::optional<Definition>> cache;
+  return cache.get(table, [&](pg::Watch& watch) {
+    auto definition = load(table);
+    // tie_to_table() invalidates a table that gains a definition.
+    watch.relation(table);
+    if (definition) watch.relation(definition->properties_view);
+    return definition;
+  });
 }
 
 std::vector<Definition> all_definitions() {
@@ -140,15 +127,8 @@ Oid stream_table_of(Oid store_relation) {
 }
 
 std::vector<Oid> tables_read(const Definition& definition) {
-  if (const auto known = cache().find(definition.table);
-      known != cache().end() && known->second.tables_read) {
-    return known->second.tables_read.value_or(std::vector<Oid>{});
-  }
-  const uint64 before = pg::catalog_changes();
-  const std::set<Oid> found = analyze::tables_under(definition.query_view);
-  std::vector<Oid> tables(found.begin(), found.end());
-  remember(definition.table, {find_definition(definition.table), tables}, before);
-  return tables;
+  const auto dependencies = analyze::dependencies_of(definition.query_view);
+  return {dependencies->tables.begin(), dependencies->tables.end()};
 }
 
 std::vector<Oid> upstream_tables(const Definition& definition) {

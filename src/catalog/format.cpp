@@ -1,7 +1,8 @@
 #include "pg_trickle/catalog/format.hpp"
 
 #include "pg_trickle/catalog/constants.hpp"
-#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/cache.hpp"
+#include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/policy/releases.hpp"
 
 namespace pg_trickle::catalog {
@@ -19,12 +20,12 @@ int stored_format() {
 }  // namespace
 
 bool store_is_usable() {
-  static uint64 checked_at = 0;
-  static bool usable = false;
-  const uint64 now = pg::catalog_changes();
-  if (checked_at != now) usable = stored_format() == kFormat && !required_release();
-  checked_at = now;
-  return usable;
+  static pg::Cache<Oid, bool> cache;
+  const Oid view = pg::store_relation("format");
+  return view != InvalidOid && cache.get(view, [&](pg::Watch& watch) {
+    watch.relation(view);
+    return stored_format() == kFormat && !required_release();
+  });
 }
 
 pg::Error unusable_store_error() {

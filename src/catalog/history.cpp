@@ -2,7 +2,7 @@
 
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/lock.hpp"
-#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 extern "C" {
 #include <commands/sequence.h>

@@ -1,7 +1,7 @@
 #include "pg_trickle/catalog/ledger.hpp"
 
 #include "pg_trickle/catalog/format.hpp"
-#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::catalog {
 

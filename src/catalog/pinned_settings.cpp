@@ -1,5 +1,5 @@
-// The settings that can change a query's result. A stream table keeps the values it was created under.
-#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/catalog/pinned_settings.hpp"
+
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 

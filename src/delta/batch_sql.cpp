@@ -2,18 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "pg_trickle/delta/printer.hpp"
-
 namespace pg_trickle::delta {
 namespace {
 
 Strings in_batch(const Stage& stage, const ColumnList& columns) {
   Strings values;
-  for (const ColumnId column : columns)
-    values.push_back(
-        fmt::format("b.s{}", std::ranges::find(stage.columns, column) - stage.columns.begin() + 1));
+  for (const ColumnId column : columns) values.push_back(fmt::format("b.s{}", stage.position(column) + 1));
   return values;
 }
 

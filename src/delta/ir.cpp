@@ -19,6 +19,8 @@ ColumnSet visible_columns(const Node& node) {
   return std::visit(Match{[](const Scan& op) {
                             return set_of(op.columns) | (op.weight ? ColumnSet{*op.weight} : ColumnSet{});
                           },
+                          [](const Stored& op) { return set_of(op.columns) | ColumnSet{op.ctid}; },
+                          [](const Named& op) { return set_of(op.columns); },
                           [](const Generate& op) { return set_of(op.columns); },
                           [](const Union& op) { return set_of(op.columns); },
                           [&](const Map& op) { return with(first(), op.columns); },
@@ -42,7 +44,7 @@ Shape shape_of(const Node& node) {
   if (node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr || node.as<Order>() != nullptr) {
     return Shape::Blocking;
   }
-  if (node.as<Lookup>() != nullptr || node.as<LeftJoin>() != nullptr || looks_up_right(node)) {
+  if (depends_on_right(node)) {
     return std::max(Shape::Reaching, node.inputs[0]->shape);
   }
   Shape shape = Shape::Linear;
@@ -209,6 +211,16 @@ Rel unmatched(const Query& query, const Rel& left, const Rel& right, const std::
     padding.columns.push_back({column, {query.type(column).null + query.type(column).collate}});
   }
   return make(padding, {make(Lookup{Lookup::Anti}, {left, filter(right, on)})});
+}
+
+const ColumnList& group_keys(const Node& node) {
+  if (const auto* aggregate = node.as<Aggregate>()) return aggregate->keys;
+  if (const auto* window = node.as<Window>()) return window->keys;
+  return std::get<Order>(node.op).keys;
+}
+
+bool depends_on_right(const Node& node) {
+  return node.as<Lookup>() != nullptr || node.as<LeftJoin>() != nullptr || looks_up_right(node);
 }
 
 }  // namespace pg_trickle::delta

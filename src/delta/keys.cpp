@@ -1,7 +1,6 @@
-// Finds each stage's natural key. A key only makes refreshes cheaper: a wrong one could not make them wrong.
-#include <algorithm>
+#include "pg_trickle/delta/keys.hpp"
 
-#include "pg_trickle/delta/plan.hpp"
+#include <algorithm>
 
 namespace pg_trickle::delta {
 namespace {
@@ -76,9 +75,6 @@ std::optional<ColumnList> unique_key(const Plan& plan, const Stage& stage) {
 }
 
 Locator identity(const Plan& plan, const Stage& stage) {
-  if (stage.body->as<Aggregate>() != nullptr && stage.rule != Rule::Recompute) {
-    return {Locator::KeyHash, group_keys(*stage.body)};
-  }
   if (!stage.unique_key) return {Locator::RowHash, stage.columns};
   const ColumnList& key = *stage.unique_key;
   const bool indexable =
@@ -91,13 +87,9 @@ Locator identity(const Plan& plan, const Stage& stage) {
 
 }  // namespace
 
-void choose_locators(Plan& plan) {
-  for (Stage& stage : plan.stages) {
-    stage.unique_key = unique_key(plan, stage);
-    stage.identity = identity(plan, stage);
-    const bool by_group = stage.rule == Rule::Rederive && !group_keys(*stage.body).empty();
-    stage.row_index = by_group ? Locator{Locator::KeyHash, group_keys(*stage.body)} : stage.identity;
-  }
+void choose_locators(const Plan& plan, Stage& stage) {
+  stage.unique_key = unique_key(plan, stage);
+  stage.identity = stage.row_index = identity(plan, stage);
 }
 
 }  // namespace pg_trickle::delta

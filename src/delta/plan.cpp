@@ -1,5 +1,8 @@
-// Decides what each stage stores and by which rule it is kept.
+
 #include "pg_trickle/delta/plan.hpp"
+#include "pg_trickle/delta/keys.hpp"
+#include "pg_trickle/delta/prune.hpp"
+#include "pg_trickle/delta/split.hpp"
 
 #include <fmt/format.h>
 
@@ -8,8 +11,6 @@
 namespace pg_trickle::delta {
 namespace {
 
-// So many fit in a page whatever their values, since a longer one than 24 bytes can be stored elsewhere.
-constexpr size_t kMaxAccumulators = 320;
 // The server's limit for a table.
 constexpr size_t kMaxStageColumns = 1600;
 
@@ -33,6 +34,7 @@ void find_inputs(Plan& plan, Stage& stage, std::map<int, ColumnSet>& needs) {
     for (const Expr* expr : expressions(node->op)) recompute(stage, expr->unstable, true);
     if (const auto* rows = node->as<Generate>()) {
       recompute(stage, rows->opaque, false);
+      stage.always = stage.always || rows->clock;
       for (const auto& [source, columns] : rows->sources) read_source(plan, stage, source, columns);
     }
     const auto* scan = node->as<Scan>();
@@ -44,35 +46,6 @@ void find_inputs(Plan& plan, Stage& stage, std::map<int, ColumnSet>& needs) {
       needs[scan->input.index].merge(set_of(scan->columns));
     }
   }
-}
-
-// The columns that say whether a stored row reaches a changed one.
-ColumnSet reach_columns(const Rel& body) {
-  ColumnSet columns;
-  for (const Node* node : nodes(body)) {
-    if (node->as<Lookup>() == nullptr && node->as<LeftJoin>() == nullptr && !looks_up_right(*node)) continue;
-    columns.merge((uses(node->op) | node->inputs[1]->free) - node->inputs[1]->columns);
-    if (const auto* join = node->as<LeftJoin>()) columns.insert(join->marker);
-  }
-  return columns & body->columns;
-}
-
-void choose_rule(Query& query, Stage& stage, ColumnSet stored) {
-  const Node& top = *stage.body;
-  if (stage.rule == Rule::Clock) {
-    stage.why.clear();
-  } else if (!stage.why.empty()) {
-    stage.rule = Rule::Recompute;
-  } else if (top.shape == Shape::Reaching) {
-    stage.rule = Rule::Reach;
-    stored.merge(reach_columns(stage.body));
-  } else if (top.shape == Shape::Blocking) {
-    stored.merge(set_of(group_keys(top)));
-    if (const auto* aggregate = top.as<Aggregate>()) stage.accumulators = accumulators(query, *aggregate);
-    for (const Accumulator& accumulator : stage.accumulators) stored.insert(accumulator.column);
-    stage.rule = stage.accumulators.empty() ? Rule::Rederive : Rule::Accumulate;
-  }
-  stage.columns = list_of(stored);
 }
 
 // Drops the stages that nothing reads.
@@ -106,12 +79,13 @@ void keep_needed_stages(Plan& plan, const std::map<int, ColumnSet>& needs) {
 // The stream table holds exactly the query's columns. A last stage that needs more gets a copy after it, and
 // a last stage that only copies one that needs no more goes.
 void fit_last_stage(Plan& plan) {
-  const ColumnList& outputs = plan.query.outputs;
+  const ColumnList outputs = plan.query.outputs;
   const Stage& last = plan.stages.back();
   const int count = static_cast<int>(plan.stages.size());
   if (set_of(last.columns) != set_of(outputs)) {
     const Input input{Input::Stage, count - 1};
     plan.stages.push_back({.body = make(Scan{input, outputs}), .inputs = {input}});
+    plan.stages.back().rule = Rule::choose(plan.query, plan.stages.back());
   } else if (const auto* scan = last.body->as<Scan>(); scan != nullptr &&
                                                        scan->input == Input{Input::Stage, count - 2} &&
                                                        plan.stages[count - 2].columns == last.columns) {
@@ -129,8 +103,6 @@ void require_storable(const Plan& plan) {
       stored_anyway.insert(info.type.tables.begin(), info.type.tables.end());
   }
   for (const Stage& stage : plan.stages) {
-    if (stage.accumulators.size() > kMaxAccumulators)
-      throw Unsupported(fmt::format("aggregates that need more than {} stored values", kMaxAccumulators));
     if (stage.columns.size() > kMaxStageColumns)
       throw Unsupported(fmt::format("an intermediate result of more than {} columns", kMaxStageColumns));
     for (const ColumnId column : stage.columns) {
@@ -144,12 +116,14 @@ void require_storable(const Plan& plan) {
 }  // namespace
 
 const std::string& stored_name(const Stage& stage, ColumnId column) {
-  return stage.column_names.at(std::ranges::find(stage.columns, column) - stage.columns.begin());
+  return stage.column_names.at(stage.position(column));
 }
+
+size_t Stage::position(ColumnId column) const { return std::ranges::find(columns, column) - columns.begin(); }
 
 Plan plan(Query query, const std::vector<std::string>& output_names) {
   Plan result{std::move(query), {}};
-  result.stages = split(result.query);
+  result.stages = Splitter(result.query).finish();
   const int last = static_cast<int>(result.stages.size()) - 1;
   std::map<int, ColumnSet> needs{{last, set_of(result.query.outputs)}};
   for (int index = last; index >= 0; --index) {
@@ -157,7 +131,8 @@ Plan plan(Query query, const std::vector<std::string>& output_names) {
     Stage& stage = result.stages[index];
     stage.body = prune(stage.body, needs[index]);
     find_inputs(result, stage, needs);
-    choose_rule(result.query, stage, needs[index]);
+    stage.rule = Rule::choose(result.query, stage);
+    stage.columns = list_of(needs[index] | stage.rule.state_columns(stage));
   }
   keep_needed_stages(result, needs);
   fit_last_stage(result);
@@ -166,8 +141,10 @@ Plan plan(Query query, const std::vector<std::string>& output_names) {
     for (size_t i = 0; i < stage.columns.size(); ++i) stage.column_names.push_back(fmt::format("s{}", i + 1));
   }
   result.stages.back().column_names = output_names;
-  choose_locators(result);
-  choose_indexes(result);
+  for (Stage& stage : result.stages) {
+    choose_locators(result, stage);
+    stage.rule.choose_indexes(result, stage);
+  }
   return result;
 }
 

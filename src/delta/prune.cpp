@@ -1,5 +1,4 @@
-// Removes what no needed column depends on, so that it is neither captured, computed nor stored.
-#include "pg_trickle/delta/plan.hpp"
+#include "pg_trickle/delta/prune.hpp"
 
 namespace pg_trickle::delta {
 namespace {

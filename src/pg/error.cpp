@@ -114,4 +114,17 @@ void in_subtransaction(const std::function<void()>& body) {
   resume();
 }
 
+bool is_query_error(const Error& error) {
+  const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
+  return category != ERRCODE_OPERATOR_INTERVENTION && category != ERRCODE_TRANSACTION_ROLLBACK &&
+         category != ERRCODE_INSUFFICIENT_RESOURCES && category != ERRCODE_SYSTEM_ERROR &&
+         error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE;
+}
+
+bool subtransaction_fits() {
+  // Leaves the caller some of the cache for savepoints of its own.
+  constexpr int kSubtransactionsUsed = PGPROC_MAX_CACHED_SUBXIDS / 2;
+  return MyProc->subxidStatus.count < kSubtransactionsUsed && !MyProc->subxidStatus.overflowed;
+}
+
 }  // namespace pg_trickle::pg

@@ -38,4 +38,17 @@ void set_flag(Oid relid, bool FormData_pg_class::*flag) {
   PG(CommandCounterIncrement());
 }
 
+Oid relation_owner(Oid relid) {
+  const CatalogRow<FormData_pg_class> relation(RELOID, relid);
+  return relation ? relation->relowner : InvalidOid;
+}
+
+std::set<Oid> with_ancestors(Oid table) {
+  std::set<Oid> found{table};
+  scan(InheritsRelationId, InheritsRelidSeqnoIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
+    found.merge(with_ancestors(form<FormData_pg_inherits>(tuple)->inhparent));
+  });
+  return found;
+}
+
 }  // namespace pg_trickle::pg

@@ -1,8 +1,12 @@
 #include "pg_trickle/refresh/compiled.hpp"
 
+#include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -15,8 +19,8 @@ struct Entry {
   std::shared_ptr<Compiled> compiled;
   std::vector<std::string> column_names;
   std::string name;
-  uint64 checked_at = 0;
-  uint64 resolved_at = 0;
+  pg::Watch table;        // the table and its view
+  pg::Watch definitions;  // that the query's names were resolved under
   uint64 used_at = 0;
   int64 bytes = 0;
 };
@@ -49,7 +53,7 @@ std::vector<std::string> column_names(Oid table) {
 int64 layout_of(const delta::Plan& plan) {
   std::string text;
   for (const delta::Stage& stage : plan.stages) {
-    text += fmt::format("|{} {} {}", static_cast<int>(stage.rule), stage.columns.size(),
+    text += fmt::format("|{} {} {}", stage.rule.traits().name, stage.columns.size(),
                         fmt::join(stage.indexes, ""));
     for (const delta::ColumnId column : stage.columns)
       text += fmt::format(" {}", plan.query.type(column).hash_version);
@@ -63,8 +67,8 @@ std::shared_ptr<Compiled> build(const catalog::Definition& definition,
   auto compiled = std::make_shared<Compiled>();
   compiled->definition = definition;
   compiled->owner = pg::relation_owner(definition.table);
-  // Before the analysis: if something changes in between, the versions are the ones out of date.
-  compiled->versions = analyze::versions(definition.query_view);
+  // Before the analysis: if something changes in between, these are the ones out of date.
+  compiled->dependencies = analyze::dependencies_of(definition.query_view);
   const AsOwner owner(definition);
   compiled->analysis = analyze::analyze(definition.query_view, names,
                                         definition.mode == catalog::Mode::Full ? "refresh mode FULL" : "");
@@ -100,12 +104,17 @@ bool still_valid(const Entry& entry, const catalog::Definition& definition) {
   const Compiled& compiled = *entry.compiled;
   if (compiled.definition.query_view != definition.query_view || compiled.definition.mode != definition.mode)
     return false;
-  if (entry.checked_at == pg::catalog_changes()) return true;
-  return entry.resolved_at == pg::resolution_changes() &&
-         compiled.owner == pg::relation_owner(definition.table) &&
-         entry.name == pg::relation_name(definition.table) + catalog::store_name(definition) &&
-         entry.column_names == column_names(definition.table) &&
-         compiled.versions == analyze::versions(definition.query_view);
+  if (!entry.definitions.is_current() || !compiled.analysis.implicit.watch.is_current()) return false;
+  // ANALYZE, and most DDL, invalidates a table and changes nothing that the plan relies on.
+  const auto now = analyze::dependencies_of(definition.query_view);
+  if (now != compiled.dependencies && (now->catalog_version != compiled.dependencies->catalog_version ||
+                                       now->versions != compiled.dependencies->versions))
+    return false;
+  entry.compiled->dependencies = now;
+  return entry.table.is_current() ||
+         (compiled.owner == pg::relation_owner(definition.table) &&
+          entry.name == pg::relation_name(definition.table) + catalog::store_name(definition) &&
+          entry.column_names == column_names(definition.table));
 }
 
 }  // namespace
@@ -165,15 +174,19 @@ std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
     for (const capture::SourceId source : entry.compiled->analysis.sources)
       capture::member_tables(source, AccessShareLock);
   }
-  const uint64 checked_at = pg::catalog_changes();
+  pg::Watch table;
+  table.relation(definition.table);
+  table.relation(definition.query_view);
+  table.row(NAMESPACEOID, PG(get_rel_namespace(definition.table)));
   if (!entry.compiled || !still_valid(entry, definition)) {
     entry.compiled.reset();
-    entry.resolved_at = pg::resolution_changes();
+    entry.definitions = {};
+    entry.definitions.definitions();
     entry.column_names = column_names(definition.table);
     entry.name = pg::relation_name(definition.table) + catalog::store_name(definition);
     entry.compiled = build(definition, entry.column_names);
   }
-  entry.checked_at = checked_at;
+  entry.table = std::move(table);
   entry.compiled->definition = definition;
   return entry.compiled;
 }

@@ -1,6 +1,8 @@
+#include "pg_trickle/refresh/cursor.hpp"
+
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/refresh/pipeline.hpp"
+
 #include "pg_trickle/refresh/planning.hpp"
 
 extern "C" {
@@ -10,14 +12,7 @@ extern "C" {
 
 namespace pg_trickle::refresh {
 
-bool is_query_error(const pg::Error& error) {
-  const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
-  return category != ERRCODE_OPERATOR_INTERVENTION && category != ERRCODE_TRANSACTION_ROLLBACK &&
-         category != ERRCODE_INSUFFICIENT_RESOURCES && category != ERRCODE_SYSTEM_ERROR &&
-         error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE;
-}
-
-Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, int columns) : columns_(columns) {
+Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout) : layout_(layout) {
   // This sub-transaction writes nothing, so it takes no id.
   pg::in_subtransaction([&] {
     SPIPlanPtr statement = prepare();
@@ -27,7 +22,7 @@ Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, int columns) : column
     }
     // The store's file must outlive the sub-transaction.
     ResourceOwner inner = std::exchange(CurrentResourceOwner, ResourceOwnerGetParent(CurrentResourceOwner));
-    fetched_ = std::make_unique<RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));
+    fetched_ = std::make_unique<pg::RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));
     CurrentResourceOwner = inner;
     fetch();
   });
@@ -47,21 +42,21 @@ void Cursor::fetch() {
   });
 }
 
-void Cursor::for_each_batch(const std::function<void(RowStore&)>& visit) {
+void Cursor::for_each_batch(const std::function<void(pg::RowStore&)>& visit) {
   for (;;) {
     pg::report_use(pg::Component::DeltaPipeline,
                    static_cast<int64>(MemoryContextMemAllocated(portal_->portalContext, true) +
                                       MemoryContextMemAllocated(CurrentMemoryContext, true)));
     if (fetched_->size() > 0) visit(*fetched_);
     if (portal_->atEnd) return;
-    fetched_ = std::make_unique<RowStore>(portal_->tupDesc);
+    fetched_ = std::make_unique<pg::RowStore>(portal_->tupDesc);
     fetch();
   }
 }
 
 void Cursor::net(const Netter::Sink& sink) {
-  Netter netter(portal_->tupDesc, columns_, sink);
-  for_each_batch([&](RowStore& rows) { rows.drain([&](TupleTableSlot* row) { netter.add(row); }); });
+  Netter netter(portal_->tupDesc, layout_, sink);
+  for_each_batch([&](pg::RowStore& rows) { rows.drain([&](TupleTableSlot* row) { netter.add(row); }); });
   netter.finish();
 }
 

@@ -2,8 +2,10 @@
 
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/changes/change_source.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/refresh/state.hpp"
+#include "pg_trickle/state/dependencies.hpp"
+#include "pg_trickle/state/state.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -13,7 +15,7 @@ class Assessor {
   const Freshness& assess(const catalog::Definition& definition) {
     const auto [entry, is_new] = known_.try_emplace(definition.table);
     Freshness& result = entry->second;
-    const auto state = is_new ? find_state(definition.table) : std::nullopt;
+    const auto state = is_new ? state::find_state(definition.table) : std::nullopt;
     if (is_new && !state) result.pending = "the first refresh in this cluster";
     if (!state) return result;
     result = {.populated = state->data_timestamp != 0,
@@ -24,15 +26,11 @@ class Assessor {
               .rows_changed = state->rows_changed,
               .refresh_seconds = state->refresh_seconds};
     const TimestampTz refreshed = state->data_timestamp;
-    if (!state->gap.empty())
-      behind(result, refreshed, "a rebuild: " + state->gap.substr(0, state->gap.find(": ")));
-    if (lost_unlogged_rows(*state))
-      behind(result, refreshed, "a rebuild: a crash emptied an unlogged source or stage");
+    auto gap = state->gap ? state->gap
+                          : find_changed_dependency(*state, *analyze::dependencies_of(definition.query_view));
+    if (!gap && lost_unlogged_rows(*state)) gap = {catalog::Gap::Crash};
+    if (gap) behind(result, refreshed, "a rebuild: " + gap->summary());
     if (state->queued_timestamp != 0) behind(result, refreshed, "the rest of a progressive refresh");
-    if (state->meaning != static_cast<int64>(analyze::versions(definition.query_view).meaning)) {
-      behind(result, refreshed,
-             "a rebuild: a source was truncated or rewritten, or the query's meaning changed");
-    }
     for (const auto& [source, columns] : state->needs) assess_source(*state, source, columns, result);
     if (state->always_stale) behind(result, refreshed, "a query whose result can change without a write");
     for (const Oid table : catalog::upstream_tables(definition)) {
@@ -49,12 +47,12 @@ class Assessor {
     if (result.pending.empty()) result.pending = what;
   }
 
-  static void assess_source(const State& state, capture::SourceId source, const capture::Columns& columns,
-                            Freshness& result) {
+  static void assess_source(const state::State& state, capture::SourceId source,
+                            const capture::Columns& columns, Freshness& result) {
     Backlog& backlog = result.backlogs.emplace_back(Backlog{source.relid});
     const auto capture = capture::find_capture(source);
     const bool started = capture::is_started(capture, columns);
-    capture::Pending pending{.gap = true};
+    capture::Pending pending{.gap = catalog::gap_in(source.relid, catalog::Gap::NotCaptured)};
     if (capture) {
       backlog.buffer_bytes = capture::buffer_bytes(*capture);
       for (const auto& entry : capture->since) {
@@ -62,7 +60,7 @@ class Assessor {
         if (name != nullptr) backlog.captured_columns.emplace_back(name);
       }
       if (started && state.frontier && capture->covers(columns, *state.frontier)) {
-        pending = capture::pending_changes(*capture, *state.frontier, GetActiveSnapshot());
+        pending = changes::open_changes({*capture, columns, *state.frontier})->pending();
       }
     }
     backlog.pending_rows = pending.rows;
@@ -70,9 +68,7 @@ class Assessor {
     const std::string blocker =
         started && capture->is_valid(columns) ? "" : capture::find_blocker(source, started);
     if (!blocker.empty()) result.capture_wait = fmt::format("the capture of {} waits for {}", name, blocker);
-    if (pending.gap)
-      behind(result, state.data_timestamp,
-             fmt::format("a rebuild: not every change to {} was captured", name));
+    if (pending.gap) behind(result, state.data_timestamp, "a rebuild: " + pending.gap->summary());
     // A change counts from the start of its statement, which is before its commit.
     if (pending.rows > 0)
       behind(result, std::max(state.data_timestamp, pending.oldest), "changes to " + name);

@@ -1,14 +1,12 @@
+#include "pg_trickle/refresh/merger.hpp"
+
 #include "pg_trickle/delta/batch_sql.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
-#include "pg_trickle/refresh/pipeline.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
-
-// Leaves the caller some of the cache for savepoints of its own.
-constexpr int kSubtransactionsUsed = PGPROC_MAX_CACHED_SUBXIDS / 2;
 
 struct Permit {
   Oid table = InvalidOid;
@@ -51,36 +49,28 @@ std::vector<std::set<int>> unique_columns(Relation table, const std::vector<int>
 
 }  // namespace
 
-bool subtransaction_fits() {
-  return MyProc->subxidStatus.count < kSubtransactionsUsed && !MyProc->subxidStatus.overflowed;
-}
-
 bool is_merging_into(Oid table) {
   return permit.table == table && permit.trigger_depth + 1 == trigger_depth();
 }
 
 int64 batch_byte_limit() { return int64{work_mem} * 1024; }
 
-int64 row_bytes(TupleTableSlot* row) {
-  return static_cast<int64>(
-      heap_compute_data_size(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull));
-}
-
-Merger::Merger(Compiled& compiled, size_t stage, RowStore* applied, std::function<void(int64)> after_batch)
+Merger::Merger(Compiled& compiled, size_t stage, pg::RowStore* applied,
+               std::function<void(int64)> after_batch)
     : compiled_(compiled),
       stage_(stage),
       applied_(applied),
       after_batch_(std::move(after_batch)),
       table_(compiled.stage_tables[stage], RowExclusiveLock),
       index_(compiled.row_indexes[stage], RowExclusiveLock),
-      columns_(live_columns(table_.get())),
-      batch_columns_(numbered_columns(columns_, {{"stored", TIDOID}, {"keep", BOOLOID}})),
-      batch_(std::make_unique<RowStore>(batch_columns_)) {
+      columns_(pg::live_columns(table_.get())),
+      batch_columns_(pg::numbered_columns(columns_, {{"stored", TIDOID}, {"keep", BOOLOID}})),
+      batch_(std::make_unique<pg::RowStore>(batch_columns_)) {
   for (int i = 0; i < table_->rd_att->natts; ++i) {
     if (!TupleDescAttr(table_->rd_att, i)->attisdropped) attnums_.push_back(i + 1);
   }
   unique_columns_ = unique_columns(table_.get(), attnums_);
-  if (!unique_columns_.empty()) postponed_ = std::make_unique<RowStore>(columns_);
+  if (!unique_columns_.empty()) postponed_ = std::make_unique<pg::RowStore>(columns_);
 }
 
 Merger::~Merger() {
@@ -93,13 +83,12 @@ bool Merger::order_matters() const {
   const delta::Stage& stage = compiled_.plan().stages[stage_];
   return std::ranges::any_of(unique_columns_, [&](const std::set<int>& positions) {
     return positions.contains(-1) || std::ranges::any_of(stage.identity.columns, [&](delta::ColumnId column) {
-             return !positions.contains(
-                 static_cast<int>(std::ranges::find(stage.columns, column) - stage.columns.begin()));
+             return !positions.contains(static_cast<int>(stage.position(column)));
            });
   });
 }
 
-void Merger::apply(std::span<Netter::Version> versions) {
+void Merger::take(std::span<Netter::Version> versions) {
   for (const Netter::Version& version : versions) {
     if (applied_ != nullptr) applied_->add(version.row, {weight_datum(version.weight)});
   }
@@ -135,7 +124,7 @@ void Merger::remove(Netter::Version& version, std::span<Netter::Version> version
     }
   }
   for (int i = 0; i < count; ++i) {
-    const int column = columns_->natts + 2 + i;
+    const int column = layout_.identity() + i;
     keys_[i].sk_argument = version.row->tts_values[column];
     keys_[i].sk_flags = version.row->tts_isnull[column] ? SK_ISNULL | SK_SEARCHNULL : 0;
     keys_[i].sk_strategy = version.row->tts_isnull[column] ? InvalidStrategy : BTEqualStrategyNumber;
@@ -145,7 +134,7 @@ void Merger::remove(Netter::Version& version, std::span<Netter::Version> version
     PG(slot_getallattrs(found_));
     bool same = true;
     for (int i = 0; same && i < columns_->natts; ++i)
-      same = same_value(version.row, i, found_, attnums_[i] - 1);
+      same = pg::same_value(version.row, i, found_, attnums_[i] - 1);
     if (!same) continue;
     replace(found_->tts_tid, version.row, versions);
     ++version.weight;
@@ -157,7 +146,8 @@ void Merger::remove(Netter::Version& version, std::span<Netter::Version> version
 void Merger::replace(ItemPointerData stored, TupleTableSlot* row, std::span<Netter::Version> versions) {
   for (Netter::Version& next : versions) {
     const auto kept = [&](const std::set<int>& positions) {
-      return std::ranges::all_of(positions, [&](int i) { return i < 0 || same_value(row, i, next.row, i); });
+      return std::ranges::all_of(positions,
+                                 [&](int i) { return i < 0 || pg::same_value(row, i, next.row, i); });
     };
     if (next.weight <= 0 || !std::ranges::all_of(unique_columns_, kept)) continue;
     --next.weight;
@@ -169,7 +159,7 @@ void Merger::replace(ItemPointerData stored, TupleTableSlot* row, std::span<Nett
 }
 
 void Merger::add(TupleTableSlot* row, ItemPointer stored, bool keep) {
-  const int64 bytes = row_bytes(row);
+  const int64 bytes = pg::row_bytes(row);
   const bool too_wide = batch_->size() > 0 && batch_bytes_ + bytes > batch_byte_limit();
   if (too_wide) pg::count_limit_hit(pg::Component::DeltaPipeline);
   if (too_wide || batch_->size() >= pg::settings().pipeline_batch_size) flush(false);
@@ -179,13 +169,13 @@ void Merger::add(TupleTableSlot* row, ItemPointer stored, bool keep) {
               {stored != nullptr ? PointerGetDatum(stored) : std::optional<Datum>(), BoolGetDatum(keep)});
 }
 
-bool Merger::finish() {
+std::optional<catalog::RowCounts> Merger::finish() {
   if (postponed_ && complete_) postponed_->drain([&](TupleTableSlot* row) { add(row, nullptr, true); });
   if (complete_ && batch_->size() > 0) flush(true);
-  return complete_;
+  return complete_ ? std::optional(counts_) : std::nullopt;
 }
 
-void Merger::append(RowStore& rows) {
+void Merger::take_additions(pg::RowStore& rows) {
   // Rows that have spilled are wide, and are cut into smaller batches.
   if (!tuplestore_in_memory(rows.get())) {
     return rows.drain([&](TupleTableSlot* row) {
@@ -200,13 +190,13 @@ void Merger::append(RowStore& rows) {
 void Merger::flush(bool last) {
   merge_batch(*batch_, last && counts_.batches == 0);
   // A store keeps the read pointer of every statement that has scanned it.
-  batch_ = std::make_unique<RowStore>(batch_columns_);
+  batch_ = std::make_unique<pg::RowStore>(batch_columns_);
   batch_bytes_ = 0;
   batch_removes_ = false;
 }
 
-void Merger::merge_batch(RowStore& rows, bool only_batch) {
-  if (only_batch || !subtransaction_fits()) {
+void Merger::merge_batch(pg::RowStore& rows, bool only_batch) {
+  if (only_batch || !pg::subtransaction_fits()) {
     merge(rows);
   } else {
     pg::in_subtransaction([&] { merge(rows); });
@@ -215,10 +205,10 @@ void Merger::merge_batch(RowStore& rows, bool only_batch) {
   if (after_batch_) after_batch_(counts_.inserted + counts_.updated + counts_.deleted);
 }
 
-void Merger::merge(RowStore& rows) {
+void Merger::merge(pg::RowStore& rows) {
   // A connection of its own frees what the statement allocates.
   const pg::SpiConnection connection;
-  rows.publish("batch", batch_removes_ ? batch_columns_ : numbered_columns(columns_, {}));
+  rows.publish("batch", batch_removes_ ? batch_columns_ : pg::numbered_columns(columns_, {}));
   // Only a loop over ctids is right at every table size.
   const pg::LocalSettings settings;
   settings.set("enable_hashjoin", "off").set("enable_mergejoin", "off").set("enable_seqscan", "off");

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/merger.hpp"
 
 extern "C" {
 #include <access/heaptoast.h>
@@ -12,11 +13,12 @@ namespace {
 
 // A batch is a run of tuples, each aligned, with the columns of the stage's SQL. A ctid is not kept, since
 // VACUUM FULL may come between the batches.
-class Writer {
+class QueueWriter : public DeltaSink {
  public:
-  Writer(Oid table, int columns) : table_(table), columns_(columns), batch_(PG(makeStringInfo())) {}
+  QueueWriter(Oid table, delta::Layout layout)
+      : table_(table), layout_(layout), batch_(PG(makeStringInfo())) {}
 
-  void add(std::span<Netter::Version> versions) {
+  void take(std::span<Netter::Version> versions) override {
     int64 added = 0;
     int64 removed = 0;
     for (const Netter::Version& version : versions)
@@ -30,7 +32,7 @@ class Writer {
     rows_ += added + removed - updated;
   }
 
-  catalog::RowCounts finish() {
+  std::optional<catalog::RowCounts> finish() override {
     if (rows_ > 0) flush();
     return counts_;
   }
@@ -39,8 +41,8 @@ class Writer {
   void append(const Netter::Version& version) {
     const pg::AllocateIn scratch(arena_.get());
     TupleTableSlot* row = version.row;
-    row->tts_values[columns_] = weight_datum(version.weight);
-    row->tts_isnull[columns_ + 1] = true;
+    row->tts_values[layout_.weight()] = weight_datum(version.weight);
+    row->tts_isnull[layout_.stored()] = true;
     pg::call([&] {
       HeapTuple tuple =
           toast_build_flattened_tuple(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull);
@@ -63,7 +65,7 @@ class Writer {
   }
 
   Oid table_;
-  int columns_;
+  delta::Layout layout_;
   StringInfo batch_;
   pg::Arena arena_;
   int64 rows_ = 0;
@@ -76,19 +78,20 @@ TupleDesc batch_columns(const Compiled& compiled, TupleDesc stored) {
   if (stage.identity.kind != delta::Locator::Columns) extra.emplace_back("hash", INT8OID);
   for (const delta::ColumnId column :
        stage.identity.kind == delta::Locator::Columns ? stage.identity.columns : delta::ColumnList{}) {
-    const auto position = static_cast<int>(std::ranges::find(stage.columns, column) - stage.columns.begin());
+    const auto position = static_cast<int>(stage.position(column));
     extra.emplace_back("key", TupleDescAttr(stored, position)->atttypid);
   }
-  return numbered_columns(stored, extra);
+  return pg::numbered_columns(stored, extra);
 }
 
 bool apply(Compiled& compiled, std::string_view batch) {
   const pg::SpiConnection connection;
   const pg::OpenRelation table(compiled.definition.table, RowExclusiveLock);
-  TupleDesc stored = live_columns(table.get());
+  TupleDesc stored = pg::live_columns(table.get());
   TupleDesc columns = batch_columns(compiled, stored);
   Merger merger(compiled, compiled.plan().stages.size() - 1, nullptr, {});
-  Netter netter(columns, stored->natts, [&](std::span<Netter::Version> versions) { merger.apply(versions); });
+  Netter netter(columns, {stored->natts},
+                [&](std::span<Netter::Version> versions) { merger.take(versions); });
   TupleTableSlot* row = PG(MakeSingleTupleTableSlot(columns, &TTSOpsHeapTuple));
   char* aligned = static_cast<char*>(PG(palloc(batch.size())));
   std::memcpy(aligned, batch.data(), batch.size());
@@ -100,15 +103,13 @@ bool apply(Compiled& compiled, std::string_view batch) {
     offset += MAXALIGN(tuple.t_len);
   }
   netter.finish();
-  return merger.finish();
+  return merger.finish().has_value();
 }
 
 }  // namespace
 
-catalog::RowCounts enqueue(Oid table, Cursor& changes, int columns) {
-  Writer writer(table, columns);
-  changes.net([&](std::span<Netter::Version> versions) { writer.add(versions); });
-  return writer.finish();
+std::unique_ptr<DeltaSink> queue_for(Oid table, delta::Layout layout) {
+  return std::make_unique<QueueWriter>(table, layout);
 }
 
 void apply_next_batch(Compiled& compiled, State& state) {
@@ -131,7 +132,7 @@ void apply_next_batch(Compiled& compiled, State& state) {
   const pg::UseSnapshot latest(PG(GetTransactionSnapshot()));
   PG(UpdateActiveSnapshotCommandId());
   if (batch == nullptr || !apply(compiled, {VARDATA(batch), VARSIZE(batch) - VARHDRSZ})) {
-    state.gap = "the queued changes did not fit the table";
+    state.gap = {catalog::Gap::QueueMismatch};
     discard_queue(state);
   } else if (found == 1) {
     state.data_timestamp = std::exchange(state.queued_timestamp, 0);

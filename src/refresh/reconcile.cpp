@@ -1,9 +1,11 @@
 #include "pg_trickle/refresh/reconcile.hpp"
 
-#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/delta/sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -70,7 +72,7 @@ Oid ensure_row_index(const Compiled& compiled, const delta::Stage& stage, size_t
   uint32 shape = hash_bytes_uint32(stage.row_index.kind + number * 3);
   for (const delta::ColumnId column : stage.row_index.columns) {
     columns.push_back(delta::stored_name(stage, column));
-    shape = hash_combine(shape, std::ranges::find(stage.columns, column) - stage.columns.begin());
+    shape = hash_combine(shape, stage.position(column));
     if (stage.row_index.kind == delta::Locator::KeyHash)
       shape += compiled.plan().query.type(column).hash_version;
   }
@@ -124,10 +126,10 @@ void create_stages(const Compiled& compiled) {
       const delta::Type& type = plan.query.type(column);
       columns.push_back(format("{} {}{}", delta::stored_name(stage, column), type.name, type.collate));
     }
-    // Room for a group's next version on its own page.
+
     pg::execute_as_store_owner(format(
         "CREATE {} TABLE {} ({}) WITH (fillfactor = {}){}", store_is_published() ? "UNLOGGED" : "",
-        stage.table, delta::joined(columns), stage.rule == delta::Rule::Accumulate ? 90 : 100, tablespace));
+        stage.table, delta::joined(columns), stage.rule.traits().updates_in_place ? 90 : 100, tablespace));
     for (const std::string& index : stage.indexes) {
       const size_t predicate = std::min(index.find(" WHERE "), index.size());
       pg::execute_as_store_owner(format("CREATE INDEX ON {} {}{}{}", stage.table, index.substr(0, predicate),
@@ -189,7 +191,7 @@ bool being_restored(const Definition& definition) {
   static auto* unguarded_since = new std::map<Oid, TimestampTz>;
   const bool guarded = has_guard(definition.table);
   if (guarded) unguarded_since->erase(definition.table);
-  if (!find_state(definition.table)) {
+  if (!state::find_state(definition.table)) {
     if (!guarded || std::ranges::none_of(pg::indexes_of(definition.table), is_row_index) ||
         !std::ranges::all_of(stage_tables(definition), has_guard)) {
       return true;
@@ -210,25 +212,28 @@ bool being_restored(const Definition& definition) {
 }
 
 void reconcile(Compiled& compiled, State& state) {
-  const uint64 now = pg::catalog_changes();
-  if (compiled.reconciled_at == now && state.layout == compiled.layout &&
-      state.fingerprint == compiled.fingerprint)
+  if (compiled.reconciled && compiled.reconciled->is_current() && state.layout == compiled.layout &&
+      state.storage == compiled.storage)
     return;
+  compiled.reconciled.reset();
+  pg::Watch watch;
+  watch.publications();
   const Definition& definition = compiled.definition;
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
   if (state.layout != compiled.layout || !stages_fit(compiled)) create_stages(compiled);
+  if (!state.gap && state.frontier && state.layout != compiled.layout)
+    state.gap = {catalog::Gap::PlanChanged};
   state.layout = compiled.layout;
   adopt_store_objects(definition);
 
   compiled.stage_tables = stage_tables(definition);
-  uint64 fingerprint = hash_combine64(compiled.analysis.implicit_version, ensure_guard(definition.table));
+  uint64 fingerprint = ensure_guard(definition.table);
   for (const Oid stage : compiled.stage_tables) {
     PG(LockRelationOid(stage, RowExclusiveLock));
     fingerprint = hash_combine64(fingerprint, pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode);
     fingerprint = hash_combine64(fingerprint, ensure_guard(stage));
   }
-  compiled.fingerprint =
-      static_cast<int64>(hash_combine64(hash_combine64(fingerprint, compiled.layout), compiled.owner));
+  compiled.storage = static_cast<int64>(fingerprint);
   compiled.stage_tables.push_back(definition.table);
   compiled.row_indexes.clear();
   for (size_t i = 0; i < stages.size(); ++i) {
@@ -236,7 +241,8 @@ void reconcile(Compiled& compiled, State& state) {
     compiled.row_indexes.push_back(ensure_row_index(compiled, stages[i], number, compiled.stage_tables[i]));
     if (number != 0) hide_rows(compiled.stage_tables[i]);
   }
-  compiled.reconciled_at = now;
+  for (const Oid table : compiled.stage_tables) watch.relation(table);
+  compiled.reconciled = std::move(watch);
 }
 
 }  // namespace pg_trickle::refresh

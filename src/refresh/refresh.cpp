@@ -4,6 +4,8 @@
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/refresh/compiled.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/table_refresh.hpp"
@@ -49,7 +51,7 @@ bool lock_for_refresh(Oid table, bool wait) {
 
 bool must_wait_for(const Closure& closure) {
   const auto mid_refresh = [](Oid table) {
-    const auto state = find_state(table);
+    const auto state = state::find_state(table);
     return state && state->queued_timestamp != 0;
   };
   const auto restoring = [](Oid table) {
@@ -82,11 +84,11 @@ class Running : pg::Scope {
 
 // On a schedule, an upstream table that fails is read as it stands. Its own schedule reports the failure.
 void tolerating_failure(bool tolerate, const std::function<void()>& step) {
-  if (!tolerate || !subtransaction_fits()) return step();
+  if (!tolerate || !pg::subtransaction_fits()) return step();
   try {
     pg::in_subtransaction(step);
   } catch (const pg::Error& error) {
-    if (!is_query_error(error)) throw;
+    if (!pg::is_query_error(error)) throw;
   }
 }
 
@@ -140,12 +142,13 @@ Outcome refresh(Oid table, const Request& request) {
 bool apply_queued_batch(Oid table) {
   if (!lock_for_refresh(table, false)) return false;
   const auto definition = catalog::find_definition(table);
-  auto state = find_state(table);
+  auto state = state::find_state(table);
   if (!definition || !state || state->queued_timestamp == 0) return false;
   const auto compiled = compile(*definition);
+  const int64 layout = state->layout;
   reconcile(*compiled, *state);
   // A gap that the next refresh will close anyway says nothing about the queue.
-  if (state->fingerprint != compiled->fingerprint) return false;
+  if (state->storage != compiled->storage || state->layout != layout) return false;
   const AsOwner owner(*definition);
   apply_next_batch(*compiled, *state);
   return state->queued_timestamp != 0;

@@ -2,11 +2,13 @@
 
 #include <bit>
 
+#include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/cursor.hpp"
+#include "pg_trickle/refresh/merger.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 
@@ -14,7 +16,6 @@ namespace pg_trickle::refresh {
 namespace {
 
 using delta::Input;
-using delta::Rule;
 
 constexpr int64 kRowsWorthAnalyzing = 1000;
 
@@ -23,7 +24,7 @@ int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<u
 
 SPIPlanPtr whole_query(Compiled& compiled) {
   return compiled.statement("query", [&] {
-    return delta::replace_sql(compiled.plan().stages.back(),
+    return delta::replace_sql(compiled.plan(), compiled.plan().stages.back(),
                               analyze::select_from_view(compiled.definition.query_view));
   });
 }
@@ -45,7 +46,7 @@ class Runner {
   }
 
   Done run() && {
-    for (size_t stage = 0; stage < plan_.stages.size() && done_.gap.empty(); ++stage) {
+    for (size_t stage = 0; stage < plan_.stages.size() && !done_.gap; ++stage) {
       PG(CommandCounterIncrement());
       const pg::UseSnapshot with_earlier_stages(GetActiveSnapshot());
       PG(UpdateActiveSnapshotCommandId());
@@ -67,13 +68,14 @@ class Runner {
  private:
   void run_stage(size_t index) {
     const delta::Stage& stage = plan_.stages[index];
-    if (method_ == Work::Deltas && stage.rule != Rule::Recompute) read_sources(stage);
+    const delta::RuleTraits& rule = stage.rule.traits();
+    if (method_ == Work::Deltas && rule.has_deltas) read_sources(stage);
     delta::Changed changed;
     std::ranges::set_intersection(stage.inputs, changed_, std::inserter(changed, changed.end()));
     if (changed.empty() && !stage.always && method_ != Work::Rebuild) return;
-    done_.ran = done_.ran || stage.rule != Rule::Clock;
-    if (stage.rule == Rule::Recompute && done_.recomputed.empty()) done_.recomputed = stage.why;
-    if (method_ == Work::Deltas && stage.rule != Rule::Recompute && stage.rule != Rule::Clock) {
+    done_.ran = done_.ran || rule.has_deltas || rule.recomputes;
+    if (rule.recomputes && done_.recomputed.empty()) done_.recomputed = stage.why;
+    if (method_ == Work::Deltas && rule.has_deltas) {
       if (apply_delta(index, changed)) return;
       PG(CommandCounterIncrement());
       PG(UpdateActiveSnapshotCommandId());
@@ -83,20 +85,20 @@ class Runner {
 
   void read_sources(const delta::Stage& stage) {
     for (const Input input : stage.inputs) {
-      if (input.kind != Input::Source || !changed_.contains(input) || deltas_.contains(input) || !work_.since)
-        continue;
+      if (input.kind != Input::Source || !changed_.contains(input) || deltas_.contains(input)) continue;
       auto [rows, only_additions] =
-          source_delta(work_.changed_sources.at(input.index), plan_.captured.at(input.index), *work_.since);
+          source_delta(*work_.changed_sources.at(input.index), compiled_.analysis.sources[input.index].relid,
+                       plan_.captured.at(input.index));
       if (!rows) return give_up_deltas("the captured changes were incomplete");
       done_.ran = true;
       // With one stage, a row on which it fails would fail the query too, so nothing is lost by streaming.
       appending_ = only_additions && rows->size() > pg::settings().pipeline_batch_size &&
-                   plan_.stages.size() == 1 && delta::passes_rows_through(stage);
+                   plan_.stages.size() == 1 && stage.rule.passes_rows_through(stage);
       offer(input, std::move(rows));
     }
   }
 
-  void offer(Input input, std::unique_ptr<RowStore> rows) {
+  void offer(Input input, std::unique_ptr<pg::RowStore> rows) {
     if (rows->size() == 0) {
       changed_.erase(input);
       return;
@@ -128,9 +130,9 @@ class Runner {
   std::unique_ptr<Cursor> open(size_t index, const std::function<SPIPlanPtr()>& prepare,
                                std::string& failure) {
     try {
-      return std::make_unique<Cursor>(prepare, static_cast<int>(plan_.stages[index].columns.size()));
+      return std::make_unique<Cursor>(prepare, plan_.stages[index].layout());
     } catch (const pg::Error& error) {
-      if (!is_query_error(error)) throw;
+      if (!pg::is_query_error(error)) throw;
       failure = error.what();
       if (is_our_fault(error)) done_.fault = failure;
       return nullptr;
@@ -162,42 +164,48 @@ class Runner {
         index, [&] { return compiled_.statement("recompute" + sizes(index), sql); }, failure);
     if (!changes) {
       index = plan_.stages.size() - 1;
-      changes = std::make_unique<Cursor>([&] { return whole_query(compiled_); },
-                                         static_cast<int>(plan_.stages[index].columns.size()));
-      done_.recomputed = done_.gap = "a stage failed: " + failure;
+      changes =
+          std::make_unique<Cursor>([&] { return whole_query(compiled_); }, plan_.stages[index].layout());
+      done_.gap = {catalog::Gap::StageFailed, "", failure};
+      done_.recomputed = done_.gap->reason();
     }
     apply(index, *changes);
   }
 
-  bool apply(size_t index, Cursor& changes) {
+  std::unique_ptr<DeltaSink> sink_for(size_t index, pg::RowStore* applied) {
     const delta::Stage& stage = plan_.stages[index];
-    const bool last = index + 1 == plan_.stages.size();
-    std::unique_ptr<RowStore> applied;
-    if (!last && method_ == Work::Deltas) {
-      const pg::OpenRelation table(compiled_.stage_tables[index], RowExclusiveLock);
-      applied = std::make_unique<RowStore>(numbered_columns(live_columns(table.get()), {{"w", INT4OID}}));
-    }
-    Merger merger(compiled_, index, applied.get(), [&](int64 rows) {
+    auto merger = std::make_unique<Merger>(compiled_, index, applied, [&](int64 rows) {
       if (request_.after_batch) request_.after_batch(compiled_.definition.table, rows);
     });
-    const bool found_by_identity =
-        stage.row_index.kind == stage.identity.kind && stage.row_index.columns == stage.identity.columns;
-    if (last && work_.queue && found_by_identity && !merger.order_matters()) {
-      done_.rows = enqueue(compiled_.definition.table, changes, static_cast<int>(stage.columns.size()));
-      done_.queued = done_.rows.batches > 0;
-      return true;
+    // A queued removal has no ctid, and is found by its identity.
+    done_.queued = work_.queue && index + 1 == plan_.stages.size() && stage.row_index == stage.identity &&
+                   !merger->order_matters();
+    if (done_.queued) return queue_for(compiled_.definition.table, stage.layout());
+    return merger;
+  }
+
+  bool apply(size_t index, Cursor& changes) {
+    const bool last = index + 1 == plan_.stages.size();
+    std::unique_ptr<pg::RowStore> applied;
+    if (!last && method_ == Work::Deltas) {
+      const pg::OpenRelation table(compiled_.stage_tables[index], RowExclusiveLock);
+      applied = std::make_unique<pg::RowStore>(
+          pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}}));
     }
+    const std::unique_ptr<DeltaSink> sink = sink_for(index, applied.get());
     if (appending_ && method_ == Work::Deltas) {
-      changes.for_each_batch([&](RowStore& rows) { merger.append(rows); });
+      changes.for_each_batch([&](pg::RowStore& rows) { sink->take_additions(rows); });
     } else {
-      changes.net([&](std::span<Netter::Version> versions) { merger.apply(versions); });
+      changes.net([&](std::span<Netter::Version> versions) { sink->take(versions); });
     }
-    if (!merger.finish()) return false;
+    const std::optional<catalog::RowCounts> counts = sink->finish();
+    if (!counts) return false;
     const Input output{Input::Stage, static_cast<int>(index)};
-    if (last) done_.rows = merger.counts();
-    if (work_.method == Work::Rebuild && merger.counts().inserted >= kRowsWorthAnalyzing)
-      filled_.push_back(stage.table);
-    if (merger.counts().batches > 0) changed_.insert(output);
+    if (last) done_.rows = *counts;
+    done_.queued = done_.queued && counts->batches > 0;
+    if (work_.method == Work::Rebuild && counts->inserted >= kRowsWorthAnalyzing && !done_.queued)
+      filled_.push_back(plan_.stages[index].table);
+    if (counts->batches > 0) changed_.insert(output);
     if (applied) offer(output, std::move(applied));
     return true;
   }
@@ -209,7 +217,7 @@ class Runner {
   Work::Method method_;
   bool appending_ = false;
   delta::Changed changed_;
-  std::map<Input, std::unique_ptr<RowStore>> deltas_;
+  std::map<Input, std::unique_ptr<pg::RowStore>> deltas_;
   std::vector<std::string> filled_;
   Done done_;
 };
@@ -218,7 +226,7 @@ class Runner {
 
 Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
   const AsOwner owner(compiled.definition,
-                      std::ranges::count(compiled.plan().stages, Rule::Recompute, &delta::Stage::rule) > 0);
+                      std::ranges::any_of(compiled.plan().stages, &delta::Stage::is_recomputed));
   const pg::SpiConnection connection;
   return Runner(compiled, work, request).run();
 }
@@ -226,8 +234,7 @@ Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
 Difference compare_with_query(Compiled& compiled) {
   const pg::SpiConnection connection;
   Difference difference;
-  Cursor rows([&] { return whole_query(compiled); },
-              static_cast<int>(compiled.plan().stages.back().columns.size()));
+  Cursor rows([&] { return whole_query(compiled); }, compiled.plan().stages.back().layout());
   rows.net([&](std::span<Netter::Version> versions) {
     for (const Netter::Version& version : versions) {
       (version.weight > 0 ? difference.missing : difference.extra) += std::abs(version.weight);

@@ -5,12 +5,13 @@
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/recorder.hpp"
 #include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
-#include "pg_trickle/refresh/commit.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/state/dependencies.hpp"
 
 extern "C" {
 #include <optimizer/plancat.h>
@@ -18,6 +19,8 @@ extern "C" {
 
 namespace pg_trickle::refresh {
 namespace {
+
+using catalog::Gap;
 
 // Below this a delta is always quick, and its time says little about the next one's.
 constexpr int64 kSmallChange = 1000;
@@ -31,7 +34,6 @@ constexpr double kFirstRunMs = 20;
 
 // How long a refresh waits for the writers that may not have heard of a new capture. It then rebuilds anyway.
 constexpr int kWriterPatienceMs = 1000;
-constexpr const char* kChangesInFlight = "it was refreshed from a trigger while a source had triggers queued";
 
 // A foreign key's action leaves its triggers to the statement that set it off, and they may include ours.
 bool has_changes_in_flight(Oid table) {
@@ -74,30 +76,32 @@ double milliseconds_since(TimestampTz start) {
 
 }  // namespace
 
-std::string find_gap(const Compiled& compiled, const State& state) {
-  if (!state.gap.empty()) return state.gap;
-  if (!state.frontier) return "no record of an earlier refresh";
-  if (state.meaning != static_cast<int64>(compiled.versions.meaning)) {
-    return "a source was truncated or rewritten, or something that the query uses was redefined";
-  }
-  if (state.fingerprint != compiled.fingerprint) return "the plan, the owner or a derived object changed";
-  if (lost_unlogged_rows(state)) return "a crash or failover emptied an unlogged source or stage";
-  return "";
+std::optional<Gap> TableRefresh::find_gap() const {
+  if (state_.frontier && state_.owner != compiled_->owner) return Gap{Gap::OwnerChanged};
+  // A new plan is the effect of a redefinition, if there was one.
+  if (state_.gap && state_.gap->cause != Gap::PlanChanged) return state_.gap;
+  if (!state_.frontier) return Gap{Gap::NoState};
+  if (auto gap = find_changed_dependency(state_, *compiled_->dependencies, &compiled_->analysis.implicit))
+    return gap;
+  if (state_.gap) return state_.gap;
+  if (state_.storage != compiled_->storage) return Gap{Gap::StageReplaced};
+  if (lost_unlogged_rows(state_)) return Gap{Gap::Crash};
+  return std::nullopt;
 }
 
 TableRefresh::TableRefresh(const catalog::Definition& definition, const Request& request)
     : request_(request) {
-  require_current_state(definition.table);
+  state::require_current_state(definition.table);
   compiled_ = compile(definition);
-  state_ = find_state(definition.table).value_or(State{definition.table});
+  state_ = state::find_state(definition.table).value_or(State{definition.table});
   if (!request.scheduled) refuse_while_writing(definition.table);
   for (const auto& [source, columns] : compiled_->needs) {
     for (const Oid table : request.scheduled ? std::vector<Oid>{} : capture::member_tables(source, NoLock)) {
       refuse_while_writing(table);
-      changes_in_flight_ = changes_in_flight_ || has_changes_in_flight(table);
+      if (has_changes_in_flight(table)) changes_in_flight_ = catalog::gap_in(table, Gap::TriggersQueued);
     }
     // A table that was rewritten after a snapshot was taken looks empty to it.
-    if (IsolationUsesXactSnapshot() && state_.meaning != static_cast<int64>(compiled_->versions.meaning))
+    if (IsolationUsesXactSnapshot() && state_.recorded != compiled_->dependencies->digest())
       unwatched_.insert(source);
     // The capture could be stopped, and its buffer emptied, while we read it.
     if (definition.suspended) pg::lock(pg::Lock::Retention, source.relid, ShareLock);
@@ -117,13 +121,13 @@ void TableRefresh::prepare_captures() {
   for (const auto& [source, columns] : compiled_->needs) {
     const auto capture = capture::find_capture(source);
     if (capture::is_started(capture, columns) && capture->is_valid(columns)) continue;
-    if (!start_under_own_locks(source, columns)) awaited.push_back(source);
+    if (!maintenance::start_under_own_locks(source, columns)) awaited.push_back(source);
   }
   capture::validate_after_writers(awaited, kWriterPatienceMs);
 }
 
-void TableRefresh::rebuild(const std::string& why) {
-  if (work_.method != Work::Rebuild) reason_ = why;
+void TableRefresh::rebuild(const Gap& gap) {
+  if (work_.method != Work::Rebuild) reason_ = gap.reason();
   work_.method = Work::Rebuild;
 }
 
@@ -133,18 +137,19 @@ void TableRefresh::look_at_source(int number) {
   const auto capture = capture::find_capture(source);
   if (!capture::is_started(capture, columns) || !capture->is_valid(columns)) {
     unwatched_.insert(source);
-    return rebuild(fmt::format("changes to {} were not being captured", pg::relation_name(source.relid)));
+    return rebuild(catalog::gap_in(source.relid, Gap::NotCaptured));
   }
-  const auto incomplete = [&] {
+  const auto incomplete = [&](const Gap& gap) {
     if (!capture::buffer_intact(*capture)) unwatched_.insert(source);
-    rebuild(fmt::format("not every change to {} was captured", pg::relation_name(source.relid)));
+    rebuild(gap);
   };
   if (work_.method == Work::Rebuild || !state_.frontier || !capture->covers(columns, *state_.frontier))
-    return incomplete();
-  const capture::Pending pending = capture::pending_changes(*capture, *state_.frontier, GetActiveSnapshot());
-  if (pending.gap) return incomplete();
+    return incomplete(catalog::gap_in(source.relid, Gap::CaptureBeganLater));
+  auto changes = changes::open_changes({*capture, columns, *state_.frontier});
+  const capture::Pending pending = changes->pending();
+  if (pending.gap) return incomplete(*pending.gap);
   if (pending.rows == 0) return;
-  work_.changed_sources.emplace(number, *capture);
+  work_.changed_sources.emplace(number, std::move(changes));
   pending_rows_ += pending.rows;
   if (pending.rows >= kSmallChange) {
     largest_share_ = std::max(largest_share_, static_cast<double>(pending.rows) / estimated_rows(source));
@@ -167,11 +172,11 @@ void TableRefresh::choose_by_cost() {
 }
 
 void TableRefresh::find_work() {
-  if (const std::string gap = find_gap(*compiled_, state_); !gap.empty()) rebuild(gap);
-  if (changes_in_flight_) rebuild(kChangesInFlight);
+  if (const auto gap = find_gap()) rebuild(*gap);
+  if (changes_in_flight_) rebuild(*changes_in_flight_);
   for (const auto& source : compiled_->plan().captured) look_at_source(source.first);
   capture::note_buffers_read();
-  work_.since = state_.frontier;
+
   if (work_.method == Work::Deltas) choose_by_cost();
 }
 
@@ -191,13 +196,13 @@ void TableRefresh::learn_costs(const Done& done, double milliseconds) {
 }
 
 void TableRefresh::record(const Done& done) {
-  const bool first = state_.gap == kNotFilled;
+  const bool first = state_.gap == Gap{Gap::NotFilled};
   const bool differential = work_.method == Work::Deltas && done.recomputed.empty();
   const char* action = !done.ran                                 ? "NO_DATA"
                        : differential                            ? "DIFFERENTIAL"
                        : work_.method == Work::Rebuild && !first ? "REINITIALIZE"
                                                                  : "FULL";
-  const std::string reason = !done.gap.empty() || reason_.empty() ? done.recomputed : reason_;
+  const std::string reason = done.gap || reason_.empty() ? done.recomputed : reason_;
   catalog::record_history({state_.table, started_, started_, action, "COMPLETED", done.rows, "", reason});
   if (!done.ran) return;
   ++(differential ? state_.differential_refreshes : state_.full_refreshes);
@@ -205,10 +210,32 @@ void TableRefresh::record(const Done& done) {
   state_.refresh_seconds += milliseconds_since(started_) / 1000;
 }
 
+void TableRefresh::save_state(const Done& done) {
+  state_.frontier.emplace(GetActiveSnapshot());
+  const std::optional<Gap> gap = changes_in_flight_ ? changes_in_flight_ : done.gap;
+  state_.gap =
+      gap || unwatched_.empty() ? gap : catalog::gap_in(unwatched_.begin()->relid, Gap::CaptureBeganLater);
+  if (work_.method == Work::Deltas || !done.fault.empty()) state_.fault = done.fault;
+  state_.unlogged =
+      compiled_->dependencies->unlogged || std::ranges::any_of(compiled_->stage_tables, pg::is_unlogged);
+  if (work_.method == Work::Rebuild && state_.unlogged) state::plant_crash_sentinel(state_.table);
+  if (state_.needs != compiled_->needs) maintenance::narrow_at_commit();
+  state_.needs = compiled_->needs;
+  remember_dependencies(state_, *compiled_->dependencies, compiled_->analysis.implicit);
+  state_.owner = compiled_->owner;
+  state_.storage = compiled_->storage;
+  // The clock that the query reads, and an old snapshot, both date from the start of the transaction.
+  (done.queued ? state_.queued_timestamp : state_.data_timestamp) =
+      state_.always_stale || IsolationUsesXactSnapshot() ? GetCurrentTransactionStartTimestamp() : started_;
+  save(state_);
+  if (!unwatched_.empty() && !compiled_->definition.suspended)
+    maintenance::start_captures_at_commit(state_, unwatched_, !gap);
+}
+
 Outcome TableRefresh::run(bool asked_for) {
   const catalog::Definition& definition = compiled_->definition;
   const std::vector<delta::Stage>& stages = compiled_->plan().stages;
-  if (state_.queued_timestamp != 0 && find_gap(*compiled_, state_).empty()) {
+  if (state_.queued_timestamp != 0 && !find_gap()) {
     if (request_.scheduled) return Outcome::Queued;
     const AsOwner owner(definition);
     while (state_.queued_timestamp != 0) apply_next_batch(*compiled_, state_);
@@ -228,23 +255,8 @@ Outcome TableRefresh::run(bool asked_for) {
   if (idle) return Outcome::NothingToDo;
 
   learn_costs(done, cpu_milliseconds() - cpu_before);
-  state_.frontier.emplace(GetActiveSnapshot());
-  const std::string gap = changes_in_flight_ ? kChangesInFlight : done.gap;
-  state_.gap = gap.empty() && !unwatched_.empty() ? "a source changed before its capture began" : gap;
-  if (work_.method == Work::Deltas || !done.fault.empty()) state_.fault = done.fault;
-  state_.unlogged =
-      compiled_->versions.unlogged || std::ranges::any_of(compiled_->stage_tables, pg::is_unlogged);
-  if (work_.method == Work::Rebuild && state_.unlogged) plant_crash_sentinel(state_.table);
-  if (state_.needs != compiled_->needs) settle_at_commit();
-  state_.needs = compiled_->needs;
-  state_.meaning = static_cast<int64>(compiled_->versions.meaning);
-  state_.fingerprint = compiled_->fingerprint;
   state_.always_stale = always_stale;
-  // The clock that the query reads, and an old snapshot, both date from the start of the transaction.
-  (done.queued ? state_.queued_timestamp : state_.data_timestamp) =
-      always_stale || IsolationUsesXactSnapshot() ? GetCurrentTransactionStartTimestamp() : started_;
-  save(state_);
-  if (!unwatched_.empty() && !definition.suspended) start_captures_at_commit(state_, unwatched_, gap.empty());
+  save_state(done);
   if (done.queued) return Outcome::Queued;
   return applied_large_delta(done) ? Outcome::AppliedLargeDelta : Outcome::Refreshed;
 }

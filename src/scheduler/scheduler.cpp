@@ -5,7 +5,7 @@
 #include "pg_trickle/policy/fair_share.hpp"
 #include "pg_trickle/scheduler/load_sampler.hpp"
 #include "pg_trickle/scheduler/locks.hpp"
-#include "pg_trickle/scheduler/lull.hpp"
+#include "pg_trickle/scheduler/quiescence.hpp"
 #include "pg_trickle/scheduler/records.hpp"
 #include "pg_trickle/scheduler/ring.hpp"
 #include "pg_trickle/scheduler/worker_pool.hpp"
@@ -20,15 +20,15 @@ using policy::Instant;
 constexpr Duration kBusyTick = 40ms;
 constexpr Duration kTick = 250ms;
 constexpr Duration kCommitTick = 5ms;
-constexpr Duration kUpkeepPeriod = 1s;
-constexpr Duration kUpkeepPeriodInLull = 10s;
+constexpr Duration kMaintenancePeriod = 1s;
+constexpr Duration kMaintenancePeriodWhileQuiescent = 10s;
 constexpr Duration kListPeriod = 1s;
 constexpr Duration kRetryDelay = 1s;
-// Announcements prompt a survey at once. These catch the rest, such as a transaction prepared before a
+// Announcements prompt a discovery at once. These catch the rest, such as a transaction prepared before a
 // restart.
-constexpr Duration kSurveyPeriod = 30s;
-constexpr Duration kSurveyPeriodWithoutExtension = 1h;
-constexpr Duration kTendingLockTimeout = 200ms;
+constexpr Duration kDiscoveryPeriod = 30s;
+constexpr Duration kDiscoveryPeriodWithoutExtension = 1h;
+constexpr Duration kHousekeepingLockTimeout = 200ms;
 
 // True once in each `period`.
 bool every(Duration period, Instant& last, Instant now) {
@@ -45,7 +45,7 @@ class Scheduler {
       apply_settings();
       if (every(kListPeriod, listed_at_, now)) follow_database_list();
       read_ring(now);
-      lull_.check();
+      quiescence_.check();
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);
       dispatch(now);
@@ -57,13 +57,13 @@ class Scheduler {
 
  private:
   struct Database {
-    Instant survey_at;
-    Instant upkeep_at = Instant::max();
-    // Upkeep outlasts the last stream table, to clear away its capture.
-    Instant upkeep_until = Instant::max();
-    Instant last_upkeep;
-    bool tending = false;
-    bool tended_last = false;
+    Instant discovery_at;
+    Instant maintenance_at = Instant::max();
+    // Maintenance outlasts the last stream table, to clear away its capture.
+    Instant maintenance_until = Instant::max();
+    Instant last_maintenance;
+    bool housekeeping = false;
+    bool housekeeping_ran_last = false;
   };
 
   [[nodiscard]] Duration tick() const { return pool_.busy() ? kBusyTick : kTick; }
@@ -75,7 +75,7 @@ class Scheduler {
          settings.enabled ? settings.max_concurrent_refreshes : 0,
          {std::chrono::milliseconds(settings.scheduled_lock_timeout_ms), statement_cap()}});
     if (std::exchange(default_schedule_, settings.default_schedule_seconds) != default_schedule_) {
-      survey_everything();
+      rediscover_everything();
     }
   }
 
@@ -83,8 +83,8 @@ class Scheduler {
     return std::chrono::milliseconds(pg::settings().scheduled_statement_timeout_ms);
   }
 
-  void survey_everything() {
-    for (auto& [oid, database] : databases_) database.survey_at = {};
+  void rediscover_everything() {
+    for (auto& [oid, database] : databases_) database.discovery_at = {};
   }
 
   void follow_database_list() {
@@ -102,11 +102,11 @@ class Scheduler {
 
   void read_ring(Instant now) {
     const RingReader::News news = ring_.read();
-    if (news.reload_everything) survey_everything();
+    if (news.reload_everything) rediscover_everything();
     for (const policy::TableKey key : news.changed) {
       Database& database = databases_[key.database];
-      database.survey_at = {};
-      database.upkeep_until = Instant::max();
+      database.discovery_at = {};
+      database.maintenance_until = Instant::max();
       timetable_.forgive(key, now);
     }
   }
@@ -116,32 +116,34 @@ class Scheduler {
     const Oid oid = job.turn.key.database;
     if (job.kind == Job::Kind::Refresh)
       timetable_.finish(job.turn.key, report.result, now, report.large_delta);
-    if (job.kind != Job::Kind::Survey) lull_.note(job.turn.key, report.idle || job.kind == Job::Kind::Upkeep);
+    if (job.kind != Job::Kind::Discovery)
+      quiescence_.note(job.turn.key, report.idle || job.kind == Job::Kind::Maintenance);
     const auto found = databases_.find(oid);
     if (found == databases_.end()) return;
     shares_.charge(oid, elapsed);
     if (job.kind == Job::Kind::Refresh) return;
     Database& database = found->second;
-    database.tending = false;
-    if (job.kind == Job::Kind::Survey) return complete_survey(oid, database, report, now);
-    database.last_upkeep = now;
-    database.upkeep_at = now + kUpkeepPeriod;
+    database.housekeeping = false;
+    if (job.kind == Job::Kind::Discovery) return complete_discovery(oid, database, report, now);
+    database.last_maintenance = now;
+    database.maintenance_at = now + kMaintenancePeriod;
     for (const Oid table : report.urgent) timetable_.make_urgent({oid, table}, now);
   }
 
-  void complete_survey(Oid oid, Database& database, const Report& report, Instant now) {
+  void complete_discovery(Oid oid, Database& database, const Report& report, Instant now) {
     // An announcement that came meanwhile has set an earlier time.
-    const auto survey_in = [&](Duration delay) {
-      database.survey_at = std::min(database.survey_at, now + delay);
+    const auto discovery_in = [&](Duration delay) {
+      database.discovery_at = std::min(database.discovery_at, now + delay);
     };
-    if (report.result != policy::Result::Done) return survey_in(kRetryDelay);
+    if (report.result != policy::Result::Done) return discovery_in(kRetryDelay);
     timetable_.set_tables(oid, scheduled_specs(oid), now);
-    survey_in(report.installed ? kSurveyPeriod : kSurveyPeriodWithoutExtension);
-    if (report.has_tables) database.upkeep_until = Instant::max();
-    if (!report.has_tables) database.upkeep_until = std::min(database.upkeep_until, now + kSurveyPeriod);
-    const bool needs_upkeep = report.installed && now < database.upkeep_until;
-    database.upkeep_at = needs_upkeep ? std::min(database.upkeep_at, now) : Instant::max();
-    if (!needs_upkeep) pool_.evacuate(oid);
+    discovery_in(report.installed ? kDiscoveryPeriod : kDiscoveryPeriodWithoutExtension);
+    if (report.has_tables) database.maintenance_until = Instant::max();
+    if (!report.has_tables)
+      database.maintenance_until = std::min(database.maintenance_until, now + kDiscoveryPeriod);
+    const bool needs_maintenance = report.installed && now < database.maintenance_until;
+    database.maintenance_at = needs_maintenance ? std::min(database.maintenance_at, now) : Instant::max();
+    if (!needs_maintenance) pool_.evacuate(oid);
   }
 
   void watch(Instant now) {
@@ -155,32 +157,33 @@ class Scheduler {
                       {pg::settings().load_shed_threshold, pg::settings().max_refresh_cpu_share});
   }
 
-  // Tending and refreshing take turns, so that neither starves the other when workers are short.
+  // Housekeeping and refreshing take turns, so that neither starves the other when workers are short.
   [[nodiscard]] std::optional<Job> next_job(Oid oid, const Database& database, Instant now) const {
     const std::optional<policy::Turn> turn = timetable_.next(oid);
-    const bool tend = !database.tending && std::min(database.survey_at, database.upkeep_at) <= now;
-    if (turn && (!tend || database.tended_last)) return Job{Job::Kind::Refresh, *turn};
-    if (!tend) return std::nullopt;
-    // A stream of announcements must not put upkeep off for ever.
-    const bool survey = database.survey_at <= now && database.upkeep_at > now - kUpkeepPeriod;
-    return Job{survey ? Job::Kind::Survey : Job::Kind::Upkeep,
+    const bool housekeeping_due =
+        !database.housekeeping && std::min(database.discovery_at, database.maintenance_at) <= now;
+    if (turn && (!housekeeping_due || database.housekeeping_ran_last)) return Job{Job::Kind::Refresh, *turn};
+    if (!housekeeping_due) return std::nullopt;
+    // A stream of announcements must not put maintenance off for ever.
+    const bool discovery = database.discovery_at <= now && database.maintenance_at > now - kMaintenancePeriod;
+    return Job{discovery ? Job::Kind::Discovery : Job::Kind::Maintenance,
                {{oid, InvalidOid},
-                {kTendingLockTimeout, statement_cap()},
+                {kHousekeepingLockTimeout, statement_cap()},
                 false,
-                policy::background_time(kUpkeepPeriod)}};
+                policy::background_time(kMaintenancePeriod)}};
   }
 
-  bool skip_in_lull(const Job& job, Database& database, Instant now) {
-    if (job.kind == Job::Kind::Survey || !lull_.needless(job.turn.key)) return false;
+  bool skip_while_quiescent(const Job& job, Database& database, Instant now) {
+    if (job.kind == Job::Kind::Discovery || !quiescence_.needless(job.turn.key)) return false;
     if (job.kind == Job::Kind::Refresh) {
       timetable_.start(job.turn.key, now);
       timetable_.finish(job.turn.key, policy::Result::Done, now);
       skipped_at_ = now;
       return true;
     }
-    // Upkeep also waits for readers to let go of locks, which no commit announces.
-    if (now - database.last_upkeep >= kUpkeepPeriodInLull) return false;
-    database.upkeep_at = now + kUpkeepPeriod;
+    // Maintenance also waits for readers to let go of locks, which no commit announces.
+    if (now - database.last_maintenance >= kMaintenancePeriodWhileQuiescent) return false;
+    database.maintenance_at = now + kMaintenancePeriod;
     return true;
   }
 
@@ -188,16 +191,16 @@ class Scheduler {
     Database& database = databases_.at(oid);
     const std::optional<Job> job = next_job(oid, database, now);
     if (!job) return false;
-    if (skip_in_lull(*job, database, now)) return true;
+    if (skip_while_quiescent(*job, database, now)) return true;
     if (!pool_.assign(*job, now)) {
       short_of_workers_ = true;
       return false;
     }
     shares_.start(oid);
-    database.tended_last = job->kind != Job::Kind::Refresh;
-    database.tending = database.tending || database.tended_last;
+    database.housekeeping_ran_last = job->kind != Job::Kind::Refresh;
+    database.housekeeping = database.housekeeping || database.housekeeping_ran_last;
     if (job->kind == Job::Kind::Refresh) timetable_.start(job->turn.key, now);
-    if (job->kind == Job::Kind::Survey) database.survey_at = Instant::max();
+    if (job->kind == Job::Kind::Discovery) database.discovery_at = Instant::max();
     return true;
   }
 
@@ -232,7 +235,7 @@ class Scheduler {
     activity.running_refreshes = timetable_.running();
     activity.queued_refreshes = static_cast<int>(timetable_.queued());
     activity.databases = static_cast<int>(std::ranges::count_if(
-        databases_, [](const auto& entry) { return entry.second.upkeep_at != Instant::max(); }));
+        databases_, [](const auto& entry) { return entry.second.maintenance_at != Instant::max(); }));
     activity.no_process_at = pool_.no_process_at();
     if (activity.restraint.out_of_cpu) activity.out_of_cpu_at = now;
   }
@@ -241,7 +244,7 @@ class Scheduler {
     Instant until = watched_at_ + (short_of_workers_ ? kBusyTick : tick());
     if (until <= now) until = now + kBusyTick;
     if (pg::settings().enabled) until = std::min(until, timetable_.next_event());
-    // In a lull, waking for each table would be all of the cost.
+    // While the cluster is quiescent, waking for each table would be all of the cost.
     until = std::max(until, std::min(skipped_at_, now) + kBusyTick);
     if (ring_.expecting()) until = std::min(until, now + kCommitTick);
     wait_for_latch(until - present());
@@ -252,7 +255,7 @@ class Scheduler {
   policy::FairShare shares_;
   policy::LoadGovernor governor_;
   LoadSampler sampler_;
-  Lull lull_;
+  Quiescence quiescence_;
   RingReader ring_;
   WorkerPool pool_;
   Instant listed_at_;

@@ -1,9 +1,10 @@
 // A worker process: connects to one database and runs the jobs that arrive in its slot.
 #include "pg_trickle/pg/compat.hpp"
-#include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/refresh/refresh.hpp"
+
+#include "pg_trickle/maintenance/round.hpp"
+#include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/scheduler/discovery.hpp"
 #include "pg_trickle/scheduler/scheduled_refresh.hpp"
-#include "pg_trickle/scheduler/survey.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
@@ -62,7 +63,7 @@ class Worker {
     const auto lock_timeout = std::chrono::ceil<std::chrono::milliseconds>(job.turn.deadlines.lock);
     override_setting("lock_timeout", std::to_string(lock_timeout.count()));
     try {
-      return job.kind == Job::Kind::Refresh ? run_scheduled_refresh(job.turn, slot_) : tend(job.kind);
+      return job.kind == Job::Kind::Refresh ? run_scheduled_refresh(job.turn, slot_) : keep_house(job.kind);
     } catch (const std::exception& error) {
       abort_job();
       const auto* server_error = dynamic_cast<const pg::Error*>(&error);
@@ -70,25 +71,25 @@ class Worker {
       if (sqlstate != ERRCODE_QUERY_CANCELED && sqlstate != ERRCODE_LOCK_NOT_AVAILABLE) {
         pg::log(fmt::format("pg_trickle housekeeping failed in database {}: {}", MyDatabaseId, error.what()));
         // Once can be a race with a DROP.
-        if (std::exchange(tending_failed_, true)) Locked()->activity.housekeeping_failed_at = present();
+        if (std::exchange(housekeeping_failed_, true)) Locked()->activity.housekeeping_failed_at = present();
       }
       const Locked lock;
       return slot_.report;
     }
   }
 
-  Report tend(Job::Kind kind) {
+  Report keep_house(Job::Kind kind) {
     Report report;
-    PG(pgstat_report_activity(STATE_RUNNING, "pg_trickle: upkeep"));
+    PG(pgstat_report_activity(STATE_RUNNING, "pg_trickle: maintenance"));
     pg::in_transaction([&] {
       report.installed = pg::store_schema() != InvalidOid;
-      if (kind == Job::Kind::Survey) report.has_tables = survey_database();
+      if (kind == Job::Kind::Discovery) report.has_tables = discover_tables();
     });
-    if (kind == Job::Kind::Upkeep && report.installed) {
-      const std::vector<Oid> urgent = refresh::upkeep();
+    if (kind == Job::Kind::Maintenance && report.installed) {
+      const std::vector<Oid> urgent = maintenance::run_round();
       std::copy_n(urgent.begin(), std::min(urgent.size(), report.urgent.size()), report.urgent.begin());
     }
-    tending_failed_ = false;
+    housekeeping_failed_ = false;
     report.result = policy::Result::Done;
     return report;
   }
@@ -117,7 +118,7 @@ class Worker {
 
   Slot& slot_;
   uint64 ticket_;
-  bool tending_failed_ = false;
+  bool housekeeping_failed_ = false;
 };
 
 }  // namespace

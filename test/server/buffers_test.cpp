@@ -64,7 +64,7 @@ TEST_F(Buffers, AnOpenWritersChangesSurviveTheEmptying) {
   Session writer = connect();
   writer.run("BEGIN; INSERT INTO t VALUES (7, 7)");
   EXPECT_TRUE(refreshes("alphas"));
-  // The emptying of another buffer shows that upkeep has come by.
+  // The emptying of another buffer shows that maintenance has come by.
   run("INSERT INTO u SELECT generate_series(1, 100000)");
   refresh("witness");
   wait_until(db(), size_query("buffer_bytes <= 16384", "witness"));

@@ -79,7 +79,8 @@ TEST_F(ForeignStorage, ATableThatAnExtensionHasTakenOverIsRecomputed) {
   run(R"(SET allow_system_table_mods = on;
          CREATE TABLE pg_catalog.pg_dist_partition AS SELECT 't'::regclass AS logicalrelid;
          CREATE SCHEMA _timescaledb_catalog;
-         CREATE TABLE _timescaledb_catalog.hypertable AS SELECT 'public'::name AS schema_name, 'u'::name AS table_name)");
+         CREATE TABLE _timescaledb_catalog.hypertable AS SELECT 'public'::name AS schema_name, 'u'::name AS table_name;
+         ALTER TABLE t SET (fillfactor = 100); ALTER TABLE u SET (fillfactor = 100))");
   for (const char* name : {"of_t", "of_u"}) {
     EXPECT_TRUE(refreshes(name, "REINITIALIZE"));
     EXPECT_TRUE(refreshes(name, "FULL"));

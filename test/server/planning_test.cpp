@@ -32,7 +32,7 @@ class Planning : public DatabaseTest {
 
   void expect_one_stage_recomputed(const std::string& why) {
     EXPECT_THAT(explained("st", "stage \\d+", "^recompute"), testing::ElementsAre(HasSubstr(why)));
-    EXPECT_THAT(explained("st", "stage \\d+", "^weights"), Not(testing::IsEmpty()));
+    EXPECT_THAT(explained("st", "stage \\d+", "^accumulate"), Not(testing::IsEmpty()));
   }
 };
 

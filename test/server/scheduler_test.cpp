@@ -157,7 +157,7 @@ TEST_F(SchedulerCluster, IdleTablesUseNoTransactionIds) {
   schedule("st", "10ms");
   run(kChange);
   ASSERT_TRUE(becomes_right("st"));
-  // Upkeep may still be tidying, so this looks for one quiet stretch that spans an upkeep.
+  // Maintenance may still be tidying, so this looks for one quiet stretch that spans an maintenance.
   EXPECT_TRUE(eventually([&] {
     const std::string position =
         "SELECT pg_snapshot_xmax(pg_current_snapshot()), pg_current_wal_insert_lsn()";

@@ -1,40 +1,20 @@
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
-#include "pg_trickle/delta/stage_sql.hpp"
+#include "pg_trickle/delta/derivative.hpp"
+#include "planning.hpp"
 
 namespace pg_trickle::delta {
 namespace {
 
 using testing::ElementsAre;
 
-class Planning : public testing::Test {
+class Joins : public Planning {
  protected:
-  // A source with two integer columns, the first its key.
-  Rel source() {
-    const int index = static_cast<int>(query.sources.size());
-    query.sources.push_back({"t" + std::to_string(index), "", {{1}}});
-    return make(Scan{{Input::Source, index}, {integer(1), integer(2)}});
-  }
-
-  ColumnId integer(int attnum = 0) {
-    return query.add_column({{.name = "integer", .equals = "=", .index = IndexMethod::Btree}, "a", attnum});
-  }
-
-  Plan planned(Rel root, const ColumnList& outputs) {
-    query.root = std::move(root);
-    query.outputs = outputs;
-    return plan(query, names(outputs));
-  }
-
   size_t terms_of_join(int width) {
     Rel join = source();
     for (int i = 1; i < width; ++i) join = make(Join{}, {join, source()});
     const Plan result = planned(join, list_of(join->columns));
-    return Weights(result, result.stages[0].inputs).terms(result.stages[0].body).size();
+    Builder builder(result, result.stages[0], result.stages[0].inputs);
+    return derivative(builder, result.stages[0].body).size();
   }
-
-  Query query;
 };
 
 TEST_F(Planning, OnlyTheColumnsThatAreReadAreCaptured) {
@@ -58,7 +38,7 @@ TEST_F(Planning, HelperStateStaysOutOfTheStreamTable) {
   const Plan result =
       planned(make(Aggregate{{1}, {{total, {"sum(c0)", {0}}, AggregateCall::Sum, 0}}}, {rows}), {1, total});
   ASSERT_EQ(result.stages.size(), 2);
-  EXPECT_EQ(result.stages[0].rule, Rule::Accumulate);
+  EXPECT_EQ(result.stages[0].rule.traits().name, "accumulate");
   EXPECT_GT(result.stages[0].columns.size(), 2);
   EXPECT_THAT(result.stages[1].columns, ElementsAre(1, total));
 }
@@ -68,13 +48,13 @@ TEST_F(Planning, AVolatileColumnRecomputesOnlyItsOwnStage) {
   const ColumnId noise = integer();
   const Plan result = planned(make(Map{{{noise, {"random()", {}, "random()"}}}}, {groups}), {1, noise});
   ASSERT_EQ(result.stages.size(), 2);
-  EXPECT_EQ(result.stages[0].rule, Rule::Accumulate);
-  EXPECT_EQ(result.stages[1].rule, Rule::Recompute);
+  EXPECT_EQ(result.stages[0].rule.traits().name, "accumulate");
+  EXPECT_EQ(result.stages[1].rule.traits().name, "recompute");
 }
 
-TEST_F(Planning, ANarrowJoinHasATermForEachSubset) { EXPECT_EQ(terms_of_join(4), 15); }
+TEST_F(Joins, ANarrowJoinHasATermForEachSubset) { EXPECT_EQ(terms_of_join(4), 15); }
 
-TEST_F(Planning, AWideJoinHasATermForEachInput) { EXPECT_EQ(terms_of_join(20), 20); }
+TEST_F(Joins, AWideJoinHasATermForEachInput) { EXPECT_EQ(terms_of_join(20), 20); }
 
 }  // namespace
 }  // namespace pg_trickle::delta

@@ -1,6 +1,7 @@
 // A stream table's query, from the server's analysed form to a plan.
 #pragma once
 
+#include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/delta/plan.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
@@ -21,8 +22,8 @@ struct Analysis {
   std::vector<SourceId> sources;  // as numbered in the plan
   // A source that the owner may read but not capture.
   Oid lacks_trigger_privilege = InvalidOid;
-  // Of what the query uses without a recorded dependency: the columns of whole rows, and text search.
-  uint64 implicit_version = 0;
+  // What the query uses without a recorded dependency: the columns of whole rows, and text search.
+  Dependencies implicit;
   bool ordered = false;          // ends in an ORDER BY that has no effect
   bool order_dependent = false;  // the query's own result can depend on the order of rows
 };
@@ -36,20 +37,5 @@ std::string select_from_view(Oid view);
 
 // Names what the query's text would lose under the present search path; empty if nothing.
 std::string lost_in_print(Query* query);
-
-// Hashes of the catalog entries that a query depends on. Takes no locks on them.
-struct Versions {
-  uint64 meaning = 0;     // when this changes, results may have changed without any write
-  uint64 spelling = 0;    // when this changes, the query must be analysed again
-  bool unlogged = false;  // a crash empties some table that it reads
-  bool operator==(const Versions&) const = default;
-};
-Versions versions(Oid view);
-uint64 row_type_version(Oid type);
-// Of every configuration and dictionary, since a query can choose among them row by row.
-uint64 text_search_version();
-
-// The tables under `view` and the views that it reads.
-std::set<Oid> tables_under(Oid view);
 
 }  // namespace pg_trickle::analyze

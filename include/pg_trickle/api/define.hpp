@@ -15,18 +15,4 @@ void redefine(const catalog::Definition& old, catalog::Definition wanted, Query*
 // owner's code, in a domain's check.
 Query* stored_query(Oid view);
 
-// columns.cpp
-struct OutputColumn {
-  std::string name;
-  std::string type;
-  bool operator==(const OutputColumn&) const = default;
-};
-std::vector<OutputColumn> columns_of(Query* query);
-std::vector<OutputColumn> columns_of(Oid relid);
-// Gives the table these columns, keeping what users have attached to those that it had already.
-void reshape(Oid table, const std::vector<OutputColumn>& wanted);
-
-// explain.cpp
-std::vector<std::string> index_advice(const refresh::Compiled& compiled);
-
 }  // namespace pg_trickle::api

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "pg_trickle/capture/registry.hpp"
+#include "pg_trickle/catalog/gap.hpp"
 
 namespace pg_trickle::capture {
 
 struct Pending {
   int64 rows = 0;
   TimestampTz oldest = 0;
-  bool gap = false;
+  std::optional<catalog::Gap> gap{};
 };
 
 Pending pending_changes(const Capture& capture, const Frontier& after, Snapshot snapshot);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pg_trickle/capture/target.hpp"
+#include "pg_trickle/catalog/gap.hpp"
 
 namespace pg_trickle::capture {
 
@@ -14,7 +15,7 @@ class Recorder {
   // Either row may be null.
   void add(TupleTableSlot* before, TupleTableSlot* after);
   void finish();
-  void mark_gap();
+  void mark_gap(catalog::Gap::Cause cause);
 
  private:
   void append(const void* bytes, size_t length);
@@ -36,7 +37,7 @@ class Recorder {
 };
 
 // Makes every reader of the source rebuild once this transaction is visible to it.
-void mark_gap(SourceId source);
+void mark_gap(SourceId source, catalog::Gap::Cause cause);
 // Call when this transaction has read buffers: a gap that it marked before then may have been consumed.
 void note_buffers_read();
 

@@ -7,7 +7,8 @@
 namespace pg_trickle::capture {
 
 struct SegmentRow {
-  // Any other value of `changes` is the number of source rows in the record that this row completes.
+  // A Gap's payload is its cause. Any other value of `changes` is the number of source rows in the record
+  // that this row completes.
   enum Kind : int32 { Continued = 0, Gap = -1, Header = -2 };
 
   int64 transaction;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pg_trickle/capture/registry.hpp"
+#include "pg_trickle/pg/cache.hpp"
 
 namespace pg_trickle::capture {
 
@@ -12,7 +13,7 @@ struct Field {
 };
 
 struct Target {
-  bool valid = false;
+  std::optional<pg::Watch> watch{};  // empty until it is loaded
   SourceId source{};
   Oid table = InvalidOid;
   bool ours = false;  // the trigger calls our function; its name alone proves nothing
@@ -22,11 +23,11 @@ struct Target {
   std::string layout;  // how each of its records begins
   std::vector<Field> fields;
   int width = 0;  // leading columns to deform
+
+  [[nodiscard]] bool is_current() const { return watch && watch->is_current(); }
 };
 
 // The result stays at its address, but the next call may change it.
 Target& target_of(const Trigger& trigger, Relation table);
-
-void watch_captures();
 
 }  // namespace pg_trickle::capture

@@ -23,7 +23,7 @@ bool triggers_in_place(const Capture& capture);
 std::vector<Oid> tables_lacking_triggers(const Capture& capture);
 // The caller holds at least SHARE UPDATE EXCLUSIVE on those.
 void place_triggers(Capture& capture);
-// Drops what triggers no capture uses, where that needs no wait. True when none is left.
-bool drop_stray_triggers();
+// Drops what triggers no capture uses, where that needs no wait.
+void drop_stray_triggers();
 
 }  // namespace pg_trickle::capture

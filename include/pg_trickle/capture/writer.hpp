@@ -5,10 +5,16 @@
 
 namespace pg_trickle::capture {
 
-void watch_writes();
+// All of these raise errors the server's way, and an error between a beginning and its end needs no cleaning
+// up.
+
+// For a statement that writes: after ExecutorStart, and after ExecutorFinish, which runs the writes in WITH
+// clauses to their end.
+void begin_writes(QueryDesc* query);
+void end_writes(QueryDesc* query);
 
 // Put these around the server's execution of a COPY FROM, so that its rows are recorded as they are inserted.
-// They raise errors the server's way, and an error in between needs no cleaning up.
+
 struct Batch;
 Batch* begin_copy();
 void end_copy(Batch* batch);

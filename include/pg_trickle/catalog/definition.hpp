@@ -39,20 +39,10 @@ std::vector<Oid> upstream_tables(const Definition& definition);
 // Replacing a view can close one too, so refreshes must ask as well.
 void refuse_cycles(const Definition& definition);
 
-// The session's values of the settings to pin.
-PinnedSettings settings_to_pin();
-void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings);
-
-// Stores `query` as the definition's query, in place of any other, and then the properties.
-void store_query(Definition& definition, Query* query);
-void store_properties(Definition& definition);
 // What the names of the table's other objects in the store schema start with.
 std::string store_name(const Definition& definition);
 // The stream table that `view` describes, if it is a properties view; else InvalidOid.
 Oid table_described_by(Oid view);
-// Makes `store_relation` go when `table` goes.
-void tie_to_table(Oid store_relation, Oid table);
-
 // Called with a stream table's OID in every transaction that creates, alters or drops it.
 using DefinitionListener = void (*)(Oid table);
 void listen_for_definitions(DefinitionListener listener);

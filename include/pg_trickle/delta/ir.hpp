@@ -75,12 +75,26 @@ struct Scan {
   std::optional<ColumnId> weight{};
 };
 
+// A stage's own table, as it is before its delta is applied. `columns` name the stage's columns, in order.
+struct Stored {
+  int stage;
+  ColumnList columns;
+  ColumnId ctid;
+};
+
+// A WITH query of the statement. `columns` name its columns, in order.
+struct Named {
+  std::string name;
+  ColumnList columns;
+};
+
 // Rows from a SELECT that the IR does not look into: VALUES, functions, or a part without a rule.
 struct Generate {
   Expr select;
   ColumnList columns;
   std::string opaque{};                               // why it has no rule
   std::vector<std::pair<int, ColumnList>> sources{};  // what an opaque one reads
+  bool clock = false;                                 // they depend on the time, and on nothing else
 };
 
 struct Filter {
@@ -175,8 +189,8 @@ struct Order {
 // Marks an input that is used in several places, so that it is evaluated once.
 struct Shared {};
 
-using Operator = std::variant<Scan, Generate, Filter, Map, Join, LeftJoin, Lookup, ClockTest, Union,
-                              Aggregate, Window, Order, Shared>;
+using Operator = std::variant<Scan, Stored, Named, Generate, Filter, Map, Join, LeftJoin, Lookup, ClockTest,
+                              Union, Aggregate, Window, Order, Shared>;
 
 enum class Shape {
   Linear,    // its delta follows from weights alone
@@ -221,6 +235,8 @@ Expr reference(ColumnId column);
 // The operator's expressions, and all the columns it uses.
 std::vector<const Expr*> expressions(const Operator& op);
 ColumnSet uses(const Operator& op);
+// The keys of an Aggregate, a Window or an Order.
+const ColumnList& group_keys(const Node& node);
 // Every node of the tree, parents first.
 std::vector<const Node*> nodes(const Rel& rel);
 // The scan that `rel` only filters and extends, if that is all it does.
@@ -230,9 +246,17 @@ const Scan* scan_holding(const Rel& rel, std::optional<ColumnId> column);
 // Whether a join's right side is looked up whole for each left row, rather than being a factor of the join.
 bool looks_up_right(const Node& node);
 
+// Whether the node is an outer join or a subquery, whose right side decides what becomes of each left row.
+bool depends_on_right(const Node& node);
+
 ColumnSet operator|(ColumnSet left, const ColumnSet& right);
 ColumnSet operator&(const ColumnSet& left, const ColumnSet& right);
 ColumnSet operator-(const ColumnSet& left, const ColumnSet& right);
+template <class T>
+std::vector<T> operator+(std::vector<T> left, const std::vector<T>& right) {
+  left.insert(left.end(), right.begin(), right.end());
+  return left;
+}
 inline ColumnSet set_of(const ColumnList& list) { return {list.begin(), list.end()}; }
 inline ColumnList list_of(const ColumnSet& set) { return {set.begin(), set.end()}; }
 

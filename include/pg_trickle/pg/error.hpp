@@ -67,6 +67,11 @@ void warn(const std::string& message, const std::string& detail, const std::stri
 void log(const std::string& message);
 void check_for_interrupts();
 
+// Whether the rows or the SQL are at fault, rather than the server, a lock or a cancellation.
+bool is_query_error(const Error& error);
+// Whether one more sub-transaction that writes still fits this backend's cache of them. Past that, every
+// snapshot on the server gets slower.
+bool subtransaction_fits();
 // Rolls back and rethrows if `body` throws.
 void in_subtransaction(const std::function<void()>& body);
 

@@ -7,7 +7,10 @@ namespace pg_trickle::pg {
 
 // The table and all below it, without temporary children: their rows are one session's, and never a source's.
 std::vector<Oid> inheritors(Oid relid, LOCKMODE lock);
+std::set<Oid> with_ancestors(Oid table);
 std::vector<Oid> indexes_of(Oid table);
+// InvalidOid for a relation that is gone.
+Oid relation_owner(Oid relid);
 // False for a relation that is gone.
 bool is_unlogged(Oid relid);
 // " TABLESPACE x", or nothing for the database's default.

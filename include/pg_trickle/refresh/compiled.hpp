@@ -3,9 +3,11 @@
 
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/session.hpp"
-#include "pg_trickle/refresh/state.hpp"
+#include "pg_trickle/state/state.hpp"
 
 namespace pg_trickle::refresh {
+
+using state::State;
 
 // Acts as the table's owner, under its pinned settings and the planner settings that suit deltas.
 class AsOwner {
@@ -25,15 +27,15 @@ class Compiled {
   catalog::Definition definition;
   Oid owner = InvalidOid;
   analyze::Analysis analysis;
-  analyze::Versions versions;
-  Needs needs;
+  std::shared_ptr<const analyze::Dependencies> dependencies;
+  state::Needs needs;
   int64 layout = 0;
 
   // Set by reconcile(), with the stream table last.
   std::vector<Oid> stage_tables;
   std::vector<Oid> row_indexes;
-  int64 fingerprint = 0;
-  uint64 reconciled_at = 0;
+  int64 storage = 0;  // as in State
+  std::optional<pg::Watch> reconciled;
 
   [[nodiscard]] const delta::Plan& plan() const { return analysis.plan; }
   // The saved plan for `key`, made from `sql` if there is none. Needs an SPI connection.

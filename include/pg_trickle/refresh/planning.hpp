@@ -15,6 +15,8 @@ class OwnStatement : pg::Scope {
   bool outer_;
 };
 
-void inform_planner();
+// For the planner's hooks. They raise errors the server's way.
+bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts);
+void adjust_paths(RelOptInfo* rows, const RangeTblEntry& relation);
 
 }  // namespace pg_trickle::refresh

@@ -2,11 +2,12 @@
 // transaction that also removes it: exactly once, whatever crashes.
 #pragma once
 
-#include "pg_trickle/refresh/pipeline.hpp"
+#include "pg_trickle/refresh/compiled.hpp"
+#include "pg_trickle/refresh/delta_sink.hpp"
 
 namespace pg_trickle::refresh {
 
-catalog::RowCounts enqueue(Oid table, Cursor& changes, int columns);
+std::unique_ptr<DeltaSink> queue_for(Oid table, delta::Layout layout);
 // Applies and removes the oldest batch. When that was the last, or did not fit the table, updates `state`.
 void apply_next_batch(Compiled& compiled, State& state);
 void discard_queue(State& state);

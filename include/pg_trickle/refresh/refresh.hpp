@@ -1,5 +1,4 @@
-// Refreshing a stream table, and the rest of what the scheduler asks of the engine. Every function here
-// runs inside a transaction and throws pg::Error.
+// Refreshing a stream table. Every function here runs inside a transaction and throws pg::Error.
 #pragma once
 
 #include "pg_trickle/pg/scope.hpp"
@@ -34,10 +33,5 @@ Outcome refresh(Oid table, const Request& request);
 
 // Applies the next batch of a progressive refresh. False when none is left or the table is busy.
 bool apply_queued_batch(Oid table);
-
-// Brings this database's capture in line with its stream tables, and rotates and truncates buffers. Call
-// about once a second, outside any transaction: it runs its own, and waits for no lock for long. Returns
-// the stream tables whose refresh is urgent because a buffer that they hold is near its ceiling.
-std::vector<Oid> upkeep();
 
 }  // namespace pg_trickle::refresh

@@ -1,19 +1,17 @@
-// A source's captured records as a netted delta.
+// A source's changes as a netted delta.
 #pragma once
 
-#include "pg_trickle/capture/registry.hpp"
-#include "pg_trickle/refresh/rows.hpp"
+#include "pg_trickle/changes/change_source.hpp"
+#include "pg_trickle/pg/rows.hpp"
 
 namespace pg_trickle::refresh {
 
 struct SourceDelta {
-  std::unique_ptr<RowStore> rows;  // null if the buffer does not hold them all
+  std::unique_ptr<pg::RowStore> rows;  // null if the changes turned out incomplete
   bool only_additions = false;
 };
 
-// The changes to `columns` that the active snapshot sees and `after` did not, with the columns that
-// delta::delta_name() describes.
-SourceDelta source_delta(const capture::Capture& capture, const capture::Columns& columns,
-                         const capture::Frontier& after);
+// With the columns that delta::delta_name() describes.
+SourceDelta source_delta(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns);
 
 }  // namespace pg_trickle::refresh

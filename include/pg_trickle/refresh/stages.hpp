@@ -1,7 +1,9 @@
 // Runs one stream table's stages, in order, on the active snapshot.
 #pragma once
 
-#include "pg_trickle/refresh/pipeline.hpp"
+#include "pg_trickle/catalog/history.hpp"
+#include "pg_trickle/changes/change_source.hpp"
+#include "pg_trickle/refresh/compiled.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 
 namespace pg_trickle::refresh {
@@ -12,8 +14,8 @@ struct Work {
     RecomputeChanged,  // the stages that the changed sources feed
     Rebuild,           // every stage
   } method = Deltas;
-  std::map<int, capture::Capture> changed_sources{};  // as numbered in the plan
-  std::optional<capture::Frontier> since{};
+  std::map<int, std::unique_ptr<changes::ChangeSource>> changed_sources{};  // as numbered in the plan
+
   bool queue = false;  // the last stage's changes, where that is possible
 };
 
@@ -21,9 +23,9 @@ struct Done {
   catalog::RowCounts rows;  // of the stream table
   bool ran = false;         // false if only an unmoved clock was looked at
   bool queued = false;
-  std::string recomputed{};  // why a stage was, if one was
-  std::string gap{};         // why the stages cannot be trusted afterwards
-  std::string fault{};       // as in State
+  std::string recomputed{};           // why a stage was, if one was
+  std::optional<catalog::Gap> gap{};  // why the stages cannot be trusted afterwards
+  std::string fault{};                // as in State
 };
 
 Done run_stages(Compiled& compiled, const Work& work, const Request& request);

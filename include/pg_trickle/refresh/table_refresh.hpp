@@ -13,10 +13,12 @@ class TableRefresh {
   Outcome run(bool asked_for);
 
  private:
+  [[nodiscard]] std::optional<catalog::Gap> find_gap() const;
+  void save_state(const Done& done);
   void prepare_captures();
   void find_work();
   void look_at_source(int number);
-  void rebuild(const std::string& why);
+  void rebuild(const catalog::Gap& gap);
   void choose_by_cost();
   [[nodiscard]] bool applied_large_delta(const Done& done) const;
   void learn_costs(const Done& done, double milliseconds);
@@ -29,12 +31,9 @@ class TableRefresh {
   Work work_;
   std::string reason_;
   std::set<capture::SourceId> unwatched_;  // sources that may change unseen after the snapshot
-  bool changes_in_flight_ = false;
+  std::optional<catalog::Gap> changes_in_flight_;
   int64 pending_rows_ = 0;
   double largest_share_ = 0;  // of a source's rows that changed
 };
-
-// Why a state no longer fits its compiled definition; empty if it does.
-std::string find_gap(const Compiled& compiled, const State& state);
 
 }  // namespace pg_trickle::refresh

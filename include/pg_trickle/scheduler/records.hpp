@@ -7,7 +7,7 @@ namespace pg_trickle::scheduler {
 
 struct Record {
   policy::TableKey key;
-  // From the survey. A paused table is manual here.
+  // From the discovery. A paused table is manual here.
   policy::TableSpec spec;
   // From the scheduler.
   policy::Standing standing;

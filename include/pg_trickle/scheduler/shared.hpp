@@ -12,9 +12,9 @@ namespace pg_trickle::scheduler {
 inline constexpr size_t kMaxWorkers = 64;
 
 struct Job {
-  enum class Kind { Survey, Upkeep, Refresh };
+  enum class Kind { Discovery, Maintenance, Refresh };
 
-  Kind kind = Kind::Survey;
+  Kind kind = Kind::Discovery;
   // Only the database is set, unless this is a refresh.
   policy::Turn turn;
 };
@@ -24,11 +24,11 @@ struct Report {
   // Of a refresh: it found nothing to do, or it applied a large delta.
   bool idle = false;
   bool large_delta = false;
-  // Of a survey or upkeep: whether the database has the extension.
+  // Of a discovery or maintenance: whether the database has the extension.
   bool installed = false;
-  // Of a survey.
+  // Of a discovery.
   bool has_tables = false;
-  // Of an upkeep. Any more are named by the next one.
+  // Of a round of maintenance. Any more are named by the next one.
   std::array<Oid, 32> urgent{};
 };
 

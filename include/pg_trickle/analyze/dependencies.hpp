@@ -1,0 +1,38 @@
+// Everything in the catalogs whose change can alter a query's result or its SQL. Takes no locks on it.
+#pragma once
+
+#include "pg_trickle/pg/cache.hpp"
+
+namespace pg_trickle::analyze {
+
+// When one of these changes, the result may have changed without any write.
+struct Dependency {
+  // These numbers are stored.
+  enum Kind { Storage = 1, Member, Relation, Type, EnumLabel, Function, TextSearch } kind;
+  Oid object;
+  Oid parent = InvalidOid;  // the source of a Member, the type of an EnumLabel
+  auto operator<=>(const Dependency&) const = default;
+};
+
+struct Dependencies {
+  std::map<Dependency, uint64> versions;
+  // Changes also with names, keys and privileges, after which the query must be analysed again.
+  uint64 catalog_version = 0;
+  std::set<Oid> tables;   // under any views
+  bool unlogged = false;  // a crash empties one of them
+  pg::Watch watch;
+
+  // Follow what the catalogs record, and the names in functions' bodies.
+  void add_relation(Oid relid);
+  void add_type(Oid type);
+  // Every configuration and dictionary, since a query can choose among them row by row.
+  void add_text_search();
+
+  // Of `versions`.
+  [[nodiscard]] int64 digest() const;
+};
+
+// Those of a view's query.
+std::shared_ptr<const Dependencies> dependencies_of(Oid view);
+
+}  // namespace pg_trickle::analyze

@@ -1,0 +1,12 @@
+// The utility statements that need something of us before or after they run.
+#pragma once
+
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::api {
+
+// `run` has the server execute the statement. Both raise errors the server's way, so nothing may have a
+// destructor.
+void around_utility(Node* statement, void (*run)(void*), void* argument);
+
+}  // namespace pg_trickle::api

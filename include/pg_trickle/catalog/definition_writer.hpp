@@ -1,0 +1,14 @@
+// Writes definitions.
+#pragma once
+
+#include "pg_trickle/catalog/definition.hpp"
+
+namespace pg_trickle::catalog {
+
+// Stores `query` as the definition's query, in place of any other, and then the properties.
+void store_query(Definition& definition, Query* query);
+void store_properties(Definition& definition);
+// Makes `store_relation` go when `table` goes.
+void tie_to_table(Oid store_relation, Oid table);
+
+}  // namespace pg_trickle::catalog

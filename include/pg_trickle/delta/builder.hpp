@@ -1,0 +1,67 @@
+// Builds the statement that says how a stage's table must change.
+//
+// Its rows have the stage's Layout. They are sorted by identity, and within one the additions come first.
+// They are not netted.
+#pragma once
+
+#include "pg_trickle/delta/plan.hpp"
+
+namespace pg_trickle::delta {
+
+// Begins the name of each WITH query whose rows have distinct keys, as far as the planner is concerned.
+inline constexpr std::string_view kChangedRowsPrefix = "pg_trickle_changed_";
+
+// The inputs that have a delta.
+using Changed = std::set<Input>;
+
+class Builder {
+ public:
+  Builder(const Plan& plan, const Stage& stage, const Changed& changed);
+
+  const Plan& plan;
+  const Stage& stage;
+  const Changed& changed;
+
+  // Numbers for columns that only this statement has.
+  ColumnId fresh() { return next_column_++; }
+  ColumnList fresh(size_t count);
+  // Extends `rows` by a column.
+  ColumnId compute(Rel& rows, Expr value);
+  // The one value of `item` over `rows`, as a subquery.
+  [[nodiscard]] Expr scalar(const Rel& rows, const Expr& item) const;
+
+  // Makes a WITH query of those columns of `rows`, which is evaluated once.
+  Named with(const std::string& prefix, const Rel& rows, const ColumnList& columns);
+  // The stage's table, with its columns called as given.
+  Stored stored(const ColumnList& columns);
+  // What `columns` of the stage are called in those.
+  [[nodiscard]] ColumnList in_stored(const Stored& rows, const ColumnList& columns) const;
+
+  // `values` stand for the stage's columns.
+  void add(const Rel& rows, const ColumnList& values, const Expr& weight = {"1"});
+  // `rows` has the columns of `stored`.
+  void remove(const Rel& rows, const Stored& stored);
+
+  [[nodiscard]] std::string unsorted() const;
+  [[nodiscard]] std::string sorted() const;
+
+ private:
+  [[nodiscard]] Strings identity() const;
+
+  ColumnId next_column_;
+  Strings with_;
+  Strings selects_;
+};
+
+// The same rows under other names.
+inline Rel renamed(const Named& rows, ColumnList columns) {
+  return make(Named{rows.name, std::move(columns)});
+}
+// The left rows for which the right has a row that meets the conditions, or for which it has none.
+Rel semi_join(const Rel& left, const Rel& right, const Exprs& conditions = {});
+Rel anti_join(const Rel& left, const Rel& right, const Exprs& conditions = {});
+// Keeps the planner from merging the rows into the query above, so that correlated ones are looked up for
+// each outer row, whatever it takes their number to be.
+Rel fence(const Rel& rows);
+
+}  // namespace pg_trickle::delta

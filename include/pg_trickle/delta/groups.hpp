@@ -1,0 +1,21 @@
+// Finding the rows of chosen groups in the input of a Blocking operator, for the rules that evaluate groups
+// again.
+#pragma once
+
+#include <functional>
+
+#include "pg_trickle/delta/builder.hpp"
+
+namespace pg_trickle::delta {
+
+// The stage that the operator reads its rows from, if it stores the operator's keys. It is searched by their
+// hash.
+std::optional<int> stage_holding_keys(const Node& node);
+// Asks for the indexes that rederive_groups() needs.
+void index_groups(Plan& plan, const Stage& stage);
+
+// Adds to the delta what `evaluate` makes of the input rows of the groups in `affected`, whose columns stand
+// for the stage's keys. It may be called for several disjoint sets of groups.
+void rederive_groups(Builder& builder, const Named& affected, const std::function<Rel(const Rel&)>& evaluate);
+
+}  // namespace pg_trickle::delta

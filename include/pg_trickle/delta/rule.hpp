@@ -1,0 +1,47 @@
+// How a stage is maintained. Each rule is a file in src/delta/rules, and rule.cpp lists them.
+#pragma once
+
+#include <string_view>
+
+#include "pg_trickle/delta/ir.hpp"
+
+namespace pg_trickle::delta {
+
+class Builder;
+class Splitter;
+struct Plan;
+struct Stage;
+
+// What is the same for every stage of a rule.
+struct RuleTraits {
+  std::string_view name;
+  // Whether it has deltas. If not, its stage's SQL is run whole.
+  bool has_deltas = true;
+  // Whether that makes the refresh a recompute.
+  bool recomputes = false;
+  // Whether its rows are updated so often that pages should keep room for their next versions.
+  bool updates_in_place = false;
+};
+
+// rules/basics.hpp says what each of these does.
+class Rule {
+ public:
+  // The first in the list that handles the stage.
+  static Rule choose(Query& query, const Stage& stage);
+  static Rel arrange_input(Splitter& splitter, const Rel& node);
+
+  [[nodiscard]] const RuleTraits& traits() const;
+  [[nodiscard]] ColumnSet state_columns(const Stage& stage) const;
+  void choose_indexes(Plan& plan, Stage& stage) const;
+  [[nodiscard]] Rel whole(const Stage& stage) const;
+  void write_delta(Builder& builder) const;
+  [[nodiscard]] bool passes_rows_through(const Stage& stage) const;
+  // Begins with the rule's name.
+  [[nodiscard]] std::string explanation(const Stage& stage) const;
+
+ private:
+  struct Choice;
+  std::shared_ptr<const Choice> choice_;
+};
+
+}  // namespace pg_trickle::delta

@@ -1,0 +1,22 @@
+// Work put off until just before commit, because its locks would otherwise be held for as long as a fill
+// takes.
+#pragma once
+
+#include "pg_trickle/state/state.hpp"
+
+namespace pg_trickle::maintenance {
+
+// Starts capturing what the table needs. With `close_gap`, also clears the gap in `state` if the `unwatched`
+// sources are then still as the active snapshot sees them.
+void start_captures_at_commit(const state::State& state, const std::set<capture::SourceId>& unwatched,
+                              bool close_gap);
+// Starts or repairs the capture of whatever the source's readers need.
+void start_capture_at_commit(capture::SourceId source);
+// Runs narrow_captures().
+void narrow_at_commit();
+
+// Starts and validates the capture now, if this transaction keeps out every writer that would have to hear of
+// it anyway, as it does in a table that it has created. False if it does not.
+bool start_under_own_locks(capture::SourceId source, const capture::Columns& columns);
+
+}  // namespace pg_trickle::maintenance

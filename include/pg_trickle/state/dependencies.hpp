@@ -1,0 +1,16 @@
+// The versions of what a stream table's query used at its last refresh, kept so that a gap can name its
+// object.
+#pragma once
+
+#include "pg_trickle/state/state.hpp"
+
+namespace pg_trickle::state {
+
+// The caller saves the state.
+void remember_dependencies(State& state, const analyze::Dependencies& recorded,
+                           const analyze::Dependencies& implicit);
+// Looks at the implicit ones only if they are given.
+std::optional<catalog::Gap> find_changed_dependency(const State& state, const analyze::Dependencies& recorded,
+                                                    const analyze::Dependencies* implicit = nullptr);
+
+}  // namespace pg_trickle::state

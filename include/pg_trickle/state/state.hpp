@@ -1,0 +1,51 @@
+// Where a stream table stands. Derived: without it the table is rebuilt.
+#pragma once
+
+#include "pg_trickle/capture/registry.hpp"
+#include "pg_trickle/catalog/gap.hpp"
+
+namespace pg_trickle::state {
+
+using Needs = std::map<capture::SourceId, capture::Columns>;
+
+struct State {
+  Oid table = InvalidOid;
+  // Buffers keep what it has not seen, even while there is a gap.
+  std::optional<capture::Frontier> frontier{};
+  std::optional<catalog::Gap> gap{};  // why the next refresh must rebuild
+  std::string fault{};                // the error in our own SQL for which the last refresh recomputed
+  Needs needs{};
+  Oid owner = InvalidOid;
+  int64 layout = 0;   // of the stages that exist
+  int64 storage = 0;  // of the stages' files and the write guards
+  // Digests of the dependencies that the catalogs record, and of the others.
+  int64 recorded = 0;
+  int64 implicit = 0;
+  bool always_stale = false;
+  bool unlogged = false;           // a crash empties one of its sources or stages
+  TimestampTz data_timestamp = 0;  // 0 until populated
+  TimestampTz queued_timestamp =
+      0;  // what data_timestamp becomes once the queue is applied; 0 without a queue
+  double recompute_ms = 0;
+  double delta_ms_per_row = 0;
+  int64 differential_refreshes = 0;
+  int64 full_refreshes = 0;
+  int64 rows_changed = 0;
+  double refresh_seconds = 0;
+};
+
+// Changes need the table's Refresh lock.
+std::optional<State> find_state(Oid table);
+std::vector<State> all_states();
+void save(const State& state);
+void record_gap(Oid table, const catalog::Gap& gap);
+// Whether the server has crashed or failed over since an unlogged state was saved.
+bool lost_unlogged_rows(const State& state);
+// Call after a rebuild.
+void plant_crash_sentinel(Oid table);
+// Removes all that is kept for the table in ledgers.
+void forget(Oid table);
+// Above READ COMMITTED, a state newer than the snapshot is a serialization failure.
+void require_current_state(Oid table);
+
+}  // namespace pg_trickle::state

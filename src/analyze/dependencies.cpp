@@ -1,0 +1,216 @@
+#include "pg_trickle/analyze/dependencies.hpp"
+
+#include "pg_trickle/analyze/capturable.hpp"
+#include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/hash.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/result_set.hpp"
+
+namespace pg_trickle::analyze {
+namespace {
+
+template <class InWord>
+void add_words(std::string_view body, InWord in_word, std::set<std::string>& found) {
+  for (const auto* start = body.begin(); start != body.end();) {
+    const auto* end = std::find_if_not(start, body.end(), in_word);
+    std::string word(start, std::min<size_t>(end - start, NAMEDATALEN - 1));
+    found.insert(word);
+    std::ranges::transform(word, word.begin(), pg_ascii_tolower);
+    found.insert(word);
+    start = std::find_if(end, body.end(), in_word);
+  }
+}
+
+// The words of a function body that could name another function, as written and as SQL folds them. The body's
+// language is unknown, so a dollar sign may be part of a name or a quote before one.
+std::set<std::string> words(std::string_view body) {
+  std::set<std::string> found;
+  const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 0x7f; };
+  add_words(body, is_letter, found);
+  add_words(
+      body, [&](char c) { return is_letter(c) || c == '$'; }, found);
+  add_words(
+      body, [](char c) { return c != '"'; }, found);
+  return found;
+}
+
+class Follower {
+ public:
+  explicit Follower(Dependencies& found) : found_(found) { found.watch.definitions(); }
+
+  void visit(Oid catalog, Oid object, int column = 0) {
+    if (is_builtin(object) || !seen_.insert({catalog, object, column}).second) return;
+    PG(check_stack_depth());
+    if (catalog == RelationRelationId)
+      return column == 0 ? visit_relation(object) : visit_column(object, column);
+    if (catalog == ProcedureRelationId) visit_function(object);
+    if (catalog == TypeRelationId && !visit_type(object)) return;
+    if (catalog == NamespaceRelationId) {
+      found_.watch.row(NAMESPACEOID, object);
+      return note_row(pg::CatalogRow<FormData_pg_namespace>(NAMESPACEOID, object).tuple());
+    }
+    std::vector<FormData_pg_depend> needs;
+    pg::scan(DependRelationId, DependDependerIndexId, {catalog, object}, nullptr,
+             [&](Relation, HeapTuple tuple) { needs.push_back(*pg::form<FormData_pg_depend>(tuple)); });
+    for (const FormData_pg_depend& need : needs) {
+      if (need.deptype != DEPENDENCY_EXTENSION) visit(need.refclassid, need.refobjid, need.refobjsubid);
+    }
+  }
+
+ private:
+  void note(Dependency dependency, uint64 version) {
+    // A sum of distinct parts, so that neither the order nor the number of visits matters.
+    if (noted_.insert({dependency, version}).second)
+      found_.versions[dependency] += murmurhash32(version) + version;
+  }
+
+  void note_row(HeapTuple row) {
+    if (row == nullptr) return;
+    found_.catalog_version += hash_bytes_uint32_extended(HeapTupleHeaderGetRawXmin(row->t_data),
+                                                         ItemPointerGetOffsetNumber(&row->t_self));
+  }
+
+  void for_each_column(Oid relid, const std::function<void(HeapTuple)>& each) {
+    pg::scan(AttributeRelationId, AttributeRelidNumIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {
+      const auto* column = pg::form<FormData_pg_attribute>(tuple);
+      if (column->attnum > 0 && !column->attisdropped) each(tuple);
+    });
+  }
+
+  void visit_relation(Oid relid) {
+    found_.watch.relation(relid);
+    const pg::CatalogRow<FormData_pg_class> relation(RELOID, relid);
+    if (!relation) return;
+    note_row(relation.tuple());
+    visit(NamespaceRelationId, relation->relnamespace);
+    for_each_column(relid, [&](HeapTuple tuple) { note_row(tuple); });
+    if (relation->relkind == RELKIND_VIEW) {
+      std::vector<Oid> rules;
+      pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {relid}, nullptr,
+               [&](Relation rewrite, HeapTuple tuple) {
+                 bool null = false;
+                 const Datum action =
+                     PG(heap_getattr(tuple, Anum_pg_rewrite_ev_action, rewrite->rd_att, &null));
+                 note({Dependency::Relation, relid}, pg::text_hash(pg::text_of(action)));
+                 rules.push_back(pg::form<FormData_pg_rewrite>(tuple)->oid);
+               });
+      for (const Oid rule : rules) visit(RewriteRelationId, rule);
+      return;
+    }
+    if (relation->relkind != RELKIND_COMPOSITE_TYPE) found_.tables.insert(relid);
+    const std::vector<Oid> members = pg::inheritors(relid, NoLock);
+    for (const Oid member : members) {
+      found_.watch.relation(member);
+      if (member != relid) note({Dependency::Member, member, relid}, 0);
+      if (const pg::CatalogRow<FormData_pg_class> stored(RELOID, member); stored)
+        note({Dependency::Storage, member}, stored->relfilenode);
+      found_.unlogged = found_.unlogged || pg::is_unlogged(member);
+    }
+    note({Dependency::Relation, relid}, why_uncapturable(members).empty() ? 0 : 1);
+    pg::scan(IndexRelationId, IndexIndrelidIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {
+      const auto* index = pg::form<FormData_pg_index>(tuple);
+      if (index->indisunique && index->indisvalid) found_.catalog_version += index->indexrelid;
+    });
+  }
+
+  void visit_column(Oid relid, int attnum) {
+    visit(RelationRelationId, relid);
+    const auto number = static_cast<AttrNumber>(attnum);
+    const Oid type = PG(get_atttype(relid, number));
+    if (type == InvalidOid) return;
+    visit(TypeRelationId, type);
+    visit_generation(relid, number);
+  }
+
+  void visit_generation(Oid relid, AttrNumber number) {
+    if (PG(get_attgenerated(relid, number)) == '\0') return;
+    const Oid generation = PG(GetAttrDefaultOid(relid, number));
+    note({Dependency::Relation, relid}, generation);
+    visit(AttrDefaultRelationId, generation);
+  }
+
+  // False when nothing more is to be followed.
+  bool visit_type(Oid oid) {
+    found_.watch.row(TYPEOID, oid);
+    const pg::CatalogRow<FormData_pg_type> type(TYPEOID, oid);
+    if (!type) return false;
+    note_row(type.tuple());
+    if (type->typtype == TYPTYPE_ENUM) {
+      pg::scan(EnumRelationId, EnumTypIdLabelIndexId, {oid}, nullptr, [&](Relation, HeapTuple tuple) {
+        const auto* label = pg::form<FormData_pg_enum>(tuple);
+        note({Dependency::EnumLabel, label->oid, oid}, pg::text_hash(NameStr(label->enumlabel)));
+      });
+    }
+    if (type->typrelid == InvalidOid) return true;
+    found_.watch.relation(type->typrelid);
+    for_each_column(type->typrelid, [&](HeapTuple tuple) {
+      const auto* field = pg::form<FormData_pg_attribute>(tuple);
+      note({Dependency::Type, oid},
+           pg::text_hash(fmt::format("{} {} {} {} {}", field->attnum, NameStr(field->attname),
+                                     field->atttypid, field->atttypmod, field->attcollation)));
+      visit(TypeRelationId, field->atttypid);
+      visit_generation(field->attrelid, field->attnum);
+    });
+    return false;
+  }
+
+  // A body in text has no recorded dependencies, so every function that it may name counts.
+  void visit_function(Oid oid) {
+    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, oid);
+    if (!function) return;
+    bool null = false;
+    const std::string body =
+        pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null)));
+    // The body too: replacing a function twice in one transaction leaves the same version.
+    note({Dependency::Function, oid}, pg::text_hash(body) + function.version());
+    if (function->prolang == INTERNALlanguageId || function->prolang == ClanguageId) return;
+    std::vector<Oid> named;
+    for (const std::string& word : words(body)) {
+      CatCList* list = PG(SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(word.c_str())));
+      for (int i = 0; i < list->n_members; ++i)
+        named.push_back(pg::form<FormData_pg_proc>(&list->members[i]->tuple)->oid);
+      ReleaseSysCacheList(list);
+    }
+    for (const Oid callee : named) visit(ProcedureRelationId, callee);
+  }
+
+  Dependencies& found_;
+  std::set<std::tuple<Oid, Oid, int>> seen_;
+  std::set<std::pair<Dependency, uint64>> noted_;
+};
+
+}  // namespace
+
+void Dependencies::add_relation(Oid relid) { Follower(*this).visit(RelationRelationId, relid); }
+
+void Dependencies::add_type(Oid type) { Follower(*this).visit(TypeRelationId, type); }
+
+void Dependencies::add_text_search() {
+  uint64& version = versions[{Dependency::TextSearch, InvalidOid}] = 0;
+  watch.definitions();
+  for (const Oid catalog : {TSConfigMapRelationId, TSDictionaryRelationId}) {
+    pg::scan(catalog, InvalidOid, {}, nullptr, [&](Relation, HeapTuple tuple) {
+      version += pg::text_hash({pg::form<char>(tuple), tuple->t_len - tuple->t_data->t_hoff});
+    });
+  }
+}
+
+int64 Dependencies::digest() const {
+  uint64 sum = 0;
+  for (const auto& [dependency, version] : versions)
+    sum = hash_combine64(
+        sum, hash_bytes_uint32_extended(dependency.object, version + dependency.kind) + dependency.parent);
+  return static_cast<int64>(sum);
+}
+
+std::shared_ptr<const Dependencies> dependencies_of(Oid view) {
+  static pg::Cache<Oid, std::shared_ptr<const Dependencies>> cache;
+  return cache.get(view, [&](pg::Watch& watch) {
+    auto found = std::make_shared<Dependencies>();
+    found->add_relation(view);
+    watch = found->watch;
+    return found;
+  });
+}
+
+}  // namespace pg_trickle::analyze

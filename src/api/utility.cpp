@@ -1,0 +1,48 @@
+#include "pg_trickle/api/utility.hpp"
+
+#include "pg_trickle/capture/writer.hpp"
+#include "pg_trickle/pg/store.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+bool is_in_store(const RangeVar* name) {
+  // A buffer that a job has listed may be gone by now.
+  if (name->schemaname != nullptr) return std::strcmp(name->schemaname, pg::kStoreSchema) == 0;
+  const Oid store = get_namespace_oid(pg::kStoreSchema, true);
+  return store != InvalidOid && get_rel_namespace(RelnameGetRelid(name->relname)) == store;
+}
+
+// As pg_dump does, with row security off. Stages are derived, so a dump needs none of their rows.
+bool dumps_stage(Node* statement) {
+  if (row_security) return false;
+  if (IsA(statement, CopyStmt)) {
+    const CopyStmt* copy = castNode(CopyStmt, statement);
+    return !copy->is_from && copy->relation != nullptr && is_in_store(copy->relation);
+  }
+  if (!IsA(statement, DeclareCursorStmt)) return false;
+  const Query* query = castNode(Query, castNode(DeclareCursorStmt, statement)->query);
+  const Oid store = get_namespace_oid(pg::kStoreSchema, true);
+  return list_length(query->rtable) == 1 && !query->hasSubLinks && store != InvalidOid &&
+         get_rel_namespace(linitial_node(RangeTblEntry, query->rtable)->relid) == store;
+}
+
+}  // namespace
+
+[[gnu::hot]] void around_utility(Node* statement, void (*run)(void*), void* argument) {
+  // Our materialized views hold bookkeeping, which a job that refreshes them all would lock and wipe.
+  if (IsA(statement, RefreshMatViewStmt) && is_in_store(castNode(RefreshMatViewStmt, statement)->relation))
+    return;
+  if (IsA(statement, CopyStmt) && castNode(CopyStmt, statement)->is_from) {
+    capture::Batch* copied = capture::begin_copy();
+    run(argument);
+    return capture::end_copy(copied);
+  }
+  if (!dumps_stage(statement)) return run(argument);
+  const int settings = NewGUCNestLevel();
+  set_config_option("row_security", "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+  run(argument);
+  AtEOXact_GUC(false, settings);
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,106 @@
+#include "pg_trickle/catalog/definition_writer.hpp"
+
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
+
+namespace pg_trickle::catalog {
+namespace {
+
+// Leaves room for what the names of stages and indexes add.
+constexpr int kMaxBaseName = 34;
+
+ObjectAddress relation_address(Oid relid) { return {RelationRelationId, relid, 0}; }
+
+void drop_view(Oid view) {
+  const ObjectAddress address = relation_address(view);
+  PG(LockRelationOid(view, AccessExclusiveLock));
+  PG(performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_INTERNAL));
+}
+
+// Errors about a source's dependants name this view, so it is named after the table.
+std::string choose_name(Oid table) {
+  const std::string schema = PG(get_namespace_name(get_rel_namespace(table)));
+  std::string base = (schema == "public" ? "" : schema + "_") + PG(get_rel_name(table));
+  base.resize(PG(pg_mbcliplen(base.c_str(), static_cast<int>(base.size()), kMaxBaseName)));
+  const Oid store = pg::store_schema();
+  return PG(ChooseRelationName(base.c_str(), nullptr, "query", store, false));
+}
+
+// CREATE VIEW would resolve the query's names again, as the store's owner. The view runs with its reader's
+// privileges, but is still granted to nobody: reading it needs no right to the schemas that it names.
+Oid define_view(const std::string& name, Query* query) {
+  return pg::call([&] {
+    CreateStmt* statement = makeNode(CreateStmt);
+    statement->relation = makeRangeVar(pstrdup(pg::kStoreSchema), pstrdup(name.c_str()), -1);
+    statement->options = lappend(NIL, makeDefElem(pstrdup("security_invoker"), nullptr, -1));
+    for (int i = 0; i < list_length(query->targetList); ++i) {
+      const TargetEntry* entry = list_nth_node(TargetEntry, query->targetList, i);
+      Node* value = pg::node(entry->expr);
+      if (entry->resjunk) continue;
+      statement->tableElts =
+          lappend(statement->tableElts,
+                  makeColumnDef(entry->resname, exprType(value), exprTypmod(value), exprCollation(value)));
+    }
+    const Oid view = DefineRelation(statement, RELKIND_VIEW, InvalidOid, nullptr, nullptr).objectId;
+    CommandCounterIncrement();
+    StoreViewQuery(view, query, false);
+    CommandCounterIncrement();
+    return view;
+  });
+}
+
+std::string text_array(const PinnedSettings& settings) {
+  std::vector<std::string> quoted;
+  for (const auto& [name, value] : settings)
+    quoted.insert(quoted.end(), {pg::quote_text(name), pg::quote_text(value)});
+  return pg::select_latest(fmt::format("SELECT ARRAY[{}]::text[]", fmt::join(quoted, ", ")))[0][0];
+}
+
+}  // namespace
+
+void store_query(Definition& definition, Query* query) {
+  const pg::RunAs store_owner(pg::store_owner());
+  const bool replacing = definition.query_view != InvalidOid;
+  const std::string name = replacing ? store_name(definition) : choose_name(definition.table);
+  if (replacing) {
+    drop_view(definition.properties_view);
+    drop_view(definition.query_view);
+  }
+  definition.query_view = define_view(name, pg::copy(query));
+  pg::revoke_all(definition.query_view);
+  tie_to_table(definition.query_view, definition.table);
+  store_properties(definition);
+}
+
+void store_properties(Definition& definition) {
+  const pg::RunAs store_owner(pg::store_owner());
+  const std::string name = store_name(definition) + "_of";
+  pg::execute_as_store_owner(fmt::format(
+      "CREATE OR REPLACE VIEW {}.{} AS SELECT '{}'::regclass AS stream_table, '{}'::regclass AS query, "
+      "{}::text AS schedule, '{}'::text AS refresh_mode, {} AS progressive, {} AS suspended, "
+      "{}::text[] AS pinned_settings",
+      pg::kStoreSchema, pg::quote_name(name), definition.table, definition.query_view,
+      pg::quote_text(definition.schedule), mode_name(definition.mode), definition.progressive,
+      definition.suspended, pg::quote_text(text_array(definition.pinned_settings))));
+  definition.properties_view = pg::store_relation(name);
+  tie_to_table(definition.properties_view, definition.table);
+  announce_definition(definition.table);
+}
+
+void tie_to_table(Oid store_relation, Oid table) {
+  if (stream_table_of(store_relation) == table) return;
+  // It may have just been dropped, and a dependency without its object would make the table undroppable.
+  PG(LockRelationOid(store_relation, AccessShareLock));
+  if (pg::relation_owner(store_relation) == InvalidOid) return;
+  const ObjectAddress dependant = relation_address(store_relation);
+  const ObjectAddress referenced = relation_address(table);
+  PG(recordDependencyOn(&dependant, &referenced, DEPENDENCY_AUTO));
+  if (PG(get_rel_relkind(store_relation)) == RELKIND_VIEW) PG(CacheInvalidateRelcacheByRelid(table));
+  PG(CommandCounterIncrement());
+}
+
+}  // namespace pg_trickle::catalog

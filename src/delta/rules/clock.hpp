@@ -1,0 +1,21 @@
+// Clock: the stage holds a value of the time, and is evaluated at every refresh. Later stages see it as an
+// input that changes only when that value does.
+#pragma once
+
+#include "basics.hpp"
+
+namespace pg_trickle::delta::rules {
+
+struct Clock : Basics {
+  using Basics::Basics;
+  static constexpr RuleTraits kTraits{.name = "clock", .has_deltas = false};
+
+  static bool handles(const Query& /*query*/, const Stage& stage) {
+    return stage.body->as<Generate>() != nullptr && stage.body->as<Generate>()->clock;
+  }
+  [[nodiscard]] static std::string explanation(const Stage& /*stage*/) {
+    return "the bound of a sliding window; only the rows that it passes are read";
+  }
+};
+
+}  // namespace pg_trickle::delta::rules

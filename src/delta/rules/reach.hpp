@@ -1,0 +1,261 @@
+// Reach: the stage has outer joins or subqueries, so what becomes of a row depends on the rows that it looks
+// up.
+//
+// Invariant: a row is *reached* if something that it looks up may have changed. For all other rows the
+// lookups give what they gave before, so the stage is linear in them, and weights give their delta. The
+// reached rows are removed and evaluated again. Reaching too many rows is only slower, provided that the same
+// test picks the stored rows and the new ones. So the test uses only columns that the stage stores, and the
+// rule needs no key.
+//
+// For example, with
+//
+//   SELECT o.id FROM orders o WHERE NOT EXISTS (SELECT FROM payments p WHERE p.order_id = o.id)
+//
+// let one transaction add order 8 and a payment for order 7. The changed payments reach the rows with id 7.
+// The stored row 7 is removed, and the query is run for id 7, which now gives nothing. Order 8 is not
+// reached, so it is added if it passes NOT EXISTS against the current payments. Had 8 been paid too, it would
+// be reached, and left to the first part.
+//
+// In an outer join the matched rows are an inner join, which is linear. Only the rows padded with NULLs are
+// reached.
+#pragma once
+
+#include <utility>
+#include "basics.hpp"
+#include "pg_trickle/delta/derivative.hpp"
+#include "pg_trickle/delta/prune.hpp"
+
+namespace pg_trickle::delta::rules {
+
+namespace reach {
+
+// A row of the stage is reached when some row of `changes` satisfies `conditions` together with it.
+struct Reached {
+  Rel changes;
+  Exprs conditions;
+  // The stage's body, perhaps cut down to rows that can be reached.
+  Rel body;
+  Exprs own{};  // more conditions, on the stage's row alone
+};
+
+// Rows that stand for every change in a subquery. Only their `known` columns are those of the subquery's
+// rows; a condition on any other is left out, which reaches more.
+struct Change {
+  Rel rows;
+  std::vector<Expr> conditions;
+  ColumnSet known;
+
+  void require(const Expr& condition, const ColumnSet& scope) {
+    if (!((condition.uses & scope) - known).empty()) return;
+    if ((condition.uses - rows->columns).empty()) {
+      rows = filter(rows, {condition});
+    } else {
+      conditions.push_back(condition);
+    }
+  }
+};
+using Changes = std::vector<Change>;
+
+inline Rel replace(const Rel& rel, const Node* from, const Rel& to) {
+  if (rel.get() == from) return to;
+  std::vector<Rel> inputs;
+  for (const Rel& input : rel->inputs) inputs.push_back(replace(input, from, to));
+  return inputs == rel->inputs ? rel : make(rel->op, inputs);
+}
+
+class Finder {
+ public:
+  explicit Finder(Builder& builder) : builder_(builder), body_(builder.stage.body) {}
+
+  std::vector<Reached> finish() && {
+    visit(body_);
+    return std::move(reaches_);
+  }
+
+ private:
+  void visit(const Rel& rel) {
+    if (rel->shape == Shape::Linear) return;
+    visit(rel->inputs[0]);
+    const auto* outer = rel->as<LeftJoin>();
+    if (rel->as<Join>() != nullptr && !looks_up_right(*rel)) return visit(rel->inputs[1]);
+    if (rel->inputs.size() < 2 || rel->as<ClockTest>() != nullptr) return;
+    for (const Change& change : changes_to_right(*rel)) {
+      Reached reached{change.rows, change.conditions, body_};
+      // Weights already cover the matched rows.
+      if (outer != nullptr && !looks_up_right(*rel)) {
+        reached.own.push_back(sql("{} IS NULL", outer->marker));
+        reached.body = replace(body_, rel.get(),
+                               unmatched(builder_.plan.query, rel->inputs[0], rel->inputs[1], outer->on));
+      }
+      reaches_.push_back(reached);
+    }
+  }
+
+  Changes changes_to_right(const Node& node) {
+    const Rel& right = node.inputs[1];
+    if (const auto* outer = node.as<LeftJoin>()) return changes(filter(right, outer->on));
+    const auto* lookup = node.as<Lookup>();
+    if (lookup == nullptr || lookup->tests.empty()) return changes(right);
+    Changes found;
+    for (const Change& change : changes(right)) {
+      for (const Expr& test : lookup->tests) found.emplace_back(change).require(test, right->columns);
+    }
+    return found;
+  }
+
+  // Ties a change of a join's or lookup's right side to the left rows that see it. Left rows that are gone
+  // need no tie: the left side's own changes stand for them.
+  static Change seen_from(const Rel& left, Change change) {
+    const std::vector<Expr> conditions = std::exchange(change.conditions, {});
+    change.known = change.rows->columns;
+    if (left->free.empty()) {
+      change.rows = make(Join{}, {left, change.rows});
+      change.known = change.rows->columns;
+    }
+    for (const Expr& condition : conditions) change.require(condition, left->columns);
+    return change;
+  }
+
+  Changes changes(const Rel& rel) {
+    if (rel->shape == Shape::Linear && rel->free.empty()) {
+      const Terms terms = derivative(builder_, rel);
+      if (terms.empty()) return {};
+      return {{sum(builder_, terms, list_of(rel->columns)).rows, {}, rel->columns}};
+    }
+    Changes found;
+    if (rel->as<Union>() != nullptr || rel->as<Aggregate>() != nullptr || rel->as<Window>() != nullptr ||
+        rel->as<Order>() != nullptr) {
+      for (const Rel& input : rel->inputs) {
+        for (const Change& change : changes(input)) found.push_back({change.rows, change.conditions, {}});
+      }
+      return found;
+    }
+    if (rel->inputs.empty()) return found;
+    found = changes(rel->inputs[0]);
+    for (Change& change : found) pass_through(*rel, change);
+    if (rel->inputs.size() < 2) return found;
+    for (const Change& right : changes_to_right(*rel)) {
+      Change change = seen_from(rel->inputs[0], right);
+      change.known = change.known & rel->inputs[0]->columns;
+      if (rel->as<Join>() != nullptr) change.known = change.known | right.known;
+      found.push_back(change);
+    }
+    return found;
+  }
+
+  static void pass_through(const Node& node, Change& change) {
+    if (const auto* filter = node.as<Filter>()) change.require(filter->condition, node.columns);
+    const auto* map = node.as<Map>();
+    if (map == nullptr) return;
+    Map computable = *map;
+    std::erase_if(computable.columns, [&](const Computed& c) {
+      // NULL padding reuses the number of a column that an operator below has hidden.
+      return !(c.value.uses - change.known).empty() || change.rows->columns.contains(c.column);
+    });
+    if (computable.columns.empty()) return;
+    change.rows = make(computable, {change.rows});
+    for (const Computed& computed : computable.columns) change.known.insert(computed.column);
+  }
+
+  Builder& builder_;
+  Rel body_;
+  std::vector<Reached> reaches_;
+};
+
+// Tells the reached rows from the others, in the stage's table or in its body.
+class Test {
+ public:
+  Test(Builder& builder, const Reached& reached) : builder_(builder), own_(reached.own) {
+    ColumnSet columns;
+    for (const Expr& condition : reached.conditions) {
+      ColumnSet tied = condition.uses & reached.changes->columns;
+      (tied.empty() ? own_ : ties_).push_back(condition);
+      columns.merge(tied);
+    }
+    changes_ = make(
+        builder.with(std::string(kChangedRowsPrefix), prune(reached.changes, columns), list_of(columns)));
+  }
+
+  [[nodiscard]] Rel reached(const Rel& rows) const {
+    const Rel candidates = filter(semi_join(rows, changes_), own_);
+    return ties_.empty() ? candidates : semi_join(candidates, changes_, ties_);
+  }
+
+  [[nodiscard]] Rel not_reached(const Rel& rows) const {
+    if (!ties_.empty()) return anti_join(rows, changes_, ties_ + own_);
+    const ColumnId any = builder_.fresh();
+    return filter(make(Lookup{Lookup::Exists, any}, {rows, changes_}),
+                  {sql("({}) IS NOT TRUE", all_of(own_ + Exprs{reference(any)}))});
+  }
+
+ private:
+  Builder& builder_;
+  Rel changes_;
+  Exprs ties_;
+  Exprs own_;  // on the stage's row alone
+};
+
+}  // namespace reach
+
+struct Reach : Basics {
+  using Basics::Basics;
+  static constexpr RuleTraits kTraits{.name = "reach"};
+
+  static bool handles(const Query& /*query*/, const Stage& stage) {
+    return stage.body->shape == Shape::Reaching;
+  }
+
+  [[nodiscard]] static ColumnSet state_columns(const Stage& stage) {
+    ColumnSet columns;
+    for (const Node* node : nodes(stage.body)) {
+      if (!depends_on_right(*node)) continue;
+      columns.merge((uses(node->op) | node->inputs[1]->free) - node->inputs[1]->columns);
+      if (const auto* join = node->as<LeftJoin>()) columns.insert(join->marker);
+    }
+    return columns & stage.body->columns;
+  }
+
+  // The stage's own rows are looked up by the columns that its subqueries and outer joins are tied to.
+  static void choose_indexes(Plan& plan, Stage& stage) {
+    index_inputs(plan, stage);
+    if (&stage == &plan.stages.back()) return;
+    const ColumnSet stored = set_of(stage.columns);
+    for (const Node* node : nodes(stage.body)) {
+      if (!depends_on_right(*node)) continue;
+      const auto* join = node->as<LeftJoin>();
+      const bool padded_only = join != nullptr && !looks_up_right(*node) && stored.contains(join->marker);
+      for (const Node* part : nodes(node->inputs[1]) + std::vector{node}) {
+        for (const Expr* expr : expressions(part->op)) {
+          for (const ColumnId column : expr->sought& stored & node->inputs[0]->columns)
+            index_stage(plan.query, stage, {column},
+                        padded_only ? std::optional(join->marker) : std::nullopt);
+        }
+      }
+    }
+  }
+
+  static void write_delta(Builder& builder) {
+    const Stage& stage = builder.stage;
+    std::vector<reach::Test> tests;
+    // A row that several changes reach belongs to the first.
+    const auto not_reached_so_far = [&](Rel rows) {
+      for (const reach::Test& test : tests) rows = test.not_reached(rows);
+      return rows;
+    };
+    for (const reach::Reached& reached : reach::Finder(builder).finish()) {
+      const reach::Test test(builder, reached);
+      const Stored stored = builder.stored(stage.columns);
+      builder.add(not_reached_so_far(test.reached(reached.body)), stage.columns);
+      builder.remove(not_reached_so_far(test.reached(make(stored))), stored);
+      tests.push_back(test);
+    }
+    for (const Term& term : derivative(builder, stage.body))
+      builder.add(not_reached_so_far(term.rows), stage.columns, term.weight());
+  }
+
+  [[nodiscard]] static std::string explanation(const Stage& /*stage*/) {
+    return "rows whose outer join or subquery reaches a changed row are evaluated again";
+  }
+};
+
+}  // namespace pg_trickle::delta::rules

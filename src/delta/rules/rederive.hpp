@@ -1,0 +1,79 @@
+// Rederive: any Blocking operator that no other rule handles.
+//
+// Invariant: a group's rows depend only on the input rows with its keys. So the groups in which an input row
+// changed are removed, and evaluated again.
+#pragma once
+
+#include "basics.hpp"
+#include "pg_trickle/delta/derivative.hpp"
+#include "pg_trickle/delta/groups.hpp"
+
+namespace pg_trickle::delta::rules {
+
+struct Rederive : Basics {
+  using Basics::Basics;
+  static constexpr RuleTraits kTraits{.name = "rederive"};
+
+  static bool handles(const Query& /*query*/, const Stage& /*stage*/) { return true; }
+
+  static Rel arrange_input(Splitter& splitter, const Node& node) {
+    const Rel& input = node.inputs[0];
+    if (computes_any(input, set_of(group_keys(node)))) return splitter.store(input);
+    return group_keys(node).empty() ? splitter.stored(input) : splitter.linear(input);
+  }
+
+  [[nodiscard]] static ColumnSet state_columns(const Stage& stage) { return set_of(group_keys(*stage.body)); }
+
+  static void choose_indexes(Plan& plan, Stage& stage) {
+    const Locator by_group{Locator::KeyHash, group_keys(*stage.body)};
+    if (stage.body->as<Aggregate>() != nullptr) stage.identity = stage.row_index = by_group;
+    if (!by_group.columns.empty()) stage.row_index = by_group;
+    index_inputs(plan, stage);
+    index_groups(plan, stage);
+    // The first rows in order are read from the front of an index.
+    const auto* order = stage.body->as<Order>();
+    const Scan* scan = scan_under(stage.body->inputs[0]);
+    if (order != nullptr && order->keys.empty() && scan != nullptr && scan->input.kind == Input::Stage)
+      index_stage_in_order(plan.query, plan.stages[scan->input.index], order->sort);
+  }
+
+  static void write_delta(Builder& builder) {
+    const Node& top = *builder.stage.body;
+    const ColumnList& keys = group_keys(top);
+    const Rel changes = sum(builder, derivative(builder, top.inputs[0]), keys).rows;
+    const Named affected =
+        builder.with("affected",
+                     keys.empty() ? make(Order{.sort = {}, .limit = {"LIMIT 1"}}, {changes})
+                                  : make(Aggregate{keys, {}}, {changes}),
+                     keys);
+    const Stored stored = builder.stored(builder.fresh(builder.stage.columns.size()));
+    const Rel old =
+        filter(make(stored), {same_group(builder.plan.query, keys, builder.in_stored(stored, keys), keys)});
+    builder.remove(make(Join{}, {make(affected), fence(old)}), stored);
+    rederive_groups(builder, affected, [&](const Rel& rows) { return make(top.op, {rows}); });
+  }
+
+  [[nodiscard]] static std::string explanation(const Stage& stage) {
+    return group_keys(*stage.body).empty()
+               ? "it has no key, so any change evaluates it again over its stored input"
+               : "the groups or partitions that changed are evaluated again";
+  }
+
+ private:
+  // No index on a source leads from such a key to its rows.
+  static bool computes_any(const Rel& rel, ColumnSet keys) {
+    return std::ranges::any_of(nodes(rel), [&](const Node* node) {
+      if (const auto* all = node->as<Union>()) {
+        for (const ColumnList& branch : all->branches)
+          keys.merge(set_of(all->in_branch(branch, list_of(keys))));
+      }
+      if (node->as<Generate>() != nullptr) return !node->free.empty() && !(node->columns & keys).empty();
+      const auto* map = node->as<Map>();
+      return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {
+               return keys.contains(computed.column) && !computed.value.uses.empty();
+             });
+    });
+  }
+};
+
+}  // namespace pg_trickle::delta::rules

@@ -1,0 +1,95 @@
+#include "pg_trickle/delta/sql.hpp"
+
+#include <fmt/args.h>
+#include <fmt/ranges.h>
+
+namespace pg_trickle::delta {
+namespace {
+
+using fmt::format;
+
+Expr combined(Exprs conditions, const char* connective, const char* if_none) {
+  if (conditions.size() == 1) return conditions[0];
+  for (Expr& condition : conditions) condition.sql = "(" + condition.sql + ")";
+  return conditions.empty() ? Expr{if_none} : joined(conditions, connective);
+}
+
+}  // namespace
+
+Strings names(const ColumnList& columns) {
+  Strings result;
+  for (const ColumnId column : columns) result.push_back(name(column));
+  return result;
+}
+
+std::string joined(const Strings& parts, const char* separator) {
+  return fmt::to_string(fmt::join(parts, separator));
+}
+
+Exprs references(const ColumnList& columns) {
+  Exprs result;
+  for (const ColumnId column : columns) result.push_back(reference(column));
+  return result;
+}
+
+Expr joined(const Exprs& parts, const char* separator) {
+  Expr result;
+  for (const Expr& part : parts) {
+    result.sql += (&part == parts.data() ? "" : separator) + part.sql;
+    result.uses.insert(part.uses.begin(), part.uses.end());
+    if (result.unstable.empty()) result.unstable = part.unstable;
+  }
+  return result;
+}
+
+Expr all_of(const Exprs& conditions) { return combined(conditions, " AND ", "true"); }
+
+Expr any_of(const Exprs& conditions) { return combined(conditions, " OR ", "false"); }
+
+Expr filled(fmt::string_view pattern, const Exprs& parts) {
+  fmt::dynamic_format_arg_store<fmt::format_context> texts;
+  for (const Expr& part : parts) texts.push_back(std::cref(part.sql));
+  Expr result = joined(parts, "");
+  result.sql = fmt::vformat(pattern, texts);
+  return result;
+}
+
+Expr equal(const Type& type, const Expr& a, const Expr& b) {
+  return sql("{0}{1} {2} {3}{1}", a, type.compare_as, type.equals, b);
+}
+
+Expr is_null(const Expr& value) { return sql("{} IS NOT DISTINCT FROM NULL", value); }
+
+Strings locate(Locator::Kind kind, Strings columns) {
+  if (kind == Locator::Columns) return columns;
+  if (columns.empty()) return {"(0::bigint)"};
+  // An index's expression must fit in a catalog row. A hash only finds candidates, so some columns will do.
+  constexpr size_t kMaxHashedColumns = 256;
+  columns.resize(std::min(columns.size(), kMaxHashedColumns));
+  constexpr std::ptrdiff_t kMaxArguments = 100;
+  const char* function = kind == Locator::KeyHash ? "key_hash" : "row_hash";
+  do {
+    const auto end = columns.begin() + std::min(kMaxArguments, std::ssize(columns));
+    const std::string hash =
+        format("pgtrickle_store.{}({})", function, fmt::join(columns.begin(), end, ", "));
+    columns.erase(columns.begin(), end);
+    columns.push_back(hash);
+  } while (columns.size() > 1);
+  return columns;
+}
+
+Expr hash_of(Locator::Kind kind, const ColumnList& columns) {
+  return {locate(kind, names(columns))[0], set_of(columns)};
+}
+
+Expr same_group(const Query& query, const ColumnList& keys, const ColumnList& a, const ColumnList& b) {
+  Exprs tests{sql("{} = {}", hash_of(Locator::KeyHash, a), hash_of(Locator::KeyHash, b))};
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Expr x = reference(a[i]);
+    const Expr y = reference(b[i]);
+    tests.push_back(sql("coalesce({}, {} AND {})", equal(query.type(keys[i]), x, y), is_null(x), is_null(y)));
+  }
+  return joined(tests, " AND ");
+}
+
+}  // namespace pg_trickle::delta

@@ -1,0 +1,151 @@
+#include "pg_trickle/maintenance/at_commit.hpp"
+
+#include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/capture/unchanged.hpp"
+#include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/maintenance/readers.hpp"
+#include "pg_trickle/pg/lock.hpp"
+
+namespace pg_trickle::maintenance {
+namespace {
+
+using capture::SourceId;
+
+// A refresh that read sources which no valid capture was watching.
+struct Unwatched {
+  state::State state;
+  std::set<SourceId> sources;
+  bool close_gap;
+  Snapshot snapshot;
+};
+
+struct Agenda {
+  std::vector<Unwatched> refreshes;
+  std::set<SourceId> to_start;
+  bool narrow = false;
+};
+
+Agenda& agenda();
+
+// The table may since have been dropped, refreshed again, or rolled back to a savepoint.
+bool is_superseded(const Unwatched& refresh) {
+  const auto state = state::find_state(refresh.state.table);
+  return !state || state->frontier != refresh.state.frontier || state->gap != refresh.state.gap;
+}
+
+// Those that it found unwatched, and those whose capture has begun anew since.
+std::set<SourceId> sources_in_doubt(const Unwatched& refresh) {
+  std::set<SourceId> sources = refresh.sources;
+  for (const auto& [source, columns] : refresh.state.needs) {
+    const auto capture = capture::find_capture(source);
+    if (!capture || !refresh.state.frontier || !capture->covers(columns, *refresh.state.frontier))
+      sources.insert(source);
+  }
+  return sources;
+}
+
+// Starts the captures, and returns those that it could start, with the tables whose writers have to hear of
+// it.
+std::map<SourceId, std::vector<Oid>> start_all(const std::vector<Unwatched>& refreshes) {
+  state::Needs wanted;
+  for (const Unwatched& refresh : refreshes) {
+    for (const SourceId source : sources_in_doubt(refresh)) {
+      const capture::Columns& columns = refresh.state.needs.at(source);
+      wanted[source].insert(columns.begin(), columns.end());
+    }
+  }
+  std::map<SourceId, std::vector<Oid>> started;
+  for (const auto& [source, columns] : wanted) {
+    if (auto to_tell = capture::start(source, columns)) started[source] = std::move(*to_tell);
+  }
+  return started;
+}
+
+// Where the sources are quiet, this spares each table a rebuild. Writers wait from the lock until our commit,
+// so it is taken only for sources that have not been written since the snapshot.
+void close_gaps(std::vector<Unwatched> refreshes, const std::map<SourceId, std::vector<Oid>>& started) {
+  std::set<SourceId> quiet;
+  std::erase_if(refreshes, [&](Unwatched& refresh) {
+    refresh.sources = sources_in_doubt(refresh);
+    const bool hopeful =
+        refresh.close_gap &&
+        std::ranges::all_of(refresh.sources, [&](SourceId source) { return started.contains(source); }) &&
+        capture::unchanged_since(refresh.sources, refresh.snapshot);
+    if (hopeful) quiet.insert(refresh.sources.begin(), refresh.sources.end());
+    return !hopeful;
+  });
+  std::vector<Oid> tables;
+  for (const SourceId source : quiet)
+    tables.insert(tables.end(), started.at(source).begin(), started.at(source).end());
+  if (refreshes.empty() || !capture::try_lock_out_writers(tables)) return;
+  std::ranges::for_each(quiet, capture::validate);
+  for (const Unwatched& refresh : refreshes) {
+    auto state = state::find_state(refresh.state.table);
+    if (!state || !state->frontier || !capture::unchanged_since(refresh.sources, refresh.snapshot)) continue;
+    state->gap.reset();
+    state->frontier->note_sources_unchanged();
+    save(*state);
+  }
+}
+
+void before_commit(Agenda due) {
+  if (!catalog::store_is_usable()) return;
+  const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
+  const ReadersBySource all_readers =
+      due.narrow || !due.to_start.empty() ? find_readers() : ReadersBySource{};
+  if (due.narrow) narrow_captures(all_readers);
+  for (const auto& [source, readers] : all_readers) {
+    if (due.to_start.contains(source) && readers.active && !start_under_own_locks(source, readers.columns))
+      capture::start(source, readers.columns);
+  }
+  std::erase_if(due.refreshes, is_superseded);
+  close_gaps(due.refreshes, start_all(due.refreshes));
+}
+
+void on_transaction_event(XactEvent event, void* /*argument*/) {
+  if (agenda().refreshes.empty() && agenda().to_start.empty() && !agenda().narrow) return;
+  pg::entry([&] {
+    const Agenda due = std::exchange(agenda(), {});
+    // A prepared transaction would keep those locks for as long as it stays prepared.
+    if (event == XACT_EVENT_PRE_COMMIT) before_commit(due);
+    if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) return;
+    for (const Unwatched& refresh : due.refreshes) {
+      PG(UnregisterSnapshotFromOwner(refresh.snapshot, TopTransactionResourceOwner));
+    }
+  });
+}
+
+// Made on first use, so that the application's sessions run no callback at commit.
+Agenda& agenda() {
+  static Agenda* made = nullptr;
+  if (made == nullptr) {
+    PG(RegisterXactCallback(on_transaction_event, nullptr));
+    made = new Agenda;
+  }
+  return *made;
+}
+
+}  // namespace
+
+void start_captures_at_commit(const state::State& state, const std::set<SourceId>& unwatched,
+                              bool close_gap) {
+  Snapshot snapshot = PG(RegisterSnapshotOnOwner(GetActiveSnapshot(), TopTransactionResourceOwner));
+  agenda().refreshes.push_back({state, unwatched, close_gap, snapshot});
+}
+
+void start_capture_at_commit(SourceId source) { agenda().to_start.insert(source); }
+
+void narrow_at_commit() { agenda().narrow = true; }
+
+bool start_under_own_locks(SourceId source, const capture::Columns& columns) {
+  const auto all_locked = [](const std::vector<Oid>& tables) {
+    return std::ranges::all_of(tables, [](Oid table) { return pg::holds_lock(table, ShareLock); });
+  };
+  if (!all_locked(capture::tables_to_tell(source, columns))) return false;
+  const auto to_tell = capture::start(source, columns);
+  if (!to_tell || !all_locked(*to_tell)) return false;
+  capture::validate(source);
+  return true;
+}
+
+}  // namespace pg_trickle::maintenance

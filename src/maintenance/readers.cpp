@@ -1,0 +1,81 @@
+#include "pg_trickle/maintenance/readers.hpp"
+
+#include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/triggers.hpp"
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/relations.hpp"
+
+namespace pg_trickle::maintenance {
+namespace {
+
+using capture::Capture;
+using capture::Segment;
+
+// Column 0 stands for the rows themselves.
+bool wants(const Readers& readers, int column) {
+  return readers.active && (column == 0 || readers.columns.contains(column));
+}
+
+bool captures_too_much(const Capture& capture, const ReadersBySource& all_readers) {
+  const auto readers = all_readers.find(capture.source);
+  return readers == all_readers.end() || !std::ranges::all_of(capture.since, [&](const auto& entry) {
+           return wants(readers->second, entry.first);
+         });
+}
+
+void narrow(Capture& capture, const Readers& readers) {
+  std::erase_if(capture.since, [&](const auto& entry) { return !wants(readers, entry.first); });
+  const auto unused = [](const Segment& segment) {
+    return PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock));
+  };
+  if (!readers.states.empty() || !std::ranges::all_of(capture.segments, unused))
+    return capture::save(capture);
+  capture::forget(capture.source);
+  for (const Segment& segment : capture.segments) capture::drop_segment(segment.relid);
+}
+
+}  // namespace
+
+std::vector<capture::Frontier> Readers::frontiers(const Capture& capture) const {
+  std::vector<capture::Frontier> held;
+  for (const state::State& reader : states) {
+    if (capture.records({}) && reader.frontier) held.push_back(*reader.frontier);
+  }
+  return held;
+}
+
+ReadersBySource find_readers() {
+  ReadersBySource all_readers;
+  for (const state::State& state : state::all_states()) {
+    const auto definition = catalog::find_definition(state.table);
+    if (!definition && pg::try_lock(pg::Lock::Refresh, state.table) &&
+        !catalog::find_definition(state.table)) {
+      state::forget(state.table);
+    }
+    for (const auto& [source, columns] : definition ? state.needs : state::Needs{}) {
+      if (pg::relation_owner(source.relid) == InvalidOid) continue;
+      Readers& readers = all_readers[source];
+      readers.columns.insert(columns.begin(), columns.end());
+      readers.active = readers.active || !definition->suspended;
+      readers.states.push_back(state);
+    }
+  }
+  return all_readers;
+}
+
+void without_new_readers(capture::SourceId source,
+                         const std::function<void(Capture&, const Readers&)>& discard) {
+  if (!pg::try_lock(pg::Lock::Capture, source.relid) || !pg::try_lock(pg::Lock::Retention, source.relid))
+    return;
+  if (auto capture = capture::find_capture(source)) discard(*capture, find_readers()[source]);
+}
+
+void narrow_captures(const ReadersBySource& all_readers) {
+  for (const Capture& capture : capture::all_captures()) {
+    if (captures_too_much(capture, all_readers)) without_new_readers(capture.source, narrow);
+  }
+  capture::drop_stray_triggers();
+}
+
+}  // namespace pg_trickle::maintenance

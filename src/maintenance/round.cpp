@@ -1,0 +1,211 @@
+#include "pg_trickle/maintenance/round.hpp"
+
+#include "pg_trickle/capture/buffer.hpp"
+#include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/maintenance/readers.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/lock.hpp"
+
+extern "C" {
+#include <common/pg_prng.h>
+}
+
+namespace pg_trickle::maintenance {
+namespace {
+
+using capture::Capture;
+using capture::Segment;
+using capture::SourceId;
+
+constexpr int64 kSmallSegment = int64{256} * 1024;
+constexpr int64 kSegmentsPerCeiling = 256;
+// Each truncation makes the server search all of shared_buffers. This many take a few milliseconds.
+constexpr double kBuffersSearchedPerRound = 500'000;
+constexpr double kUrgentShare = 0.5;
+constexpr double kAbandonShare = 0.95;
+
+bool has_retired(const Capture& capture) {
+  return std::ranges::any_of(capture.segments, [](const Segment& segment) {
+    return segment.state != Segment::Active && segment.state != Segment::Free;
+  });
+}
+
+bool read_by_all(const Capture& capture, const Segment& segment, const Readers& readers) {
+  return std::ranges::none_of(readers.frontiers(capture),
+                              [&](const auto& frontier) { return capture::needs(frontier, segment); });
+}
+
+bool must_rotate(const Capture& capture, int64 active_bytes) {
+  return !capture::is_well_placed(capture) ||
+         active_bytes >=
+             std::max(kSmallSegment, pg::limit_bytes(pg::Component::ChangeBuffer) / kSegmentsPerCeiling);
+}
+
+// Readers scan the whole of the active segment, so it is kept small where it could be truncated soon.
+bool worth_rotating(const Capture& capture, const Readers& readers, int64 active_bytes) {
+  static auto* last_sizes = new std::map<SourceId, int64>;
+  const bool resting = std::exchange(last_sizes->try_emplace(capture.source, active_bytes).first->second,
+                                     active_bytes) == active_bytes;
+  if (active_bytes == 0 || has_retired(capture)) return false;
+  return active_bytes >= kSmallSegment ||
+         (resting && std::ranges::all_of(capture.active_segments(), [&](Oid segment) {
+            return read_by_all(capture, {segment, Segment::Active}, readers);
+          }));
+}
+
+// Rounded at random, so that less than one a round is right on average.
+size_t affordable_truncations() {
+  return static_cast<size_t>(kBuffersSearchedPerRound / NBuffers + pg_prng_double(&pg_global_prng_state));
+}
+
+bool due_for_trimming(const Capture& capture, const Readers& readers) {
+  if (std::ranges::count(capture.segments, Segment::Retired, &Segment::state) > 0) return true;
+  const auto oldest =
+      std::ranges::find_if(capture.segments, [](const Segment& segment) { return segment.state > 0; });
+  return oldest != capture.segments.end() && read_by_all(capture, *oldest, readers);
+}
+
+// The readers that hold the oldest rows lose them and will rebuild, so that the others need not.
+void abandon_laggards(const Capture& capture, const Readers& readers) {
+  const auto oldest =
+      std::ranges::find_if(capture.segments, [](const Segment& s) { return s.state != Segment::Free; });
+  for (const state::State& reader : readers.states) {
+    if (!pg::try_lock(pg::Lock::Refresh, reader.table)) continue;
+    auto state = state::find_state(reader.table);
+    if (!state || !state->frontier || !capture::needs(*state->frontier, *oldest)) continue;
+    state->frontier.reset();
+    state->gap = catalog::gap_in(capture.source.relid, catalog::Gap::BufferFull);
+    save(*state);
+    pg::count_limit_hit(pg::Component::ChangeBuffer);
+  }
+}
+
+// A refresh that is running does these for itself, and would have to rebuild twice if we came in between.
+bool between_refreshes(const Readers& readers) {
+  return std::ranges::all_of(readers.states, [](const state::State& reader) {
+    return pg::try_lock(pg::Lock::Refresh, reader.table);
+  });
+}
+
+// A step that meets a lock is left for the next round.
+void run_step(const std::function<void()>& step) {
+  try {
+    pg::in_transaction([&] {
+      const pg::LocalSettings settings;
+      settings.set("lock_timeout", "100");
+      if (catalog::store_is_usable()) step();
+    });
+  } catch (const pg::Error& error) {
+    if (!pg::is_lock_failure(error)) throw;
+    PG(AbortCurrentTransaction());
+  }
+}
+
+void rotate_unless_busy(SourceId source) {
+  auto capture = pg::try_lock(pg::Lock::Capture, source.relid) ? capture::find_capture(source) : std::nullopt;
+  if (!capture) return;
+  capture::rotate(*capture);
+  capture::save(*capture);
+}
+
+void trim_unless_busy(SourceId source) {
+  without_new_readers(source, [](Capture& capture, const Readers& readers) {
+    if (capture::buffer_intact(capture)) capture::trim(capture, readers.frontiers(capture));
+  });
+}
+
+class Round {
+ public:
+  // `readers` must last until run().
+  void plan(SourceId source, const Readers& readers) {
+    const auto capture = capture::find_capture(source);
+    const bool intact = capture && capture::buffer_intact(*capture);
+    const bool started = intact && capture::is_started(capture, readers.columns);
+    if (readers.active && !started) {
+      steps_.emplace_back([source, &readers] {
+        if (between_refreshes(readers)) capture::start(source, readers.columns);
+      });
+    }
+    if (readers.active && (!started || capture->awaits_validation())) {
+      steps_.emplace_back([source, &readers] {
+        if (between_refreshes(readers)) capture::validate_after_writers({source}, 0);
+      });
+    }
+    if (!capture) return;
+    watch_ceiling(*capture, readers);
+    if (intact) plan_recycling(*capture, readers);
+  }
+
+  // Each step is a transaction of its own: writers must have heard of a rotation before its segment is
+  // sealed.
+  std::vector<Oid> run() && {
+    size_t affordable = affordable_truncations();
+    for (const auto& [bytes, source] : worth_rotating_) {
+      if (affordable-- == 0) break;
+      plan_rotation(source);
+    }
+    pg::report_use(pg::Component::ChangeBuffer, largest_buffer_);
+    // One source's trouble must not make the buffers of the others grow.
+    std::exception_ptr failure;
+    for (const auto& step : steps_) {
+      try {
+        run_step(step);
+      } catch (const pg::Error& error) {
+        if (!pg::is_query_error(error)) throw;
+        PG(AbortCurrentTransaction());
+        failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+    return std::move(urgent_);
+  }
+
+ private:
+  void watch_ceiling(const Capture& capture, const Readers& readers) {
+    const int64 bytes = capture::buffer_bytes(capture);
+    largest_buffer_ = std::max(largest_buffer_, bytes);
+    const double share =
+        static_cast<double>(bytes) / static_cast<double>(pg::limit_bytes(pg::Component::ChangeBuffer));
+    if (share < kUrgentShare) return;
+    for (const state::State& reader : readers.states) urgent_.push_back(reader.table);
+    if (share >= kAbandonShare)
+      steps_.emplace_back([capture, &readers] { abandon_laggards(capture, readers); });
+  }
+
+  void plan_recycling(const Capture& capture, const Readers& readers) {
+    const int64 active_bytes = capture::active_bytes(capture);
+    if (must_rotate(capture, active_bytes)) {
+      plan_rotation(capture.source);
+    } else if (worth_rotating(capture, readers, active_bytes)) {
+      worth_rotating_.emplace(active_bytes, capture.source);
+    } else if (due_for_trimming(capture, readers)) {
+      steps_.emplace_back([source = capture.source] { trim_unless_busy(source); });
+    }
+  }
+
+  void plan_rotation(SourceId source) {
+    steps_.emplace_back([source] { rotate_unless_busy(source); });
+    steps_.emplace_back([source] { trim_unless_busy(source); });
+  }
+
+  std::vector<std::function<void()>> steps_;
+  std::multimap<int64, SourceId, std::greater<>> worth_rotating_;  // by size
+  std::vector<Oid> urgent_;
+  int64 largest_buffer_ = 0;
+};
+
+}  // namespace
+
+std::vector<Oid> run_round() {
+  ReadersBySource all_readers;
+  run_step([&] { narrow_captures(all_readers = find_readers()); });
+  Round round;
+  run_step([&] {
+    for (const auto& [source, readers] : all_readers) round.plan(source, readers);
+  });
+  return std::move(round).run();
+}
+
+}  // namespace pg_trickle::maintenance

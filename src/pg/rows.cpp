@@ -1,0 +1,110 @@
+#include "pg_trickle/pg/rows.hpp"
+
+namespace pg_trickle::pg {
+
+TupleDesc live_columns(Relation table) {
+  return call([&] {
+    int count = 0;
+    for (int i = 0; i < table->rd_att->natts; ++i)
+      count += TupleDescAttr(table->rd_att, i)->attisdropped ? 0 : 1;
+    TupleDesc live = CreateTemplateTupleDesc(count);
+    AttrNumber next = 0;
+    for (int i = 0; i < table->rd_att->natts; ++i) {
+      if (TupleDescAttr(table->rd_att, i)->attisdropped) continue;
+      TupleDescCopyEntry(live, ++next, table->rd_att, static_cast<AttrNumber>(i + 1));
+    }
+    return live;
+  });
+}
+
+TupleDesc numbered_columns(TupleDesc columns, const std::vector<std::pair<const char*, Oid>>& extra) {
+  return call([&] {
+    TupleDesc result = CreateTemplateTupleDesc(columns->natts + static_cast<int>(extra.size()));
+    AttrNumber number = 0;
+    while (number < columns->natts) {
+      ++number;
+      TupleDescCopyEntry(result, number, columns, number);
+      namestrcpy(&TupleDescAttr(result, number - 1)->attname, psprintf("s%d", number));
+    }
+    for (const auto& column : extra) TupleDescInitEntry(result, ++number, column.first, column.second, -1, 0);
+    return result;
+  });
+}
+
+TupleTableSlot* make_slot(TupleDesc columns) {
+  return PG(MakeSingleTupleTableSlot(columns, &TTSOpsMinimalTuple));
+}
+
+bool same_value(TupleTableSlot* a, int a_column, TupleTableSlot* b, int b_column) {
+  if (a->tts_isnull[a_column] || b->tts_isnull[b_column])
+    return a->tts_isnull[a_column] == b->tts_isnull[b_column];
+  const auto* type = TupleDescAttr(a->tts_tupleDescriptor, a_column);
+  if (type->attbyval) return a->tts_values[a_column] == b->tts_values[b_column];
+  return PG(datum_image_eq(a->tts_values[a_column], b->tts_values[b_column], false, type->attlen));
+}
+
+uint64 hash_value(Datum value, bool null, bool by_value, int length) {
+  if (null) return 0;
+  if (by_value) {
+    Datum stored = 0;
+    store_att_byval(&stored, value, length);
+    return hash_bytes_extended(reinterpret_cast<const unsigned char*>(&stored), length, 0);
+  }
+  auto* bytes = reinterpret_cast<varlena*>(DatumGetPointer(value));
+  if (length > 0) return hash_bytes_extended(reinterpret_cast<const unsigned char*>(bytes), length, 0);
+  varlena* plain = VARATT_IS_EXTERNAL(bytes) || VARATT_IS_COMPRESSED(bytes) ? PG(detoast_attr(bytes)) : bytes;
+  const uint64 hash = hash_bytes_extended(reinterpret_cast<const unsigned char*>(VARDATA_ANY(plain)),
+                                          static_cast<int>(VARSIZE_ANY_EXHDR(plain)), 0);
+  if (plain != bytes) pfree(plain);
+  return hash;
+}
+
+RowStore::RowStore(TupleDesc columns) : columns_(columns) {
+  const AllocateIn own(arena_.get());
+  rows_ = PG(tuplestore_begin_heap(false, false, work_mem / 4));
+  scratch_ = make_slot(columns);
+}
+
+RowStore::~RowStore() {
+  if (unwinding()) return;
+  tuplestore_end(rows_);
+}
+
+void RowStore::add(TupleTableSlot* row, std::initializer_list<std::optional<Datum>> extra) {
+  int count = columns_->natts - static_cast<int>(extra.size());
+  std::copy_n(row->tts_values, count, scratch_->tts_values);
+  std::copy_n(row->tts_isnull, count, scratch_->tts_isnull);
+  for (const std::optional<Datum>& value : extra) {
+    scratch_->tts_values[count] = value.value_or(0);
+    scratch_->tts_isnull[count++] = !value;
+  }
+  PG(tuplestore_putvalues(rows_, columns_, scratch_->tts_values, scratch_->tts_isnull));
+}
+
+void RowStore::drain(const std::function<void(TupleTableSlot*)>& visit) {
+  const auto next = [&] {
+    if (!tuplestore_gettupleslot(rows_, true, false, scratch_)) return false;
+    slot_getallattrs(scratch_);
+    return true;
+  };
+  while (call(next)) visit(scratch_);
+  PG(tuplestore_clear(rows_));
+}
+
+void RowStore::publish(const std::string& name, TupleDesc leading) {
+  call([&] {
+    auto* relation = static_cast<EphemeralNamedRelation>(palloc0(sizeof(EphemeralNamedRelationData)));
+    relation->md = {pstrdup(name.c_str()), InvalidOid, leading != nullptr ? leading : columns_,
+                    ENR_NAMED_TUPLESTORE, static_cast<double>(size())};
+    relation->reldata = rows_;
+    SPI_unregister_relation(relation->md.name);
+    SPI_register_relation(relation);
+  });
+}
+
+int64 row_bytes(TupleTableSlot* row) {
+  return static_cast<int64>(
+      heap_compute_data_size(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull));
+}
+
+}  // namespace pg_trickle::pg

@@ -1,0 +1,94 @@
+#include "pg_trickle/state/dependencies.hpp"
+
+namespace pg_trickle::state {
+namespace {
+
+using analyze::Dependency;
+using catalog::Gap;
+using Versions = std::map<Dependency, uint64>;
+
+Datum encoded(const Versions& versions) {
+  catalog::Integers values;
+  for (const auto& [dependency, version] : versions)
+    values.insert(values.end(),
+                  {dependency.kind, dependency.object, dependency.parent, static_cast<int64>(version)});
+  return catalog::integers_datum(values);
+}
+
+Versions decoded(const catalog::Integers& values) {
+  Versions versions;
+  for (size_t i = 0; i < values.size(); i += 4) {
+    versions[{static_cast<Dependency::Kind>(values[i]), static_cast<Oid>(values[i + 1]),
+              static_cast<Oid>(values[i + 2])}] = values[i + 3];
+  }
+  return versions;
+}
+
+Gap redefined(Oid catalog, Oid object) {
+  const ObjectAddress address{catalog, object, 0};
+  const char* description = PG(getObjectDescription(&address, true));
+  return {Gap::Redefined, description != nullptr ? description : "something that the query uses"};
+}
+
+Gap gap_for(const Dependency& changed, bool is_new) {
+  switch (changed.kind) {
+    case Dependency::Storage:
+      return catalog::gap_in(changed.object, Gap::Rewritten);
+    case Dependency::Member:
+      return is_new ? catalog::gap_in(changed.object, Gap::MemberAdded)
+                    : catalog::gap_in(changed.parent, Gap::MemberRemoved);
+    case Dependency::Relation:
+      return redefined(RelationRelationId, changed.object);
+    case Dependency::Type:
+      return redefined(TypeRelationId, changed.object);
+    case Dependency::EnumLabel:
+      return redefined(TypeRelationId, changed.parent);
+    case Dependency::Function:
+      return redefined(ProcedureRelationId, changed.object);
+    case Dependency::TextSearch:
+      break;
+  }
+  return {Gap::Redefined, "a text search configuration or dictionary"};
+}
+
+// An object that changed is the cause of those that came or went with it, so it is named first.
+std::optional<Gap> first_difference(const Versions& then, const Versions& now) {
+  for (const auto& [dependency, version] : then) {
+    if (now.contains(dependency) && now.at(dependency) != version) return gap_for(dependency, false);
+  }
+  for (const auto& [one, other] : {std::pair(&now, &then), std::pair(&then, &now)}) {
+    for (const auto& entry : *one) {
+      // A table's storage comes and goes with its Member or Relation.
+      if (entry.first.kind != Dependency::Storage && !other->contains(entry.first))
+        return gap_for(entry.first, one == &now);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void remember_dependencies(State& state, const analyze::Dependencies& recorded,
+                           const analyze::Dependencies& implicit) {
+  const auto digests = std::pair(recorded.digest(), implicit.digest());
+  if (digests == std::pair(state.recorded, state.implicit)) return;
+  std::tie(state.recorded, state.implicit) = digests;
+  catalog::Ledger("dependencies")
+      .put({state.table},
+           {ObjectIdGetDatum(state.table), encoded(recorded.versions), encoded(implicit.versions)});
+}
+
+std::optional<Gap> find_changed_dependency(const State& state, const analyze::Dependencies& recorded,
+                                           const analyze::Dependencies* implicit) {
+  if (state.recorded == recorded.digest() && (implicit == nullptr || state.implicit == implicit->digest()))
+    return std::nullopt;
+  std::optional<Gap> gap = Gap{Gap::NoState};
+  catalog::Ledger("dependencies").read({state.table}, [&](catalog::LedgerRow& row) {
+    row.value();
+    gap = first_difference(decoded(row.integers()), recorded.versions);
+    if (!gap && implicit != nullptr) gap = first_difference(decoded(row.integers()), implicit->versions);
+  });
+  return gap;
+}
+
+}  // namespace pg_trickle::state

@@ -1,0 +1,118 @@
+#include "pg_trickle/state/state.hpp"
+
+#include "pg_trickle/catalog/history.hpp"
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+namespace pg_trickle::state {
+namespace {
+
+using catalog::Integers;
+
+State read(catalog::LedgerRow& row) {
+  State state{DatumGetObjectId(row.datum())};
+  if (const Integers frontier = row.integers(); !frontier.empty()) state.frontier.emplace(frontier);
+  const catalog::Gap gap{static_cast<catalog::Gap::Cause>(DatumGetInt32(row.datum())), row.text(),
+                         row.text()};
+  if (gap.cause != 0) state.gap = gap;
+  state.fault = row.text();
+  const Integers needs = row.integers();
+  for (size_t i = 0; i < needs.size(); i += 2) {
+    capture::Columns& columns = state.needs[capture::SourceId::from_code(needs[i])];
+    if (needs[i + 1] != 0) columns.insert(static_cast<int>(needs[i + 1]));
+  }
+  state.always_stale = DatumGetBool(row.datum());
+  state.unlogged = DatumGetBool(row.datum());
+  state.owner = DatumGetObjectId(row.datum());
+  for (int64* field :
+       {&state.layout, &state.storage, &state.recorded, &state.implicit, &state.data_timestamp,
+        &state.queued_timestamp, &state.differential_refreshes, &state.full_refreshes, &state.rows_changed}) {
+    *field = DatumGetInt64(row.datum());
+  }
+  for (double* field : {&state.recompute_ms, &state.delta_ms_per_row, &state.refresh_seconds}) {
+    *field = DatumGetFloat8(row.datum());
+  }
+  return state;
+}
+
+}  // namespace
+
+std::optional<State> find_state(Oid table) {
+  std::optional<State> found;
+  catalog::Ledger("states").read({table}, [&](catalog::LedgerRow& row) { found = read(row); });
+  return found;
+}
+
+std::vector<State> all_states() {
+  std::vector<State> states;
+  catalog::Ledger("states").read({}, [&](catalog::LedgerRow& row) { states.push_back(read(row)); });
+  return states;
+}
+
+void save(const State& state) {
+  Integers needs;
+  for (const auto& [source, columns] : state.needs) {
+    needs.insert(needs.end(), {source.code(), 0});
+    for (const int column : columns) needs.insert(needs.end(), {source.code(), column});
+  }
+  const catalog::Gap gap = state.gap.value_or(catalog::Gap{});
+  std::vector<pg::Value> row{ObjectIdGetDatum(state.table),
+                             catalog::integers_datum(state.frontier ? state.frontier->stored() : Integers{}),
+                             Int32GetDatum(gap.cause),
+                             pg::text_datum(gap.object),
+                             pg::text_datum(gap.detail),
+                             pg::text_datum(state.fault),
+                             catalog::integers_datum(needs),
+                             BoolGetDatum(state.always_stale),
+                             BoolGetDatum(state.unlogged),
+                             ObjectIdGetDatum(state.owner)};
+  for (const int64 field :
+       {state.layout, state.storage, state.recorded, state.implicit, state.data_timestamp,
+        state.queued_timestamp, state.differential_refreshes, state.full_refreshes, state.rows_changed}) {
+    row.emplace_back(Int64GetDatum(field));
+  }
+  for (const double field : {state.recompute_ms, state.delta_ms_per_row, state.refresh_seconds}) {
+    row.emplace_back(Float8GetDatum(field));
+  }
+  catalog::Ledger("states").put({state.table}, row);
+}
+
+void record_gap(Oid table, const catalog::Gap& gap) {
+  pg::lock(pg::Lock::Refresh, table);
+  auto state = find_state(table);
+  // The first cause is the one to report.
+  if (!state || state->gap) return;
+  state->gap = gap;
+  save(*state);
+}
+
+bool lost_unlogged_rows(const State& state) {
+  // A standby cannot read unlogged tables, and does not need to.
+  if (!state.unlogged || RecoveryInProgress()) return false;
+  bool planted = false;
+  catalog::Ledger("crash_sentinels").read({state.table}, [&](catalog::LedgerRow&) { planted = true; });
+  return !planted;
+}
+
+void plant_crash_sentinel(Oid table) {
+  catalog::Ledger("crash_sentinels").put({table}, {ObjectIdGetDatum(table)});
+}
+
+void forget(Oid table) {
+  for (const char* ledger : {"states", "dependencies", "queue", "crash_sentinels"})
+    catalog::Ledger(ledger).remove({table});
+  catalog::forget_history(table);
+}
+
+void require_current_state(Oid table) {
+  if (!IsolationUsesXactSnapshot()) return;
+  const pg::UseSnapshot transaction(PG(GetTransactionSnapshot()));
+  PG(UpdateActiveSnapshotCommandId());
+  if (catalog::Ledger("states").unchanged_since({table}, GetActiveSnapshot())) return;
+  throw pg::Error(
+      ERRCODE_T_R_SERIALIZATION_FAILURE,
+      fmt::format("could not serialize access due to a concurrent refresh of {}", pg::relation_name(table)),
+      "", "Retry the transaction.");
+}
+
+}  // namespace pg_trickle::state
