@@ -21,8 +21,8 @@ void add_words(std::string_view body, InWord in_word, std::set<std::string>& fou
   }
 }
 
-// The words of a function body that could name another function, as written and as SQL folds them. The body's
-// language is unknown, so a dollar sign may be part of a name or a quote before one.
+// The words of a function body that could name another function or an operator, as written and as SQL folds
+// them. The body's language is unknown, so a dollar sign may be part of a name or a quote before one.
 std::set<std::string> words(std::string_view body) {
   std::set<std::string> found;
   const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 0x7f; };
@@ -31,6 +31,9 @@ std::set<std::string> words(std::string_view body) {
       body, [&](char c) { return is_letter(c) || c == '$'; }, found);
   add_words(
       body, [](char c) { return c != '"'; }, found);
+  add_words(
+      body, [](char c) { return std::string_view("+-*/<>=~!@#%^&|`?").find(c) != std::string_view::npos; },
+      found);
   return found;
 }
 
@@ -44,6 +47,7 @@ class Follower {
     if (catalog == RelationRelationId)
       return column == 0 ? visit_relation(object) : visit_column(object, column);
     if (catalog == ProcedureRelationId) visit_function(object);
+    if (catalog == TSConfigRelationId || catalog == TSDictionaryRelationId) found_.add_text_search();
     if (catalog == TypeRelationId && !visit_type(object)) return;
     if (catalog == NamespaceRelationId) {
       found_.watch.row(NAMESPACEOID, object);
@@ -135,6 +139,7 @@ class Follower {
     const pg::CatalogRow<FormData_pg_type> type(TYPEOID, oid);
     if (!type) return false;
     note_row(type.tuple());
+    visit_json_cast(oid);
     if (type->typtype == TYPTYPE_ENUM) {
       pg::scan(EnumRelationId, EnumTypIdLabelIndexId, {oid}, nullptr, [&](Relation, HeapTuple tuple) {
         const auto* label = pg::form<FormData_pg_enum>(tuple);
@@ -164,14 +169,31 @@ class Follower {
     // The body too: replacing a function twice in one transaction leaves the same version.
     note({Dependency::Function, oid}, pg::text_hash(body) + function.version());
     if (function->prolang == INTERNALlanguageId || function->prolang == ClanguageId) return;
-    std::vector<Oid> named;
     for (const std::string& word : words(body)) {
-      CatCList* list = PG(SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(word.c_str())));
-      for (int i = 0; i < list->n_members; ++i)
-        named.push_back(pg::form<FormData_pg_proc>(&list->members[i]->tuple)->oid);
-      ReleaseSysCacheList(list);
+      for (const Oid callee : named<FormData_pg_proc>(PROCNAMEARGSNSP, word))
+        visit(ProcedureRelationId, callee);
+      for (const Oid op : named<FormData_pg_operator>(OPERNAMENSP, word)) visit(OperatorRelationId, op);
+      if (word.ends_with("to_tsvector") || word.ends_with("to_tsquery") || word.starts_with("ts_") ||
+          word == "@@" || word == "unaccent")
+        found_.add_text_search();
     }
-    for (const Oid callee : named) visit(ProcedureRelationId, callee);
+  }
+
+  template <class Form>
+  static std::vector<Oid> named(int cache, const std::string& name) {
+    std::vector<Oid> found;
+    CatCList* list = PG(SearchSysCacheList1(cache, CStringGetDatum(name.c_str())));
+    for (int i = 0; i < list->n_members; ++i) found.push_back(pg::form<Form>(&list->members[i]->tuple)->oid);
+    ReleaseSysCacheList(list);
+    return found;
+  }
+
+  // The JSON functions look for such a cast as they run.
+  void visit_json_cast(Oid type) {
+    Oid function = InvalidOid;
+    PG(find_coercion_pathway(JSONOID, type, COERCION_EXPLICIT, &function));
+    note({Dependency::Type, type}, function);
+    visit(ProcedureRelationId, function);
   }
 
   Dependencies& found_;

@@ -74,7 +74,7 @@ class Checker {
       note(clock ? "the current time" : "the current role or schema", clock);
     } else if (IsA(node, CoerceViaIO)) {
       const auto* cast = castNode(CoerceViaIO, node);
-      if (unstable_input(cast->resulttype) || names_object(PG(exprType(pg::node(cast->arg))))) {
+      if (unstable_input(cast->resulttype) || holds_object_name(pg::node(cast->arg))) {
         note(fmt::format("a cast through text to {}", PG(format_type_be(cast->resulttype))));
       }
     } else if (IsA(node, RangeTblFunction)) {
@@ -149,10 +149,25 @@ class Checker {
     note(fmt::format("the {} function {}()", volatility == PROVOLATILE_STABLE ? "stable" : "volatile", name));
   }
 
+  static bool holds_object_name(Node* value) {
+    bool found = false;
+    const auto look = [&](Oid part) { found = found || names_object(part); };
+    // The type of an anonymous record does not give its fields.
+    pg::walk(value, [&](Node* node, int) {
+      if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, NamedArgExpr)) return true;
+      for_each_type_within(PG(exprType(node)), look);
+      return IsA(node, RowExpr);
+    });
+    return found;
+  }
+
   static bool prints_object_name(Node* call) {
-    return IsA(call, FuncExpr) &&
-           std::ranges::any_of(pg::items(castNode(FuncExpr, call)->args),
-                               [](Node* arg) { return names_object(PG(exprType(arg))); });
+    const List* arguments = IsA(call, FuncExpr)     ? castNode(FuncExpr, call)->args
+                            : IsA(call, OpExpr)     ? castNode(OpExpr, call)->args
+                            : IsA(call, Aggref)     ? castNode(Aggref, call)->args
+                            : IsA(call, WindowFunc) ? castNode(WindowFunc, call)->args
+                                                    : NIL;
+    return std::ranges::any_of(pg::items(arguments), holds_object_name);
   }
 };
 

@@ -14,10 +14,20 @@ namespace {
 
 using fmt::format;
 
-void follow_columns(const catalog::Definition& definition) {
+// Even where the types come out the same, these can change every value.
+bool replaces_columns(Node* statement) {
+  return IsA(statement, AlterTableStmt) &&
+         std::ranges::any_of(pg::items<AlterTableCmd>(castNode(AlterTableStmt, statement)->cmds),
+                             [](const AlterTableCmd* step) {
+                               return step->subtype == AT_AlterColumnType || step->subtype == AT_DropColumn;
+                             });
+}
+
+void follow_columns(const catalog::Definition& definition, Node* statement) {
   const std::vector<OutputColumn> table = columns_of(definition.table);
   const std::vector<OutputColumn> query = columns_of(definition.query_view);
-  if (!std::ranges::equal(table, query, {}, &OutputColumn::type, &OutputColumn::type) ||
+  if (replaces_columns(statement) ||
+      !std::ranges::equal(table, query, {}, &OutputColumn::type, &OutputColumn::type) ||
       PG(get_rel_persistence(definition.table)) != RELPERSISTENCE_PERMANENT) {
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                     format("cannot change the columns or the persistence of stream table {}",
@@ -61,10 +71,11 @@ void restore_privileges(const GrantStmt& change) {
   }
 }
 
-void adopt_all(bool updated) {
+void follow_database(bool updated) {
   for (const catalog::Definition& definition : catalog::all_definitions()) {
-    refresh::adopt_store_objects(definition);
+    refresh::match_publications(definition);
     if (!updated) continue;
+    refresh::hide_stages(definition);
     pg::revoke_all(definition.query_view);
     catalog::announce_definition(definition.table);
   }
@@ -100,7 +111,7 @@ PG_TRICKLE_FUNCTION(after_ddl) {
   const bool updated = IsA(event.parsetree, AlterExtensionStmt) &&
                        std::strcmp(castNode(AlterExtensionStmt, event.parsetree)->extname, "pg_trickle") == 0;
   if (updated || event.tag == CMDTAG_CREATE_PUBLICATION || event.tag == CMDTAG_ALTER_PUBLICATION)
-    adopt_all(updated);
+    follow_database(updated);
   const pg::RunAs store_owner(pg::store_owner());
   const pg::TextRows touched = pg::select_latest(
       "SELECT DISTINCT coalesce(tgrelid, objid) FROM pg_event_trigger_ddl_commands() "
@@ -109,13 +120,17 @@ PG_TRICKLE_FUNCTION(after_ddl) {
   for (const auto& row : touched) {
     const Oid relid = std::stoul(row[0]);
     if (event.tag == CMDTAG_ALTER_TABLE) move_buffers_with(relid);
+    // A dump of 0.87.0 restores a stage with its rows and without row security. Making its guard has locked
+    // it.
+    if (event.tag == CMDTAG_CREATE_TRIGGER && PG(get_rel_namespace(relid)) == pg::store_schema())
+      pg::set_flag(relid, &FormData_pg_class::relrowsecurity);
     const Oid described = catalog::table_described_by(relid);
     const auto definition = catalog::find_definition(described != InvalidOid ? described : relid);
     if (!definition) {
       if (event.tag == CMDTAG_CREATE_TRIGGER) warn_if_undefined(relid);
       continue;
     }
-    follow_columns(*definition);
+    follow_columns(*definition, event.parsetree);
     refresh::adopt_store_objects(*definition);
     catalog::announce_definition(definition->table);
   }

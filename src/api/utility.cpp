@@ -1,7 +1,9 @@
 #include "pg_trickle/api/utility.hpp"
 
 #include "pg_trickle/capture/writer.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -27,6 +29,15 @@ bool dumps_stage(Node* statement) {
          get_rel_namespace(linitial_node(RangeTblEntry, query->rtable)->relid) == store;
 }
 
+// No event trigger fires for it, and it hands over the stages together with their table.
+void after_reassign_owned() {
+  for (const state::State& state : state::all_states()) {
+    const auto definition = catalog::find_definition(state.table);
+    if (definition && state.frontier && state.owner != pg::relation_owner(state.table))
+      refresh::drop_stages(*definition);
+  }
+}
+
 }  // namespace
 
 [[gnu::hot]] void around_utility(Node* statement, void (*run)(void*), void* argument) {
@@ -37,6 +48,10 @@ bool dumps_stage(Node* statement) {
     capture::Batch* copied = capture::begin_copy();
     run(argument);
     return capture::end_copy(copied);
+  }
+  if (IsA(statement, ReassignOwnedStmt)) {
+    run(argument);
+    return pg::entry(after_reassign_owned);
   }
   if (!dumps_stage(statement)) return run(argument);
   const int settings = NewGUCNestLevel();

@@ -23,6 +23,8 @@ const char* wording(Gap::Cause cause) {
       return "a crash or failover emptied an unlogged source or stage";
     case Gap::TableTruncated:
       return "the stream table was truncated";
+    case Gap::Subscribed:
+      return "a subscription writes to the stream table";
     case Gap::StageWritten:
       return "the stage {} was written to";
     case Gap::StageReplaced:

@@ -6,6 +6,11 @@
 #include "pg_trickle/maintenance/readers.hpp"
 #include "pg_trickle/pg/lock.hpp"
 
+extern "C" {
+#include <replication/syncrep.h>
+#include <replication/walsender.h>
+}
+
 namespace pg_trickle::maintenance {
 namespace {
 
@@ -61,6 +66,10 @@ std::map<SourceId, std::vector<Oid>> start_all(const std::vector<Unwatched>& ref
   return started;
 }
 
+bool commit_waits_for_standby() {
+  return SyncRepRequested() && SyncRepStandbyNames != nullptr && *SyncRepStandbyNames != '\0';
+}
+
 // Where the sources are quiet, this spares each table a rebuild. Writers wait from the lock until our commit,
 // so it is taken only for sources that have not been written since the snapshot.
 void close_gaps(std::vector<Unwatched> refreshes, const std::map<SourceId, std::vector<Oid>>& started) {
@@ -77,7 +86,9 @@ void close_gaps(std::vector<Unwatched> refreshes, const std::map<SourceId, std::
   std::vector<Oid> tables;
   for (const SourceId source : quiet)
     tables.insert(tables.end(), started.at(source).begin(), started.at(source).end());
-  if (refreshes.empty() || !capture::try_lock_out_writers(tables)) return;
+  if (refreshes.empty() || (!tables.empty() && commit_waits_for_standby()) ||
+      !capture::try_lock_out_writers(tables))
+    return;
   std::ranges::for_each(quiet, capture::validate);
   for (const Unwatched& refresh : refreshes) {
     auto state = state::find_state(refresh.state.table);

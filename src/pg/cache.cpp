@@ -29,8 +29,8 @@ void Watch::register_callbacks() {
   const SyscacheCallbackFunction whole_class = [](Datum slot, int, uint32) {
     invalidate(DatumGetUInt16(slot));
   };
-  for (const int cache : {PROCOID, OPEROID, CLAOID, AMPROCNUM, ENUMOID, COLLOID, TSCONFIGOID, TSCONFIGMAP,
-                          TSDICTOID, AUTHOID, AUTHMEMROLEMEM})
+  for (const int cache : {PROCOID, OPEROID, CASTSOURCETARGET, CLAOID, AMPROCNUM, ENUMOID, COLLOID,
+                          TSCONFIGOID, TSCONFIGMAP, TSDICTOID, AUTHOID, AUTHMEMROLEMEM})
     CacheRegisterSyscacheCallback(cache, whole_class, Definitions);
   for (const int cache : {PUBLICATIONOID, PUBLICATIONNAMESPACE})
     CacheRegisterSyscacheCallback(cache, whole_class, Publications);

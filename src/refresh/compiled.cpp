@@ -119,10 +119,8 @@ bool still_valid(const Entry& entry, const catalog::Definition& definition) {
 
 }  // namespace
 
-AsOwner::AsOwner(const catalog::Definition& definition, bool whole_session)
-    : session_(whole_session ? std::make_unique<pg::SessionOf>(pg::relation_owner(definition.table))
-                             : nullptr),
-      owner_(pg::relation_owner(definition.table)) {
+AsOwner::AsOwner(const catalog::Definition& definition)
+    : session_(pg::relation_owner(definition.table)), owner_(pg::relation_owner(definition.table)) {
   catalog::apply_pinned_settings(definition, settings_);
   constexpr int64 kSortsAtOnce = 8;
   const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / kSortsAtOnce / 1024;

@@ -11,6 +11,7 @@ namespace pg_trickle::refresh {
 namespace {
 
 using catalog::Definition;
+using delta::operator+;
 using fmt::format;
 
 constexpr std::string_view kGuard = "pgtrickle_guard";
@@ -52,18 +53,6 @@ std::string tablespace_of(Oid table) { return pg::tablespace_clause(PG(get_rel_t
 bool store_is_published() {
   const Oid store = pg::store_schema();
   return PG(GetAllTablesPublications() != NIL || GetSchemaPublications(store) != NIL);
-}
-
-void drop_stages(const Definition& definition) {
-  for (const Oid stage : stage_tables(definition))
-    pg::execute_as_store_owner("DROP TABLE " + pg::relation_name(stage) + " CASCADE");
-}
-
-// Row security with no policy leaves the rows to the owner, even against pg_read_all_data. pg_stats looks for
-// it on an index itself.
-void hide_rows(Oid stage) {
-  pg::set_flag(stage, &FormData_pg_class::relrowsecurity);
-  for (const Oid index : pg::indexes_of(stage)) pg::set_flag(index, &FormData_pg_class::relrowsecurity);
 }
 
 // The name says what the index is on, so a restored one is recognised and an outdated one is not.
@@ -180,11 +169,30 @@ void adopt_store_objects(const Definition& definition) {
   if (!std::ranges::all_of(stage_tables(definition), is_owners)) drop_stages(definition);
   for (const Oid stage : stage_tables(definition)) {
     catalog::tie_to_table(stage, definition.table);
-    hide_rows(stage);
-    if (const bool published = store_is_published(); published != pg::is_unlogged(stage))
-      pg::execute_unseen(owner, format("ALTER TABLE {} SET {}", pg::relation_name(stage),
-                                       published ? "UNLOGGED" : "LOGGED"));
   }
+}
+
+// Row security with no policy leaves the rows to the owner, even against pg_read_all_data. pg_stats looks for
+// it on an index itself.
+void hide_stages(const Definition& definition) {
+  for (const Oid stage : stage_tables(definition)) {
+    for (const Oid relid : std::vector{stage} + pg::indexes_of(stage))
+      pg::set_flag(relid, &FormData_pg_class::relrowsecurity);
+  }
+}
+
+void match_publications(const Definition& definition) {
+  const bool published = store_is_published();
+  for (const Oid stage : stage_tables(definition)) {
+    if (published == pg::is_unlogged(stage)) continue;
+    pg::execute_unseen(pg::relation_owner(stage), format("ALTER TABLE {} SET {}", pg::relation_name(stage),
+                                                         published ? "UNLOGGED" : "LOGGED"));
+  }
+}
+
+void drop_stages(const Definition& definition) {
+  for (const Oid stage : stage_tables(definition))
+    pg::execute_as_store_owner("DROP TABLE " + pg::relation_name(stage) + " CASCADE");
 }
 
 bool being_restored(const Definition& definition) {
@@ -225,7 +233,7 @@ void reconcile(Compiled& compiled, State& state) {
     state.gap = {catalog::Gap::PlanChanged};
   state.layout = compiled.layout;
   adopt_store_objects(definition);
-
+  match_publications(definition);
   compiled.stage_tables = stage_tables(definition);
   uint64 fingerprint = ensure_guard(definition.table);
   for (const Oid stage : compiled.stage_tables) {
@@ -239,8 +247,8 @@ void reconcile(Compiled& compiled, State& state) {
   for (size_t i = 0; i < stages.size(); ++i) {
     const size_t number = i + 1 == stages.size() ? 0 : i + 1;
     compiled.row_indexes.push_back(ensure_row_index(compiled, stages[i], number, compiled.stage_tables[i]));
-    if (number != 0) hide_rows(compiled.stage_tables[i]);
   }
+  hide_stages(definition);
   for (const Oid table : compiled.stage_tables) watch.relation(table);
   compiled.reconciled = std::move(watch);
 }

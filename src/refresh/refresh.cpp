@@ -114,7 +114,7 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
   if (const auto definition = request.on_snapshot ? catalog::find_definition(asked_for) : std::nullopt) {
     PG(CommandCounterIncrement());
     PG(UpdateActiveSnapshotCommandId());
-    const AsOwner owner(*definition, true);
+    const AsOwner owner(*definition);
     request.on_snapshot();
   }
   return outcome;

@@ -225,8 +225,7 @@ class Runner {
 }  // namespace
 
 Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
-  const AsOwner owner(compiled.definition,
-                      std::ranges::any_of(compiled.plan().stages, &delta::Stage::is_recomputed));
+  const AsOwner owner(compiled.definition);
   const pg::SpiConnection connection;
   return Runner(compiled, work, request).run();
 }

@@ -40,6 +40,14 @@ bool has_changes_in_flight(Oid table) {
   return PG(DatumGetInt32(DirectFunctionCall1(pg_trigger_depth, 0)) > 0 && AfterTriggerPendingOnRel(table));
 }
 
+// Logical replication fires no statement trigger, so it writes past the guard.
+bool is_subscribed(Oid table) {
+  CatCList* subscriptions = PG(SearchSysCacheList1(SUBSCRIPTIONRELMAP, ObjectIdGetDatum(table)));
+  const bool any = subscriptions->n_members > 0;
+  ReleaseSysCacheList(subscriptions);
+  return any;
+}
+
 // A statement's rows become visible before its trigger has captured them.
 void refuse_while_writing(Oid table) {
   const pg::OpenRelation relation(table, NoLock);
@@ -95,10 +103,11 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
   compiled_ = compile(definition);
   state_ = state::find_state(definition.table).value_or(State{definition.table});
   if (!request.scheduled) refuse_while_writing(definition.table);
+  if (is_subscribed(definition.table)) lasting_gap_ = {Gap::Subscribed};
   for (const auto& [source, columns] : compiled_->needs) {
     for (const Oid table : request.scheduled ? std::vector<Oid>{} : capture::member_tables(source, NoLock)) {
       refuse_while_writing(table);
-      if (has_changes_in_flight(table)) changes_in_flight_ = catalog::gap_in(table, Gap::TriggersQueued);
+      if (has_changes_in_flight(table)) lasting_gap_ = catalog::gap_in(table, Gap::TriggersQueued);
     }
     // A table that was rewritten after a snapshot was taken looks empty to it.
     if (IsolationUsesXactSnapshot() && state_.recorded != compiled_->dependencies->digest())
@@ -173,7 +182,7 @@ void TableRefresh::choose_by_cost() {
 
 void TableRefresh::find_work() {
   if (const auto gap = find_gap()) rebuild(*gap);
-  if (changes_in_flight_) rebuild(*changes_in_flight_);
+  if (lasting_gap_) rebuild(*lasting_gap_);
   for (const auto& source : compiled_->plan().captured) look_at_source(source.first);
   capture::note_buffers_read();
 
@@ -212,7 +221,7 @@ void TableRefresh::record(const Done& done) {
 
 void TableRefresh::save_state(const Done& done) {
   state_.frontier.emplace(GetActiveSnapshot());
-  const std::optional<Gap> gap = changes_in_flight_ ? changes_in_flight_ : done.gap;
+  const std::optional<Gap> gap = lasting_gap_ ? lasting_gap_ : done.gap;
   state_.gap =
       gap || unwatched_.empty() ? gap : catalog::gap_in(unwatched_.begin()->relid, Gap::CaptureBeganLater);
   if (work_.method == Work::Deltas || !done.fault.empty()) state_.fault = done.fault;

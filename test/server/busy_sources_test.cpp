@@ -182,5 +182,20 @@ TEST_F(BusySources, APreparedWriterIsNamedAndItsRowsAreNotLost) {
   expect_a_rebuild_and_then_deltas();
 }
 
+using SynchronousStandby = OwnClusterTest;
+
+TEST_F(SynchronousStandby, ACreationThatWaitsForItHoldsNoWriterUp) {
+  run("CREATE TABLE t(n int); SET synchronous_commit = local; SET lock_timeout = '1s'");
+  set("synchronous_standby_names", "absent");
+  Session creator = connect();
+  creator.send(create_call("st", "TABLE t"));
+  wait_until(db(), "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')");
+  EXPECT_NO_THROW(run("INSERT INTO t VALUES (1)"));
+  set("synchronous_standby_names", "");
+  creator.finish();
+  remember("st", "TABLE t");
+  EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

@@ -193,5 +193,27 @@ TEST_F(Roles, ReassignedAndDroppedWithTheirOwner) {
   EXPECT_EQ(number("SELECT count(*) FROM pgtrickle.pgt_status()"), 0);
 }
 
+using OwnersCode = DatabaseTest;
+
+TEST_F(OwnersCode, SeesTheOwnersSessionInADeltaToo) {
+  Session tenant = connect_as_new_role("tenant");
+  tenant.run(R"(CREATE TABLE t(n int);
+                CREATE FUNCTION who(int) RETURNS text IMMUTABLE LANGUAGE plpgsql AS
+                  $$ BEGIN RETURN concat(session_user, current_setting('app.tenant', true)); END $$)");
+  tenant.run(create_call("st", "SELECT who(n) FROM t"));
+  tenant.run("INSERT INTO t VALUES (1)");
+  run("SET app.tenant = 'other'; " + refresh_call("st"));
+  EXPECT_EQ(value("TABLE st"), "tenant");
+  EXPECT_EQ(last_action(db(), "st"), "DIFFERENTIAL");
+}
+
+TEST_F(OwnersCode, LeavesNoStageToWhomItIsReassigned) {
+  connect_as_new_role("giver").run("CREATE TABLE t AS SELECT 1 AS n; " +
+                                   create_call("st", "SELECT sum(n) FROM t"));
+  connect_as_new_role("taker");
+  run("REASSIGN OWNED BY giver TO taker");
+  EXPECT_EQ(value("SELECT to_regclass('pgtrickle_store.st_query_1')"), "");
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

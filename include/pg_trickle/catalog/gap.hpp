@@ -17,6 +17,7 @@ struct Gap {
     Crash,
     // Of the stream table or a stage.
     TableTruncated,
+    Subscribed,
     StageWritten,
     StageReplaced,
     GuardSwitched,

@@ -61,6 +61,7 @@ extern "C" {
 #include <catalog/pg_publication.h>
 #include <catalog/pg_rewrite.h>
 #include <catalog/pg_trigger.h>
+#include <catalog/pg_ts_config.h>
 #include <catalog/pg_ts_config_map.h>
 #include <catalog/pg_ts_dict.h>
 #include <catalog/pg_type.h>

@@ -9,15 +9,14 @@ namespace pg_trickle::refresh {
 
 using state::State;
 
-// Acts as the table's owner, under its pinned settings and the planner settings that suit deltas.
+// Acts as the table's owner on a connection of their own, under its pinned settings and the planner settings
+// that suit deltas.
 class AsOwner {
  public:
-  // With `whole_session`, also with the owner's session user and login settings, which only a query that is
-  // not maintained by deltas can see.
-  explicit AsOwner(const catalog::Definition& definition, bool whole_session = false);
+  explicit AsOwner(const catalog::Definition& definition);
 
  private:
-  std::unique_ptr<pg::SessionOf> session_;
+  pg::SessionOf session_;
   pg::RunAs owner_;
   pg::LocalSettings settings_;
 };

@@ -13,9 +13,14 @@ bool has_guard(Oid table);
 // Whether this is a stream table that a dump of chosen tables or schemas has parted from its definition.
 bool lacks_definition(Oid table);
 std::vector<Oid> stage_tables(const catalog::Definition& definition);
-// Ties the store's objects to the table, keeps its stages from other roles and from subscribers, and drops
-// those of an earlier owner.
+// Ties the store's objects to the table, and drops the stages of an earlier owner. Once that is done it locks
+// nothing, so the jobs of a parallel restore may call it.
 void adopt_store_objects(const catalog::Definition& definition);
+// From every role but their owner.
+void hide_stages(const catalog::Definition& definition);
+// Makes the stages unlogged while a publication would take them in, and logged otherwise.
+void match_publications(const catalog::Definition& definition);
+void drop_stages(const catalog::Definition& definition);
 bool is_row_index(Oid index);
 
 }  // namespace pg_trickle::refresh

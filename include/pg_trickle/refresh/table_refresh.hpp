@@ -30,8 +30,8 @@ class TableRefresh {
   State state_;
   Work work_;
   std::string reason_;
-  std::set<capture::SourceId> unwatched_;  // sources that may change unseen after the snapshot
-  std::optional<catalog::Gap> changes_in_flight_;
+  std::set<capture::SourceId> unwatched_;    // sources that may change unseen after the snapshot
+  std::optional<catalog::Gap> lasting_gap_;  // one that this refresh cannot close
   int64 pending_rows_ = 0;
   double largest_share_ = 0;  // of a source's rows that changed
 };
