@@ -16,6 +16,10 @@ def parent_of(pid: int) -> int:
     return int(process_status(pid)[1])
 
 
+def cpu_seconds(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 class Session:
     """One connection in autocommit mode."""
 
@@ -63,9 +67,9 @@ class Session:
         processes = self.rows("SELECT pid FROM pg_stat_activity WHERE backend_type LIKE 'pg_trickle%'")
         if not processes:
             raise SystemExit("the scheduler is not running")
-        running = sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for (pid,) in processes)
+        running = sum(cpu_seconds(pid) for (pid,) in processes)
         postmaster = process_status(parent_of(self.pid))
-        return running / 1e9 + (int(postmaster[13]) + int(postmaster[14])) / os.sysconf("SC_CLK_TCK")
+        return running + (int(postmaster[13]) + int(postmaster[14])) / os.sysconf("SC_CLK_TCK")
 
     def quoted(self, name: str) -> str:
         return str(self.value("SELECT quote_ident(%s)", name))

@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from common import connect
-from harness import bulk, duet, fan_out, instructions, visibility
+from harness import bulk, duet, fan_out, instructions, visibility, wal
 from harness.budgets import BUDGETS, Verdict, judge
 from harness.estimate import FEWEST_SAMPLES, Estimate, estimate
 from harness.half_load import HalfLoad
@@ -86,11 +86,16 @@ class Benchmark:
         self.samples["instructions.installed.ratio"] = [installed / absent]
         self.samples["instructions.capture_only.ratio"] = [capture_only / absent]
 
-    def time_bulk_insert(self) -> None:
-        name = "bulk_insert.capture_only.time_ratio"
+    def count_wal(self) -> None:
+        self.progress("counting WAL")
+        absent, capture_only = (wal.per_transaction(self.templates, each) for each in (ABSENT, CAPTURE_ONLY))
+        self.samples["wal.all_moved.ratio"] = [capture_only / absent]
+
+    def time_bulk_load(self, load: bulk.BulkLoad) -> None:
+        name = f"{load.name}.capture_only.time_ratio"
         for _ in range(MOST_BULK_SERIES):
-            self.progress("bulk INSERT")
-            self.samples[name] += bulk.insert_time_ratios(self.templates)
+            self.progress(load.name)
+            self.samples[name] += bulk.time_ratios(self.templates, load)
             if name not in self.with_verdict(Verdict.INCONCLUSIVE):
                 return
 
@@ -98,7 +103,9 @@ class Benchmark:
         gate, seconds, clients = self.options.gate, self.options.seconds, self.options.clients
         rounds = FEWEST_SAMPLES if gate else self.options.rounds
         self.count_instructions()
-        self.time_bulk_insert()
+        self.count_wal()
+        for load in [bulk.INSERT, bulk.ROUTED_INSERT] + ([] if gate else [bulk.ROUTED_COPY]):
+            self.time_bulk_load(load)
 
         saturated = partial(self.duets, Load(clients=1, lead_in=1, seconds=seconds))
         configurations = [CONTROL, INSTALLED, ON_TIME] + ([] if gate else [CAPTURE_ONLY, DEFAULTS])

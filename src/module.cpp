@@ -1,6 +1,7 @@
 // Loads the library, and installs every hook that it has.
 #include "pg_trickle/api/object_access.hpp"
 #include "pg_trickle/api/utility.hpp"
+#include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/cache.hpp"
@@ -84,6 +85,8 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   next_statistics = std::exchange(get_relation_stats_hook, on_statistics);
   next_paths = std::exchange(set_rel_pathlist_hook, on_paths);
   if (!process_shared_preload_libraries_in_progress) return;
+  RegisterXactCallback(capture::on_transaction_end, nullptr);
+  RegisterSubXactCallback(capture::on_subtransaction_end, nullptr);
   pg::reserve_gauges();
   scheduler::install();
 }

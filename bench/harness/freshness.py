@@ -4,17 +4,17 @@ import time
 from itertools import pairwise
 
 from common import Session
-from harness.servers import SCHEDULE_SECONDS, STREAM_TABLES
+from harness.workloads import SCHEDULE_SECONDS, Workload
 
 CATCH_UP_SECONDS = 20
 
 
-def await_right_tables(session: Session) -> None:
+def await_right_tables(session: Session, workload: Workload) -> None:
     """Once the load has stopped, the scheduler alone must bring every table to its query."""
     deadline = time.time() + CATCH_UP_SECONDS
     while session.value("SELECT sum(pending_rows) FROM pgtrickle.change_buffer_sizes()") and time.time() < deadline:
         time.sleep(0.1)
-    for name, query in STREAM_TABLES.items():
+    for name, query in workload.stream_tables.items():
         differing = session.value(
             f"WITH query AS ({query}) SELECT count(*) "
             f"FROM ((TABLE query EXCEPT ALL TABLE {name}) UNION ALL (TABLE {name} EXCEPT ALL TABLE query)) rows"
@@ -23,10 +23,10 @@ def await_right_tables(session: Session) -> None:
             raise SystemExit(f"FAILED: {name} differs from its query in {differing} rows")
 
 
-def refresh_figures(session: Session, first_write: float, start: float, end: float) -> dict[str, float]:
+def refresh_figures(session: Session, workload: Workload, first_write: float, start: float, end: float) -> dict[str, float]:
     completed = differential = 0
     staleness = 0.0
-    for name in STREAM_TABLES:
+    for name in workload.stream_tables:
         history = session.rows(
             "SELECT extract(epoch FROM data_timestamp)::float8, extract(epoch FROM end_time)::float8, action "
             "FROM pgtrickle.get_refresh_history(%s, 1000000) WHERE status = 'COMPLETED' ORDER BY refresh_id",
@@ -40,7 +40,7 @@ def refresh_figures(session: Session, first_write: float, start: float, end: flo
             if shown < end and replaced > start:
                 staleness = max(staleness, min(replaced, end) - max(right_as_of, first_write))
     return {
-        "refreshes_completed": completed / (len(STREAM_TABLES) * (end - start) / SCHEDULE_SECONDS),
+        "refreshes_completed": completed / (len(workload.stream_tables) * (end - start) / SCHEDULE_SECONDS),
         "differential_share": differential / max(completed, 1),
         "staleness_seconds": staleness,
     }

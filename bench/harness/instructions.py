@@ -15,7 +15,7 @@ def per_transaction(templates: Templates, configuration: Configuration) -> float
         program = server.directory / "postgres_under_callgrind"
         program.write_text(
             f"#!/bin/sh\nexec valgrind --tool=callgrind --vgdb=no --callgrind-out-file={server.directory}/callgrind.%p "
-            f'{templates.scratch}/server/programs/postgres "$@"'
+            f'{server.installation}/programs/postgres "$@"'
         )
         program.chmod(0o755)
         with server.running("-p", program, stop="smart"):

@@ -2,34 +2,23 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 from select import select
 from shutil import rmtree
 
 from common import Session
+from harness.workloads import PGBENCH, SCHEDULE_SECONDS, Workload
 
-STREAM_TABLES = {
-    "open_balances": "SELECT aid, bid, abalance FROM pgbench_accounts WHERE abalance <> 0",
-    "branch_totals": "SELECT bid, count(*) AS accounts, sum(abalance) AS total FROM pgbench_accounts GROUP BY bid",
-    "teller_branches": "SELECT tid, tbalance, bid, bbalance FROM pgbench_tellers JOIN pgbench_branches USING (bid)",
-    "teller_history": "SELECT tid, count(*) AS entries, sum(delta) AS total FROM pgbench_history GROUP BY tid",
-}
-SCHEDULE_SECONDS = 1
-# One for every tenth account. Over an empty history, recomputing would be the cheapest refresh.
-EARLIER_TRANSACTIONS = """
-WITH paid AS (UPDATE pgbench_accounts SET abalance = aid % 4999 + 1 WHERE aid % 10 = 0 RETURNING *)
-INSERT INTO pgbench_history SELECT bid * 10 - aid / 10 % 10, bid, aid, abalance, now() FROM paid
-"""
-
+SCRIPTS = Path(__file__).parents[2] / "scripts"
 # Read in and dropped at each start: as in a server that has run a while, free buffers have been used before.
 BALLAST = "CREATE TABLE ballast WITH (fillfactor = 10) AS SELECT repeat('x', 1000) FROM generate_series(1, 4000)"
 
-# Whatever else a transaction waited for would hide what the extension adds.
-QUICK_BASELINE = {"synchronous_commit": "off", "full_page_writes": "off", "max_wal_size": "16GB"}
 MEGABYTES_PER_SCALE = 20
 
 
@@ -60,8 +49,10 @@ class Server:
 
     _ports = count(5433)
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, installation: Path, workload: Workload) -> None:
         self.directory = directory
+        self.installation = installation
+        self.workload = workload
         self.port = next(self._ports)
         self.log = directory / "server.log"
 
@@ -71,12 +62,13 @@ class Server:
 
     @contextmanager
     def running(self, *options: object, stop: str = "immediate") -> Iterator[None]:
-        call("pg_ctl", "start", "--pgdata", self.directory, "--log", self.log, *options)
+        pg_ctl = self.installation / "bin/pg_ctl"
+        call(pg_ctl, "start", "--pgdata", self.directory, "--log", self.log, *options)
         postmaster = os.pidfd_open(int((self.directory / "postmaster.pid").read_text().split()[0]))
         try:
             yield
         finally:
-            call("pg_ctl", "stop", "--pgdata", self.directory, "--mode", stop)
+            call(pg_ctl, "stop", "--pgdata", self.directory, "--mode", stop)
             # pg_ctl returns once the pid file is gone. Under callgrind, the process then writes its profile.
             select([postmaster], [], [])
             os.close(postmaster)
@@ -85,33 +77,40 @@ class Server:
         return Session("postgres", self.port)
 
     def pgbench(self, *options: object) -> list[str]:
+        if self.workload.script:
+            script = self.directory / "script.sql"
+            script.write_text(self.workload.script)
+            options = (*options, f"--file={script}")
         return ["pgbench", f"--port={self.port}", "--no-vacuum", "--protocol=prepared", *map(str, options)]
 
 
 class Templates:
-    """pgbench's tables alone, with the extension, and with the stream tables; each made from the one before."""
+    """A workload's tables alone, with the extension, and with the stream tables; each made from the one before."""
 
-    def __init__(self, scale: int) -> None:
+    _numbers = count()
+
+    def __init__(self, scale: int, workload: Workload = PGBENCH, installation: Path | None = None) -> None:
+        """The installation is one made by scripts/stage-server.sh, by default the current build's."""
         self.scratch = Path(os.environ["PGHOST"])
-        self._copies = count()
-        plain = Server(self.scratch / "plain")
-        call(Path(__file__).parents[2] / "scripts/init-cluster.sh", plain.directory, plain.port)
-        plain.configure({**QUICK_BASELINE, "shared_buffers": f"{128 + MEGABYTES_PER_SCALE * scale}MB"})
+        self._prefix = next(self._numbers)
+        self._server = partial(Server, installation=installation or self.scratch / "server", workload=workload)
+        plain = self._server(self._path("plain"))
+        call(SCRIPTS / "init-cluster.sh", plain.directory, plain.port)
+        memory = {"max_wal_size": "16GB", "shared_buffers": f"{128 + MEGABYTES_PER_SCALE * scale}MB"}
+        plain.configure(workload.settings | memory)
         with plain.running(stop="fast"):
             call("pgbench", f"--port={plain.port}", "--initialize", "--init-steps=dtGp", f"--scale={scale}", "-F95")
-            self._finish(plain, EARLIER_TRANSACTIONS, BALLAST, "CREATE EXTENSION pg_prewarm")
+            self._finish(plain, *workload.setup, BALLAST, "CREATE EXTENSION pg_prewarm")
         installed = self._copy("plain", "installed")
         with installed.running(stop="fast"):
             self._finish(installed, "CREATE EXTENSION pg_trickle")
         streams = self._copy("installed", "streams")
         with streams.running(stop="fast"):
-            self._finish(
-                streams,
-                *(
-                    f"SELECT pgtrickle.create_stream_table('{name}', '{query}', '{SCHEDULE_SECONDS}s')"
-                    for name, query in STREAM_TABLES.items()
-                ),
-            )
+            with streams.connect() as session:
+                for name, query in workload.stream_tables.items():
+                    session.run("SELECT pgtrickle.create_stream_table(%s, %s, %s)", name, query, f"{SCHEDULE_SECONDS}s")
+            time.sleep(2)  # For a round of maintenance, which makes the intake.
+            self._finish(streams)
         os.sync()  # Or the kernel would write all this out during a measurement.
 
     @staticmethod
@@ -120,15 +119,18 @@ class Templates:
             for statement in (*statements, "VACUUM (FREEZE, ANALYZE)"):
                 session.run(statement)
 
+    def _path(self, name: str) -> Path:
+        return self.scratch / f"{name}_of_{self._prefix}"
+
     def _copy(self, template: str, name: str) -> Server:
-        server = Server(self.scratch / name)
-        call("cp", "--archive", self.scratch / template, server.directory)
+        server = self._server(self._path(name))
+        call("cp", "--archive", self._path(template), server.directory)
         server.configure({})
         return server
 
     @contextmanager
     def stopped_copy(self, configuration: Configuration) -> Iterator[Server]:
-        server = self._copy(configuration.template, f"{configuration.name}_{next(self._copies)}")
+        server = self._copy(configuration.template, f"{configuration.name}_{next(self._numbers)}")
         server.configure(configuration.settings)
         try:
             yield server

@@ -85,13 +85,18 @@ class Side:
         figures = {"tps": len(latencies) / seconds, "wal_bytes": (after.wal_bytes - before.wal_bytes) / len(latencies)}
         figures |= {f"p{rank}_ms": percentiles[rank - 1] for rank in (50, 95, 99)}
         if self.configuration.refreshes:
-            await_right_tables(self.session)
-            figures |= refresh_figures(self.session, self.started, before.time, after.time)
+            await_right_tables(self.session, self.server.workload)
+            figures |= refresh_figures(self.session, self.server.workload, self.started, before.time, after.time)
             cpu_seconds = after.extension_cpu_seconds - before.extension_cpu_seconds
             figures["refresh_cpu_share"] = cpu_seconds / (seconds * cores)
+            figures["refresh_cpu_us"] = 1e6 * cpu_seconds / len(latencies)
         return figures
 
 
 def compared(baseline: Figures, figures: Figures) -> Figures:
     """The figures, and for each that the baseline has too, its ratio to that."""
-    return figures | {f"{name.split('_')[0]}_ratio": figures[name] / baseline[name] for name in baseline}
+    ratios = {f"{name.split('_')[0]}_ratio": figures[name] / baseline[name] for name in baseline}
+    if "refresh_cpu_us" in figures:
+        # To the time of a transaction without the extension, so that it compares between machines.
+        ratios["refresh_cpu_ratio"] = figures["refresh_cpu_us"] * baseline["tps"] / 1e6
+    return figures | ratios

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from statistics import quantiles
 
 from harness.freshness import await_right_tables
-from harness.servers import STREAM_TABLES, Configuration, Templates
+from harness.servers import Configuration, Templates
 from harness.side import Figures, Load, Side
 
 SCHEDULE = "100ms"
@@ -19,7 +19,7 @@ def lag(templates: Templates, configuration: Configuration, seed: int) -> Figure
     with templates.running_copy(configuration) as server:
         side = Side(server, configuration)
         session = side.session
-        for name in STREAM_TABLES:
+        for name in server.workload.stream_tables:
             session.run("SELECT pgtrickle.alter_stream_table(%s, schedule => %s)", name, SCHEDULE)
         before = session.value(entries)
         counts, times = [], []
@@ -28,7 +28,7 @@ def lag(templates: Templates, configuration: Configuration, seed: int) -> Figure
             counts.append(session.value(entries) - before)
             times.append(time.time())
             time.sleep(POLL_SECONDS)
-        await_right_tables(session)
+        await_right_tables(session, server.workload)
         counts.append(session.value(entries) - before)
         times.append(time.time())
         commits = sorted(each.ended for each in side.transactions())

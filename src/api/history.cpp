@@ -1,4 +1,5 @@
 // The SQL functions that read the refresh history.
+#include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
@@ -45,7 +46,7 @@ void add_history(const pg::ResultSet& result, const std::vector<Oid>& tables, in
       newest[id] = row;
       if (std::ssize(newest) > limit) newest.erase(std::prev(newest.end()));
     };
-    catalog::Ledger("history").read({table}, keep, limit);
+    catalog::Ledger("history").read({table}, keep, std::min<int64>(limit, catalog::kHistoryLength));
   }
   for (const auto& entry : newest) result.add(entry.second);
 }

@@ -1,6 +1,6 @@
 #include "pg_trickle/api/object_access.hpp"
 
-#include "pg_trickle/capture/recorder.hpp"
+#include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/names.hpp"

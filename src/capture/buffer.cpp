@@ -1,6 +1,8 @@
 #include "pg_trickle/capture/buffer.hpp"
 
+#include "pg_trickle/capture/intake.hpp"
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/settings.hpp"
@@ -8,29 +10,14 @@
 namespace pg_trickle::capture {
 namespace {
 
-using Visitor = std::function<bool(const SegmentRow&, std::string_view)>;
-
-bool read_after(const Segment& segment, const Frontier& after, Snapshot snapshot, const Visitor& visit) {
-  // Whoever saw the sealing transaction saw all of the segment's writers.
-  if (segment.state == Segment::Free || (segment.state > 0 && after.sees(segment.state))) return true;
-  return read_segment(segment.relid, snapshot, [&](const SegmentRow& row, std::string_view payload) {
-    return after.sees(row.transaction, row.command) || visit(row, payload);
-  });
-}
-
-bool read_after(const Capture& capture, const Frontier& after, Snapshot snapshot, const Visitor& visit) {
-  return std::ranges::all_of(
-      capture.segments, [&](const Segment& segment) { return read_after(segment, after, snapshot, visit); });
-}
-
-bool has_header(Oid segment) {
-  const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
-  return read_segment(segment, GetActiveSnapshot(),
-                      [](const SegmentRow&, std::string_view) { return false; });
+// Whoever saw the sealing transaction saw all of the segment's writers.
+bool lies_behind(const Segment& segment, const Frontier& frontier) {
+  return segment.state == Segment::Free || (segment.state > 0 && frontier.sees(segment.state));
 }
 
 // A write must need room nowhere but in its own table's tablespace, and no WAL if that table needs none.
 std::set<Storage> wanted_storage(SourceId source) {
+  if (source == kIntake) return {kIntakeStorage};
   const std::vector<Oid> members = member_tables(source, NoLock);
   const bool unlogged = pg::settings().change_buffer_durability == pg::Unlogged ||
                         std::ranges::any_of(members, pg::is_unlogged);
@@ -54,43 +41,36 @@ int64 retired_bytes(const Capture& capture) {
 
 }  // namespace
 
-Pending pending_changes(const Capture& capture, const Frontier& after, Snapshot snapshot) {
-  Pending pending;
-  const bool whole =
-      read_after(capture, after, snapshot, [&](const SegmentRow& row, std::string_view payload) {
-        pending.rows += std::max(row.changes, 0);
-        if (row.changes == SegmentRow::Gap && !pending.gap) {
-          catalog::Gap::Cause cause{};
-          std::memcpy(&cause, payload.data(), sizeof cause);
-          pending.gap = catalog::gap_in(capture.source.relid, cause);
-        }
-        if (pending.oldest == 0 || row.written < pending.oldest) pending.oldest = row.written;
-        return true;
-      });
-  if (!whole) pending.gap = catalog::gap_in(capture.source.relid, catalog::Gap::BufferLost);
-  return pending;
-}
-
-bool read_records(const Capture& capture, const Frontier& after, Snapshot snapshot,
-                  const std::function<void(std::string_view)>& visit) {
-  std::map<int64, StringInfo> unfinished;  // by transaction
-  const bool whole =
-      read_after(capture, after, snapshot, [&](const SegmentRow& row, std::string_view payload) {
-        if (row.changes > 0 && !unfinished.contains(row.transaction)) {
-          visit(payload);
-          return true;
-        }
-        StringInfo& record = unfinished[row.transaction];
-        if (record == nullptr) record = PG(makeStringInfo());
-        PG(appendBinaryStringInfo(record, payload.data(), static_cast<int>(payload.size())));
-        if (row.changes <= 0) return true;
-        visit({record->data, static_cast<size_t>(record->len)});
-        pfree(record->data);
-        pfree(record);
-        unfinished.erase(row.transaction);
-        return true;
-      });
-  return whole && unfinished.empty();
+// An entry is judged by its writer and not by its row, which may have been written later, or by a move.
+bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapshot,
+                  const std::function<void(const Entry&)>& visit) {
+  const Horizon now(snapshot);
+  const int64 source = capture.source.code();
+  const EntryTest is_pending = [&](const Entry& entry) {
+    return entry.source == source && !after.sees(entry.transaction, entry.command) &&
+           now.sees(entry.transaction, entry.command);
+  };
+  const EntryTest take = [&](const Entry& entry) {
+    visit(entry);
+    return true;
+  };
+  const IntakeView intake;
+  std::vector<Oid> segments = intake.segments();
+  // A move may have gone to a segment that is newer than `capture`.
+  const auto latest = find_capture(capture.source);
+  if (!latest) return false;
+  for (const Segment& segment : latest->segments) {
+    // A load that stays uncommitted keeps its segments from being sealed.
+    if (!lies_behind(segment, after) &&
+        !(segment.closed_by > 0 && after.keeps_up_with(now, segment.closed_by)))
+      segments.push_back(segment.relid);
+  }
+  if (!std::ranges::all_of(segments, [&](Oid segment) { return read_segment(segment, is_pending, take); }))
+    return false;
+  for (const Entry& entry : unflushed_entries()) {
+    if (is_pending(entry)) visit(entry);
+  }
+  return true;
 }
 
 bool buffer_intact(const Capture& capture) {
@@ -139,12 +119,15 @@ void rotate(Capture& capture) {
 }
 
 bool needs(const Frontier& frontier, const Segment& segment) {
+  if (lies_behind(segment, frontier)) return false;
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   bool unread = false;
-  read_after(segment, frontier, GetActiveSnapshot(), [&](const SegmentRow&, std::string_view) {
-    unread = true;
-    return false;
-  });
+  read_segment(
+      segment.relid, [&](const Entry& entry) { return !frontier.sees(entry.transaction, entry.command); },
+      [&](const Entry&) {
+        unread = true;
+        return false;
+      });
   return unread;
 }
 
@@ -156,12 +139,15 @@ void trim(Capture& capture, const std::vector<Frontier>& readers) {
     if (segment.state == Segment::Retired && pg::conflicting_transactions(segment.relid, ShareLock).empty()) {
       segment.state = current_transaction();
       changed = true;
+    } else if (segment.state == Segment::Retired && segment.closed_by == 0) {
+      segment.closed_by = current_transaction();
+      changed = true;
     }
     if (segment.state <= 0 || !may_empty) continue;
     may_empty = std::ranges::none_of(readers, [&](const Frontier& reader) { return needs(reader, segment); });
     if (!may_empty || !PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock))) continue;
     empty_segment(segment.relid);
-    segment.state = Segment::Free;
+    segment = {segment.relid, Segment::Free};
     changed = true;
   }
   if (!changed) return;

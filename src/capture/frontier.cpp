@@ -1,17 +1,34 @@
 #include "pg_trickle/capture/frontier.hpp"
 
 namespace pg_trickle::capture {
+namespace {
+
+// Every id in a live snapshot is within 2^31 of any recent one.
+int64 widen(TransactionId xid, int64 recent) {
+  return recent + static_cast<int32>(xid - static_cast<TransactionId>(recent));
+}
+
+}  // namespace
+
+Horizon::Horizon(Snapshot snapshot)
+    : snapshot_(snapshot),
+      own_(static_cast<int64>(GetTopFullTransactionIdIfAny().value)),
+      oldest_running_(widen(snapshot->xmin, static_cast<int64>(PG(ReadNextFullTransactionId()).value))),
+      first_unstarted_(widen(snapshot->xmax, oldest_running_)) {}
+
+bool Horizon::sees(int64 transaction, CommandId command) const {
+  if (transaction == own_) return command < snapshot_->curcid;
+  return transaction < oldest_running_ ||
+         (transaction < first_unstarted_ &&
+          !PG(XidInMVCCSnapshot(static_cast<TransactionId>(transaction), snapshot_)));
+}
 
 int64 current_transaction() { return static_cast<int64>(PG(GetTopFullTransactionId()).value); }
 
 Frontier::Frontier(Snapshot snapshot)
     : own_(current_transaction()), own_command_(snapshot->curcid), unchanged_until_(own_command_) {
-  // Every id in a live snapshot is within 2^31 of our own.
-  const auto widen = [&](TransactionId xid) {
-    return own_ + static_cast<int32>(xid - static_cast<TransactionId>(own_));
-  };
-  first_unstarted_ = widen(snapshot->xmax);
-  for (uint32 i = 0; i < snapshot->xcnt; ++i) running_.push_back(widen(snapshot->xip[i]));
+  first_unstarted_ = widen(snapshot->xmax, own_);
+  for (uint32 i = 0; i < snapshot->xcnt; ++i) running_.push_back(widen(snapshot->xip[i], own_));
   std::ranges::sort(running_);
 }
 
@@ -35,6 +52,17 @@ bool Frontier::sees(int64 transaction) const {
 
 bool Frontier::sees(int64 transaction, CommandId command) const {
   return transaction == own_ ? command < own_command_ : sees(transaction);
+}
+
+bool Frontier::sees_all(int64 oldest, int64 newest) const {
+  const auto within = [&](int64 transaction) { return oldest <= transaction && transaction <= newest; };
+  return newest < first_unstarted_ && !within(own_) && std::ranges::none_of(running_, within);
+}
+
+bool Frontier::keeps_up_with(const Horizon& now, int64 limit) const {
+  return limit <= first_unstarted_ && limit <= own_ && std::ranges::none_of(running_, [&](int64 transaction) {
+           return transaction < limit && now.sees(transaction, FirstCommandId);
+         });
 }
 
 bool Frontier::follows(int64 transaction, CommandId command) const {

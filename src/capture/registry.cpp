@@ -1,6 +1,7 @@
 #include "pg_trickle/capture/registry.hpp"
 
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::capture {
 namespace {
@@ -18,8 +19,8 @@ Capture read(catalog::LedgerRow& row) {
   capture.triggers = row.integers();
   capture.triggers_version = DatumGetInt64(row.datum());
   const Integers segments = row.integers();
-  for (size_t i = 0; i < segments.size(); i += 2) {
-    capture.segments.push_back({static_cast<Oid>(segments[i]), segments[i + 1]});
+  for (size_t i = 0; i < segments.size(); i += 3) {
+    capture.segments.push_back({static_cast<Oid>(segments[i]), segments[i + 1], segments[i + 2]});
   }
   capture.retired_bytes = DatumGetInt64(row.datum());
   return capture;
@@ -29,6 +30,11 @@ Capture read(catalog::LedgerRow& row) {
 // would make the application plan its statements again.
 void tell_writers(SourceId source) {
   const auto before = find_capture(source);
+  // A writer that found no intake has no segment to hear through.
+  if (source == kIntake && (!before || before->active_segments().empty())) {
+    const Oid registry = pg::store_relation("captures");
+    PG(CacheInvalidateRelcacheByRelid(registry));
+  }
   for (const Oid segment : before ? before->active_segments() : std::vector<Oid>{}) {
     if (PG(get_rel_relkind(segment)) != '\0') PG(CacheInvalidateRelcacheByRelid(segment));
   }
@@ -87,6 +93,7 @@ std::optional<Capture> find_capture(SourceId source) {
 std::vector<Capture> all_captures() {
   std::vector<Capture> captures;
   catalog::Ledger("captures").read({}, [&](catalog::LedgerRow& row) { captures.push_back(read(row)); });
+  std::erase_if(captures, [](const Capture& capture) { return capture.source == kIntake; });
   return captures;
 }
 
@@ -96,7 +103,7 @@ void save(const Capture& capture) {
     since.insert(since.end(), {column, start.transaction, start.command, start.valid ? 1 : 0});
   Integers segments;
   for (const Segment& segment : capture.segments)
-    segments.insert(segments.end(), {segment.relid, segment.state});
+    segments.insert(segments.end(), {segment.relid, segment.state, segment.closed_by});
   tell_writers(capture.source);
   const catalog::Ledger::Key key = key_of(capture.source);
   catalog::Ledger("captures")

@@ -14,47 +14,81 @@ constexpr size_t kDataOffset = MAXALIGN(SizeofHeapTupleHeader);
 // A logged table would be part of every FOR ALL TABLES publication; a materialized view cannot be unlogged.
 const char* kind_of(bool unlogged) { return unlogged ? "TABLE" : "MATERIALIZED VIEW"; }
 
-// Builds the tuple in place: this is the writer's hot path.
-[[gnu::hot]] void insert(Relation segment, const SegmentRow& row, std::string_view payload, int options) {
-  PGAlignedBlock block;
-  std::memset(block.data, 0, kDataOffset);
-  auto* header = reinterpret_cast<HeapTupleHeader>(block.data);
-  constexpr int kColumns = 5;
-  HeapTupleHeaderSetNatts(header, kColumns);
-  header->t_hoff = kDataOffset;
-  header->t_infomask = HEAP_HASVARWIDTH;
-  std::memcpy(block.data + kDataOffset, &row, sizeof row);
-  char* bytes = block.data + kDataOffset + sizeof row;
-  SET_VARSIZE(bytes, VARHDRSZ + payload.size());
-  std::memcpy(bytes + VARHDRSZ, payload.data(), payload.size());
-  HeapTupleData tuple{};
-  tuple.t_len = kDataOffset + sizeof row + VARHDRSZ + payload.size();
-  tuple.t_data = header;
-  // Without the free space map, a transaction's rows stand in the order that it wrote them.
-  heap_insert(segment, &tuple, row.command, options | HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL, nullptr);
-}
+// A row of one bytea, built in place: this is the writer's hot path.
+class RowBuilder {
+ public:
+  char* payload() { return block_.data + kDataOffset + VARHDRSZ; }
+
+  [[gnu::hot]] void insert(Relation segment, const char* end, int options) {
+    const size_t length = end - payload();
+    const bool is_short = length + VARHDRSZ_SHORT <= VARATT_SHORT_MAX;
+    char* value = block_.data + kDataOffset;
+    if (is_short) {
+      std::memmove(value + VARHDRSZ_SHORT, payload(), length);
+      SET_VARSIZE_SHORT(value, length + VARHDRSZ_SHORT);
+    } else {
+      SET_VARSIZE(value, length + VARHDRSZ);
+    }
+    std::memset(block_.data, 0, kDataOffset);
+    HeapTupleData tuple{};
+    tuple.t_len = kDataOffset + VARSIZE_ANY(value);
+    tuple.t_data = reinterpret_cast<HeapTupleHeader>(block_.data);
+    HeapTupleHeaderSetNatts(tuple.t_data, 1);
+    tuple.t_data->t_hoff = kDataOffset;
+    tuple.t_data->t_infomask = HEAP_HASVARWIDTH;
+    // Without the free space map, a transaction's rows stand in the order that it wrote them.
+    heap_insert(segment, &tuple, GetCurrentCommandId(true),
+                options | HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL, nullptr);
+  }
+
+ private:
+  PGAlignedBlock block_;
+};
+
+// No entry begins with this.
+constexpr char kHeaderByte = '\xff';
 
 void write_header(Oid segment) {
   const pg::OpenRelation relation(segment, RowExclusiveLock);
-  const std::string padding(kMaxPayload, '\0');
-  PG(insert(relation.get(), {0, 0, GetCurrentCommandId(true), SegmentRow::Header}, padding,
-            HEAP_INSERT_FROZEN));
+  RowBuilder row;
+  PG(row.insert(relation.get(), std::fill_n(row.payload(), kMaxPayload, kHeaderByte), HEAP_INSERT_FROZEN));
 }
 
-// A pinned page's rows that `snapshot` sees. A table scan would take predicate locks, on which writers could
-// fail.
-std::span<HeapTupleData> visible_rows(Relation segment, Buffer buffer, Snapshot snapshot,
-                                      std::span<HeapTupleData> rows) {
-  size_t count = 0;
+std::string_view payload_of(HeapTupleData& tuple) {
+  const char* value = pg::form<char>(&tuple);
+  return {VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value)};
+}
+
+bool is_visible(HeapTupleData& tuple, Buffer buffer) {
+  SnapshotData snapshot = *GetActiveSnapshot();
+  // A row can be written some commands after its entries.
+  snapshot.curcid = InvalidCommandId;
+  return HeapTupleSatisfiesVisibility(&tuple, &snapshot, buffer);
+}
+
+// Finds a pinned page's entries, and returns whether it has the header. A table scan would take predicate
+// locks, on which writers could fail.
+bool find_entries(Relation segment, Buffer buffer, const EntryTest& wanted, std::vector<Entry>& found) {
+  bool header = false;
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
-  Page page = BufferGetPage(buffer);
-  for (OffsetNumber offset = FirstOffsetNumber; offset <= PageGetMaxOffsetNumber(page); ++offset) {
-    rows[count] = pg::tuple_at(segment, buffer, offset);
-    if (rows[count].t_data != nullptr && HeapTupleSatisfiesVisibility(&rows[count], snapshot, buffer))
-      ++count;
+  const OffsetNumber last = PageGetMaxOffsetNumber(BufferGetPage(buffer));
+  for (OffsetNumber offset = FirstOffsetNumber; offset <= last; ++offset) {
+    HeapTupleData tuple = pg::tuple_at(segment, buffer, offset);
+    if (tuple.t_data == nullptr) continue;
+    const std::string_view payload = payload_of(tuple);
+    if (payload.starts_with(kHeaderByte)) {
+      header = true;
+      continue;
+    }
+    const size_t before = found.size();
+    EntryCodec codec;
+    for (ByteReader rest(payload); !rest.at_end();) {
+      if (const Entry& entry = codec.take(rest); wanted(entry)) found.push_back(entry);
+    }
+    if (found.size() > before && !is_visible(tuple, buffer)) found.resize(before);
   }
   LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-  return rows.first(count);
+  return header;
 }
 
 Relation try_open(Oid segment) {
@@ -62,6 +96,28 @@ Relation try_open(Oid segment) {
   if (relation == nullptr || RelationIsPermanent(relation) || !RecoveryInProgress()) return relation;
   PG(relation_close(relation, AccessShareLock));
   return nullptr;
+}
+
+bool read_pages(Oid segment, BlockNumber most, const EntryTest& wanted, const EntryTest& visit) {
+  Relation relation = try_open(segment);
+  if (relation == nullptr) return false;
+  const BlockNumber pages = std::min(most, PG(RelationGetNumberOfBlocks(relation)));
+  BufferAccessStrategy ring =
+      pages > BlockNumber(NBuffers / 4) ? PG(GetAccessStrategy(BAS_BULKREAD)) : nullptr;
+  std::vector<Entry> found;
+  bool whole = false;
+  bool more = true;
+  for (BlockNumber page = 0; more && page < pages; ++page) {
+    pg::check_for_interrupts();
+    const Buffer buffer = PG(ReadBufferExtended(relation, MAIN_FORKNUM, page, RBM_NORMAL, ring));
+    found.clear();
+    whole = PG(find_entries(relation, buffer, wanted, found)) || whole;
+    more = whole && std::ranges::all_of(found, std::cref(visit));
+    ReleaseBuffer(buffer);
+  }
+  if (ring != nullptr) FreeAccessStrategy(ring);
+  PG(relation_close(relation, AccessShareLock));
+  return whole;
 }
 
 }  // namespace
@@ -72,7 +128,7 @@ Oid create_segment(Oid source, Storage storage) {
   // With statistics, or without row security, pg_read_all_data could see the rows.
   pg::execute_as_store_owner(fmt::format(
       "CREATE {0} {1} WITH (autovacuum_enabled = off, vacuum_truncate = off){2} AS "
-      "SELECT 0::bigint AS transaction, now() AS written, 0 AS command, 0 AS changes, ''::bytea AS payload "
+      "SELECT ''::bytea AS payload "
       "WITH NO DATA; ALTER {1} ALTER payload SET STORAGE PLAIN, ALTER payload SET STATISTICS 0{3}",
       storage.unlogged ? "UNLOGGED" : "", object, pg::tablespace_clause(storage.tablespace),
       storage.unlogged ? ", ENABLE ROW LEVEL SECURITY" : ""));
@@ -106,38 +162,41 @@ int64 segment_bytes(Oid segment) {
   return std::max<int64>(pages - 1, 0) * BLCKSZ;
 }
 
-[[gnu::hot]] void append_row(Relation segment, int32 changes, std::string_view payload) {
-  insert(segment,
-         {static_cast<int64>(GetTopFullTransactionId().value), GetCurrentStatementStartTimestamp(),
-          GetCurrentCommandId(true), changes},
-         payload, 0);
+[[gnu::hot]] void write_entries(Relation segment, std::span<const Entry> entries) {
+  RowBuilder row;
+  EntryCodec codec;
+  char* end = row.payload();
+  const auto put = [&](const Entry& entry) {
+    if (end - row.payload() + entry.record.size() > kMaxRecord) {
+      row.insert(segment, std::exchange(end, row.payload()), 0);
+      codec = {};
+    }
+    end = codec.put(end, entry);
+  };
+  for (Entry entry : entries) {
+    for (; entry.record.size() > kMaxRecord; entry.record.remove_prefix(kMaxRecord)) {
+      Entry piece = entry;
+      piece.changes = Entry::Continued;
+      piece.record = entry.record.substr(0, kMaxRecord);
+      put(piece);
+    }
+    put(entry);
+  }
+  row.insert(segment, end, 0);
 }
 
-bool read_segment(Oid segment, Snapshot snapshot,
-                  const std::function<bool(const SegmentRow&, std::string_view)>& visit) {
-  Relation relation = try_open(segment);
-  if (relation == nullptr) return false;
-  const BlockNumber pages = PG(RelationGetNumberOfBlocks(relation));
-  BufferAccessStrategy ring =
-      pages > BlockNumber(NBuffers / 4) ? PG(GetAccessStrategy(BAS_BULKREAD)) : nullptr;
-  std::array<HeapTupleData, MaxHeapTuplesPerPage + 1> space;
-  bool whole = false;
-  bool more = true;
-  for (BlockNumber page = 0; more && page < pages; ++page) {
-    pg::check_for_interrupts();
-    const Buffer buffer = PG(ReadBufferExtended(relation, MAIN_FORKNUM, page, RBM_NORMAL, ring));
-    for (HeapTupleData& tuple : PG(visible_rows(relation, buffer, snapshot, space))) {
-      const SegmentRow& row = *pg::form<SegmentRow>(&tuple);
-      const char* payload = pg::form<char>(&tuple) + sizeof row;
-      more = whole ? visit(row, {VARDATA_ANY(payload), VARSIZE_ANY_EXHDR(payload)})
-                   : (whole = row.changes == SegmentRow::Header);
-      if (!more) break;
-    }
-    ReleaseBuffer(buffer);
-  }
-  if (ring != nullptr) FreeAccessStrategy(ring);
-  PG(relation_close(relation, AccessShareLock));
-  return whole;
+[[gnu::hot]] int64 bytes_in_use(Relation segment) {
+  const BlockNumber page = RelationGetTargetBlock(segment);
+  return int64{page != InvalidBlockNumber ? page : RelationGetNumberOfBlocks(segment)} * BLCKSZ;
+}
+
+bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit) {
+  return read_pages(segment, MaxBlockNumber, wanted, visit);
+}
+
+bool has_header(Oid segment) {
+  const EntryTest none = [](const Entry&) { return false; };
+  return read_pages(segment, 1, none, none);
 }
 
 }  // namespace pg_trickle::capture

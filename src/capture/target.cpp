@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "pg_trickle/capture/record.hpp"
+#include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/store.hpp"
 
@@ -12,13 +13,8 @@ namespace {
 // By trigger. Recorders refer to their target, so unlike those of a pg::Cache, entries are reloaded in place.
 std::unordered_map<Oid, Target> targets;
 
-template <class T>
-void append_plain(std::string& bytes, const T& value) {
-  bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
-
 void describe_fields(Target& target, const Capture& capture, TupleDesc columns) {
-  std::string described;
+  std::vector<int> attnums;
   for (const auto& entry : capture.since) {
     const auto attnum = static_cast<AttrNumber>(entry.first);
     const char* name = attnum > 0 ? PG(get_attname(target.source.relid, attnum, true)) : nullptr;
@@ -27,10 +23,9 @@ void describe_fields(Target& target, const Capture& capture, TupleDesc columns) 
     const auto* column = TupleDescAttr(columns, local - 1);
     target.fields.push_back({local - 1, column->attlen, column->attbyval});
     target.width = std::max(target.width, local);
-    append_plain(described, RecordColumn{attnum, column->attlen});
+    attnums.push_back(attnum);
   }
-  append_plain(target.layout, static_cast<uint16>(target.fields.size()));
-  target.layout += described;
+  target.layout = encode_columns(attnums);
 }
 
 void load(Target& target, const Trigger& trigger, Relation table) {
@@ -41,6 +36,7 @@ void load(Target& target, const Trigger& trigger, Relation table) {
   // Writers hear of changes through their segment, so one without a segment must look each time.
   if (!capture) return;
   target.segment = capture->active_segment(target.table);
+  target.beside_intake = storage_of(target.segment) == kIntakeStorage;
   target.retired_bytes = capture->retired_bytes;
   target.capturing = capture->records({}) && std::ranges::count(capture->triggers, trigger.tgoid) > 0;
   describe_fields(target, *capture, table->rd_att);

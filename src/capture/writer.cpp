@@ -7,9 +7,8 @@
 //
 //   - For the tables that a plan names, the executor's private copy of our trigger gets a condition in C.
 //   - COPY, and rows routed to a partition, find their table only as they run. For them the insert trigger
-//   has a
-//     condition in the catalog, which records if the statement has a Batch to write its records out at its
-//     end.
+//     has a condition in the catalog, which records if the statement has a Batch to write its records out
+//     at its end.
 //
 // Most of a small write's cost here is cache and TLB misses, so its whole path is marked hot: the linker then
 // keeps it in two pages.
@@ -17,6 +16,7 @@
 
 #include <bit>
 
+#include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/recorder.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/settings.hpp"
@@ -38,10 +38,9 @@ Batch* batches = nullptr;
 constexpr const char* kOnlyOurTriggers = "only pg_trickle's own triggers may capture changes";
 
 void record_event(Target& target, const TriggerData& event) {
+  if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) return append_gap(target, catalog::Gap::SourceTruncated);
   Recorder recorder(target);
-  if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) {
-    recorder.mark_gap(catalog::Gap::SourceTruncated);
-  } else if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) {
+  if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) {
     recorder.add(nullptr, event.tg_trigslot);
   } else {
     recorder.add(event.tg_trigslot, TRIGGER_FIRED_BY_UPDATE(event.tg_event) ? event.tg_newslot : nullptr);

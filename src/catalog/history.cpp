@@ -17,14 +17,18 @@ int64 next_serial_number() {
 
 void record_history(const HistoryEntry& entry) {
   const Ledger history("history");
-  history.add({ObjectIdGetDatum(entry.table), Int64GetDatum(next_serial_number()),
+  const int64 id = next_serial_number();
+  history.add({ObjectIdGetDatum(entry.table), Int64GetDatum(id),
                entry.data_timestamp != 0 ? TimestampTzGetDatum(entry.data_timestamp) : pg::Value(),
                TimestampTzGetDatum(entry.start_time), TimestampTzGetDatum(GetCurrentTimestamp()),
                pg::text_or_null(entry.action), pg::text_datum(entry.status),
                Int64GetDatum(entry.rows.inserted), Int64GetDatum(entry.rows.updated),
                Int64GetDatum(entry.rows.deleted), Int64GetDatum(entry.rows.batches),
                pg::text_or_null(entry.error_message), pg::text_or_null(entry.reason)});
-  if (!pg::try_lock(pg::Lock::Refresh, entry.table)) return;
+  // Going through the entries costs as much as a small refresh, so it is done now and then. Tables that take
+  // their numbers in turn would fall into step with a plain remainder.
+  constexpr uint32 kEntriesPerTrim = 32;
+  if (murmurhash32(id) % kEntriesPerTrim != 0 || !pg::try_lock(pg::Lock::Refresh, entry.table)) return;
   // The index gives the newest first.
   int64 seen = 0;
   history.read({entry.table}, [&](LedgerRow& row) {

@@ -1,77 +1,166 @@
-// The changes that capture has recorded in the source's buffer.
+// The changes that capture has recorded, wherever they wait: in the source's buffer, in the intake, or in
+// this transaction's memory. Reading them writes nothing, and needs no transaction id.
 #pragma once
 
-#include "pg_trickle/capture/record.hpp"
 #include "pg_trickle/changes/change_source.hpp"
+#include "removed_values.hpp"
 
 namespace pg_trickle::changes {
+
+// Turns records into signed rows.
+class RowDecoder {
+ public:
+  using RecordVisitor = std::function<void(std::string_view)>;
+  // Visits every pending record. False if they turned out incomplete.
+  using Records = std::function<bool(const RecordVisitor&)>;
+
+  RowDecoder(const capture::Columns& columns, TupleTableSlot* row, const ChangeSource::Visitor& visit,
+             Records records)
+      : columns_(columns), row_(row), visit_(visit), records_(std::move(records)) {}
+
+  bool run() {
+    return records_([&](std::string_view record) { decode(record); }) && complete_;
+  }
+
+ private:
+  void decode(std::string_view record) {
+    if (reader_.open(record)) locate_columns();
+    for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
+      if (change != capture::Change::Insert) emit(reader_.before(), -1);
+      if (change != capture::Change::Delete) emit(reader_.after(), 1);
+      if (std::exchange(allocated_, false)) values_.reset();
+    }
+  }
+
+  void locate_columns() {
+    const std::vector<int>& stored = reader_.columns();
+    positions_.clear();
+    for (const int attnum : columns_) {
+      const auto found = std::ranges::find(stored, attnum);
+      complete_ = complete_ && found != stored.end();
+      positions_.push_back(found - stored.begin());
+    }
+  }
+
+  // The slot still has an update's old row when its new one comes.
+  void emit(const capture::RecordReader::Row& values, int sign) {
+    ExecClearTuple(row_);
+    const int count = static_cast<int>(positions_.size());
+    for (int i = 0; i < count; ++i) {
+      const capture::RecordValue& value = values[positions_[i]];
+      if (value.tag == capture::Tag::Same) continue;
+      row_->tts_isnull[i] = value.tag == capture::Tag::Null;
+      row_->tts_values[i] =
+          row_->tts_isnull[i] ? 0 : to_datum(value, *TupleDescAttr(row_->tts_tupleDescriptor, i));
+    }
+    row_->tts_values[count] = Int32GetDatum(sign);
+    row_->tts_isnull[count] = false;
+    if (complete_) visit_(ExecStoreVirtualTuple(row_));
+  }
+
+  Datum to_datum(const capture::RecordValue& value, const FormData_pg_attribute& column) {
+    complete_ = complete_ && column.attbyval == (value.tag == capture::Tag::Integer) &&
+                (column.attbyval || column.attlen < 0 || column.attlen == std::ssize(value.bytes));
+    if (!complete_) return 0;
+    if (column.attbyval) {
+      // Bits beyond the type's width can differ between two Datums of one value.
+      Datum stored = 0;
+      store_att_byval(&stored, Int64GetDatum(value.integer), column.attlen);
+      return fetch_att(&stored, true, column.attlen);
+    }
+    allocated_ = true;
+    if (value.tag == capture::Tag::Pointer) return follow(value.pointer);
+    void* aligned = PG(MemoryContextAlloc(values_.get(), value.bytes.size()));
+    std::memcpy(aligned, value.bytes.data(), value.bytes.size());
+    return PointerGetDatum(aligned);
+  }
+
+  Datum follow(std::string_view pointer) {
+    if (!removed_) {
+      RemovedValues& removed = removed_.emplace();
+      const bool whole =
+          records_([&](std::string_view record) { complete_ = complete_ && removed.collect(record); });
+      complete_ = complete_ && whole;
+    }
+    const pg::AllocateIn with_the_row(values_.get());
+    return complete_ ? removed_->fetch(pointer) : 0;
+  }
+
+  const capture::Columns& columns_;
+  TupleTableSlot* row_;
+  const ChangeSource::Visitor& visit_;
+  Records records_;
+  capture::RecordReader reader_;
+  std::vector<size_t> positions_;
+  pg::Arena values_;
+  std::optional<RemovedValues> removed_;
+  bool allocated_ = false;
+  bool complete_ = true;
+};
 
 class BufferedChanges : public ChangeSource {
  public:
   explicit BufferedChanges(Question question) : question_(std::move(question)) {}
 
+  // Keeps the records while they are few, so that read() need not go through the buffers again.
   [[nodiscard]] capture::Pending pending() const override {
-    return capture::pending_changes(question_.capture, question_.since, GetActiveSnapshot());
+    capture::Pending pending;
+    const Oid source = question_.capture.source.relid;
+    std::string kept;
+    bool all_kept = true;
+    const bool whole = read_entries([&](const capture::Entry& entry) {
+      pending.rows += std::max(entry.changes, 0);
+      if (pending.oldest == 0 || entry.written < pending.oldest) pending.oldest = entry.written;
+      if (entry.changes == capture::Entry::Gap && !pending.gap) {
+        catalog::Gap::Cause cause{};
+        std::memcpy(&cause, entry.record.data(), sizeof cause);
+        pending.gap = catalog::gap_in(source, cause);
+      }
+      all_kept = all_kept && entry.changes > 0 && kept.size() < static_cast<size_t>(work_mem) * 1024 / 4;
+      if (!all_kept) return;
+      std::array<char, capture::kMaxVarintBytes> length{};
+      kept.append(length.data(), capture::put_varint(length.data(), entry.record.size()))
+          .append(entry.record);
+    });
+    if (!whole) pending.gap = catalog::gap_in(source, catalog::Gap::BufferLost);
+    if (whole && all_kept) kept_ = std::move(kept);
+    return pending;
   }
 
   bool read(TupleTableSlot* row, const Visitor& visit) const override {
-    pg::Arena arena;
-    std::vector<size_t> positions;
-    capture::RecordReader::Values values;
-    bool complete = true;
-    const auto decode = [&](std::string_view record) {
-      capture::RecordReader reader(record);
-      complete = complete && locate_columns(reader.columns(), row->tts_tupleDescriptor, positions);
-      while (const int sign = complete ? reader.next(values) : 0) {
-        fill(row, values, positions, sign, arena.get());
-        visit(row);
-      }
-      arena.reset();
+    Snapshot snapshot = GetActiveSnapshot();
+    const auto records = [&](const RowDecoder::RecordVisitor& each) {
+      if (!kept_) return read_records(snapshot, each);
+      for (capture::ByteReader rest(*kept_); !rest.at_end();) each(rest.take(rest.varint()));
+      return true;
     };
-    return capture::read_records(question_.capture, question_.since, GetActiveSnapshot(), decode) && complete;
+    return RowDecoder(question_.columns, row, visit, records).run();
   }
 
  private:
-  // False if the record lacks a column.
-  bool locate_columns(const std::vector<capture::RecordColumn>& stored, TupleDesc wanted,
-                      std::vector<size_t>& positions) const {
-    positions.clear();
-    for (const int attnum : question_.columns) {
-      const auto found = std::ranges::find(stored, attnum, &capture::RecordColumn::attnum);
-      if (found == stored.end() ||
-          found->width != TupleDescAttr(wanted, static_cast<int>(positions.size()))->attlen)
-        return false;
-      positions.push_back(found - stored.begin());
-    }
-    return true;
+  bool read_entries(const std::function<void(const capture::Entry&)>& visit,
+                    Snapshot snapshot = GetActiveSnapshot()) const {
+    return capture::read_entries(question_.capture, question_.since, snapshot, visit);
   }
 
-  static Datum to_datum(std::string_view bytes, const FormData_pg_attribute& column, MemoryContext memory) {
-    if (column.attbyval) {
-      Datum aligned = 0;
-      std::memcpy(&aligned, bytes.data(), bytes.size());
-      return fetch_att(&aligned, true, column.attlen);
-    }
-    void* aligned = PG(MemoryContextAlloc(memory, bytes.size()));
-    std::memcpy(aligned, bytes.data(), bytes.size());
-    return PointerGetDatum(aligned);
-  }
-
-  static void fill(TupleTableSlot* row, const capture::RecordReader::Values& values,
-                   const std::vector<size_t>& positions, int sign, MemoryContext memory) {
-    ExecClearTuple(row);
-    const int count = static_cast<int>(positions.size());
-    for (int i = 0; i < count; ++i) {
-      const std::optional<std::string_view>& value = values[positions[i]];
-      row->tts_isnull[i] = !value;
-      row->tts_values[i] = value ? to_datum(*value, *TupleDescAttr(row->tts_tupleDescriptor, i), memory) : 0;
-    }
-    row->tts_values[count] = Int32GetDatum(sign);
-    row->tts_isnull[count] = false;
-    ExecStoreVirtualTuple(row);
+  // Joins the pieces of records that are larger than a page.
+  bool read_records(Snapshot snapshot, const RowDecoder::RecordVisitor& visit) const {
+    std::map<int64, std::string> unfinished;  // by transaction
+    bool gap = false;
+    const auto join = [&](const capture::Entry& entry) {
+      gap = gap || entry.changes == capture::Entry::Gap;
+      if (gap) return;
+      if (entry.changes > 0 && !unfinished.contains(entry.transaction)) return visit(entry.record);
+      const std::string& record = unfinished[entry.transaction].append(entry.record);
+      if (entry.changes == capture::Entry::Continued) return;
+      visit(record);
+      unfinished.erase(entry.transaction);
+    };
+    return read_entries(join, snapshot) && !gap && unfinished.empty();
   }
 
   Question question_;
+  mutable std::optional<std::string> kept_;  // each record after its length
 };
 
 }  // namespace pg_trickle::changes

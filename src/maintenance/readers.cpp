@@ -45,9 +45,12 @@ std::vector<capture::Frontier> Readers::frontiers(const Capture& capture) const 
   return held;
 }
 
-ReadersBySource find_readers() {
+ReadersBySource find_readers(const std::optional<std::set<capture::SourceId>>& only) {
   ReadersBySource all_readers;
   for (const state::State& state : state::all_states()) {
+    if (only &&
+        std::ranges::none_of(state.needs, [&](const auto& need) { return only->contains(need.first); }))
+      continue;
     const auto definition = catalog::find_definition(state.table);
     if (!definition && pg::try_lock(pg::Lock::Refresh, state.table) &&
         !catalog::find_definition(state.table)) {
@@ -68,7 +71,7 @@ void without_new_readers(capture::SourceId source,
                          const std::function<void(Capture&, const Readers&)>& discard) {
   if (!pg::try_lock(pg::Lock::Capture, source.relid) || !pg::try_lock(pg::Lock::Retention, source.relid))
     return;
-  if (auto capture = capture::find_capture(source)) discard(*capture, find_readers()[source]);
+  if (auto capture = capture::find_capture(source)) discard(*capture, find_readers(std::set{source})[source]);
 }
 
 void narrow_captures(const ReadersBySource& all_readers) {

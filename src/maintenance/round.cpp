@@ -4,6 +4,7 @@
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/maintenance/intake.hpp"
 #include "pg_trickle/maintenance/readers.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
@@ -32,6 +33,15 @@ bool has_retired(const Capture& capture) {
   });
 }
 
+// The active segment then probably has the rest of that load, which readers can skip once it is retired.
+bool follows_open_load(const Capture& capture) {
+  const auto newest =
+      std::find_if(capture.segments.rbegin(), capture.segments.rend(), [](const Segment& segment) {
+        return segment.state != Segment::Active && segment.state != Segment::Free;
+      });
+  return newest != capture.segments.rend() && newest->state == Segment::Retired && newest->closed_by > 0;
+}
+
 bool read_by_all(const Capture& capture, const Segment& segment, const Readers& readers) {
   return std::ranges::none_of(readers.frontiers(capture),
                               [&](const auto& frontier) { return capture::needs(frontier, segment); });
@@ -48,7 +58,9 @@ bool worth_rotating(const Capture& capture, const Readers& readers, int64 active
   static auto* last_sizes = new std::map<SourceId, int64>;
   const bool resting = std::exchange(last_sizes->try_emplace(capture.source, active_bytes).first->second,
                                      active_bytes) == active_bytes;
-  if (active_bytes == 0 || has_retired(capture)) return false;
+  // A single page costs less to read again than to recycle.
+  if (active_bytes <= BLCKSZ) return false;
+  if (has_retired(capture)) return active_bytes >= kSmallSegment && follows_open_load(capture);
   return active_bytes >= kSmallSegment ||
          (resting && std::ranges::all_of(capture.active_segments(), [&](Oid segment) {
             return read_by_all(capture, {segment, Segment::Active}, readers);
@@ -116,6 +128,8 @@ void trim_unless_busy(SourceId source) {
   });
 }
 
+using Steps = std::vector<std::function<void()>>;
+
 class Round {
  public:
   // `readers` must last until run().
@@ -134,17 +148,27 @@ class Round {
       });
     }
     if (!capture) return;
+    if (readers.active &&
+        capture::storage_of(capture->active_segment(source.relid)) == capture::kIntakeStorage)
+      ++intake_sharers_;
     watch_ceiling(*capture, readers);
     if (intact) plan_recycling(*capture, readers);
+  }
+
+  // After the sources.
+  void plan_for_intake() {
+    const IntakeWork work = plan_intake(intake_sharers_);
+    add(work.steps);
+    if (work.rotation) worth_rotating_.emplace(work.active_bytes, Steps{work.rotation});
   }
 
   // Each step is a transaction of its own: writers must have heard of a rotation before its segment is
   // sealed.
   std::vector<Oid> run() && {
     size_t affordable = affordable_truncations();
-    for (const auto& [bytes, source] : worth_rotating_) {
+    for (const auto& [bytes, steps] : worth_rotating_) {
       if (affordable-- == 0) break;
-      plan_rotation(source);
+      add(steps);
     }
     pg::report_use(pg::Component::ChangeBuffer, largest_buffer_);
     // One source's trouble must not make the buffers of the others grow.
@@ -177,21 +201,23 @@ class Round {
   void plan_recycling(const Capture& capture, const Readers& readers) {
     const int64 active_bytes = capture::active_bytes(capture);
     if (must_rotate(capture, active_bytes)) {
-      plan_rotation(capture.source);
+      add(rotation_of(capture.source));
     } else if (worth_rotating(capture, readers, active_bytes)) {
-      worth_rotating_.emplace(active_bytes, capture.source);
+      worth_rotating_.emplace(active_bytes, rotation_of(capture.source));
     } else if (due_for_trimming(capture, readers)) {
       steps_.emplace_back([source = capture.source] { trim_unless_busy(source); });
     }
   }
 
-  void plan_rotation(SourceId source) {
-    steps_.emplace_back([source] { rotate_unless_busy(source); });
-    steps_.emplace_back([source] { trim_unless_busy(source); });
+  static Steps rotation_of(SourceId source) {
+    return {[source] { rotate_unless_busy(source); }, [source] { trim_unless_busy(source); }};
   }
 
-  std::vector<std::function<void()>> steps_;
-  std::multimap<int64, SourceId, std::greater<>> worth_rotating_;  // by size
+  void add(const Steps& steps) { steps_.insert(steps_.end(), steps.begin(), steps.end()); }
+
+  Steps steps_;
+  std::multimap<int64, Steps, std::greater<>> worth_rotating_;  // by size
+  size_t intake_sharers_ = 0;
   std::vector<Oid> urgent_;
   int64 largest_buffer_ = 0;
 };
@@ -204,6 +230,7 @@ std::vector<Oid> run_round() {
   Round round;
   run_step([&] {
     for (const auto& [source, readers] : all_readers) round.plan(source, readers);
+    round.plan_for_intake();
   });
   return std::move(round).run();
 }

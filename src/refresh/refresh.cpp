@@ -15,12 +15,18 @@ namespace {
 
 using catalog::Definition;
 
+bool is_refreshed_for(const std::optional<Definition>& upstream, Oid owner) {
+  if (!upstream || upstream->suspended) return false;
+  const Oid upstream_owner = pg::relation_owner(upstream->table);
+  return PG(has_privs_of_role(owner, upstream_owner));
+}
+
 class Closure {
  public:
-  Closure(const Definition& asked_for, bool scheduled)
-      : owner_(pg::relation_owner(asked_for.table)), scheduled_(scheduled) {
+  Closure(const Definition& asked_for, const Request& request)
+      : owner_(pg::relation_owner(asked_for.table)), scheduled_(request.scheduled) {
     catalog::refuse_cycles(asked_for);
-    add(asked_for);
+    request.alone ? upstream_first.push_back(asked_for.table) : add(asked_for);
   }
 
   std::vector<Oid> upstream_first;
@@ -32,8 +38,7 @@ class Closure {
     PG(check_stack_depth());
     for (const Oid table : catalog::upstream_tables(definition)) {
       const auto upstream = catalog::find_definition(table);
-      if (!upstream || upstream->suspended || !PG(has_privs_of_role(owner_, pg::relation_owner(table))))
-        continue;
+      if (!is_refreshed_for(upstream, owner_)) continue;
       scheduled_ && upstream->progressive ? left_progressive.push_back(table) : add(*upstream);
     }
     upstream_first.push_back(definition.table);
@@ -128,7 +133,7 @@ Outcome refresh(Oid table, const Request& request) {
   PG(CommandCounterIncrement());
   const auto definition = catalog::find_definition(table);
   if (!definition) return Outcome::Gone;
-  const Closure closure(*definition, request.scheduled);
+  const Closure closure(*definition, request);
   const Running running(closure);
   for (const Oid member : std::set<Oid>(closure.upstream_first.begin(), closure.upstream_first.end())) {
     if (!lock_for_refresh(member, !request.scheduled)) return Outcome::Busy;
@@ -137,6 +142,25 @@ Outcome refresh(Oid table, const Request& request) {
   const Outcome outcome = refresh_locked(closure, request);
   enforce_cache_budget();
   return outcome;
+}
+
+std::vector<Oid> independent_steps(Oid table) {
+  std::vector<Oid> steps{table};
+  const Oid owner = pg::relation_owner(table);
+  for (auto reader = catalog::find_definition(table); reader && !reader->suspended;) {
+    const std::vector<Oid> inputs = catalog::tables_read(*reader);
+    auto upstream = inputs.size() == 1 ? catalog::find_definition(inputs[0]) : std::nullopt;
+    // Another owner's table may have upstream tables that ours may not refresh.
+    if (!is_refreshed_for(upstream, owner) || pg::relation_owner(inputs[0]) != owner ||
+        upstream->progressive || being_restored(*upstream) || std::ranges::count(steps, inputs[0]) > 0)
+      break;
+    // A function can read tables that the query does not name.
+    const auto state = state::find_state(reader->table);
+    if (!state || !state->frontier || state->always_stale) break;
+    steps.insert(steps.begin(), inputs[0]);
+    reader = std::move(upstream);
+  }
+  return steps;
 }
 
 bool apply_queued_batch(Oid table) {

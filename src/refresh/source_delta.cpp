@@ -1,5 +1,6 @@
 #include "pg_trickle/refresh/source_delta.hpp"
 
+#include "pg_trickle/refresh/net_table.hpp"
 #include "pg_trickle/refresh/netter.hpp"
 
 namespace pg_trickle::refresh {
@@ -14,26 +15,34 @@ TupleDesc describe(Oid source, const capture::Columns& columns) {
   return result;
 }
 
-// Collects a delta. While all changes have one sign nothing can cancel, so they skip the sort.
+// Collects a delta. A row updated a thousand times becomes one removal and one addition before any join sees
+// it. While all changes have one sign nothing can cancel. After that they are netted in memory, and only what
+// outgrows it is sorted.
 class Collector {
  public:
   Collector(TupleDesc stored, TupleDesc output)
       : layout_{stored->natts},
         input_(pg::numbered_columns(stored, {{"w", INT4OID}, {"stored", TIDOID}, {"hash", INT8OID}})),
         hashed_(PG(MakeSingleTupleTableSlot(input_, &TTSOpsVirtual))),
-        rows_(std::make_unique<pg::RowStore>(output)) {}
+        rows_(std::make_unique<pg::RowStore>(output)),
+        table_(stored) {}
 
   void add(TupleTableSlot* row) {
     const int sign = DatumGetInt32(row->tts_values[layout_.weight()]);
     if (first_sign_ == 0) first_sign_ = sign;
-    if (sort_ == nullptr && sign == first_sign_) return rows_->add(row, {});
-    if (sort_ == nullptr) begin_sort();
-    add_to_sort(row);
+    if (!mixed_ && sign == first_sign_) return rows_->add(row, {});
+    if (!std::exchange(mixed_, true))
+      rows_->drain([&](TupleTableSlot* earlier) { net(earlier, first_sign_); });
+    net(row, sign);
   }
 
   SourceDelta finish() && {
-    if (sort_ == nullptr) return {std::move(rows_), first_sign_ > 0};
-    // A row updated a thousand times becomes one removal and one addition before any join sees it.
+    if (!mixed_) return {std::move(rows_), first_sign_ > 0};
+    if (sort_ == nullptr) {
+      table_.drain([&](const NetTable::Row& row) { rows_->add(as_slot(row), {weight_datum(row.weight)}); });
+      return {std::move(rows_), false};
+    }
+    spill();
     Netter netter(input_, layout_, [&](std::span<Netter::Version> versions) {
       for (const Netter::Version& version : versions) rows_->add(version.row, {weight_datum(version.weight)});
     });
@@ -49,37 +58,44 @@ class Collector {
   }
 
  private:
-  void begin_sort() {
+  void net(TupleTableSlot* row, int sign) {
+    table_.add(row, sign);
+    if (table_.bytes() > static_cast<size_t>(work_mem) * 1024) spill();
+  }
+
+  void spill() {
     auto hash = static_cast<AttrNumber>(input_->natts);
     Oid less = Int8LessOperator;
     Oid collation = InvalidOid;
     bool nulls_first = false;
-    sort_ = PG(tuplesort_begin_heap(input_, 1, &hash, &less, &collation, &nulls_first, work_mem, nullptr,
-                                    TUPLESORT_NONE));
-    rows_->drain([&](TupleTableSlot* row) { add_to_sort(row); });
+    if (sort_ == nullptr) {
+      sort_ = PG(tuplesort_begin_heap(input_, 1, &hash, &less, &collation, &nulls_first, work_mem, nullptr,
+                                      TUPLESORT_NONE));
+    }
+    table_.drain([&](const NetTable::Row& row) {
+      TupleTableSlot* slot = as_slot(row);
+      PG(tuplesort_puttupleslot(sort_, slot));
+    });
   }
 
-  void add_to_sort(TupleTableSlot* row) {
-    uint64 hash = 0;
-    for (int i = 0; i < layout_.columns; ++i) {
-      const auto* column = TupleDescAttr(input_, i);
-      hash = hash_combine64(
-          hash, pg::hash_value(row->tts_values[i], row->tts_isnull[i], column->attbyval, column->attlen));
-    }
+  TupleTableSlot* as_slot(const NetTable::Row& row) {
     ExecClearTuple(hashed_);
-    std::copy_n(row->tts_values, layout_.stored(), hashed_->tts_values);
-    std::copy_n(row->tts_isnull, layout_.stored(), hashed_->tts_isnull);
+    std::copy_n(row.values, layout_.columns, hashed_->tts_values);
+    std::copy_n(row.nulls, layout_.columns, hashed_->tts_isnull);
+    hashed_->tts_values[layout_.weight()] = weight_datum(row.weight);
+    hashed_->tts_values[layout_.identity()] = UInt64GetDatum(row.hash);
+    hashed_->tts_isnull[layout_.weight()] = hashed_->tts_isnull[layout_.identity()] = false;
     hashed_->tts_isnull[layout_.stored()] = true;
-    hashed_->tts_isnull[layout_.identity()] = false;
-    hashed_->tts_values[layout_.identity()] = UInt64GetDatum(hash);
-    PG(tuplesort_puttupleslot(sort_, ExecStoreVirtualTuple(hashed_)));
+    return ExecStoreVirtualTuple(hashed_);
   }
 
   delta::Layout layout_;
   TupleDesc input_;
   TupleTableSlot* hashed_;
   std::unique_ptr<pg::RowStore> rows_;
+  NetTable table_;
   Tuplesortstate* sort_ = nullptr;
+  bool mixed_ = false;
   int first_sign_ = 0;
 };
 

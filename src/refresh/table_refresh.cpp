@@ -2,8 +2,8 @@
 
 #include <ctime>
 
+#include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/buffer.hpp"
-#include "pg_trickle/capture/recorder.hpp"
 #include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
@@ -196,6 +196,7 @@ bool TableRefresh::applied_large_delta(const Done& done) const {
 void TableRefresh::learn_costs(const Done& done, double milliseconds) {
   if (work_.method != Work::Deltas) {
     state_.recompute_ms = milliseconds;
+    state_.recompute_seconds = milliseconds_since(started_) / 1000;
     // One slow delta must not rule deltas out for good.
     constexpr double kForgetting = 0.9;
     state_.delta_ms_per_row *= kForgetting;
@@ -256,6 +257,8 @@ Outcome TableRefresh::run(bool asked_for) {
   find_work();
   work_.queue = asked_for && request_.scheduled && definition.progressive;
   const bool always_stale = std::ranges::any_of(stages, &delta::Stage::always);
+  if (work_.method != Work::Deltas && request_.before_recompute)
+    request_.before_recompute(state_.recompute_seconds);
   const double cpu_before = cpu_milliseconds();
   const bool idle = work_.method == Work::Deltas && work_.changed_sources.empty() && !always_stale;
   const Done done = idle ? Done{} : run_stages(*compiled_, work_, request_);

@@ -2,22 +2,30 @@
 
 #include <fstream>
 #include <sstream>
+#include <thread>
 
 #include "pg_trickle/scheduler/load_sampler.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
 
-cpu_set_t allowed_cores() {
+std::vector<size_t> allowed_cores() {
+  std::vector<size_t> cores;
+#ifdef __linux__
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof(allowed), &allowed);
-  return allowed;
+  for (size_t core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
+  }
+#else
+  for (size_t core = 0; core < std::thread::hardware_concurrency(); ++core) cores.push_back(core);
+#endif
+  return cores;
 }
 
 // In a container, the root of the cgroup tree is the container's own.
 double usable_cores() {
-  const cpu_set_t allowed = allowed_cores();
-  const double cores = std::max(CPU_COUNT(&allowed), 1);
+  const double cores = std::max(static_cast<double>(allowed_cores().size()), 1.0);
   double quota = 0;
   double period = 0;
   if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
@@ -55,10 +63,9 @@ std::vector<double> seconds_idle() {
 }
 
 double idle_between(const std::vector<double>& before, const std::vector<double>& after) {
-  const cpu_set_t allowed = allowed_cores();
   double seconds = 0;
-  for (size_t core = 0; core < std::min(before.size(), after.size()); ++core) {
-    if (CPU_ISSET(core, &allowed)) seconds += after[core] - before[core];
+  for (const size_t core : allowed_cores()) {
+    if (core < std::min(before.size(), after.size())) seconds += after[core] - before[core];
   }
   return seconds;
 }

@@ -1,5 +1,7 @@
 #include "pg_trickle/scheduler/priority.hpp"
 
+#ifdef __linux__
+
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -58,3 +60,10 @@ bool set_priority(pid_t process, Priority priority) {
 }
 
 }  // namespace pg_trickle::scheduler
+
+#else
+
+// Elsewhere a process that has lowered its priority cannot raise it again.
+bool pg_trickle::scheduler::set_priority(pid_t /*process*/, Priority /*priority*/) { return true; }
+
+#endif

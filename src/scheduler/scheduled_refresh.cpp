@@ -54,6 +54,25 @@ void apply_queue(const policy::Turn& turn, Slot& slot) {
   }
 }
 
+policy::Duration deadline_cap() {
+  return std::chrono::milliseconds(pg::settings().scheduled_statement_timeout_ms);
+}
+
+// An upstream table that fails is read as it stands. Its own schedule reports the failure.
+refresh::Outcome refresh_upstream(Oid table, const refresh::Request& request) {
+  auto outcome = refresh::Outcome::Gone;
+  try {
+    pg::in_transaction([&] {
+      show_activity(table, "");
+      outcome = refresh::refresh(table, request);
+    });
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error)) throw;
+    PG(AbortCurrentTransaction());
+  }
+  return outcome;
+}
+
 Report attempt(const policy::Turn& turn, Slot& slot) {
   refresh::Request request;
   request.scheduled = true;
@@ -62,25 +81,44 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
     // A refresh of one batch has nothing left to hold back.
     if (rows >= pg::settings().pipeline_batch_size) pace(turn, slot);
   };
+  request.before_recompute = [&](double seconds) {
+    const Locked lock;
+    policy::Duration& deadline = slot.job.turn.deadlines.statement;
+    deadline = policy::deadline_with_recompute(deadline, seconds, deadline_cap());
+  };
   auto outcome = refresh::Outcome::Gone;
-  pg::in_transaction([&] {
+  std::vector<Oid> steps;
+  const auto refresh_table = [&] {
     show_activity(turn.key.table, "");
-    if (catalog::store_is_usable()) outcome = refresh::refresh(turn.key.table, request);
+    outcome = refresh::refresh(turn.key.table, request);
+  };
+  pg::in_transaction([&] {
+    if (catalog::store_is_usable()) steps = refresh::independent_steps(turn.key.table);
+    if (steps.size() == 1) refresh_table();
   });
+  bool upstream_idle = true;
+  for (size_t i = 0; i + 1 < steps.size(); ++i, request.alone = true) {
+    const refresh::Outcome upstream = refresh_upstream(steps[i], request);
+    if (upstream == refresh::Outcome::Busy) return {Result::Busy};
+    upstream_idle = upstream_idle && upstream == refresh::Outcome::NothingToDo;
+  }
+  if (steps.size() > 1) pg::in_transaction(refresh_table);
   if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
   return {outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done,
-          outcome == refresh::Outcome::NothingToDo, outcome == refresh::Outcome::AppliedLargeDelta};
+          upstream_idle && outcome == refresh::Outcome::NothingToDo,
+          outcome == refresh::Outcome::AppliedLargeDelta};
 }
 
-Result classify(const pg::Error& error, const policy::Turn& turn, const Slot& slot) {
+Result classify(const pg::Error& error, const Slot& slot) {
   if (error.sqlstate() == ERRCODE_LOCK_NOT_AVAILABLE) return Result::LockTimeout;
   if (error.sqlstate() == ERRCODE_T_R_DEADLOCK_DETECTED) return Result::GaveWay;
   if (error.sqlstate() != ERRCODE_QUERY_CANCELED) return Result::Failed;
   const Locked lock;
   const Result cause = slot.cancelled.value_or(Result::Interrupted);
-  const std::chrono::milliseconds cap(pg::settings().scheduled_statement_timeout_ms);
   // A deadline that can grow no further is a failure.
-  return cause == Result::MissedDeadline && turn.deadlines.statement >= cap ? Result::Failed : cause;
+  return cause == Result::MissedDeadline && slot.job.turn.deadlines.statement >= deadline_cap()
+             ? Result::Failed
+             : cause;
 }
 
 std::string describe(Result result, const pg::Error& error) {
@@ -125,7 +163,7 @@ void record_miss(Oid table, TimestampTz start, bool failed, const std::string& m
 }
 
 Report handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, TimestampTz start) {
-  const Result result = classify(error, turn, slot);
+  const Result result = classify(error, slot);
   {
     // The scheduler cancels nothing in this state, so the record below gets written.
     const Locked lock;

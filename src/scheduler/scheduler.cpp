@@ -49,7 +49,7 @@ class Scheduler {
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);
       dispatch(now);
-      pool_.prioritize(governor_.restraint().crowded, now);
+      pool_.prioritize(pg::settings().background_priority && governor_.restraint().crowded, now);
       publish(now);
       sleep(now);
     }

@@ -29,7 +29,8 @@ State read(catalog::LedgerRow& row) {
         &state.queued_timestamp, &state.differential_refreshes, &state.full_refreshes, &state.rows_changed}) {
     *field = DatumGetInt64(row.datum());
   }
-  for (double* field : {&state.recompute_ms, &state.delta_ms_per_row, &state.refresh_seconds}) {
+  for (double* field :
+       {&state.recompute_ms, &state.delta_ms_per_row, &state.refresh_seconds, &state.recompute_seconds}) {
     *field = DatumGetFloat8(row.datum());
   }
   return state;
@@ -71,7 +72,8 @@ void save(const State& state) {
         state.queued_timestamp, state.differential_refreshes, state.full_refreshes, state.rows_changed}) {
     row.emplace_back(Int64GetDatum(field));
   }
-  for (const double field : {state.recompute_ms, state.delta_ms_per_row, state.refresh_seconds}) {
+  for (const double field :
+       {state.recompute_ms, state.delta_ms_per_row, state.refresh_seconds, state.recompute_seconds}) {
     row.emplace_back(Float8GetDatum(field));
   }
   catalog::Ledger("states").put({state.table}, row);

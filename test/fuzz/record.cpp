@@ -1,28 +1,37 @@
-// Any bytes are refused as cut short, or decode to values that account for every byte.
+// Any bytes are refused as malformed, or decode to entries and values that lie within them.
 #include "pg_trickle/capture/record.hpp"
 
 #include <cstdlib>
 
-using pg_trickle::capture::RecordColumn;
-using pg_trickle::capture::RecordReader;
+#include "pg_trickle/capture/entry.hpp"
+
+namespace {
+
+void require_within(std::string_view part, std::string_view whole) {
+  if (!part.empty() &&
+      (part.data() < whole.data() || part.data() + part.size() > whole.data() + whole.size()))
+    std::abort();
+}
+
+}  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  using namespace pg_trickle::capture;
   try {
-    RecordReader reader({data, size});
-    size_t read = sizeof(uint16_t) + reader.columns().size() * sizeof(RecordColumn);
-    for (RecordReader::Values values; reader.next(values) != 0;) {
-      read += 1 + values.size();
-      for (size_t i = 0; i < values.size(); ++i) {
-        const std::optional<std::string_view>& value = values[i];
-        if (!value) continue;
-        const int width = reader.columns()[i].width;
-        if (value->data() < data || value->data() + value->size() > data + size) std::abort();
-        if (width >= 0 && value->size() != static_cast<size_t>(width)) std::abort();
-        read += value->size() + (width < 0 ? sizeof(uint32_t) : 0);
+    EntryCodec codec;
+    RecordReader reader;
+    for (ByteReader row({data, size}); !row.at_end();) {
+      const std::string_view record = codec.take(row).record;
+      require_within(record, {data, size});
+      reader.open(record);
+      for (Change change{}; (change = reader.next()) != Change::None;) {
+        for (const RecordValue& value : change == Change::Insert ? reader.after() : reader.before()) {
+          require_within(value.bytes, record);
+          require_within(value.pointer, record);
+        }
       }
     }
-    if (read != size) std::abort();
   } catch (const std::out_of_range&) {
     return 0;
   }

@@ -277,7 +277,7 @@ TEST_F(Ddl, UsersEventTriggersSeeOnlyWhatTheyAskedFor) {
   run("SELECT pgtrickle.alter_stream_table('report', 'SELECT sum(n) FROM t GROUP BY id % 2')");
   run("INSERT INTO t SELECT 0, i, i FROM generate_series(3, 50000) i");
   refresh("report");
-  wait_until(db(), "SELECT buffer_bytes = 0 FROM pgtrickle.change_buffer_sizes()");
+  wait_until(db(), "SELECT buffer_bytes <= 8192 FROM pgtrickle.change_buffer_sizes()");
   EXPECT_EQ(run("SELECT DISTINCT object FROM audit"), Rows{"public.report"});
   run("DROP TABLE t CASCADE");
   EXPECT_EQ(value("SELECT to_regclass('report')"), "");

@@ -40,7 +40,7 @@ TEST_F(HealthOfOwnCluster, FailingHousekeepingIsReported) {
   wait_for_health("scheduler_running", "severity = 'WARN' AND detail ~ 'housekeeping'");
   EXPECT_TRUE(becomes_right("st"));
   run("DROP EVENT TRIGGER frozen");
-  wait_until(db(), "SELECT buffer_bytes = 0 FROM pgtrickle.change_buffer_sizes()");
+  wait_until(db(), "SELECT buffer_bytes <= 8192 FROM pgtrickle.change_buffer_sizes()");
 }
 
 TEST_F(Monitoring, DrawsTheDependencyTree) {

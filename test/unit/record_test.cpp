@@ -2,30 +2,63 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
+
+#include "pg_trickle/capture/entry.hpp"
+
 namespace pg_trickle::capture {
 namespace {
 
 using namespace std::string_view_literals;
+using RecordRow = RecordReader::Row;
 
-// Columns 1 (two bytes) and 3 (varying); -("ab", NULL), then +(NULL, "xyz").
-constexpr std::string_view kRecord = "\2\0\1\0\2\0\3\0\377\377\377\1ab\0\1\0\1\3\0\0\0xyz"sv;
+// Columns 1 and 9. An update from (-1, a value left in place) to (300, the same); an insert of (NULL, "xyz").
+constexpr std::string_view kRecord = "\201\2\3\7\3\2pt\5\330\4\1\1\0\2\3xyz"sv;
 
-TEST(Record, ReadsSignsValuesAndNulls) {
-  RecordReader reader(kRecord);
-  RecordReader::Values values;
-  EXPECT_EQ(reader.columns().at(1).attnum, 3);
-  EXPECT_EQ(reader.next(values), -1);
-  EXPECT_EQ(values, (RecordReader::Values{"ab", std::nullopt}));
-  EXPECT_EQ(reader.next(values), 1);
-  EXPECT_EQ(values, (RecordReader::Values{std::nullopt, "xyz"}));
-  EXPECT_EQ(reader.next(values), 0);
+TEST(Record, ReadsChangesValuesAndNulls) {
+  EXPECT_TRUE(kRecord.starts_with(encode_columns({1, 9})));
+  RecordReader reader;
+  EXPECT_TRUE(reader.open(kRecord));
+  EXPECT_EQ(reader.columns(), (std::vector{1, 9}));
+  EXPECT_EQ(reader.next(), Change::Update);
+  EXPECT_EQ(reader.before(), (RecordRow{{Tag::Integer, -1}, {.tag = Tag::Pointer, .pointer = "pt"}}));
+  EXPECT_EQ(reader.after(), (RecordRow{{Tag::Integer, 300}, {Tag::Same}}));
+  EXPECT_EQ(reader.next(), Change::Insert);
+  EXPECT_EQ(reader.after(), (RecordRow{{Tag::Null}, {.tag = Tag::Bytes, .bytes = "xyz"}}));
+  EXPECT_EQ(reader.next(), Change::None);
+  EXPECT_FALSE(reader.open(kRecord));
 }
 
 TEST(Record, ThatIsCutShortIsRefused) {
-  RecordReader reader(kRecord.substr(0, kRecord.size() - 1));
-  RecordReader::Values values;
-  EXPECT_EQ(reader.next(values), -1);
-  EXPECT_THROW(reader.next(values), std::out_of_range);
+  RecordReader reader;
+  reader.open(kRecord.substr(0, kRecord.size() - 1));
+  EXPECT_EQ(reader.next(), Change::Update);
+  EXPECT_THROW(reader.next(), std::out_of_range);
+}
+
+TEST(Record, KeepsIntegersOfEverySize) {
+  for (const int64_t value : std::initializer_list<int64_t>{0, 124, 125, -125, -126, INT64_MAX, INT64_MIN}) {
+    std::array<char, 3 + kMaxVarintBytes> record{1, static_cast<char>(Change::Insert)};
+    RecordReader reader;
+    reader.open({record.data(), put_integer(&record[2], value)});
+    reader.next();
+    EXPECT_EQ(reader.after().at(0).integer, value);
+  }
+}
+
+TEST(Entries, AreReadAsTheyWereWritten) {
+  const std::vector<Entry> entries{{int64_t{1} << 40, 1000, 32768, 0, 1, "first"},
+                                   {int64_t{1} << 40, 1000, 32760, 1, 700, "second"},
+                                   {7, 900, 32760, UINT32_MAX - 1, Entry::Gap, "cause"},
+                                   {8, 2000, -3, 0, Entry::Continued, ""}};
+  std::array<char, 8 * kMaxEntryHeader> row{};
+  char* end = row.data();
+  EntryCodec writer;
+  for (const Entry& entry : entries) end = writer.put(end, entry);
+  ByteReader rest({row.data(), end});
+  EntryCodec reader;
+  for (const Entry& entry : entries) EXPECT_EQ(reader.take(rest), entry);
+  EXPECT_TRUE(rest.at_end());
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // A source's buffer as a whole: reading it from a frontier, and recycling its segments.
 #pragma once
 
+#include "pg_trickle/capture/entry.hpp"
 #include "pg_trickle/capture/registry.hpp"
 #include "pg_trickle/catalog/gap.hpp"
 
@@ -12,10 +13,10 @@ struct Pending {
   std::optional<catalog::Gap> gap{};
 };
 
-Pending pending_changes(const Capture& capture, const Frontier& after, Snapshot snapshot);
-// Visits the records visible in `snapshot` and not at `after`. False if they turned out incomplete.
-bool read_records(const Capture& capture, const Frontier& after, Snapshot snapshot,
-                  const std::function<void(std::string_view)>& visit);
+// Visits the source's entries that `snapshot` sees and `after` does not, in no order but that the pieces of a
+// record follow one another. False if some have been lost.
+bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapshot,
+                  const std::function<void(const Entry&)>& visit);
 bool buffer_intact(const Capture& capture);
 int64 active_bytes(const Capture& capture);
 int64 buffer_bytes(const Capture& capture);

@@ -7,6 +7,21 @@
 namespace pg_trickle::capture {
 
 // Transaction ids here carry their epoch.
+
+// Which writers a live snapshot sees, if they have not aborted. It needs no id of its own, and works on a
+// standby.
+class Horizon {
+ public:
+  explicit Horizon(Snapshot snapshot);
+  [[nodiscard]] bool sees(int64 transaction, CommandId command) const;
+
+ private:
+  Snapshot snapshot_;
+  int64 own_;
+  int64 oldest_running_;
+  int64 first_unstarted_;
+};
+
 class Frontier {
  public:
   explicit Frontier(Snapshot snapshot);
@@ -16,6 +31,10 @@ class Frontier {
   // Whether the transaction had ended. The reader's own had not.
   [[nodiscard]] bool sees(int64 transaction) const;
   [[nodiscard]] bool sees(int64 transaction, CommandId command) const;
+  // The same for each one in a range.
+  [[nodiscard]] bool sees_all(int64 oldest, int64 newest) const;
+  // Whether, of the transactions before `limit`, `now` sees no more than this does.
+  [[nodiscard]] bool keeps_up_with(const Horizon& now, int64 limit) const;
   // Whether a capture that became valid at that point has recorded everything that this frontier has not
   // seen.
   [[nodiscard]] bool follows(int64 transaction, CommandId command) const;

@@ -1,68 +1,112 @@
-// The format of captured changes. A record is
+// The format of one statement's changes to one table. A record is
 //
-//   count:u16  {attnum:i16 width:i16} * count     its columns; a width of -1 means varying
-//   {sign:i8  {value} * count} *                  its changes, to the end of the record
+//   columns                     a bit for each attribute number from 1 on, seven to a byte as in a varint
+//   {change:u8 {value} *} *     a value for each column; an update has the old row and then the new
 //
-// and a value is 0:u8 for NULL, or 1:u8 and then its bytes, a varying one after its length:u32.
-// Nothing is aligned. This header needs no server.
+// Each value begins with a Tag, and gives its own length. Nothing is aligned. This header needs no server.
 #pragma once
 
-#include <cstdint>
-#include <cstring>
-#include <optional>
-#include <stdexcept>
-#include <string_view>
+#include <string>
 #include <vector>
+
+#include "pg_trickle/capture/bytes.hpp"
 
 namespace pg_trickle::capture {
 
-struct RecordColumn {
-  int16_t attnum;
-  int16_t width;
+enum class Change : uint8_t { None, Insert, Delete, Update };
+
+enum class Tag : uint8_t {
+  Null,
+  Same,     // as in the update's old row
+  Bytes,    // length:varint bytes
+  Pointer,  // length:varint pointer, to an out-of-line value that the update left in place
+  Removed,  // as Pointer and then as Bytes: an out-of-line value that the change took out of its table
+  Integer,  // zigzag:varint; any higher tag is itself a small one, counted from here
+};
+inline constexpr uint64_t kFirstSmallInteger = static_cast<uint64_t>(Tag::Integer) + 1;
+
+struct RecordValue {
+  Tag tag = Tag::Null;
+  int64_t integer = 0;
+  std::string_view bytes{};
+  std::string_view pointer{};
+  bool operator==(const RecordValue&) const = default;
 };
 
-// Throws std::out_of_range where a record is cut short.
+// `attnums` ascend.
+inline std::string encode_columns(const std::vector<int>& attnums) {
+  std::string bits(attnums.empty() ? 0 : (attnums.back() - 1) / kVarintBits, static_cast<char>(kVarintMore));
+  bits.push_back(0);
+  for (const int attnum : attnums) {
+    char& byte = bits[(attnum - 1) / kVarintBits];
+    byte = static_cast<char>(byte | 1 << (attnum - 1) % kVarintBits);
+  }
+  return bits;
+}
+
+// Writes at most 1 + kMaxVarintBytes, and returns their end.
+inline char* put_integer(char* out, int64_t value) {
+  const uint64_t folded = zigzag(value);
+  const bool small = folded <= UINT8_MAX - kFirstSmallInteger;
+  *out++ = static_cast<char>(small ? kFirstSmallInteger + folded : static_cast<uint64_t>(Tag::Integer));
+  return small ? out : put_varint(out, folded);
+}
+
+// Throws std::out_of_range where a record is malformed. One reader serves many records.
 class RecordReader {
  public:
-  using Values = std::vector<std::optional<std::string_view>>;
+  using Row = std::vector<RecordValue>;
 
-  explicit RecordReader(std::string_view record) : rest_(record) {
-    columns_.resize(take<uint16_t>());
-    for (RecordColumn& column : columns_) column = take<RecordColumn>();
-  }
-
-  [[nodiscard]] const std::vector<RecordColumn>& columns() const { return columns_; }
-
-  // The next change's sign, or 0 at the end.
-  int next(Values& values) {
-    if (rest_.empty()) return 0;
-    const int sign = take<int8_t>() < 0 ? -1 : 1;
-    values.resize(columns_.size());
-    for (size_t i = 0; i < columns_.size(); ++i) {
-      values[i].reset();
-      if (take<uint8_t>() != 0)
-        values[i] = bytes(columns_[i].width < 0 ? take<uint32_t>() : columns_[i].width);
+  // True if its columns differ from the last record's.
+  bool open(std::string_view record) {
+    rest_ = ByteReader(record);
+    size_t length = 1;
+    while (rest_.byte() >= kVarintMore) ++length;
+    if (record.substr(0, length) == bits_) return false;
+    bits_ = record.substr(0, length);
+    columns_.clear();
+    for (size_t bit = 0; bit < length * kVarintBits; ++bit) {
+      if ((bits_[bit / kVarintBits] >> bit % kVarintBits & 1) != 0)
+        columns_.push_back(static_cast<int>(bit) + 1);
     }
-    return sign;
+    before_.resize(columns_.size());
+    after_.resize(columns_.size());
+    return true;
   }
+
+  // Fills before(), after() or both. None at the end.
+  Change next() {
+    if (rest_.at_end()) return Change::None;
+    const auto change = static_cast<Change>(rest_.byte());
+    if (change == Change::None || change > Change::Update) malformed();
+    if (change != Change::Insert) read_row(before_, false);
+    if (change != Change::Delete) read_row(after_, change == Change::Update);
+    return change;
+  }
+
+  [[nodiscard]] const std::vector<int>& columns() const { return columns_; }
+  [[nodiscard]] const Row& before() const { return before_; }
+  [[nodiscard]] const Row& after() const { return after_; }
 
  private:
-  std::string_view bytes(size_t count) {
-    if (count > rest_.size()) throw std::out_of_range("a change record is cut short");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
+  void read_row(Row& row, bool may_repeat) {
+    for (RecordValue& value : row) {
+      const uint8_t first = rest_.byte();
+      const Tag tag = first < kFirstSmallInteger ? static_cast<Tag>(first) : Tag::Integer;
+      value = {tag};
+      if (tag == Tag::Integer)
+        value.integer = unzigzag(first < kFirstSmallInteger ? rest_.varint() : first - kFirstSmallInteger);
+      if (tag == Tag::Same && !may_repeat) malformed();
+      if (tag == Tag::Pointer || tag == Tag::Removed) value.pointer = rest_.take(rest_.varint());
+      if (tag == Tag::Bytes || tag == Tag::Removed) value.bytes = rest_.take(rest_.varint());
+    }
   }
 
-  template <class T>
-  T take() {
-    T value;
-    std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
-    return value;
-  }
-
-  std::string_view rest_;
-  std::vector<RecordColumn> columns_;
+  ByteReader rest_{{}};
+  std::string bits_;
+  std::vector<int> columns_;
+  Row before_;
+  Row after_;
 };
 
 }  // namespace pg_trickle::capture

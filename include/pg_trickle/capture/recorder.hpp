@@ -1,8 +1,8 @@
-// Packs one statement's changes to one table into records, and appends them to the source's buffer.
+// Packs one statement's changes to one table into records.
 #pragma once
 
+#include "pg_trickle/capture/record.hpp"
 #include "pg_trickle/capture/target.hpp"
-#include "pg_trickle/catalog/gap.hpp"
 
 namespace pg_trickle::capture {
 
@@ -15,15 +15,13 @@ class Recorder {
   // Either row may be null.
   void add(TupleTableSlot* before, TupleTableSlot* after);
   void finish();
-  void mark_gap(catalog::Gap::Cause cause);
 
  private:
-  void append(const void* bytes, size_t length);
-  void append_change(int8 sign, TupleTableSlot* row);
-  void append_value(Datum value, const Field& field);
-  bool same_fields(TupleTableSlot* before, TupleTableSlot* after) const;
-  Relation open_segment();
-  bool has_room(Relation segment, int length) const;
+  char* reserve(size_t length);
+  void append_byte(uint8 byte);
+  void append_bytes(const void* bytes, size_t length);
+  void append_value(TupleTableSlot* row, const Field& field, Tag if_out_of_line);
+  void append_varying(varlena* value, Tag if_out_of_line);
   void write(int length);
 
   Target& target_;
@@ -33,12 +31,8 @@ class Recorder {
   int header_;
   StringInfoData record_{};
   int32 changes_ = 0;
-  bool full_ = false;  // it has marked a gap, and records nothing more
+  size_t change_bytes_ = 0;  // of the current change's varying values, as a reader gets them
+  bool full_ = false;        // it has marked a gap, and records nothing more
 };
-
-// Makes every reader of the source rebuild once this transaction is visible to it.
-void mark_gap(SourceId source, catalog::Gap::Cause cause);
-// Call when this transaction has read buffers: a gap that it marked before then may have been consumed.
-void note_buffers_read();
 
 }  // namespace pg_trickle::capture

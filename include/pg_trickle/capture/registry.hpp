@@ -10,11 +10,16 @@ using analyze::SourceId;
 // Attribute numbers.
 using Columns = std::set<int>;
 
+// See intake.hpp.
+inline constexpr SourceId kIntake{InvalidOid};
+
 struct Segment {
   // Any other state is the transaction that saw the segment's last writer gone.
   enum State : int64 { Active = 0, Retired = -1, Free = -2 };
   Oid relid;
   int64 state;
+  // A transaction that began after writers had heard of the retirement, so that they all have lower ids.
+  int64 closed_by = 0;
 };
 
 // As with an index that is built concurrently, writers are first told to record a column, and it becomes
@@ -47,6 +52,7 @@ struct Capture {
 };
 
 std::optional<Capture> find_capture(SourceId source);
+// Without the intake.
 std::vector<Capture> all_captures();
 // These two need the source's Capture lock.
 void save(const Capture& capture);

@@ -2,30 +2,23 @@
 // crash has emptied can be told from one that was read and truncated.
 #pragma once
 
+#include "pg_trickle/capture/entry.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
 namespace pg_trickle::capture {
 
-struct SegmentRow {
-  // A Gap's payload is its cause. Any other value of `changes` is the number of source rows in the record
-  // that this row completes.
-  enum Kind : int32 { Continued = 0, Gap = -1, Header = -2 };
-
-  int64 transaction;
-  TimestampTz written;
-  CommandId command;
-  int32 changes;
-};
-
-// What fits in a page beside a SegmentRow.
-inline constexpr size_t kMaxPayload =
-    MaxHeapTupleSize - MAXALIGN(SizeofHeapTupleHeader) - sizeof(SegmentRow) - 8;
+// What a row that fills a page can hold.
+inline constexpr size_t kMaxPayload = MaxHeapTupleSize - MAXALIGN(SizeofHeapTupleHeader) - 8;
+// A larger record is cut into pieces.
+inline constexpr size_t kMaxRecord = kMaxPayload - kMaxEntryHeader;
 
 struct Storage {
   Oid tablespace;
   bool unlogged;
   auto operator<=>(const Storage&) const = default;
 };
+
+inline constexpr Storage kIntakeStorage{InvalidOid, false};
 
 Oid create_segment(Oid source, Storage storage);
 Storage storage_of(Oid segment);
@@ -35,11 +28,17 @@ void empty_segment(Oid segment);
 // Without the header.
 int64 segment_bytes(Oid segment);
 
-// Raises errors the server's way: call inside pg::call().
-void append_row(Relation segment, int32 changes, std::string_view payload);
+// These two raise errors the server's way.
+// In as few rows as they fit.
+void write_entries(Relation segment, std::span<const Entry> entries);
+// As far as this backend has seen.
+int64 bytes_in_use(Relation segment);
 
-// Visits rows in the order written, until `visit` returns false. False if the segment has lost its rows.
-bool read_segment(Oid segment, Snapshot snapshot,
-                  const std::function<bool(const SegmentRow&, std::string_view)>& visit);
+// Visits the `wanted` entries in the order written, until `visit` returns false. It reads the rows that the
+// active snapshot sees, and all of this transaction's own. `wanted` is asked first, under a page lock. False
+// if the segment has lost its rows.
+using EntryTest = std::function<bool(const Entry&)>;
+bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit);
+bool has_header(Oid segment);
 
 }  // namespace pg_trickle::capture

@@ -19,6 +19,7 @@ struct Target {
   bool ours = false;  // the trigger calls our function; its name alone proves nothing
   bool capturing = false;
   Oid segment = InvalidOid;
+  bool beside_intake = false;  // its segment is stored as the intake is
   int64 retired_bytes = 0;
   std::string layout;  // how each of its records begins
   std::vector<Field> fields;

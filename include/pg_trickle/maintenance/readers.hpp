@@ -15,8 +15,8 @@ struct Readers {
 };
 using ReadersBySource = std::map<capture::SourceId, Readers>;
 
-// Also forgets the states of tables that are gone.
-ReadersBySource find_readers();
+// Of every source, or `only` of some. Also forgets the states of tables that are gone.
+ReadersBySource find_readers(const std::optional<std::set<capture::SourceId>>& only = {});
 // Runs `discard` with the source's readers as they are once nobody can be joining them. Does nothing if
 // that would mean waiting.
 void without_new_readers(capture::SourceId source,

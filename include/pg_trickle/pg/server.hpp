@@ -99,6 +99,7 @@ extern "C" {
 #include <postmaster/interrupt.h>
 #include <rewrite/rewriteHandler.h>
 #include <rewrite/rewriteManip.h>
+#include <storage/buffile.h>
 #include <storage/bufmgr.h>
 #include <storage/ipc.h>
 #include <storage/latch.h>

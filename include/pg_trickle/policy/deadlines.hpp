@@ -31,6 +31,11 @@ inline Duration statement_deadline(Duration interval, Duration last_cost, int mi
   return doubled(std::max<Duration>({interval * 2, last_cost * 4, 10s}), misses * 2, cap);
 }
 
+// A recompute can take far longer than the deltas by which the deadline was set.
+inline Duration deadline_with_recompute(Duration deadline, double last_seconds, Duration cap) {
+  return std::min(deadline + scaled(std::chrono::seconds(4), last_seconds), cap);
+}
+
 // Waiting for gaps delays the result, and keeps a snapshot that stops the application's tables from being
 // pruned.
 inline Duration background_time(Duration interval) {

@@ -9,6 +9,10 @@ struct Request {
   // A scheduled refresh records nothing when there is nothing to do, and queues a progressive table's
   // changes instead of applying them.
   bool scheduled = false;
+  // Reads the upstream stream tables as they stand. See independent_steps().
+  bool alone = false;
+  // Called before a table is recomputed, with how long that took the last time.
+  std::function<void(double seconds)> before_recompute;
   // Called after each batch with the table being refreshed and the rows applied to it so far.
   std::function<void(Oid table, int64 rows)> after_batch;
   // Called last, on the refresh's snapshot, as the table's owner and under its pinned settings.
@@ -30,6 +34,11 @@ enum class Outcome {
 
 // Refreshes `table` and the stream tables upstream of it, on one snapshot. Lock waits obey lock_timeout.
 Outcome refresh(Oid table, const Request& request);
+
+// A table that reads nothing but one stream table is right on that one's snapshot, whenever it is refreshed.
+// So a schedule can take these in turn, with a transaction each, and a slow reader holds no upstream table
+// back. All but the first are refreshed alone; the last is `table`.
+std::vector<Oid> independent_steps(Oid table);
 
 // Applies the next batch of a progressive refresh. False when none is left or the table is busy.
 bool apply_queued_batch(Oid table);

@@ -32,6 +32,7 @@ struct State {
   int64 full_refreshes = 0;
   int64 rows_changed = 0;
   double refresh_seconds = 0;
+  double recompute_seconds = 0;  // by the clock, of the last one
 };
 
 // Changes need the table's Refresh lock.

@@ -1,0 +1,26 @@
+// Appending to a source's own buffer, whichever of its segments is active, and up to its ceiling.
+#pragma once
+
+#include "pg_trickle/capture/entry.hpp"
+#include "pg_trickle/capture/target.hpp"
+#include "pg_trickle/catalog/gap.hpp"
+
+namespace pg_trickle::capture {
+
+// These four raise errors the server's way.
+
+// For what the current command has done.
+Entry new_entry(SourceId source, int32 changes, std::string_view record);
+// Locked until the transaction ends; the caller closes it. Null for a segment that is gone: that is a gap
+// which every reader finds for itself.
+Relation open_segment(Target& target);
+// False if there was no room for them, so that it has marked a gap instead.
+bool append_entries(Target& target, std::span<const Entry> entries);
+void append_gap(Target& target, catalog::Gap::Cause cause);
+
+// Makes every reader of the source rebuild once this transaction is visible to it.
+void mark_gap(SourceId source, catalog::Gap::Cause cause);
+// Call when this transaction has read buffers: a gap that it marked before then may have been consumed.
+void note_buffers_read();
+
+}  // namespace pg_trickle::capture

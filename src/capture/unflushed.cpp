@@ -1,0 +1,118 @@
+#include "pg_trickle/capture/unflushed.hpp"
+
+#include "pg_trickle/capture/append.hpp"
+#include "pg_trickle/capture/intake.hpp"
+#include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/pg/budget.hpp"
+
+namespace pg_trickle::capture {
+namespace {
+
+constexpr size_t kMostHeld = 256;
+
+struct Holder {
+  Target* target;
+  SubTransactionId subtransaction;
+};
+
+// Entries stand in the order of their writing, and their records in `bytes` likewise. Sub-transactions are
+// numbered as they begin, so those of the current one and of its committed children are the last.
+struct Held {
+  size_t count = 0;
+  bool flushed = false;  // other callbacks can still write after ours
+  std::array<Holder, kMostHeld> holders{};
+  std::array<Entry, kMostHeld> entries{};
+  std::array<char, kMaxRecord> bytes{};
+
+  [[nodiscard]] size_t bytes_used() const {
+    if (count == 0) return 0;
+    const std::string_view last = entries[count - 1].record;
+    return last.data() + last.size() - bytes.data();
+  }
+
+  [[nodiscard]] bool fits(const Entry& entry) const {
+    return count < kMostHeld && bytes_used() + entry.record.size() <= bytes.size();
+  }
+
+  [[nodiscard]] size_t first_of(SubTransactionId subtransaction) const {
+    size_t first = count;
+    while (first > 0 && holders[first - 1].subtransaction >= subtransaction) --first;
+    return first;
+  }
+} held;
+
+bool share_a_segment(size_t one, size_t other) {
+  return held.entries[one].source == held.entries[other].source &&
+         held.holders[one].target->segment == held.holders[other].target->segment;
+}
+
+// One row for each source. An error aborts the sub-transaction whose entries these are.
+[[gnu::hot]] void flush_to_sources(size_t first) {
+  static std::array<Entry, kMostHeld> row;
+  for (size_t i = first; i < held.count; ++i) {
+    Target* target = held.holders[i].target;
+    if (target == nullptr) continue;
+    size_t count = 0;
+    row[count++] = held.entries[i];
+    for (size_t later = i + 1; later < held.count; ++later) {
+      if (held.holders[later].target == nullptr || !share_a_segment(i, later)) continue;
+      row[count++] = held.entries[later];
+      held.holders[later].target = nullptr;
+    }
+    append_entries(*target, {row.data(), count});
+  }
+  held.count = first;
+}
+
+// The changes to a single source are one row already, and in its own buffer they never have to be moved.
+[[gnu::hot]] void flush_to_intake() {
+  std::array<bool, kMostHeld> shared;
+  size_t count = 0;
+  bool several = false;
+  static std::array<Entry, kMostHeld> row;
+  for (size_t i = 0; i < held.count; ++i) {
+    shared[i] = may_use_intake(*held.holders[i].target);
+    if (!shared[i]) continue;
+    row[count++] = held.entries[i];
+    several = several || held.entries[i].source != row[0].source;
+  }
+  if (!several || !append_to_intake({row.data(), count})) return;
+  for (size_t i = 0; i < held.count; ++i) {
+    if (shared[i]) held.holders[i].target = nullptr;
+  }
+}
+
+}  // namespace
+
+[[gnu::hot]] bool hold(Target& target, const Entry& entry) {
+  // A library that a trigger has loaded may have registered its callback too late for this commit.
+  if (held.flushed || entry.record.size() > kMaxRecord / 2 || !pg::preloaded()) return false;
+  const SubTransactionId current = GetCurrentSubTransactionId();
+  // A row of a parent's changes would be lost if this sub-transaction rolled back.
+  if (!held.fits(entry)) flush_to_sources(held.first_of(current));
+  if (!held.fits(entry)) return false;
+  char* copy = held.bytes.data() + held.bytes_used();
+  std::ranges::copy(entry.record, copy);
+  held.holders[held.count] = {&target, current};
+  held.entries[held.count] = entry;
+  held.entries[held.count++].record = {copy, entry.record.size()};
+  return true;
+}
+
+std::span<const Entry> unflushed_entries() { return {held.entries.data(), held.count}; }
+
+[[gnu::hot]] void on_transaction_end(XactEvent event, void* /*argument*/) {
+  held.flushed = event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE;
+  if (held.count == 0) return;
+  // A prepared transaction would keep the intake from being emptied.
+  if (event == XACT_EVENT_PRE_COMMIT) flush_to_intake();
+  if (held.flushed) flush_to_sources(0);
+  held.count = 0;
+}
+
+void on_subtransaction_end(SubXactEvent event, SubTransactionId ending, SubTransactionId /*parent*/,
+                           void* /*argument*/) {
+  if (event == SUBXACT_EVENT_ABORT_SUB) held.count = held.first_of(ending);
+}
+
+}  // namespace pg_trickle::capture
