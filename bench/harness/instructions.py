@@ -12,6 +12,8 @@ def per_transaction(templates: Templates, configuration: Configuration) -> float
     with templates.stopped_copy(configuration) as server:
         # After an asynchronous commit, the work of setting hint bits would depend on the WAL writer's timing.
         server.configure({"autovacuum": "off", "synchronous_commit": "on", "log_connections": "on"})
+        # Maintenance goes by the clock, so here it would come fifty times as often, and keep pages from being pruned.
+        server.configure({"max_worker_processes": "0"})
         program = server.directory / "postgres_under_callgrind"
         program.write_text(
             f"#!/bin/sh\nexec valgrind --tool=callgrind --vgdb=no --callgrind-out-file={server.directory}/callgrind.%p "

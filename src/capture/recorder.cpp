@@ -7,7 +7,6 @@
 namespace pg_trickle::capture {
 namespace {
 
-constexpr int kFirstAllocation = 128;
 // A larger change is a gap. Its record could pass what the server can allocate, and fail the write.
 constexpr size_t kMaxChangeBytes = size_t{128} << 20;
 
@@ -21,13 +20,14 @@ inline bool same_field(TupleTableSlot* before, TupleTableSlot* after, const Fiel
 
 }  // namespace
 
-// Most statements change one row, and initStringInfo()'s kilobyte would cost them a malloc.
 [[gnu::hot]] Recorder::Recorder(Target& target)
     : target_(target),
-      fields_(static_cast<Field*>(palloc(sizeof(Field) * target.fields.size())), target.fields.size()),
+      fields_(few_fields_.data(), target.fields.size()),
       width_(target.width),
       header_(static_cast<int>(target.layout.size())),
-      record_{static_cast<char*>(palloc(kFirstAllocation)), 0, kFirstAllocation, 0} {
+      record_{few_bytes_.data(), 0, static_cast<int>(few_bytes_.size()), 0} {
+  if (fields_.size() > few_fields_.size())
+    fields_ = {static_cast<Field*>(palloc(fields_.size_bytes())), fields_.size()};
   std::ranges::copy(target.fields, fields_.begin());
   std::ranges::copy(target.layout, reserve(header_));
   record_.len = header_;
@@ -66,9 +66,16 @@ inline bool same_field(TupleTableSlot* before, TupleTableSlot* after, const Fiel
   if (changes_ > 0) write(record_.len);
 }
 
+void Recorder::grow(size_t length) {
+  if (record_.data == few_bytes_.data()) {
+    record_.data = static_cast<char*>(MemoryContextAlloc(memory_, few_bytes_.size()));
+    std::ranges::copy(few_bytes_, record_.data);
+  }
+  enlargeStringInfo(&record_, static_cast<int>(length));
+}
+
 inline char* Recorder::reserve(size_t length) {
-  if (record_.len + length >= static_cast<size_t>(record_.maxlen))
-    enlargeStringInfo(&record_, static_cast<int>(length));
+  if (record_.len + length >= static_cast<size_t>(record_.maxlen)) grow(length);
   return record_.data + record_.len;
 }
 
@@ -83,7 +90,7 @@ void Recorder::append_bytes(const void* bytes, size_t length) {
   record_.len = static_cast<int>(out + length - record_.data);
 }
 
-inline void Recorder::append_value(TupleTableSlot* row, const Field& field, Tag if_out_of_line) {
+[[gnu::always_inline]] inline void Recorder::append_value(TupleTableSlot* row, const Field& field, Tag if_out_of_line) {
   if (row->tts_isnull[field.position]) return append_byte(static_cast<uint8>(Tag::Null));
   const Datum value = row->tts_values[field.position];
   if (field.by_value) {

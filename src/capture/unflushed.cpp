@@ -89,8 +89,10 @@ bool share_a_segment(size_t one, size_t other) {
   if (held.flushed || entry.record.size() > kMaxRecord / 2 || !pg::preloaded()) return false;
   const SubTransactionId current = GetCurrentSubTransactionId();
   // A row of a parent's changes would be lost if this sub-transaction rolled back.
-  if (!held.fits(entry)) flush_to_sources(held.first_of(current));
-  if (!held.fits(entry)) return false;
+  if (!held.fits(entry)) {
+    flush_to_sources(held.first_of(current));
+    if (!held.fits(entry)) return false;
+  }
   char* copy = held.bytes.data() + held.bytes_used();
   std::ranges::copy(entry.record, copy);
   held.holders[held.count] = {&target, current};

@@ -64,7 +64,7 @@ std::span<Trigger> triggers_in(const TriggerDesc* description) {
 }
 
 bool named_like_ours(const Trigger& trigger) {
-  return trigger.tgisinternal && std::string_view(trigger.tgname).starts_with(kTriggerPrefix);
+  return trigger.tgisinternal && std::strncmp(trigger.tgname, kTriggerPrefix.data(), kTriggerPrefix.size()) == 0;
 }
 
 // Null for someone else's trigger.

@@ -11,6 +11,8 @@ namespace pg_trickle::capture {
 class Recorder {
  public:
   explicit Recorder(Target& target);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
 
   // Either row may be null.
   void add(TupleTableSlot* before, TupleTableSlot* after);
@@ -24,7 +26,14 @@ class Recorder {
   void append_varying(varlena* value, Tag if_out_of_line);
   void write(int length);
 
+  void grow(size_t length);
+
+  // Most statements change one narrow row, and need no allocation beyond these.
+  std::array<Field, 8> few_fields_;
+  std::array<char, 96> few_bytes_;
+
   Target& target_;
+  MemoryContext memory_ = CurrentMemoryContext;
   // Copies, since a statement run by this one can reload the target.
   std::span<Field> fields_;
   int width_;
