@@ -34,7 +34,7 @@ STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
         test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
-        fuzz bench-packages bench gate
+        fuzz bench-packages bench bench-released gate module-released
 .NOTPARALLEL:
 
 all:
@@ -85,11 +85,13 @@ test-random: build-packages all
 	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 40
 	$(WITH_CLUSTER) test/random/lifecycle.py --seed 1 --seconds 30
 
-test-update: build-packages all build-released/$(RELEASED)
+test-update: build-packages all module-released
+	scripts/with-cluster.sh build-released test/integration/update.sh $(BUILD)
+
+module-released: build-packages build-released/$(RELEASED)
 	cmake -S build-released/$(RELEASED) -B build-released -G Ninja --log-level=WARNING \
 	      -DPG_CONFIG="$$(command -v $(PG_CONFIG))"
 	cmake --build build-released --parallel $(JOBS) --target pg_trickle
-	scripts/with-cluster.sh build-released test/integration/update.sh $(BUILD)
 
 build-released/$(RELEASED):
 	@scripts/install-packages.sh git
@@ -139,6 +141,9 @@ bench: bench-packages all
 	rm -f $(BUILD)/overhead.json
 	$(WITH_CLUSTER) $(PYTHON) bench/overhead.py --results $(BUILD)/overhead.json $(BENCH_FLAGS); verdict=$$?; \
 	[ ! -f $(BUILD)/overhead.json ] || $(PYTHON) bench/chart.py $(BUILD)/overhead.json $(BUILD)/overhead.svg && exit $$verdict
+
+bench-released: bench-packages all module-released
+	$(WITH_CLUSTER) $(PYTHON) bench/beside_release.py build-released $(BENCH_FLAGS)
 
 gate: bench-packages all
 	$(WITH_CLUSTER) $(PYTHON) bench/overhead.py --gate --results $(BUILD)/gate.json

@@ -86,7 +86,7 @@ bool Capture::covers(const Columns& columns, const Frontier& frontier) const {
 
 std::optional<Capture> find_capture(SourceId source) {
   std::optional<Capture> found;
-  catalog::Ledger("captures").read(key_of(source), [&](catalog::LedgerRow& row) { found = read(row); });
+  catalog::Ledger("captures").find(key_of(source), [&](catalog::LedgerRow& row) { found = read(row); });
   return found;
 }
 

@@ -30,11 +30,23 @@ Ledger::Ledger(const std::string& name)
     : relid_(store_is_usable() ? pg::store_relation(name) : InvalidOid),
       index_(pg::store_relation(name + "_key")) {}
 
-void Ledger::scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit,
-                         int64 limit) const {
+void Ledger::scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit, int64 limit,
+                         ScanDirection direction) const {
   if (relid_ == InvalidOid) return;
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
-  pg::scan(relid_, key.empty() ? InvalidOid : index_, key, GetActiveSnapshot(), visit, limit);
+  pg::scan(relid_, key.empty() ? InvalidOid : index_, key, GetActiveSnapshot(), visit, limit, direction);
+}
+
+// Behind a long snapshot a row's old versions stay, and the newest is the last in the index.
+void Ledger::find_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit) const {
+  scan_latest(key, visit, 1, BackwardScanDirection);
+}
+
+void Ledger::find(const Key& key, const std::function<void(LedgerRow&)>& visit) const {
+  find_latest(key, [&](Relation ledger, HeapTuple tuple) {
+    LedgerRow row(ledger, tuple);
+    visit(row);
+  });
 }
 
 void Ledger::read(const Key& key, const std::function<void(LedgerRow&)>& visit, int64 limit) const {
@@ -44,15 +56,14 @@ void Ledger::read(const Key& key, const std::function<void(LedgerRow&)>& visit, 
         LedgerRow row(ledger, tuple);
         visit(row);
       },
-      limit);
+      limit, ForwardScanDirection);
 }
 
 bool Ledger::unchanged_since(const Key& key, Snapshot snapshot) const {
   ItemPointerData then{};
   ItemPointerData now{};
   pg::scan(relid_, index_, key, snapshot, [&](Relation, HeapTuple tuple) { then = tuple->t_self; });
-  scan_latest(
-      key, [&](Relation, HeapTuple tuple) { now = tuple->t_self; }, 1);
+  find_latest(key, [&](Relation, HeapTuple tuple) { now = tuple->t_self; });
   return std::memcmp(&then, &now, sizeof now) == 0;
 }
 
@@ -68,14 +79,11 @@ void Ledger::put(const Key& key, const std::vector<pg::Value>& row) const {
   require_usable_store();
   PG(LockRelationOid(relid_, RowExclusiveLock));
   bool found = false;
-  scan_latest(
-      key,
-      [&](Relation ledger, HeapTuple old) {
-        HeapTuple tuple = pg::form_tuple(ledger->rd_att, row);
-        PG(CatalogTupleUpdate(ledger, &old->t_self, tuple));
-        found = true;
-      },
-      1);
+  find_latest(key, [&](Relation ledger, HeapTuple old) {
+    HeapTuple tuple = pg::form_tuple(ledger->rd_att, row);
+    PG(CatalogTupleUpdate(ledger, &old->t_self, tuple));
+    found = true;
+  });
   if (!found) add(row);
   PG(CommandCounterIncrement());
 }

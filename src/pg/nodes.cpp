@@ -57,7 +57,7 @@ Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace)
 }
 
 void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
-          const std::function<void(Relation, HeapTuple)>& visit, int64 limit) {
+          const std::function<void(Relation, HeapTuple)>& visit, int64 limit, ScanDirection direction) {
   std::vector<ScanKeyData> keys(key.size());
   for (size_t i = 0; i < key.size(); ++i) {
     const AttrNumber column = CatalogRow<FormData_pg_index>(INDEXRELID, index)->indkey.values[i];
@@ -69,7 +69,10 @@ void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
   SysScanDesc rows =
       PG(systable_beginscan(relation, index, index != InvalidOid, filter ? SnapshotAny : snapshot,
                             static_cast<int>(keys.size()), keys.data()));
-  while (HeapTuple tuple = limit > 0 ? PG(systable_getnext(rows)) : nullptr) {
+  const auto next = [&] {
+    return rows->irel != nullptr ? systable_getnext_ordered(rows, direction) : systable_getnext(rows);
+  };
+  while (HeapTuple tuple = limit > 0 ? call(next) : nullptr) {
     if (filter && !PG(table_tuple_satisfies_snapshot(relation, rows->slot, snapshot))) continue;
     visit(relation, tuple);
     --limit;

@@ -14,6 +14,7 @@
 #include "pg_trickle/state/dependencies.hpp"
 
 extern "C" {
+#include <catalog/pg_subscription_rel.h>
 #include <optimizer/plancat.h>
 }
 
@@ -42,9 +43,11 @@ bool has_changes_in_flight(Oid table) {
 
 // Logical replication fires no statement trigger, so it writes past the guard.
 bool is_subscribed(Oid table) {
-  CatCList* subscriptions = PG(SearchSysCacheList1(SUBSCRIPTIONRELMAP, ObjectIdGetDatum(table)));
-  const bool any = subscriptions->n_members > 0;
-  ReleaseSysCacheList(subscriptions);
+  // The server's cache of lists would do, but it is searched from end to end, and gets one for each table.
+  bool any = false;
+  pg::scan(
+      SubscriptionRelRelationId, SubscriptionRelSrrelidSrsubidIndexId, {table}, nullptr,
+      [&](Relation, HeapTuple) { any = true; }, 1);
   return any;
 }
 

@@ -40,7 +40,7 @@ State read(catalog::LedgerRow& row) {
 
 std::optional<State> find_state(Oid table) {
   std::optional<State> found;
-  catalog::Ledger("states").read({table}, [&](catalog::LedgerRow& row) { found = read(row); });
+  catalog::Ledger("states").find({table}, [&](catalog::LedgerRow& row) { found = read(row); });
   return found;
 }
 

@@ -93,6 +93,20 @@ TEST_F(Buffers, AFastReaderDoesNotRescanWhatASlowOneHolds) {
   }));
 }
 
+TEST_F(Buffers, ARefreshFindsItsStateAtOnceBehindALongSnapshot) {
+  Session holder = connect();
+  holder.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+  run("DO $$ BEGIN FOR i IN 1..2000 LOOP INSERT INTO t VALUES (1); "
+      "PERFORM pgtrickle.refresh_stream_table('alphas'); COMMIT; END LOOP; END $$");
+  const std::string pages_read = "SELECT pg_stat_get_xact_blocks_fetched('pgtrickle_store.states'::regclass)";
+  run("BEGIN");
+  const std::int64_t before = number(pages_read);
+  refresh("alphas");
+  EXPECT_LT(number(pages_read) - before,
+            number("SELECT pg_relation_size('pgtrickle_store.states') / 8192") / 4);
+  run("COMMIT");
+}
+
 TEST_F(Buffers, NothingIsCapturedWhileEveryReaderIsPaused) {
   run("SELECT pgtrickle.pause_stream_table('alphas')");
   insert_burst();

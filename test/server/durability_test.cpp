@@ -46,6 +46,21 @@ TEST_F(Durability, LoggedBuffersSurviveACrash) {
   EXPECT_TRUE(refreshes("total"));
 }
 
+TEST_F(Durability, TheIntakeSurvivesACrashAndIsReadOnAStandby) {
+  create_total();
+  run("CREATE TABLE u(n int)");
+  create("other", "SELECT sum(n) FROM u");
+  wait_until(db(), R"(SELECT count(*) > 0 FROM pg_class WHERE relname LIKE 'buffer\_0\_%')");
+  const auto standby = cluster().create_standby();
+  run("INSERT INTO t VALUES (3); INSERT INTO u VALUES (4)");
+  Session reader = standby->connect(database());
+  wait_for_replay(reader);
+  EXPECT_EQ(reader.number("SELECT sum(pending_rows) FROM pgtrickle.change_buffer_sizes()"), 3);
+  crash_and_recover();
+  EXPECT_TRUE(refreshes("total"));
+  EXPECT_TRUE(refreshes("other"));
+}
+
 TEST_F(Durability, UnloggedBuffersSurviveARestartAndAreMissedAfterACrash) {
   set("pg_trickle.change_buffer_durability", "unlogged");
   reconnect();

@@ -52,7 +52,7 @@ TEST_F(Intake, TakesATransactionAsOneRow) {
 
 // Logical replication comes this way.
 TEST_F(Intake, RowsThatQueueTheirTriggersAreBatchedToo) {
-  run("SET session_replication_role = replica; INSERT INTO a SELECT generate_series(1, 500)");
+  run("SET pg_trickle.capture_shortcut = off; INSERT INTO a SELECT generate_series(1, 500)");
   EXPECT_EQ(buffer_rows(), 2);
   EXPECT_TRUE(refreshes("of_a"));
 }
@@ -119,6 +119,38 @@ TEST_F(Intake, AnOlderSnapshotFindsWhatWasMovedAndNothingLater) {
   expect_both_right();
 }
 
+TEST_F(Intake, ThatIsLostCostsOneRebuild) {
+  run(kBoth);
+  const std::string segment = value(fmt::format("SELECT oid::regclass {}{}", kSegments, kOfIntake));
+  run(fmt::format("ALTER EXTENSION pg_trickle DROP MATERIALIZED VIEW {0}; DROP MATERIALIZED VIEW {0}",
+                  segment));
+  run(kBoth);
+  EXPECT_TRUE(refreshes("of_a", "REINITIALIZE"));
+  EXPECT_TRUE(eventually([&] {
+    run(kBoth);
+    return refreshes("of_a");
+  }));
+  EXPECT_TRUE(refreshes("of_b", "REINITIALIZE"));
+}
+
+TEST_F(Intake, IsReadExactlyOnceWhileItIsMoved) {
+  // This reader lags, so everything is moved.
+  create("laggard", "SELECT count(*) FROM a");
+  Session writer = connect();
+  writer.send(fmt::format(
+      "DO $$ BEGIN FOR i IN 1..3000 LOOP {} COMMIT; PERFORM pg_sleep(0.001); END LOOP; END $$", kBoth));
+  while (!HasFailure() && number("SELECT count(*) FROM a") < 3000) {
+    run("BEGIN ISOLATION LEVEL REPEATABLE READ");
+    refresh("of_a");
+    EXPECT_TRUE(is_right("of_a"));
+    EXPECT_NE(last_action(db(), "of_a"), "REINITIALIZE");
+    run("COMMIT");
+  }
+  writer.finish();
+  EXPECT_TRUE(refreshes("laggard"));
+  EXPECT_TRUE(refreshes("of_b"));
+}
+
 TEST_F(Intake, GoesWithTheSourcesThatShareIt) {
   write_many();
   run("DROP TABLE of_b");
@@ -128,9 +160,9 @@ TEST_F(Intake, GoesWithTheSourcesThatShareIt) {
 
 TEST_F(Intake, OneSourcesCeilingDoesNotTouchAnother) {
   set("pg_trickle.memory_budget_mb", "16");
-  run("CREATE TABLE wide(body text); ALTER TABLE wide ALTER body SET STORAGE EXTERNAL");
+  run("CREATE TABLE wide(body text)");
   create("of_wide", "SELECT sum(length(body)) FROM wide");
-  run(fmt::format("{0} INSERT INTO wide SELECT repeat('x', 50000000) FROM generate_series(1, 3); {0}",
+  run(fmt::format("{0} INSERT INTO wide SELECT repeat('x', 1900) FROM generate_series(1, 80000); {0}",
                   kBoth));
   expect_both_right();
   EXPECT_TRUE(refreshes("of_wide", "REINITIALIZE"));

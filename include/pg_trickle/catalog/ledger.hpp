@@ -34,6 +34,8 @@ class Ledger {
   explicit Ledger(const std::string& name);
   // Sees the latest committed rows and this transaction's own, whatever the isolation level.
   void read(const Key& key, const std::function<void(LedgerRow&)>& visit, int64 limit = PG_INT64_MAX) const;
+  // The same for a key that has one row at most.
+  void find(const Key& key, const std::function<void(LedgerRow&)>& visit) const;
   // Whether the key's row is as `snapshot` sees it.
   [[nodiscard]] bool unchanged_since(const Key& key, Snapshot snapshot) const;
   void add(const std::vector<pg::Value>& row) const;
@@ -42,7 +44,9 @@ class Ledger {
   void remove(const Key& key) const;
 
  private:
-  void scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit, int64 limit) const;
+  void scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit, int64 limit,
+                   ScanDirection direction) const;
+  void find_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit) const;
 
   Oid relid_;
   Oid index_;

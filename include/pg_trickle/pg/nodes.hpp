@@ -45,7 +45,8 @@ Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace)
 // The rows of a catalog or bookkeeping relation whose index starts with `key`; all rows without an index.
 // A null snapshot is the catalog snapshot. It takes no predicate locks.
 void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
-          const std::function<void(Relation, HeapTuple)>& visit, int64 limit = PG_INT64_MAX);
+          const std::function<void(Relation, HeapTuple)>& visit, int64 limit = PG_INT64_MAX,
+          ScanDirection direction = ForwardScanDirection);
 
 template <class Form>
 Form* form(HeapTuple tuple) {
