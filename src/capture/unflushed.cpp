@@ -66,20 +66,12 @@ bool share_a_segment(size_t one, size_t other) {
 
 // The changes to a single source are one row already, and in its own buffer they never have to be moved.
 [[gnu::hot]] void flush_to_intake() {
-  std::array<bool, kMostHeld> shared;
-  size_t count = 0;
-  bool several = false;
-  static std::array<Entry, kMostHeld> row;
-  for (size_t i = 0; i < held.count; ++i) {
-    shared[i] = may_use_intake(*held.holders[i].target);
-    if (!shared[i]) continue;
-    row[count++] = held.entries[i];
-    several = several || held.entries[i].source != row[0].source;
-  }
-  if (!several || !append_to_intake({row.data(), count})) return;
-  for (size_t i = 0; i < held.count; ++i) {
-    if (shared[i]) held.holders[i].target = nullptr;
-  }
+  const std::span entries(held.entries.data(), held.count);
+  const auto is_other = [&](const Entry& entry) { return entry.source != entries.front().source; };
+  const auto is_shared = [](const Holder& holder) { return may_use_intake(*holder.target); };
+  if (std::ranges::any_of(entries, is_other) &&
+      std::ranges::all_of(std::span(held.holders).first(held.count), is_shared) && append_to_intake(entries))
+    held.count = 0;
 }
 
 }  // namespace

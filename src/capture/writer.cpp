@@ -30,6 +30,7 @@ struct Batch {
   Batch* next;
   MemoryContextCallback on_reset;
   bool is_copy = false;
+  const EState* executor = nullptr;  // null for COPY
 };
 
 namespace {
@@ -64,7 +65,8 @@ std::span<Trigger> triggers_in(const TriggerDesc* description) {
 }
 
 bool named_like_ours(const Trigger& trigger) {
-  return trigger.tgisinternal && std::strncmp(trigger.tgname, kTriggerPrefix.data(), kTriggerPrefix.size()) == 0;
+  return trigger.tgisinternal &&
+         std::strncmp(trigger.tgname, kTriggerPrefix.data(), kTriggerPrefix.size()) == 0;
 }
 
 // Null for someone else's trigger.
@@ -76,6 +78,27 @@ bool named_like_ours(const Trigger& trigger) {
 
 [[gnu::hot]] Recorder* new_recorder(Target& target) {
   return target.capturing ? new (palloc(sizeof(Recorder))) Recorder(target) : nullptr;
+}
+
+// Replaces the condition of the executor's private copy of one of the table's triggers.
+[[gnu::hot]] void record_in_condition(const ResultRelInfo& table, Trigger& trigger, Recorder* recorder) {
+  auto* condition = static_cast<ExprState*>(palloc(sizeof(ExprState)));
+  *condition = {.flags = EEO_FLAG_IS_QUAL, .evalfunc = record_on_the_spot, .evalfunc_private = recorder};
+  NodeSetTag(condition, T_ExprState);
+  // The text is parsed only while there is no compiled condition.
+  trigger.tgqual = trigger.tgname;
+  table.ri_TrigWhenExprs[&trigger - table.ri_TrigDesc->triggers] = condition;
+}
+
+// The catalog's condition has to fetch each row again, so it hands the rest of a partition's rows over.
+void shortcut_routed_rows(const EState& executor, TriggerAddress address, Recorder* recorder) {
+  // The partition is among the newest.
+  for (int i = list_length(executor.es_tuple_routing_result_relations); i-- > 0;) {
+    const ResultRelInfo& table = *list_nth_node(ResultRelInfo, executor.es_tuple_routing_result_relations, i);
+    for (Trigger& trigger : triggers_in(table.ri_TrigDesc)) {
+      if (trigger.tgoid == address.trigger) return record_in_condition(table, trigger, recorder);
+    }
+  }
 }
 
 // Takes a batch out of the list, so that no more rows are left to it.
@@ -130,6 +153,8 @@ Inserts* prepare_inserts(MemoryContext statement, TriggerAddress address) {
   Target* target = our_target(trigger, inserts->table);
   inserts->recorder = target != nullptr ? new_recorder(*target) : nullptr;
   if (inserts->recorder != nullptr) batch->recorders = lappend(batch->recorders, inserts->recorder);
+  if (inserts->recorder != nullptr && batch->executor != nullptr)
+    shortcut_routed_rows(*batch->executor, address, inserts->recorder);
   inserts->row = MakeSingleTupleTableSlot(CreateTupleDescCopy(inserts->table->rd_att),
                                           table_slot_callbacks(inserts->table));
   relation_close(inserts->table, NoLock);
@@ -168,18 +193,11 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 [[gnu::hot]] void shortcut_triggers(const ModifyTableState& write) {
   const bool routes =
       write.mt_partition_tuple_routing != nullptr || write.rootResultRelInfo != write.resultRelInfo;
-  if (routes && find_batch(CurrentMemoryContext) == nullptr) open_batch();
+  if (routes && find_batch(CurrentMemoryContext) == nullptr) open_batch()->executor = write.ps.state;
   for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {
     for (Trigger& trigger : triggers_in(table.ri_TrigDesc)) {
       Target* target = may_fire(trigger, write) ? our_target(trigger, table.ri_RelationDesc) : nullptr;
-      if (target == nullptr) continue;
-      ExprState* condition = makeNode(ExprState);
-      condition->flags = EEO_FLAG_IS_QUAL;
-      condition->evalfunc = record_on_the_spot;
-      condition->evalfunc_private = new_recorder(*target);
-      // The text is parsed only while there is no compiled condition.
-      trigger.tgqual = trigger.tgname;
-      table.ri_TrigWhenExprs[&trigger - table.ri_TrigDesc->triggers] = condition;
+      if (target != nullptr) record_in_condition(table, trigger, new_recorder(*target));
     }
   }
 }
