@@ -90,7 +90,8 @@ void Recorder::append_bytes(const void* bytes, size_t length) {
   record_.len = static_cast<int>(out + length - record_.data);
 }
 
-[[gnu::always_inline]] inline void Recorder::append_value(TupleTableSlot* row, const Field& field, Tag if_out_of_line) {
+[[gnu::always_inline]] inline void Recorder::append_value(TupleTableSlot* row, const Field& field,
+                                                          Tag if_out_of_line) {
   if (row->tts_isnull[field.position]) return append_byte(static_cast<uint8>(Tag::Null));
   const Datum value = row->tts_values[field.position];
   if (field.by_value) {
