@@ -14,15 +14,16 @@ class Workload:
     script: str | None = None  # pgbench's standard one if None.
 
 
+# One for every tenth account. Over an empty history, recomputing would be the cheapest refresh.
+EARLIER_TRANSACTIONS = """
+WITH paid AS (UPDATE pgbench_accounts SET abalance = aid % 4999 + 1 WHERE aid % 10 = 0 RETURNING *)
+INSERT INTO pgbench_history SELECT bid * 10 - aid / 10 % 10, bid, aid, abalance, now() FROM paid
+"""
 PGBENCH = Workload(
     "pgbench",
     # Whatever else a transaction waited for would hide what the extension adds.
     {"synchronous_commit": "off", "full_page_writes": "off"},
-    # One for every tenth account. Over an empty history, recomputing would be the cheapest refresh.
-    (
-        "WITH paid AS (UPDATE pgbench_accounts SET abalance = aid % 4999 + 1 WHERE aid % 10 = 0 RETURNING *) "
-        "INSERT INTO pgbench_history SELECT bid * 10 - aid / 10 % 10, bid, aid, abalance, now() FROM paid",
-    ),
+    (EARLIER_TRANSACTIONS,),
     {
         "open_balances": "SELECT aid, bid, abalance FROM pgbench_accounts WHERE abalance <> 0",
         "branch_totals": "SELECT bid, count(*) AS accounts, sum(abalance) AS total FROM pgbench_accounts GROUP BY bid",

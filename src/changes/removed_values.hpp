@@ -11,12 +11,9 @@ namespace pg_trickle::changes {
 
 class RemovedValues : pg::Scope {
  public:
-  RemovedValues() {
-    const pg::AllocateIn own(arena_.get());
-    file_ = PG(BufFileCreateTemp(false));
-  }
+  RemovedValues() = default;
   ~RemovedValues() {
-    if (!unwinding()) BufFileClose(file_);
+    if (file_ != nullptr && !unwinding()) BufFileClose(file_);
   }
 
   // Call for every pending record first. False if the index of them has outgrown its memory.
@@ -58,6 +55,7 @@ class RemovedValues : pg::Scope {
     Place& place = places_[std::string(value.pointer)];
     place.length = value.bytes.size();
     const pg::AllocateIn own(arena_.get());
+    if (file_ == nullptr) file_ = PG(BufFileCreateTemp(false));
     BufFileTell(file_, &place.file, &place.offset);
     PG(BufFileWrite(file_, const_cast<char*>(value.bytes.data()), place.length));
   }
