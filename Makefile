@@ -19,6 +19,7 @@ PGAUDIT_PACKAGE = $(shell $(PG_CONFIG) --bindir | sed -nE 's|^/usr/lib/postgresq
 TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev python3 $(PGAUDIT_PACKAGE)
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
+                       ruby-activerecord ruby-pg python3-alembic python3-psycopg2 \
                        postgresql-$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)-postgis-3
 
 WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
@@ -113,6 +114,8 @@ test-integration: build-packages all
 	$(WITH_CLUSTER) test/integration/exporter.sh
 	$(WITH_CLUSTER) test/integration/pgbouncer.sh
 	$(WITH_CLUSTER) test/integration/postgis.sh
+	$(WITH_CLUSTER) test/integration/activerecord.sh
+	$(WITH_CLUSTER) test/integration/alembic.sh
 	$(call build_for_conda,build-pgvector,postgresql=18 pgvector)
 	scripts/with-cluster.sh build-pgvector test/integration/pgvector.sh
 

@@ -18,6 +18,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.stream_table }} cannot refresh; see last_error in pgtrickle.pgt_status()"
+      - alert: StreamTableKeepsRecomputing
+        expr: pg_trickle_health_severity{check_name="recomputed_tables"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "a stream table does without deltas; pgtrickle.health_check() names it, the cause and the cure"
       - alert: StreamTableBudgetNearlyUsed
         expr: pg_trickle_memory_used_bytes / pg_trickle_memory_limit_bytes >= 0.8
         for: 5m

@@ -6,7 +6,7 @@ pg_trickle_table:
            (status = 'ERROR')::int AS in_error, (status = 'SUSPENDED')::int AS suspended,
            differential_refreshes AS differential_refreshes_total, full_refreshes AS full_refreshes_total,
            failed_refreshes AS failed_refreshes_total, rows_changed AS rows_changed_total,
-           refresh_seconds AS refresh_seconds_total
+           refresh_seconds AS refresh_seconds_total, table_bytes, stage_bytes
     FROM pgtrickle.pg_stat_stream_tables
   metrics:
     - datname: {usage: LABEL, description: Database}
@@ -14,6 +14,8 @@ pg_trickle_table:
     - staleness_seconds: {usage: GAUGE, description: How far the contents are behind their sources}
     - target_lag_seconds: {usage: GAUGE, description: The lag that the schedule aims for}
     - pending_rows: {usage: GAUGE, description: Captured changes not yet applied}
+    - table_bytes: {usage: GAUGE, description: Disk taken by the table and its indexes}
+    - stage_bytes: {usage: GAUGE, description: Disk taken by its intermediate results}
     - in_error: {usage: GAUGE, description: 1 while the status is ERROR}
     - suspended: {usage: GAUGE, description: 1 while the table is paused}
     - differential_refreshes_total: {usage: COUNTER, description: Refreshes that applied a delta}

@@ -30,7 +30,8 @@ CREATE FUNCTION pgtrickle.alter_stream_table(
 COMMENT ON FUNCTION pgtrickle.alter_stream_table IS
   'Changes the properties that are not null.';
 
-CREATE FUNCTION pgtrickle.drop_stream_table(name text, cascade boolean DEFAULT false)
+CREATE FUNCTION pgtrickle.drop_stream_table(
+    name text, cascade boolean DEFAULT false, if_exists boolean DEFAULT false)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_drop_stream_table';
 COMMENT ON FUNCTION pgtrickle.drop_stream_table IS
@@ -70,7 +71,14 @@ CREATE FUNCTION pgtrickle.convert_materialized_view(name text, schedule text DEF
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_convert_materialized_view';
 COMMENT ON FUNCTION pgtrickle.convert_materialized_view IS
-  'Replaces a materialized view with a stream table, keeping its indexes, grants and comments.';
+  'Replaces a materialized view with a stream table, keeping its indexes, grants, comments and dependants.';
+
+CREATE FUNCTION pgtrickle.convert_view(
+    name text, refresh_mode text DEFAULT 'IMMEDIATE', schedule text DEFAULT 'calculated')
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_convert_view';
+COMMENT ON FUNCTION pgtrickle.convert_view IS
+  'Replaces a view with a stream table, keeping its name, grants, comments and dependants.';
 
 CREATE FUNCTION pgtrickle.get_stream_table_def(name text)
   RETURNS text
@@ -83,6 +91,12 @@ CREATE FUNCTION pgtrickle.explain_st(name text)
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_explain_st';
 COMMENT ON FUNCTION pgtrickle.explain_st IS
   'The stages of a stream table, their SQL, its pinned settings and index advice.';
+
+CREATE FUNCTION pgtrickle.explain_query(query text)
+  RETURNS TABLE (property text, value text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_explain_query';
+COMMENT ON FUNCTION pgtrickle.explain_query IS
+  'What explain_st would say of a stream table with this query. It changes nothing.';
 
 CREATE FUNCTION pgtrickle.get_refresh_history(name text, max_rows integer DEFAULT 20)
   RETURNS TABLE (refresh_id bigint, data_timestamp timestamptz, start_time timestamptz,

@@ -1,4 +1,4 @@
--- Monitoring. Each function shows the caller's own stream tables, or all of them to pg_monitor.
+-- Monitoring. Status is shown to whoever may read a stream table, and the rest to its owner and to pg_monitor.
 
 CREATE FUNCTION pgtrickle.pgt_status()
 RETURNS TABLE (name text, status text, refresh_mode text, is_populated boolean, consecutive_errors integer,
@@ -42,6 +42,34 @@ RETURNS TABLE (relid oid, name text, status text, staleness_seconds float8, targ
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_stats';
 COMMENT ON FUNCTION pgtrickle.stream_table_stats IS 'The rows of the view pg_stat_stream_tables.';
 
-CREATE VIEW pgtrickle.pg_stat_stream_tables AS SELECT * FROM pgtrickle.stream_table_stats();
+CREATE FUNCTION pgtrickle.stream_table_sizes()
+RETURNS TABLE (relid oid, table_bytes bigint, stage_bytes bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_sizes';
+COMMENT ON FUNCTION pgtrickle.stream_table_sizes IS 'The sizes in the view pg_stat_stream_tables.';
+
+CREATE VIEW pgtrickle.pg_stat_stream_tables AS
+SELECT * FROM pgtrickle.stream_table_stats() LEFT JOIN pgtrickle.stream_table_sizes() USING (relid);
 COMMENT ON VIEW pgtrickle.pg_stat_stream_tables IS 'Gauges and counters of each stream table, for exporters.';
 GRANT SELECT ON pgtrickle.pg_stat_stream_tables TO PUBLIC;
+
+CREATE FUNCTION pgtrickle.stream_table_definitions()
+RETURNS TABLE (relid oid, query_view oid, schedule text, refresh_mode text, visibility text, frozen_where text,
+               status text, is_populated boolean, data_timestamp timestamptz, last_refresh_at timestamptz,
+               consecutive_errors integer)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_definitions';
+COMMENT ON FUNCTION pgtrickle.stream_table_definitions IS 'The rows of the view pgt_stream_tables.';
+
+CREATE VIEW pgtrickle.pgt_stream_tables AS
+SELECT relid AS pgt_relid, nspname::text AS pgt_schema, relname::text AS pgt_name,
+       btrim(pg_get_viewdef(query_view), ' ;') AS defining_query, schedule, refresh_mode, visibility, frozen_where,
+       status, is_populated, data_timestamp, last_refresh_at, consecutive_errors
+FROM pgtrickle.stream_table_definitions()
+JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace;
+COMMENT ON VIEW pgtrickle.pgt_stream_tables IS 'The definition and state of each stream table.';
+GRANT SELECT ON pgtrickle.pgt_stream_tables TO PUBLIC;
+
+CREATE FUNCTION pgtrickle.refresh_progress()
+RETURNS TABLE (pid integer, name text, phase text, stage integer, stages integer, rows_done bigint,
+               started_at timestamptz)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_refresh_progress';
+COMMENT ON FUNCTION pgtrickle.refresh_progress IS 'Each running create, refresh or rebuild, committed or not.';

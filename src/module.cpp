@@ -6,6 +6,7 @@
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/planning.hpp"
+#include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
 
 // On 15 the server's macro does not export its function.
@@ -42,13 +43,19 @@ set_rel_pathlist_hook_type next_paths = nullptr;
                              ProcessUtilityContext context, ParamListInfo parameters,
                              QueryEnvironment* environment, DestReceiver* receiver,
                              QueryCompletion* completion) {
-  auto run = [&] {
+  auto run = [&](Node* utility) {
+    PlannedStmt* planned = statement;
+    if (utility != statement->utilityStmt) {
+      planned = static_cast<PlannedStmt*>(copyObjectImpl(statement));
+      planned->utilityStmt = utility;
+    }
     (next_utility != nullptr ? next_utility : standard_ProcessUtility)(
-        statement, text, read_only, context, parameters, environment, receiver, completion);
+        planned, text, read_only, context, parameters, environment, receiver, completion);
   };
-  if (IsA(statement->utilityStmt, TransactionStmt)) return run();
+  if (IsA(statement->utilityStmt, TransactionStmt)) return run(statement->utilityStmt);
   api::around_utility(
-      statement->utilityStmt, [](void* body) { (*static_cast<decltype(run)*>(body))(); }, &run);
+      statement->utilityStmt,
+      [](Node* utility, void* body) { (*static_cast<decltype(run)*>(body))(utility); }, &run);
 }
 
 [[gnu::hot]] void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column,
@@ -85,5 +92,6 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   next_paths = std::exchange(set_rel_pathlist_hook, on_paths);
   if (!process_shared_preload_libraries_in_progress) return;
   pg::reserve_gauges();
+  refresh::reserve_progress_reports();
   scheduler::install();
 }

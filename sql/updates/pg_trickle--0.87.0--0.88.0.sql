@@ -68,3 +68,57 @@ ALTER EVENT TRIGGER pg_trickle_after_ddl ENABLE ALWAYS;
 
 -- Writers and owners call these, whatever the default privileges say.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle_store TO PUBLIC;
+
+DROP FUNCTION pgtrickle.drop_stream_table;
+CREATE FUNCTION pgtrickle.drop_stream_table(
+    name text, cascade boolean DEFAULT false, if_exists boolean DEFAULT false)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_drop_stream_table';
+COMMENT ON FUNCTION pgtrickle.drop_stream_table IS
+  'Drops a stream table, as DROP TABLE does.';
+
+CREATE FUNCTION pgtrickle.convert_view(
+    name text, refresh_mode text DEFAULT 'IMMEDIATE', schedule text DEFAULT 'calculated')
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_convert_view';
+COMMENT ON FUNCTION pgtrickle.convert_view IS
+  'Replaces a view with a stream table, keeping its name, grants, comments and dependants.';
+
+COMMENT ON FUNCTION pgtrickle.convert_materialized_view IS
+  'Replaces a materialized view with a stream table, keeping its indexes, grants, comments and dependants.';
+
+CREATE FUNCTION pgtrickle.explain_query(query text)
+  RETURNS TABLE (property text, value text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_explain_query';
+COMMENT ON FUNCTION pgtrickle.explain_query IS
+  'What explain_st would say of a stream table with this query. It changes nothing.';
+
+CREATE FUNCTION pgtrickle.stream_table_sizes()
+RETURNS TABLE (relid oid, table_bytes bigint, stage_bytes bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_sizes';
+COMMENT ON FUNCTION pgtrickle.stream_table_sizes IS 'The sizes in the view pg_stat_stream_tables.';
+
+CREATE OR REPLACE VIEW pgtrickle.pg_stat_stream_tables AS
+SELECT * FROM pgtrickle.stream_table_stats() LEFT JOIN pgtrickle.stream_table_sizes() USING (relid);
+
+CREATE FUNCTION pgtrickle.stream_table_definitions()
+RETURNS TABLE (relid oid, query_view oid, schedule text, refresh_mode text, visibility text, frozen_where text,
+               status text, is_populated boolean, data_timestamp timestamptz, last_refresh_at timestamptz,
+               consecutive_errors integer)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_definitions';
+COMMENT ON FUNCTION pgtrickle.stream_table_definitions IS 'The rows of the view pgt_stream_tables.';
+
+CREATE VIEW pgtrickle.pgt_stream_tables AS
+SELECT relid AS pgt_relid, nspname::text AS pgt_schema, relname::text AS pgt_name,
+       btrim(pg_get_viewdef(query_view), ' ;') AS defining_query, schedule, refresh_mode, visibility, frozen_where,
+       status, is_populated, data_timestamp, last_refresh_at, consecutive_errors
+FROM pgtrickle.stream_table_definitions()
+JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace;
+COMMENT ON VIEW pgtrickle.pgt_stream_tables IS 'The definition and state of each stream table.';
+GRANT SELECT ON pgtrickle.pgt_stream_tables TO PUBLIC;
+
+CREATE FUNCTION pgtrickle.refresh_progress()
+RETURNS TABLE (pid integer, name text, phase text, stage integer, stages integer, rows_done bigint,
+               started_at timestamptz)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_refresh_progress';
+COMMENT ON FUNCTION pgtrickle.refresh_progress IS 'Each running create, refresh or rebuild, committed or not.';

@@ -1,13 +1,14 @@
 #include "pg_trickle/api/arguments.hpp"
 
+#include "pg_trickle/api/adoption.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/catalog/schedule.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/policy/schedule.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -33,6 +34,8 @@ size_t keyword(const std::string& text, const char* parameter, const std::vector
   throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "the query of a stream table " + problem, "", hint);
 }
 
+}  // namespace
+
 Query* analyze_select(const std::string& text) {
   const std::vector<RawStmt*> statements =
       pg::items<RawStmt>(PG(raw_parser(text.c_str(), RAW_PARSE_DEFAULT)));
@@ -47,8 +50,6 @@ Query* analyze_select(const std::string& text) {
     refuse_query("must not contain SELECT INTO", "Remove the INTO clause.");
   return query;
 }
-
-}  // namespace
 
 std::string required_text(FunctionCallInfo fcinfo, int position, const char* parameter) {
   if (auto text = pg::text_argument(fcinfo, position)) return *text;
@@ -108,7 +109,7 @@ void check_schema(Oid schema) {
 
 void parse_schedule(const std::string& text, catalog::Definition& definition) {
   try {
-    const policy::Schedule::Kind kind = policy::parse_schedule(text).kind;
+    const policy::Schedule::Kind kind = catalog::read_schedule(trimmed(text)).kind;
     definition.schedule = kind == policy::Schedule::Kind::Manual       ? "manual"
                           : kind == policy::Schedule::Kind::Calculated ? "calculated"
                                                                        : trimmed(text);
@@ -156,15 +157,22 @@ void require_writable_server() {
 catalog::Definition stream_table(Oid relid) {
   if (auto definition = catalog::find_definition(relid)) return *definition;
   throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, format("\"{}\" is not a stream table", PG(get_rel_name(relid))),
-                  "", "pgtrickle.pgt_status() lists the stream tables.");
+                  "",
+                  awaits_definition(relid) ? "It was loaded from a dump without its definition. Give it its "
+                                             "query with pgtrickle.create_or_replace_stream_table()."
+                                           : "pgtrickle.pgt_status() lists the stream tables.");
+}
+
+Oid find_relation(const std::string& name) {
+  const RangeVar* relation = parse_name(name);
+  // Without a lock, the lookup would not hear of a table created since this transaction last took one.
+  PG(AcceptInvalidationMessages());
+  return PG(RangeVarGetRelid(relation, NoLock, true));
 }
 
 catalog::Definition named_stream_table(FunctionCallInfo fcinfo) {
   const std::string name = required_text(fcinfo, 0, "name");
-  const RangeVar* relation = parse_name(name);
-  // Without a lock, the lookup would not hear of a table created since this transaction last took one.
-  PG(AcceptInvalidationMessages());
-  const Oid relid = PG(RangeVarGetRelid(relation, NoLock, true));
+  const Oid relid = find_relation(name);
   if (relid != InvalidOid) return stream_table(relid);
   throw pg::Error(ERRCODE_UNDEFINED_TABLE, format("stream table \"{}\" does not exist", name), "",
                   "pgtrickle.pgt_status() lists the stream tables.");
@@ -173,9 +181,13 @@ catalog::Definition named_stream_table(FunctionCallInfo fcinfo) {
 catalog::Definition lock_stream_table(Oid relid) {
   require_writable_server();
   require_owner(relid);
-  PG(LockRelationOid(relid, RowExclusiveLock));
-  pg::lock(pg::Lock::Refresh, relid);
+  lock_against_refreshes(relid);
   return stream_table(relid);
+}
+
+void lock_against_refreshes(Oid table) {
+  PG(LockRelationOid(table, RowExclusiveLock));
+  pg::lock(pg::Lock::Refresh, table);
 }
 
 }  // namespace pg_trickle::api

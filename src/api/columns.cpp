@@ -6,6 +6,7 @@
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 using fmt::format;
 
 OutputColumn describe(const char* name, Oid type, int32 typmod, Oid collation) {
-  return {pg::quote_name(name), pg::type_name(type, typmod) + pg::collate_clause(type, collation)};
+  return {pg::quote_name(name), pg::type_name(type, typmod) + pg::collate_clause(type, collation), name};
 }
 
 // The server's own hint would be to truncate the application's table too.
@@ -30,6 +31,34 @@ bool has_lost_replica_identity(Oid table) {
   const pg::OpenRelation relation(table, NoLock);
   return relation->rd_rel->relreplident == REPLICA_IDENTITY_INDEX &&
          PG(RelationGetReplicaIndex(relation.get())) == InvalidOid;
+}
+
+void retype(Oid table, const std::vector<OutputColumn>& wanted, const char* conversion) {
+  const std::vector<OutputColumn> present = columns_of(table);
+  std::vector<std::string> steps;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (present.at(i).type != wanted[i].type)
+      steps.push_back(format("ALTER {} TYPE {}{}", wanted[i].name, wanted[i].type, conversion));
+  }
+  if (steps.empty()) return;
+  pg::execute_unseen(pg::relation_owner(table),
+                     format("ALTER TABLE {} {}", pg::relation_name(table), fmt::join(steps, ", ")));
+}
+
+// Columns can only be added at the end, so those after the first new one are dropped and added again. Returns
+// those to drop.
+std::vector<OutputColumn> out_of_place(const std::vector<OutputColumn>& present,
+                                       const std::vector<OutputColumn>& wanted) {
+  std::vector<OutputColumn> dropped;
+  auto next = wanted.begin();
+  for (const OutputColumn& column : present) {
+    if (next != wanted.end() && *next == column) {
+      ++next;
+    } else {
+      dropped.push_back(column);
+    }
+  }
+  return dropped;
 }
 
 }  // namespace
@@ -57,25 +86,52 @@ std::vector<OutputColumn> columns_of(Oid relid) {
   return columns;
 }
 
-// Columns can only be added at the end, so those after the first new one are dropped and added again.
+void refuse_reshaping(Oid table) {
+  throw pg::Error(
+      ERRCODE_FEATURE_NOT_SUPPORTED,
+      format("cannot change the columns or the persistence of stream table {}", pg::relation_name(table)), "",
+      "Change its query with pgtrickle.alter_stream_table(), or the type of a column in its source.");
+}
+
+void cast_columns(Oid table, const std::vector<OutputColumn>& wanted) { retype(table, wanted, ""); }
+
+void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted) {
+  const Oid owner = pg::relation_owner(table);
+  refuse_if_referenced(table);
+  pg::execute_unseen(owner, "TRUNCATE " + pg::relation_name(table));
+  // It may not suit the new types, and is derived.
+  for (const Oid index : pg::indexes_of(table)) {
+    if (refresh::is_row_index(index)) pg::execute_unseen(owner, "DROP INDEX " + pg::relation_name(index));
+  }
+  retype(table, wanted, " USING NULL");
+}
+
+std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColumn>& wanted) {
+  std::set<std::string> names;
+  for (const OutputColumn& column : out_of_place(columns_of(table), wanted)) names.insert(column.plain_name);
+  return names;
+}
+
 void reshape(Oid table, const std::vector<OutputColumn>& wanted) {
   const std::vector<OutputColumn> present = columns_of(table);
   if (present == wanted) return;
   const std::vector<Attachment> before = attachments(table);
   std::vector<std::string> steps;
-  auto next = wanted.begin();
-  for (const OutputColumn& column : present) {
-    if (next != wanted.end() && *next == column) {
-      ++next;
-    } else {
-      steps.push_back("DROP COLUMN " + column.name);
-    }
-  }
-  for (; next != wanted.end(); ++next) steps.push_back(format("ADD COLUMN {} {}", next->name, next->type));
+  for (const OutputColumn& column : out_of_place(present, wanted))
+    steps.push_back("DROP COLUMN " + column.name);
+  for (const OutputColumn& column : std::span(wanted).subspan(present.size() - steps.size()))
+    steps.push_back(format("ADD COLUMN {} {}", column.name, column.type));
   const Oid owner = pg::relation_owner(table);
   const std::string name = pg::relation_name(table);
   refuse_if_referenced(table);
-  pg::execute_for_user(owner, format("TRUNCATE {0}; ALTER TABLE {0} {1}", name, fmt::join(steps, ", ")));
+  try {
+    pg::execute_for_user(owner, format("TRUNCATE {0}; ALTER TABLE {0} {1}", name, fmt::join(steps, ", ")));
+  } catch (const pg::Error& error) {
+    if (error.sqlstate() != ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST || error.data()->detail == nullptr) throw;
+    throw pg::Error(error.sqlstate(), format("cannot change the columns of stream table {}", name),
+                    error.data()->detail,
+                    "Drop what depends on them and create it again afterwards, or put new columns last.");
+  }
   const std::vector<Attachment> after = attachments(table);
   for (const Attachment& attachment : before) {
     if (std::ranges::count(after, attachment) > 0) continue;

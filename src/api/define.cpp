@@ -3,6 +3,7 @@
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/explain.hpp"
+#include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
@@ -62,6 +63,60 @@ void notice_plan(const refresh::Compiled& compiled) {
   notice_publications(compiled);
 }
 
+catalog::RelationNames names_in(Query* query) {
+  std::set<std::pair<std::string, std::string>> names;
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    for (const RangeTblEntry* entry :
+         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+      if (entry->rtekind == RTE_RELATION)
+        names.emplace(PG(get_namespace_name(get_rel_namespace(entry->relid))),
+                      PG(get_rel_name(entry->relid)));
+    }
+    return true;
+  });
+  return {names.begin(), names.end()};
+}
+
+void store_new_query(Definition& definition, Query* query) {
+  definition.pinned_settings = catalog::settings_to_pin();
+  definition.source_names = names_in(query);
+  catalog::store_query(definition, query);
+}
+
+// Without one, publishing the table would make its refreshes fail.
+void ensure_replica_identity(Oid table) {
+  if (pg::CatalogRow<FormData_pg_class>(RELOID, table)->relreplident == REPLICA_IDENTITY_INDEX) return;
+  pg::execute_for_user(GetUserId(), format("ALTER TABLE {} REPLICA IDENTITY FULL", pg::relation_name(table)));
+}
+
+// Its name could come to mean something else, such as a function of the whole row.
+void refuse_losing_used_columns(Oid table, const std::vector<OutputColumn>& wanted) {
+  for (const OutputColumn& column : columns_of(table)) {
+    if (std::ranges::count(wanted, column.name, &OutputColumn::name) > 0) continue;
+    for (const Oid reader : column_readers(table, {column.plain_name})) {
+      throw pg::Error(
+          ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+          format("cannot remove column {} from stream table {}", column.name, pg::relation_name(table)),
+          format("Stream table {} reads it.", pg::relation_name(reader)),
+          "First give that table a query that does without it, with pgtrickle.alter_stream_table().");
+    }
+  }
+}
+
+void replace_query(Definition& definition, Query* query) {
+  const std::vector<OutputColumn> columns = columns_of(query);
+  if (columns != columns_of(definition.table)) PG(LockRelationOid(definition.table, AccessExclusiveLock));
+  refuse_losing_used_columns(definition.table, columns);
+  Migration migration("change the columns of " + pg::relation_name(definition.table));
+  migration.expect_reordering(definition.table);
+  migration.release_readers(definition.table, displaced_columns(definition.table, columns));
+  reshape(definition.table, columns);
+  if (definition.query_view == InvalidOid) ensure_replica_identity(definition.table);
+  store_new_query(definition, query);
+  state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
+  migration.rebind_readers();
+}
+
 }  // namespace
 
 void create(RangeVar* name, Query* query, Definition& definition) {
@@ -69,13 +124,15 @@ void create(RangeVar* name, Query* query, Definition& definition) {
   check_schema(schema);
   std::vector<std::string> columns;
   for (const OutputColumn& column : columns_of(query)) columns.push_back(column.name + " " + column.type);
-  definition.pinned_settings = catalog::settings_to_pin();
-  // Without a replica identity, publishing the table would make its refreshes fail.
-  pg::execute_for_user(GetUserId(),
-                       format("CREATE TABLE {0} ({1}); ALTER TABLE {0} REPLICA IDENTITY FULL",
-                              pg::qualified_name(schema, name->relname), fmt::join(columns, ", ")));
+  pg::execute_for_user(GetUserId(), format("CREATE TABLE {} ({})", pg::qualified_name(schema, name->relname),
+                                           fmt::join(columns, ", ")));
   definition.table = PG(get_relname_relid(name->relname, schema));
-  catalog::store_query(definition, query);
+  define(definition, query);
+}
+
+void define(Definition& definition, Query* query) {
+  ensure_replica_identity(definition.table);
+  store_new_query(definition, query);
   pg::lock(pg::Lock::Refresh, definition.table);
   state::save({.table = definition.table, .gap = catalog::Gap{catalog::Gap::NotFilled}});
 }
@@ -96,13 +153,11 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
       query != nullptr &&
       (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(stored_query(old.query_view)));
   const auto properties = [](const Definition& d) {
-    return std::tie(d.schedule, d.mode, d.progressive, d.suspended);
+    return std::tie(d.schedule, d.mode, d.progressive, d.suspended, d.source_names);
   };
+  if (query != nullptr) wanted.source_names = names_in(query);
   if (new_query) {
-    reshape(old.table, columns_of(query));
-    wanted.pinned_settings = catalog::settings_to_pin();
-    catalog::store_query(wanted, query);
-    state::record_gap(old.table, {catalog::Gap::QueryReplaced});
+    replace_query(wanted, query);
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }

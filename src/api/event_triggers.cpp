@@ -29,10 +29,7 @@ void follow_columns(const catalog::Definition& definition, Node* statement) {
   if (replaces_columns(statement) ||
       !std::ranges::equal(table, query, {}, &OutputColumn::type, &OutputColumn::type) ||
       PG(get_rel_persistence(definition.table)) != RELPERSISTENCE_PERMANENT) {
-    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
-                    format("cannot change the columns or the persistence of stream table {}",
-                           pg::relation_name(definition.table)),
-                    "", "Change its query with pgtrickle.alter_stream_table().");
+    refuse_reshaping(definition.table);
   }
   for (size_t i = 0; i < table.size(); ++i) {
     if (table[i].name == query[i].name) continue;

@@ -2,11 +2,16 @@
 
 #include "pg_trickle/api/arguments.hpp"
 
+#include "pg_trickle/api/sizes.hpp"
 #include "pg_trickle/api/table_status.hpp"
+#include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -68,14 +73,18 @@ std::vector<std::string> index_advice(const refresh::Compiled& compiled) {
   return {statements.begin(), statements.end()};
 }
 
-PG_TRICKLE_FUNCTION(explain_st) {
-  const catalog::Definition definition = watched_argument(fcinfo);
-  const pg::ResultSet result(fcinfo);
+namespace {
+
+using Properties = std::vector<std::pair<std::string, std::string>>;
+
+// `sizes` has each stage's bytes, where they are known.
+Properties explain(const refresh::Compiled& compiled, const std::vector<std::optional<int64>>& sizes) {
+  Properties rows;
   const auto add = [&](const std::string& property, const std::string& value) {
-    result.add({pg::text_datum(property), pg::text_datum(value)});
+    rows.emplace_back(property, value);
   };
-  const auto compiled = refresh::compile(definition);
-  const delta::Plan& plan = compiled->plan();
+  const catalog::Definition& definition = compiled.definition;
+  const delta::Plan& plan = compiled.plan();
   add("refresh_mode", catalog::mode_name(definition.mode));
   for (const auto& entry : plan.captured) {
     add(format("source {}", entry.first + 1), plan.query.sources[entry.first].table);
@@ -85,13 +94,61 @@ PG_TRICKLE_FUNCTION(explain_st) {
     const bool whole = !stage.rule.traits().has_deltas || stage.inputs.empty();
     add(format("stage {}", i + 1), stage.rule.explanation(stage));
     add(format("stage {} table", i + 1), stage.table);
+    add(format("stage {} size", i + 1), sizes[i] ? std::to_string(*sizes[i]) : "");
     add(format("stage {} delta SQL", i + 1),
         whole ? delta::recompute_sql(plan, stage) : delta::delta_sql(plan, stage, stage.inputs));
   }
   for (const auto& [name, value] : definition.pinned_settings) add("pinned setting " + name, value);
-  for (const std::string& statement : index_advice(*compiled)) add("index advice", statement);
+  for (const std::string& statement : index_advice(compiled)) add("index advice", statement);
+  return rows;
+}
+
+Properties explain_draft(Query* query) {
+  catalog::Definition definition = catalog::draft_definition(query);
+  definition.pinned_settings = catalog::settings_to_pin();
+  const auto compiled = refresh::compile(definition);
+  const std::vector<int64> sizes = estimated_bytes(*compiled);
+  return explain(*compiled, {sizes.begin(), sizes.end()});
+}
+
+Datum return_properties(FunctionCallInfo fcinfo, const Properties& rows) {
+  const pg::ResultSet result(fcinfo);
+  for (const auto& [property, value] : rows)
+    result.add({pg::text_datum(property),
+                value.empty() && property.ends_with(" size") ? pg::Value() : pg::text_datum(value)});
   refresh::enforce_cache_budget();
   return 0;
+}
+
+}  // namespace
+
+PG_TRICKLE_FUNCTION(explain_st) {
+  const catalog::Definition definition = watched_argument(fcinfo);
+  const auto compiled = refresh::compile(definition);
+  std::vector<std::optional<int64>> sizes;
+  for (const Oid stage : refresh::stage_tables(definition)) sizes.push_back(bytes_on_disk(stage));
+  // A new plan gets its stages at its first refresh.
+  sizes.resize(compiled->plan().stages.size() - 1);
+  sizes.push_back(bytes_on_disk(definition.table));
+  return return_properties(fcinfo, explain(*compiled, sizes));
+}
+
+// A query is planned from a view, so one is made and rolled back.
+PG_TRICKLE_FUNCTION(explain_query) {
+  struct RollBack : std::exception {};
+  catalog::require_usable_store();
+  PG(PreventCommandDuringRecovery("explain_query()"));
+  Query* query = parse_query(required_text(fcinfo, 0, "query"));
+  Properties rows;
+  try {
+    pg::in_subtransaction([&] {
+      rows = explain_draft(query);
+      throw RollBack();
+    });
+  } catch (const RollBack&) {
+    return return_properties(fcinfo, rows);
+  }
+  pg_unreachable();
 }
 
 PG_TRICKLE_FUNCTION(get_stream_table_def) {

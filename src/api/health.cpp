@@ -1,12 +1,13 @@
 // health_check() and memory_usage().
+#include "pg_trickle/api/adoption.hpp"
+#include "pg_trickle/api/history.hpp"
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/pg/spi.hpp"
-#include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -85,14 +86,22 @@ Finding scheduler_running() {
 }
 
 std::vector<std::string> tables_without_definition() {
-  const pg::RunAs caller(GetUserId());
   std::vector<std::string> names;
-  for (const auto& row :
-       pg::select_latest("SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'pgtrickle_store.guard'::regproc")) {
-    const Oid table = std::stoul(row[0]);
-    if (may_watch(table) && refresh::lacks_definition(table)) names.push_back(pg::relation_name(table));
+  for (const Oid table : tables_awaiting_definition()) {
+    if (may_see_status(table)) names.push_back(pg::relation_name(table));
   }
   return names;
+}
+
+// A name that the query was given with, and that now belongs to a relation which it does not read.
+std::string swapped_source(const catalog::Definition& definition) {
+  std::set<Oid> read;
+  for (const catalog::ColumnAddress column : catalog::columns_read(definition)) read.insert(column.table);
+  for (const auto& name : definition.source_names) {
+    const Oid now = PG(get_relname_relid(name.second.c_str(), get_namespace_oid(name.first.c_str(), true)));
+    if (now != InvalidOid && now != definition.table && !read.contains(now)) return pg::relation_name(now);
+  }
+  return "";
 }
 
 Finding faults(const Tables& tables) {
@@ -100,11 +109,25 @@ Finding faults(const Tables& tables) {
   for (const TableStatus& table : tables) {
     if (!table.freshness.fault.empty()) names.push_back(table.name);
   }
-  if (names.empty()) return {"OK", "no stream table is failing"};
+  if (names.empty()) return {"OK", "no stream table that you may read is failing"};
   return {
       "WARN",
       "pg_trickle generated faulty SQL for these, and recomputes them; please report their refresh_reason: " +
           abridged(names)};
+}
+
+Finding swapped_sources(const Tables& tables) {
+  std::vector<std::string> swapped;
+  for (const TableStatus& table : tables) {
+    if (const std::string source = swapped_source(table.definition); !source.empty())
+      swapped.push_back(fmt::format("{} (not the present {})", table.name, source));
+  }
+  if (swapped.empty()) return faults(tables);
+  return {
+      "WARN",
+      "these still read a source that was renamed and replaced; call create_or_replace_stream_table() with a "
+      "query that names the one you mean: " +
+          abridged(swapped)};
 }
 
 Finding error_tables(const Tables& tables) {
@@ -120,7 +143,7 @@ Finding error_tables(const Tables& tables) {
     failing.push_back(fmt::format("{} ({})", table.name, table.last_error()));
     in_error = in_error || table.status() == "ERROR";
   }
-  if (failing.empty()) return faults(tables);
+  if (failing.empty()) return swapped_sources(tables);
   return {in_error ? "ERROR" : "WARN",
           fmt::format("fix the cause, and these recover by themselves: {}", abridged(failing))};
 }
@@ -133,6 +156,39 @@ Finding stale_tables(const Tables& tables) {
   }
   if (late.empty()) return {"OK", "every scheduled stream table is on time"};
   return {"WARN", fmt::format("behind schedule: {}", abridged(late))};
+}
+
+// Why the table does without deltas and what to do about it; empty if it does not.
+std::string why_recomputing(const catalog::Definition& definition) {
+  if (definition.mode == catalog::Mode::Full || definition.suspended) return "";
+  const Oid owner = pg::relation_owner(definition.table);
+  for (const Oid source : catalog::tables_read(definition)) {
+    const char kind = PG(get_rel_relkind(source));
+    bool gone = false;
+    if ((kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE) || source < FirstNormalObjectId ||
+        PG(pg_class_aclcheck_ext(source, owner, ACL_TRIGGER, &gone)) == ACLCHECK_OK || gone ||
+        owner == InvalidOid)
+      continue;
+    return fmt::format("its owner cannot capture changes; GRANT TRIGGER ON {} TO {}",
+                       pg::relation_name(source), pg::role_name(owner));
+  }
+  const auto repeated = keeps_recomputing(definition.table);
+  if (!repeated) return "";
+  const char* cure = repeated->rebuilds ? "keep that from recurring between refreshes"
+                     : repeated->reason.starts_with("recomputing is cheaper")
+                         ? "refresh it more often"
+                         : "change the query to avoid that";
+  return fmt::format("{}; {}, or accept it with refresh_mode 'FULL'", repeated->reason, cure);
+}
+
+Finding recomputed_tables(const Tables& tables) {
+  std::vector<std::string> found;
+  for (const TableStatus& table : tables) {
+    if (const std::string why = why_recomputing(table.definition); !why.empty())
+      found.push_back(fmt::format("{} ({})", table.name, why));
+  }
+  if (found.empty()) return {"OK", "no stream table is rebuilt or recomputed again and again"};
+  return {"WARN", "rebuilt or recomputed at each refresh: " + abridged(found)};
 }
 
 Finding buffer_growth(const Tables& tables) {
@@ -206,6 +262,7 @@ PG_TRICKLE_FUNCTION(health_check) {
   add("buffer_growth", buffer_growth(tables));
   add("scheduler_load", scheduler_load());
   add("memory_budget", memory_budget(tables));
+  add("recomputed_tables", recomputed_tables(tables));
   return 0;
 }
 

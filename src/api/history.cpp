@@ -1,6 +1,8 @@
-// The SQL functions that read the refresh history.
+#include "pg_trickle/api/history.hpp"
+
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/table_status.hpp"
+#include "pg_trickle/catalog/gap.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/names.hpp"
 
@@ -54,7 +56,49 @@ int64 limit_argument(FunctionCallInfo fcinfo, int position) {
   return PG_ARGISNULL(position) ? PG_INT32_MAX : PG_GETARG_INT32(position);
 }
 
+struct Completed {
+  TimestampTz end_time;
+  std::string action;
+  std::string reason;
+};
+
+// Newest first, until `visit` returns false.
+void for_completed(Oid table, const std::function<bool(const Completed&)>& visit) {
+  enum Column { EndTime = 3, Action, Status, Reason = 12 };
+  const bool owner = owns(table);
+  bool more = true;
+  catalog::Ledger("history").read({table}, [&](catalog::LedgerRow& entry) {
+    if (!more) return;
+    entry.value();
+    const Row row = present(entry, owner);
+    const auto text = [&](Column column) { return row[column] ? pg::text_of(row[column].value_or(0)) : ""; };
+    if (text(Status) == "COMPLETED")
+      more = visit({DatumGetTimestampTz(row[EndTime].value_or(0)), text(Action), text(Reason)});
+  });
+}
+
 }  // namespace
+
+TimestampTz last_refresh_at(Oid table) {
+  TimestampTz last = 0;
+  for_completed(table, [&](const Completed& refresh) {
+    last = refresh.end_time;
+    return false;
+  });
+  return last;
+}
+
+std::optional<Recomputing> keeps_recomputing(Oid table) {
+  constexpr size_t kInARow = 3;
+  std::vector<Recomputing> run;
+  for_completed(table, [&](const Completed& refresh) {
+    if (refresh.action == "DIFFERENTIAL" || refresh.reason == catalog::Gap{catalog::Gap::NotFilled}.reason())
+      return false;
+    if (refresh.action != "NO_DATA") run.push_back({refresh.action == "REINITIALIZE", refresh.reason});
+    return run.size() < kInARow;
+  });
+  return run.size() == kInARow ? std::optional(run.front()) : std::nullopt;
+}
 
 PG_TRICKLE_FUNCTION(get_refresh_history) {
   const Oid table = named_stream_table(fcinfo).table;

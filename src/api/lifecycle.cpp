@@ -1,12 +1,9 @@
 // The SQL functions that create, change, refresh and drop stream tables.
+#include "pg_trickle/api/adoption.hpp"
 #include "pg_trickle/api/arguments.hpp"
-#include "pg_trickle/api/attachments.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
-#include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
 namespace pg_trickle::api {
@@ -17,10 +14,10 @@ using catalog::Definition;
 enum class IfExists { Fail, Skip, Replace };
 
 Definition lock_for_replacing(Oid table) {
-  if (refresh::lacks_definition(table)) {
+  if (awaits_definition(table)) {
     require_owner(table);
     PG(LockRelationOid(table, AccessExclusiveLock));
-    if (refresh::lacks_definition(table)) return {.table = table};
+    if (awaits_definition(table)) return {.table = table};
   }
   return lock_stream_table(stream_table(table).table);
 }
@@ -51,13 +48,6 @@ Definition locked_argument(FunctionCallInfo fcinfo) {
 }
 
 // A refresh takes its own locks, in an order that cannot deadlock.
-Oid refreshable_argument(FunctionCallInfo fcinfo) {
-  require_writable_server();
-  const Oid table = named_stream_table(fcinfo).table;
-  require_owner(table);
-  return table;
-}
-
 void refresh_now(Oid table, const refresh::Request& request = {}) {
   if (refresh::refresh(table, request) != refresh::Outcome::Gone) return;
   throw pg::Error(ERRCODE_UNDEFINED_TABLE, "the stream table was dropped while its refresh waited");
@@ -71,55 +61,10 @@ void set_suspended(FunctionCallInfo fcinfo, bool suspended) {
   catalog::announce_definition(old.table);
 }
 
-Query* materialized_view_query(Oid relid) {
-  PG(LockRelationOid(relid, AccessExclusiveLock));
-  Query* query = stored_query(relid);
-  if (const std::string lost = analyze::lost_in_print(query); !lost.empty()) {
-    throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                    fmt::format("cannot convert {} because of {}", pg::relation_name(relid), lost), "",
-                    "Convert it under the search_path that it was created with, or create a stream table "
-                    "from its query.");
-  }
-  check_query(query);
-  return query;
-}
-
-void convert(FunctionCallInfo fcinfo) {
-  require_writable_server();
-  RangeVar* name = parse_name(required_text(fcinfo, 0, "name"));
-  const Oid view = PG(RangeVarGetRelid(name, NoLock, false));
-  const std::string qualified = pg::relation_name(view);
-  if (PG(get_rel_relkind(view)) != RELKIND_MATVIEW) {
-    throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, qualified + " is not a materialized view");
-  }
-  require_owner(view);
-  check_schema(PG(get_rel_namespace(view)));
-  Definition definition;
-  parse_schedule(pg::text_argument(fcinfo, 1).value_or("calculated"), definition);
-  Query* query = materialized_view_query(view);
-  const std::vector<Attachment> kept = attachments(view);
-  const Oid owner = pg::relation_owner(view);
-  name->schemaname = PG(get_namespace_name(get_rel_namespace(view)));
-  try {
-    pg::execute_for_user(GetUserId(), "DROP MATERIALIZED VIEW " + qualified);
-  } catch (const pg::Error& error) {
-    if (error.sqlstate() != ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST) throw;
-    throw pg::Error(error.sqlstate(),
-                    fmt::format("cannot convert {} because other objects depend on it", qualified),
-                    error.data()->detail, "Drop them, convert it, and create them again.");
-  }
-  const pg::LocalSettings settings;
-  settings.set("default_tablespace", "");
-  create(name, query, definition);
-  pg::execute_for_user(GetUserId(),
-                       fmt::format("ALTER TABLE {} OWNER TO {}", qualified, pg::role_name(owner)));
-  pg::revoke_all(definition.table);
-  for (const Attachment& attachment : kept) attachment.restore(definition.table, GetUserId());
-  activate(definition, true);
-}
-
 Datum verify(FunctionCallInfo fcinfo) {
-  const Oid table = refreshable_argument(fcinfo);
+  require_writable_server();
+  const Oid table = named_stream_table(fcinfo).table;
+  require_owner(table);
   refresh::Difference difference;
   bool unstable = false;
   const auto compare = [&] {
@@ -172,13 +117,23 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
 
 PG_TRICKLE_FUNCTION(drop_stream_table) {
   const bool cascade = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1);
+  // The function has two parameters until the extension is updated from 0.87.0.
+  const bool if_exists = PG_NARGS() > 2 && !PG_ARGISNULL(2) && PG_GETARG_BOOL(2);
+  const std::string name = required_text(fcinfo, 0, "name");
+  if (if_exists && find_relation(name) == InvalidOid) {
+    pg::notice(fmt::format("stream table \"{}\" does not exist, skipping", name));
+    return 0;
+  }
   pg::execute(fmt::format("DROP TABLE {} {}", pg::relation_name(named_stream_table(fcinfo).table),
                           cascade ? "CASCADE" : "RESTRICT"));
   return 0;
 }
 
 PG_TRICKLE_FUNCTION(refresh_stream_table) {
-  refresh_now(refreshable_argument(fcinfo));
+  require_writable_server();
+  const Oid table = named_stream_table(fcinfo).table;
+  if (!PG(pg::compat::may_maintain(table))) require_owner(table);
+  refresh_now(table);
   return 0;
 }
 
@@ -204,10 +159,5 @@ PG_TRICKLE_FUNCTION(repair_stream_table) {
 }
 
 PG_TRICKLE_FUNCTION(verify_stream_table) { return verify(fcinfo); }
-
-PG_TRICKLE_FUNCTION(convert_materialized_view) {
-  convert(fcinfo);
-  return 0;
-}
 
 }  // namespace pg_trickle::api

@@ -1,7 +1,11 @@
 // The monitoring functions that list facts. health.cpp judges them.
+#include "pg_trickle/api/history.hpp"
+#include "pg_trickle/api/sizes.hpp"
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/refresh/progress.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -24,6 +28,8 @@ Value timestamp_or_null(TimestampTz timestamp) {
   return timestamp != 0 ? TimestampTzGetDatum(timestamp) : Value();
 }
 
+Value bytes_or_null(std::optional<int64> bytes) { return bytes ? Int64GetDatum(*bytes) : Value(); }
+
 Value next_refresh_at(const TableStatus& table) {
   const policy::Instant due = table.record.standing.due;
   return table.target_lag && due != policy::Instant() ? timestamp_or_null(scheduler::to_timestamp(due))
@@ -41,6 +47,7 @@ Datum text_array(const std::vector<std::string>& texts) {
 class DependencyTree {
  public:
   explicit DependencyTree(FunctionCallInfo fcinfo) : rows_(fcinfo), tables_(watched_tables()) {
+    std::erase_if(tables_, [](const TableStatus& table) { return !may_watch(table.definition.table); });
     for (const TableStatus& table : tables_) {
       nodes_[table.definition.table] = {&table, catalog::tables_read(table.definition)};
     }
@@ -115,6 +122,50 @@ PG_TRICKLE_FUNCTION(stream_table_stats) {
   return 0;
 }
 
+PG_TRICKLE_FUNCTION(stream_table_sizes) {
+  const pg::ResultSet rows(fcinfo);
+  for (const catalog::Definition& definition : catalog::all_definitions()) {
+    if (!may_see_status(definition.table)) continue;
+    std::optional<int64> stages = 0;
+    for (const Oid stage : refresh::stage_tables(definition)) {
+      const auto bytes = bytes_on_disk(stage);
+      stages = stages && bytes ? std::optional(*stages + *bytes) : std::nullopt;
+    }
+    rows.add({ObjectIdGetDatum(definition.table), bytes_or_null(bytes_on_disk(definition.table)),
+              bytes_or_null(stages)});
+  }
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(stream_table_definitions) {
+  const pg::ResultSet rows(fcinfo);
+  for (const TableStatus& table : watched_tables()) {
+    const catalog::Definition& definition = table.definition;
+    const Value frozen_where = std::nullopt;
+    rows.add({ObjectIdGetDatum(definition.table), ObjectIdGetDatum(definition.query_view),
+              text_datum(definition.schedule), text_datum(catalog::mode_name(definition.mode)),
+              text_datum(definition.progressive ? "progressive" : "atomic"), frozen_where,
+              text_datum(table.status()), BoolGetDatum(table.freshness.populated),
+              timestamp_or_null(table.freshness.data_timestamp),
+              timestamp_or_null(last_refresh_at(definition.table)),
+              Int32GetDatum(table.record.consecutive_errors)});
+  }
+  return 0;
+}
+
+PG_TRICKLE_FUNCTION(refresh_progress) {
+  static constexpr std::array kPhases{"create", "refresh", "rebuild"};
+  const pg::ResultSet rows(fcinfo);
+  for (const refresh::ProgressReport& report : refresh::progress_reports()) {
+    // The catalogs may not show the table yet.
+    if (!PG(has_privs_of_role(GetUserId(), report.owner)) && !may_see_status(report.table)) continue;
+    rows.add({Int32GetDatum(report.pid), text_datum(report.name.data()), text_datum(kPhases.at(report.phase)),
+              Int32GetDatum(report.stage), Int32GetDatum(report.stages), Int64GetDatum(report.rows_done),
+              TimestampTzGetDatum(report.started_at)});
+  }
+  return 0;
+}
+
 PG_TRICKLE_FUNCTION(scheduler_status) {
   const scheduler::Activity activity = scheduler::current_activity();
   const bool running = activity.pid != 0;
@@ -131,6 +182,7 @@ PG_TRICKLE_FUNCTION(scheduler_status) {
 PG_TRICKLE_FUNCTION(change_buffer_sizes) {
   const pg::ResultSet rows(fcinfo);
   for (const TableStatus& table : watched_tables()) {
+    if (!may_watch(table.definition.table)) continue;
     for (const refresh::Backlog& backlog : table.freshness.backlogs) {
       rows.add({text_datum(table.name), text_datum(pg::relation_name(backlog.source)),
                 Int64GetDatum(backlog.pending_rows), Int64GetDatum(backlog.buffer_bytes),

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/scheduler/discovery.hpp"
@@ -51,7 +52,45 @@ std::string explain_wait(const TableStatus& table) {
   if (RecoveryInProgress()) return "this is a standby; refreshes run on the primary";
   if (!pg::settings().enabled) return "pg_trickle.enabled is off; turn it on";
   if (activity.pid == 0) return "the scheduler is not running; see pgtrickle.health_check()";
+  if (!table.upstream_hold.empty() && table.record.consecutive_errors == 0) return table.upstream_hold;
   return explain_hold(table, activity);
+}
+
+bool overdue(policy::Duration behind, policy::Duration target_lag) {
+  return behind > target_lag * 2 + kGrace;
+}
+
+// A manual table has no refreshes of its own whose failures would be counted. Its readers' skip it if it
+// fails.
+bool is_left_behind(const catalog::Definition& definition, const refresh::Freshness& freshness,
+                    const policy::Schedule& reader) {
+  return definition.schedule == "manual" && reader.kind != policy::Schedule::Kind::Cron &&
+         std::ranges::any_of(freshness.backlogs,
+                             [](const auto& backlog) { return backlog.pending_rows > 0; }) &&
+         overdue(policy::Duration(GetCurrentTimestamp() - freshness.data_timestamp), reader.interval);
+}
+
+// Names the table furthest upstream, since that is where the cure lies.
+std::string find_upstream_hold(const refresh::Freshness& freshness, const policy::Schedule& reader,
+                               std::set<Oid>& seen) {
+  PG(check_stack_depth());
+  for (const Oid table : freshness.late_upstream) {
+    const auto definition = seen.insert(table).second ? catalog::find_definition(table) : std::nullopt;
+    if (!definition) continue;
+    const std::string name = pg::relation_name(table);
+    if (definition->suspended)
+      return fmt::format("{} is paused; call pgtrickle.resume_stream_table() on it", name);
+    const refresh::Freshness upstream = refresh::freshness(*definition);
+    if (std::string hold = find_upstream_hold(upstream, reader, seen); !hold.empty()) return hold;
+    const auto record = scheduler::find_record({MyDatabaseId, table});
+    if (record && record->consecutive_errors > 0)
+      return fmt::format("the refreshes of {} are failing; fix the cause in its last_error", name);
+    if (is_left_behind(*definition, upstream, reader)) {
+      return fmt::format(
+          "{} is manual, and fails or has another owner; call pgtrickle.refresh_stream_table() on it", name);
+    }
+  }
+  return "";
 }
 
 TableStatus read_status(const catalog::Definition& definition, const policy::Schedule& schedule) {
@@ -67,6 +106,10 @@ TableStatus read_status(const catalog::Definition& definition, const policy::Sch
   if (table.freshness.data_timestamp != 0) {
     table.staleness =
         policy::Duration(std::max<int64>(0, GetCurrentTimestamp() - table.freshness.data_timestamp));
+  }
+  if (table.target_lag) {
+    std::set<Oid> seen;
+    table.upstream_hold = find_upstream_hold(table.freshness, {schedule.kind, *table.target_lag, {}}, seen);
   }
   return table;
 }
@@ -95,12 +138,22 @@ bool TableStatus::late() const {
   if (!target_lag || !staleness || freshness.pending.empty()) return false;
   // A table that was idle for long, or a cron schedule with uneven gaps, is not late before its time has
   // come.
-  const bool on_time =
-      record.standing.hold == Hold::None && scheduler::present() < record.standing.due + kGrace;
-  return !on_time && *staleness > *target_lag * 2 + kGrace;
+  const bool on_time = upstream_hold.empty() && record.standing.hold == Hold::None &&
+                       scheduler::present() < record.standing.due + kGrace;
+  return !on_time && overdue(*staleness, *target_lag);
 }
 
 bool may_watch(Oid table) { return owns(table) || PG(has_privs_of_role(GetUserId(), ROLE_PG_MONITOR)); }
+
+bool may_see_status(Oid table) {
+  if (may_watch(table)) return true;
+  bool gone = false;
+  const Oid user = GetUserId();
+  const bool whole = PG(pg_class_aclcheck_ext(table, user, ACL_SELECT, &gone)) == ACLCHECK_OK;
+  const Oid schema = PG(get_rel_namespace(table));
+  return !gone && schema != InvalidOid && PG(pg::compat::may_use_schema(schema, user)) &&
+         (whole || PG(pg_attribute_aclcheck_all(table, user, ACL_SELECT, ACLMASK_ANY)) == ACLCHECK_OK);
+}
 
 std::vector<TableStatus> watched_tables() {
   const std::vector<catalog::Definition> definitions = catalog::all_definitions();
@@ -108,7 +161,7 @@ std::vector<TableStatus> watched_tables() {
   std::vector<TableStatus> tables;
   for (const catalog::Definition& definition : definitions) {
     pg::check_for_interrupts();
-    if (may_watch(definition.table))
+    if (may_see_status(definition.table))
       tables.push_back(read_status(definition, nodes.at(definition.table).schedule));
   }
   std::erase_if(tables, [](const TableStatus& table) { return table.name.empty(); });

@@ -1,5 +1,7 @@
 #include "pg_trickle/api/utility.hpp"
 
+#include "pg_trickle/api/alter_table.hpp"
+#include "pg_trickle/api/dependency_errors.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
@@ -38,25 +40,36 @@ void after_reassign_owned() {
   }
 }
 
+// The statements that a stream table's query can stand in the way of.
+[[gnu::cold]] void run_ddl(Node* statement, void (*run)(Node*, void*), void* argument) {
+  pg::entry([&] {
+    const auto execute = [&](Node* chosen) { naming_stream_tables([&] { PG(run(chosen, argument)); }); };
+    IsA(statement, AlterTableStmt) ? alter_table(castNode(AlterTableStmt, statement), execute)
+                                   : execute(statement);
+  });
+}
+
 }  // namespace
 
-[[gnu::hot]] void around_utility(Node* statement, void (*run)(void*), void* argument) {
+[[gnu::hot]] void around_utility(Node* statement, void (*run)(Node*, void*), void* argument) {
   // Our materialized views hold bookkeeping, which a job that refreshes them all would lock and wipe.
   if (IsA(statement, RefreshMatViewStmt) && is_in_store(castNode(RefreshMatViewStmt, statement)->relation))
     return;
   if (IsA(statement, CopyStmt) && castNode(CopyStmt, statement)->is_from) {
     capture::Batch* copied = capture::begin_copy();
-    run(argument);
+    run(statement, argument);
     return capture::end_copy(copied);
   }
   if (IsA(statement, ReassignOwnedStmt)) {
-    run(argument);
+    run(statement, argument);
     return pg::entry(after_reassign_owned);
   }
-  if (!dumps_stage(statement)) return run(argument);
+  if (IsA(statement, AlterTableStmt) || IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt))
+    return run_ddl(statement, run, argument);
+  if (!dumps_stage(statement)) return run(statement, argument);
   const int settings = NewGUCNestLevel();
   set_config_option("row_security", "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-  run(argument);
+  run(statement, argument);
   AtEOXact_GUC(false, settings);
 }
 

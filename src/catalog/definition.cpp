@@ -19,6 +19,15 @@ bool is_properties_view(Oid relid) {
          std::string_view(NameStr(view->relname)).ends_with("_of");
 }
 
+// The halves of each pair stand in turn.
+std::vector<std::pair<std::string, std::string>> pairs_in(const Constants& properties, const char* name) {
+  const pg::Value array = properties.find(name, TEXTARRAYOID);
+  const std::vector<std::string> texts = array ? pg::texts_of(*array) : std::vector<std::string>{};
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (size_t i = 0; i + 1 < texts.size(); i += 2) pairs.emplace_back(texts[i], texts[i + 1]);
+  return pairs;
+}
+
 // A property that the view lacks has its default, so a definition outlives the release that wrote it.
 std::optional<Definition> read_properties(Oid view) {
   if (!is_properties_view(view)) return std::nullopt;
@@ -33,35 +42,39 @@ std::optional<Definition> read_properties(Oid view) {
   }
   definition.progressive = properties.flag("progressive");
   definition.suspended = properties.flag("suspended");
-  if (const pg::Value pinned = properties.find("pinned_settings", TEXTARRAYOID)) {
-    // Names and values stand in turn.
-    const std::vector<std::string> texts = pg::texts_of(*pinned);
-    for (size_t i = 0; i + 1 < texts.size(); i += 2)
-      definition.pinned_settings.emplace_back(texts[i], texts[i + 1]);
-  }
+  definition.pinned_settings = pairs_in(properties, "pinned_settings");
+  definition.source_names = pairs_in(properties, "source_names");
   return definition;
 }
 
-std::vector<Oid> dependants(Oid catalog, Oid object, Oid dependant_catalog) {
+std::vector<Oid> dependants(Oid catalog, Oid object, Oid dependant_catalog, int column = 0) {
   std::vector<Oid> found;
   pg::scan(DependRelationId, DependReferenceIndexId, {catalog, object}, nullptr,
            [&](Relation, HeapTuple tuple) {
              const auto* dependency = pg::form<FormData_pg_depend>(tuple);
-             if (dependency->classid == dependant_catalog && dependency->refobjsubid == 0)
+             if (dependency->classid == dependant_catalog && dependency->refobjsubid == column)
                found.push_back(dependency->objid);
            });
   return found;
 }
 
-std::optional<Definition> load(Oid table) {
-  std::optional<Definition> found;
-  for (const Oid rule : dependants(RelationRelationId, table, RewriteRelationId)) {
+// The views that name the table as a whole, or one of its columns.
+std::vector<Oid> views_of(Oid table, int column = 0) {
+  std::vector<Oid> views;
+  for (const Oid rule : dependants(RelationRelationId, table, RewriteRelationId, column)) {
     pg::scan(RewriteRelationId, RewriteOidIndexId, {rule}, nullptr, [&](Relation, HeapTuple tuple) {
-      auto candidate = read_properties(pg::form<FormData_pg_rewrite>(tuple)->ev_class);
-      if (candidate && candidate->table == table) found = std::move(candidate);
+      views.push_back(pg::form<FormData_pg_rewrite>(tuple)->ev_class);
     });
   }
-  return found;
+  return views;
+}
+
+std::optional<Definition> load(Oid table) {
+  for (const Oid view : views_of(table)) {
+    auto candidate = read_properties(view);
+    if (candidate && candidate->table == table) return candidate;
+  }
+  return std::nullopt;
 }
 
 // `entered` says of each table whether the walk is still below it.
@@ -135,6 +148,30 @@ std::vector<Oid> upstream_tables(const Definition& definition) {
   std::vector<Oid> tables = tables_read(definition);
   std::erase_if(tables, [](Oid table) { return !find_definition(table); });
   return tables;
+}
+
+std::set<ColumnAddress> columns_read(const Definition& definition) {
+  std::set<ColumnAddress> columns;
+  const auto note = [&](Relation, HeapTuple tuple) {
+    const auto* needed = pg::form<FormData_pg_depend>(tuple);
+    if (needed->refclassid == RelationRelationId && needed->refobjid != definition.query_view)
+      columns.insert({needed->refobjid, static_cast<AttrNumber>(needed->refobjsubid)});
+  };
+  pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {definition.query_view}, nullptr,
+           [&](Relation, HeapTuple rule) {
+             pg::scan(DependRelationId, DependDependerIndexId,
+                      {RewriteRelationId, pg::form<FormData_pg_rewrite>(rule)->oid}, nullptr, note);
+           });
+  return columns;
+}
+
+std::set<Oid> readers_of(ColumnAddress column) {
+  std::set<Oid> readers;
+  for (const Oid view : views_of(column.table, column.number)) {
+    const auto definition = find_definition(stream_table_of(view));
+    if (definition && definition->query_view == view) readers.insert(definition->table);
+  }
+  return readers;
 }
 
 void refuse_cycles(const Definition& definition) {

@@ -32,7 +32,7 @@ std::string choose_name(Oid table) {
 
 // CREATE VIEW would resolve the query's names again, as the store's owner. The view runs with its reader's
 // privileges, but is still granted to nobody: reading it needs no right to the schemas that it names.
-Oid define_view(const std::string& name, Query* query) {
+Oid define_view(const std::string& name, Query* query, Oid owner) {
   return pg::call([&] {
     CreateStmt* statement = makeNode(CreateStmt);
     statement->relation = makeRangeVar(pstrdup(pg::kStoreSchema), pstrdup(name.c_str()), -1);
@@ -45,7 +45,7 @@ Oid define_view(const std::string& name, Query* query) {
           lappend(statement->tableElts,
                   makeColumnDef(entry->resname, exprType(value), exprTypmod(value), exprCollation(value)));
     }
-    const Oid view = DefineRelation(statement, RELKIND_VIEW, InvalidOid, nullptr, nullptr).objectId;
+    const Oid view = DefineRelation(statement, RELKIND_VIEW, owner, nullptr, nullptr).objectId;
     CommandCounterIncrement();
     StoreViewQuery(view, query, false);
     CommandCounterIncrement();
@@ -53,9 +53,9 @@ Oid define_view(const std::string& name, Query* query) {
   });
 }
 
-std::string text_array(const PinnedSettings& settings) {
+std::string text_array(const std::vector<std::pair<std::string, std::string>>& pairs) {
   std::vector<std::string> quoted;
-  for (const auto& [name, value] : settings)
+  for (const auto& [name, value] : pairs)
     quoted.insert(quoted.end(), {pg::quote_text(name), pg::quote_text(value)});
   return pg::select_latest(fmt::format("SELECT ARRAY[{}]::text[]", fmt::join(quoted, ", ")))[0][0];
 }
@@ -70,10 +70,17 @@ void store_query(Definition& definition, Query* query) {
     drop_view(definition.properties_view);
     drop_view(definition.query_view);
   }
-  definition.query_view = define_view(name, pg::copy(query));
+  definition.query_view = define_view(name, pg::copy(query), pg::store_owner());
   pg::revoke_all(definition.query_view);
   tie_to_table(definition.query_view, definition.table);
   store_properties(definition);
+}
+
+Definition draft_definition(Query* query) {
+  const Oid caller = GetUserId();
+  const pg::RunAs store_owner(pg::store_owner());
+  const Oid view = define_view(fmt::format("draft_{}", MyProcPid), pg::copy(query), caller);
+  return {.table = view, .query_view = view};
 }
 
 void store_properties(Definition& definition) {
@@ -82,10 +89,11 @@ void store_properties(Definition& definition) {
   pg::execute_as_store_owner(fmt::format(
       "CREATE OR REPLACE VIEW {}.{} AS SELECT '{}'::regclass AS stream_table, '{}'::regclass AS query, "
       "{}::text AS schedule, '{}'::text AS refresh_mode, {} AS progressive, {} AS suspended, "
-      "{}::text[] AS pinned_settings",
+      "{}::text[] AS pinned_settings, {}::text[] AS source_names",
       pg::kStoreSchema, pg::quote_name(name), definition.table, definition.query_view,
       pg::quote_text(definition.schedule), mode_name(definition.mode), definition.progressive,
-      definition.suspended, pg::quote_text(text_array(definition.pinned_settings))));
+      definition.suspended, pg::quote_text(text_array(definition.pinned_settings)),
+      pg::quote_text(text_array(definition.source_names))));
   definition.properties_view = pg::store_relation(name);
   tie_to_table(definition.properties_view, definition.table);
   announce_definition(definition.table);

@@ -51,7 +51,11 @@ void walk(Node* root, const std::function<bool(Node*, int)>& visit) {
 
 Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace) {
   Callback<Node*> callback{replace};
-  Node* result = PG(expression_tree_mutator(parent, Callback<Node*>::as<compat::Mutator>(), &callback));
+  const auto mutator = Callback<Node*>::as<compat::Mutator>();
+  Node* result =
+      IsA(parent, Query)
+          ? node(PG(query_tree_mutator(castNode(Query, parent), mutator, &callback, QTW_IGNORE_JOINALIASES)))
+          : PG(expression_tree_mutator(parent, mutator, &callback));
   callback.rethrow();
   return result;
 }

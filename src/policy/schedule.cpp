@@ -64,7 +64,7 @@ Duration unit_length(std::string_view word) {
   throw std::invalid_argument("Each number in a duration needs one of the units ms, s, m, h, d and w.");
 }
 
-Duration parse_duration(std::string_view text) {
+double parse_seconds(std::string_view text) {
   double seconds = 0;
   for (bool first = true; first || !text.empty(); first = false) {
     const double number = take_number(text);
@@ -73,10 +73,7 @@ Duration parse_duration(std::string_view text) {
     seconds += bare ? number : number * in_seconds(unit_length(take_while(text, kLetters)));
     take_while(text, kSpaces);
   }
-  if (seconds < in_seconds(kShortest) || seconds > in_seconds(kLongest)) {
-    throw std::invalid_argument("A duration must be between one millisecond and ten years.");
-  }
-  return scaled(1s, seconds);
+  return seconds;
 }
 
 // A duration has a unit after its first number; a cron expression has another field or more of the first.
@@ -100,11 +97,18 @@ Duration shortest_gap(const Cron& cron) {
 
 }  // namespace
 
+Schedule every(double seconds) {
+  if (seconds < in_seconds(kShortest) || seconds > in_seconds(kLongest)) {
+    throw std::invalid_argument("A duration must be between one millisecond and ten years.");
+  }
+  return {Kind::Interval, scaled(1s, seconds), {}};
+}
+
 Schedule parse_schedule(std::string_view text) {
   const std::string clean = normalized(text);
   if (clean == "calculated") return {Kind::Calculated, {}, {}};
   if (clean == "manual") return {Kind::Manual, {}, {}};
-  if (!looks_like_cron(clean)) return {Kind::Interval, parse_duration(clean), {}};
+  if (!looks_like_cron(clean)) return every(parse_seconds(clean));
   const Cron cron = parse_cron(clean);
   return {Kind::Cron, shortest_gap(cron), cron};
 }

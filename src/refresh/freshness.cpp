@@ -36,6 +36,7 @@ class Assessor {
     for (const Oid table : catalog::upstream_tables(definition)) {
       const auto upstream = catalog::find_definition(table);
       if (!upstream || assess(*upstream).pending.empty()) continue;
+      result.late_upstream.push_back(table);
       behind(result, known_[table].data_timestamp, "the upstream stream table " + pg::relation_name(table));
     }
     return result;

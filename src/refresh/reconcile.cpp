@@ -143,10 +143,11 @@ bool is_row_index(Oid index) {
 
 bool has_guard(Oid table) { return find_guard(table).exists; }
 
-bool lacks_definition(Oid table) {
-  // Anyone can give a trigger that name, on a table that could never be a stream table.
-  return has_guard(table) && !catalog::find_definition(table) &&
-         PG(get_rel_namespace(table)) != pg::store_schema() &&
+// Anyone can give a trigger that name, on a table that could never be a stream table.
+bool lacks_definition(Oid table) { return has_guard(table) && could_take_definition(table); }
+
+bool could_take_definition(Oid table) {
+  return !catalog::find_definition(table) && PG(get_rel_namespace(table)) != pg::store_schema() &&
          PG(get_rel_relkind(table) == RELKIND_RELATION &&
             get_rel_persistence(table) == RELPERSISTENCE_PERMANENT && !has_superclass(table) &&
             !has_subclass(table));

@@ -6,6 +6,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/refresh/compiled.hpp"
+#include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/table_refresh.hpp"
@@ -82,9 +83,22 @@ class Running : pg::Scope {
   const Running* outer_;
 };
 
+// Afterwards and not by an error context callback, since the stages tell whose an error is by its context.
+void naming_table(Oid table, const std::function<void()>& step) {
+  const std::string name = pg::relation_name(table);
+  try {
+    step();
+  } catch (const pg::Error& error) {
+    const char* inner = error.data()->context;
+    error.data()->context = PG(psprintf("%s%swhile refreshing stream table %s", inner != nullptr ? inner : "",
+                                        inner != nullptr ? "\n" : "", name.c_str()));
+    throw;
+  }
+}
+
 // On a schedule, an upstream table that fails is read as it stands. Its own schedule reports the failure.
-void tolerating_failure(bool tolerate, const std::function<void()>& step) {
-  if (!tolerate || !pg::subtransaction_fits()) return step();
+void tolerating_failure(Oid table, bool tolerate, const std::function<void()>& step) {
+  if (!tolerate || !pg::subtransaction_fits()) return naming_table(table, step);
   try {
     pg::in_subtransaction(step);
   } catch (const pg::Error& error) {
@@ -98,7 +112,7 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
   for (const Oid table : closure.upstream_first) {
     const auto definition = catalog::find_definition(table);
     if (!definition || (definition->suspended && request.scheduled)) continue;
-    tolerating_failure(request.scheduled && table != asked_for, [&] {
+    tolerating_failure(table, request.scheduled && table != asked_for, [&] {
       parts.emplace_back(table, std::make_unique<TableRefresh>(*definition, request));
     });
   }
@@ -108,7 +122,7 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
   Outcome outcome = Outcome::NothingToDo;
   for (const auto& part : parts) {
     const bool last = part.first == asked_for;
-    tolerating_failure(request.scheduled && !last, [&] { outcome = part.second->run(last); });
+    tolerating_failure(part.first, request.scheduled && !last, [&] { outcome = part.second->run(last); });
     if (outcome == Outcome::Queued && !last) return Outcome::Busy;
   }
   if (const auto definition = request.on_snapshot ? catalog::find_definition(asked_for) : std::nullopt) {
@@ -150,6 +164,8 @@ bool apply_queued_batch(Oid table) {
   // A gap that the next refresh will close anyway says nothing about the queue.
   if (state->storage != compiled->storage || state->layout != layout) return false;
   const AsOwner owner(*definition);
+  const Progress progress(table, ProgressReport::Refresh, compiled->plan().stages.size());
+  Progress::advance(compiled->plan().stages.size() - 1, 0);
   apply_next_batch(*compiled, *state);
   return state->queued_timestamp != 0;
 }

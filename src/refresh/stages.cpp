@@ -9,6 +9,7 @@
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
 #include "pg_trickle/refresh/merger.hpp"
+#include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 
@@ -50,6 +51,7 @@ class Runner {
       PG(CommandCounterIncrement());
       const pg::UseSnapshot with_earlier_stages(GetActiveSnapshot());
       PG(UpdateActiveSnapshotCommandId());
+      Progress::advance(stage, 0);
       run_stage(stage);
     }
     // Without statistics the first deltas would be planned as scans, and autovacuum takes its time.
@@ -174,7 +176,8 @@ class Runner {
 
   std::unique_ptr<DeltaSink> sink_for(size_t index, pg::RowStore* applied) {
     const delta::Stage& stage = plan_.stages[index];
-    auto merger = std::make_unique<Merger>(compiled_, index, applied, [&](int64 rows) {
+    auto merger = std::make_unique<Merger>(compiled_, index, applied, [this, index](int64 rows) {
+      Progress::advance(index, rows);
       if (request_.after_batch) request_.after_batch(compiled_.definition.table, rows);
     });
     // A queued removal has no ctid, and is found by its identity.

@@ -9,6 +9,7 @@
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/state/dependencies.hpp"
@@ -80,6 +81,11 @@ double cpu_milliseconds() { return 1000.0 * static_cast<double>(std::clock()) / 
 
 double milliseconds_since(TimestampTz start) {
   return static_cast<double>(GetCurrentTimestamp() - start) / 1000;
+}
+
+ProgressReport::Phase phase_of(const State& state, const Work& work) {
+  if (state.gap == Gap{Gap::NotFilled}) return ProgressReport::Create;
+  return work.method == Work::Rebuild ? ProgressReport::Rebuild : ProgressReport::Refresh;
 }
 
 }  // namespace
@@ -258,6 +264,8 @@ Outcome TableRefresh::run(bool asked_for) {
   const bool always_stale = std::ranges::any_of(stages, &delta::Stage::always);
   const double cpu_before = cpu_milliseconds();
   const bool idle = work_.method == Work::Deltas && work_.changed_sources.empty() && !always_stale;
+  std::optional<Progress> progress;
+  if (!idle) progress.emplace(definition.table, phase_of(state_, work_), stages.size());
   const Done done = idle ? Done{} : run_stages(*compiled_, work_, request_);
   if (done.ran || !request_.scheduled) record(done);
   // A table that reads the clock is never idle: only its state can say when the bound was last looked at.

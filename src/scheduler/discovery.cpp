@@ -2,6 +2,7 @@
 
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/catalog/schedule.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/scheduler/records.hpp"
@@ -29,7 +30,7 @@ std::map<Oid, policy::ScheduleNode> resolve_schedules(const std::vector<catalog:
   std::map<Oid, policy::ScheduleNode> nodes;
   for (const catalog::Definition& definition : definitions) {
     nodes[definition.table].schedule =
-        policy::parse_schedule(definition.suspended ? "manual" : definition.schedule);
+        catalog::read_schedule(definition.suspended ? "manual" : definition.schedule);
   }
   const auto calculated = [](const auto& node) { return node.second.schedule.kind == Kind::Calculated; };
   if (std::ranges::none_of(nodes, calculated)) return nodes;

@@ -20,6 +20,7 @@ tests:
       - {series: 'pg_trickle_memory_limit_bytes{component="dag_queue"}', values: 100+0x10}
       - {series: 'pg_trickle_health_severity{check_name="scheduler_running"}', values: 2+0x10}
       - {series: 'pg_trickle_health_severity{check_name="error_tables"}', values: 2+0x10}
+      - {series: 'pg_trickle_health_severity{check_name="recomputed_tables"}', values: 1+0x10}
     promql_expr_test:
       - expr: sum by (alertname, stream_table, component, check_name) (ALERTS{alertstate="firing"})
         eval_time: 10m
@@ -28,3 +29,4 @@ tests:
           - {labels: '{alertname="StreamTableFailing", stream_table="broken"}', value: 1}
           - {labels: '{alertname="StreamTableBudgetNearlyUsed", component="change_buffer"}', value: 1}
           - {labels: '{alertname="StreamTableSchedulerDown", check_name="scheduler_running"}', value: 1}
+          - {labels: '{alertname="StreamTableKeepsRecomputing", check_name="recomputed_tables"}', value: 1}

@@ -199,7 +199,7 @@ TEST_F(Ddl, AVirtualColumnOfAWholeRowGetsANewExpression) {
 }
 
 TEST_F(Ddl, WhatAQueryNeedsIsProtected) {
-  for (const char* ddl : {"DROP TABLE t", "ALTER TABLE t DROP n", "ALTER TABLE t ALTER n TYPE bigint"}) {
+  for (const char* ddl : {"DROP TABLE t", "ALTER TABLE t DROP n", "ALTER TABLE t ALTER n TYPE text"}) {
     EXPECT_TRUE(fails(db(), ddl, "", "report")) << ddl;
   }
   expect_survival("SELECT", "DIFFERENTIAL");

@@ -8,7 +8,11 @@ namespace pg_trickle::api {
 
 std::string required_text(FunctionCallInfo fcinfo, int position, const char* parameter);
 RangeVar* parse_name(const std::string& name);
+// InvalidOid if there is none.
+Oid find_relation(const std::string& name);
 // One SELECT, analysed.
+Query* analyze_select(const std::string& text);
+// The same for a user's argument, which must also pass check_query().
 Query* parse_query(const std::string& text);
 void check_query(Query* query);
 // As the home of a stream table.
@@ -28,5 +32,7 @@ catalog::Definition stream_table(Oid relid);
 catalog::Definition named_stream_table(FunctionCallInfo fcinfo);
 // The same for changing it: checks ownership, and waits for any refresh to end.
 catalog::Definition lock_stream_table(Oid relid);
+// Only the locks.
+void lock_against_refreshes(Oid table);
 
 }  // namespace pg_trickle::api

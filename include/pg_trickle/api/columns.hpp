@@ -6,12 +6,22 @@
 namespace pg_trickle::api {
 
 struct OutputColumn {
-  std::string name;
+  std::string name;  // quoted
   std::string type;
+  std::string plain_name{};
   bool operator==(const OutputColumn&) const = default;
 };
 std::vector<OutputColumn> columns_of(Query* query);
 std::vector<OutputColumn> columns_of(Oid relid);
+// For DDL of a user's own on a stream table.
+[[noreturn]] void refuse_reshaping(Oid table);
+
+// These act as the table's owner. The first two change only types; `wanted` has the table's names, in order.
+// The rows are converted by assignment casts.
+void cast_columns(Oid table, const std::vector<OutputColumn>& wanted);
+void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted);
+// The names, unquoted, of the columns that reshape() would drop, if only to add them again.
+std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColumn>& wanted);
 // Gives the table these columns, keeping what users have attached to those that it had already.
 void reshape(Oid table, const std::vector<OutputColumn>& wanted);
 

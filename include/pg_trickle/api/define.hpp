@@ -7,6 +7,8 @@ namespace pg_trickle::api {
 
 // Makes the table and stores its definition; activate() must follow.
 void create(RangeVar* name, Query* query, catalog::Definition& definition);
+// The same for a table that exists, and has the query's columns.
+void define(catalog::Definition& definition, Query* query);
 // Checks the plan, tells the user what to expect of it, and with `fill` refreshes the table.
 void activate(const catalog::Definition& definition, bool fill);
 // Moves the stream table from `old` to `wanted`, and to `query` if that is not null.

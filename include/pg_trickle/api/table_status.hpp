@@ -15,6 +15,8 @@ struct TableStatus {
   std::optional<policy::Duration> target_lag;
   // Empty for a table that is not populated.
   std::optional<policy::Duration> staleness;
+  // Which upstream table no refresh of this one will bring up to date, and what to do; empty if none.
+  std::string upstream_hold;
 
   [[nodiscard]] std::string_view status() const;
   // Why the table is behind and what to do about it; empty if it is not.
@@ -28,9 +30,11 @@ struct TableStatus {
   [[nodiscard]] bool late() const;
 };
 
-// Owners may watch their own tables, and pg_monitor all.
+// Owners may watch the plans, history and sources of their own tables, and pg_monitor those of all.
 bool may_watch(Oid table);
-// The tables that the user may watch, by name.
+// Whoever may read a table may also know how current it is.
+bool may_see_status(Oid table);
+// The tables whose status the user may see, by name.
 std::vector<TableStatus> watched_tables();
 
 }  // namespace pg_trickle::api

@@ -14,6 +14,15 @@ enum class Mode { Auto, Differential, Full };
 // The names and values of the settings that a query's result depends on.
 using PinnedSettings = std::vector<std::pair<std::string, std::string>>;
 
+// The schemas and names of relations.
+using RelationNames = std::vector<std::pair<std::string, std::string>>;
+
+struct ColumnAddress {
+  Oid table;
+  AttrNumber number;
+  auto operator<=>(const ColumnAddress&) const = default;
+};
+
 struct Definition {
   Oid table = InvalidOid;
   Oid query_view = InvalidOid;
@@ -23,6 +32,8 @@ struct Definition {
   bool progressive = false;
   bool suspended = false;
   PinnedSettings pinned_settings;
+  // What the query's relations were called when it was given. It follows renames, so these show a swap.
+  RelationNames source_names{};
 };
 
 const char* mode_name(Mode mode);
@@ -36,6 +47,11 @@ Oid stream_table_of(Oid store_relation);
 std::vector<Oid> tables_read(const Definition& definition);
 // The stream tables among them.
 std::vector<Oid> upstream_tables(const Definition& definition);
+// What the query itself names, not looking through views. Column 0 stands for a relation of which it names
+// none.
+std::set<ColumnAddress> columns_read(const Definition& definition);
+// The stream tables whose queries themselves name the column.
+std::set<Oid> readers_of(ColumnAddress column);
 // Replacing a view can close one too, so refreshes must ask as well.
 void refuse_cycles(const Definition& definition);
 

@@ -8,6 +8,9 @@ namespace pg_trickle::catalog {
 // Stores `query` as the definition's query, in place of any other, and then the properties.
 void store_query(Definition& definition, Query* query);
 void store_properties(Definition& definition);
+// One that can be compiled for the current user, though it has no table: its view stands in. The caller must
+// roll it back.
+Definition draft_definition(Query* query);
 // Makes `store_relation` go when `table` goes.
 void tie_to_table(Oid store_relation, Oid table);
 

@@ -33,6 +33,11 @@ inline std::span<config_generic*> all_settings() {
   return {settings, settings + count};
 }
 inline void remove_view_itself(Query* /*query*/) {}
+inline Oid new_file_number() { return GetNewRelFileNumber(InvalidOid, nullptr, RELPERSISTENCE_PERMANENT); }
+inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* oldest) {
+  table_relation_set_new_filelocator(table, &table->rd_locator, RELPERSISTENCE_PERMANENT, frozen, oldest);
+  RelationAssumeNewRelfilelocator(table);
+}
 inline bool may_use_schema(Oid schema, Oid role) {
   return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
 }
@@ -60,6 +65,11 @@ inline void check_as(ParseState* /*state*/, RangeTblEntry* entry, Oid role) { en
 inline std::span<config_generic*> all_settings() {
   return {get_guc_variables(), static_cast<size_t>(GetNumConfigOptions())};
 }
+inline Oid new_file_number() { return GetNewRelFileNode(InvalidOid, nullptr, RELPERSISTENCE_PERMANENT); }
+inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* oldest) {
+  table_relation_set_new_filenode(table, &table->rd_node, RELPERSISTENCE_PERMANENT, frozen, oldest);
+  RelationAssumeNewRelfilenode(table);
+}
 // A view's stored query begins with two entries for the view, OLD and NEW.
 inline void remove_view_itself(Query* query) {
   query->rtable = list_copy_tail(query->rtable, 2);
@@ -75,6 +85,9 @@ inline Node* call_of_json_aggregate(Node* /*node*/) { return nullptr; }
 inline constexpr bool kHasTransactionTimeout = PG_VERSION_NUM >= 170000;
 
 #if PG_VERSION_NUM >= 170000
+inline bool may_maintain(Oid table) {
+  return pg_class_aclcheck(table, GetUserId(), ACL_MAINTAIN) == ACLCHECK_OK;
+}
 inline uint64 completed_transactions() { return TransamVariables->xactCompletionCount; }
 inline void copy_keys_plainly(dshash_parameters& parameters) { parameters.copy_function = dshash_memcpy; }
 inline VirtualTransactionId transaction_of(const LockInstanceData& lock) { return lock.vxid; }
@@ -86,6 +99,7 @@ inline bool is_plain_json_behavior(Node* node) {
                                      castNode(JsonBehavior, node)->btype == JSON_BEHAVIOR_ERROR);
 }
 #else
+inline bool may_maintain(Oid /*table*/) { return false; }
 inline uint64 completed_transactions() { return ShmemVariableCache->xactCompletionCount; }
 inline void copy_keys_plainly(dshash_parameters& /*parameters*/) {}
 inline VirtualTransactionId transaction_of(const LockInstanceData& lock) { return {lock.backend, lock.lxid}; }

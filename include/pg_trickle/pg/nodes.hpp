@@ -39,7 +39,7 @@ List* list_of(const std::vector<T*>& elements) {
 // Visits `root` and what is below it, parents first, until `visit` returns false for a node. `depth` counts
 // the queries entered below `root`.
 void walk(Node* root, const std::function<bool(Node*, int depth)>& visit);
-// A copy of an expression with `replace` applied to each child.
+// A copy of an expression or a query with `replace` applied to each child.
 Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace);
 
 // The rows of a catalog or bookkeeping relation whose index starts with `key`; all rows without an index.

@@ -21,7 +21,8 @@ struct Schedule {
   bool operator==(const Schedule&) const = default;
 };
 
-// Throws std::invalid_argument, whose text is a sentence for the user.
+// These throw std::invalid_argument, whose text is a sentence for the user.
+Schedule every(double seconds);
 Schedule parse_schedule(std::string_view text);
 
 struct ScheduleNode {

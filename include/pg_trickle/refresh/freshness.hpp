@@ -19,6 +19,7 @@ struct Freshness {
   // What is waiting for a refresh, in words; empty when nothing is.
   std::string pending;
   std::vector<Backlog> backlogs;
+  std::vector<Oid> late_upstream{};  // the stream tables that it reads and that are behind themselves
   // Which source's capture waits for whom, in words; empty if none does. Each refresh is then a rebuild.
   std::string capture_wait{};
   std::string fault{};  // as in State

@@ -12,6 +12,8 @@ bool being_restored(const catalog::Definition& definition);
 bool has_guard(Oid table);
 // Whether this is a stream table that a dump of chosen tables or schemas has parted from its definition.
 bool lacks_definition(Oid table);
+// Whether it has none, and is the kind of table that a stream table is.
+bool could_take_definition(Oid table);
 std::vector<Oid> stage_tables(const catalog::Definition& definition);
 // Ties the store's objects to the table, and drops the stages of an earlier owner. Once that is done it locks
 // nothing, so the jobs of a parallel restore may call it.

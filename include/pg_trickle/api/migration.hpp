@@ -1,0 +1,47 @@
+// Carries stream tables across a change to the columns that they read.
+//
+// The server refuses to retype or drop a column that a view uses, and a query is held as a view. So each
+// reader is *released*: its query is printed, and replaced by one that reads nothing. After the change it is
+// *rebound*: the text is analysed again, and the table's columns take the types that result. That releases
+// its own readers in turn. All of it happens in the caller's transaction, with each table's owner's rights.
+#pragma once
+
+#include "pg_trickle/analyze/dependencies.hpp"
+#include "pg_trickle/catalog/definition.hpp"
+
+namespace pg_trickle::api {
+
+// The stream tables whose queries use one of these columns of `table`, or of a table below it.
+std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns);
+
+class Migration {
+ public:
+  // `change` completes "cannot ...", in the error for a reader that does not survive.
+  explicit Migration(std::string change) : change_(std::move(change)) {}
+
+  void release_readers(Oid table, const std::set<std::string>& columns);
+  // For columns of `table` that come back in another order.
+  void expect_reordering(Oid table) { reordered_ = table; }
+  void rebind_readers();
+
+ private:
+  struct Reader {
+    catalog::Definition definition;
+    std::string query;
+    std::map<catalog::ColumnAddress, std::pair<Oid, Oid>> inputs;  // their types and collations
+    std::set<Oid> upstream;                                        // at any distance
+    std::shared_ptr<const analyze::Dependencies> dependencies;
+  };
+
+  void release(Oid table);
+  void rebind(Reader& reader);
+  bool retype_columns(const catalog::Definition& definition, Query* query);
+  void on_behalf_of(Oid table, const std::function<void()>& step) const;
+
+  std::string change_;
+  Oid reordered_ = InvalidOid;
+  std::map<Oid, Reader> released_;
+  std::vector<Oid> emptied_;
+};
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,14 @@
+// A stored query as text that the server can analyse afresh, once the columns under it have changed.
+#pragma once
+
+#include "pg_trickle/catalog/definition.hpp"
+
+namespace pg_trickle::api {
+
+// Without the casts that the server added, which suited the old types and could round or overflow the new.
+// Throws if the text would not mean the same.
+std::string print_query(const catalog::Definition& definition);
+// Analyses such text as the table's owner, and names the results after the table's columns.
+Query* analyze_again(const catalog::Definition& definition, const std::string& text);
+
+}  // namespace pg_trickle::api

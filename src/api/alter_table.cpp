@@ -1,0 +1,87 @@
+#include "pg_trickle/api/alter_table.hpp"
+
+#include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/migration.hpp"
+#include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/store.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+bool switches_all_triggers(const AlterTableCmd* step) {
+  return step->subtype == AT_DisableTrigAll || step->subtype == AT_EnableTrigAll;
+}
+
+bool only_internal_triggers_are_ours(Oid table) {
+  bool ours = true;
+  pg::scan(TriggerRelationId, TriggerRelidNameIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
+    const auto* trigger = pg::form<FormData_pg_trigger>(tuple);
+    if (trigger->tgisinternal && PG(get_func_namespace(trigger->tgfoid)) != pg::store_schema()) ours = false;
+  });
+  return ours;
+}
+
+// Only a superuser may switch an internal trigger. For anyone else ALL keeps the meaning that it had before
+// the table became a source, and capture goes on.
+AlterTableStmt* sparing_capture(AlterTableStmt* statement) {
+  if (std::ranges::none_of(pg::items<AlterTableCmd>(statement->cmds), switches_all_triggers) ||
+      PG(superuser()))
+    return statement;
+  const Oid table = PG(AlterTableLookupRelation(statement, AlterTableGetLockLevel(statement->cmds)));
+  if (table == InvalidOid || !only_internal_triggers_are_ours(table)) return statement;
+  AlterTableStmt* changed = pg::copy(statement);
+  for (AlterTableCmd* step : pg::items<AlterTableCmd>(changed->cmds)) {
+    if (switches_all_triggers(step))
+      step->subtype = step->subtype == AT_DisableTrigAll ? AT_DisableTrigUser : AT_EnableTrigUser;
+  }
+  return changed;
+}
+
+std::set<std::string> retyped_columns(const AlterTableStmt* statement) {
+  std::set<std::string> names;
+  for (const AlterTableCmd* step : pg::items<AlterTableCmd>(statement->cmds)) {
+    if (step->subtype == AT_AlterColumnType) names.insert(step->name);
+  }
+  return names;
+}
+
+// Checks ownership before it locks anything. Readers come first, as in a refresh, so that the two cannot
+// deadlock and no writer waits while we wait for a refresh.
+Oid lock_with_readers(AlterTableStmt* statement, const std::set<std::string>& columns) {
+  PG(AcceptInvalidationMessages());
+  const Oid table = PG(AlterTableLookupRelation(statement, NoLock));
+  if (table == InvalidOid) return table;
+  if (catalog::find_definition(table)) {
+    // Our own DDL runs restricted, and has released the readers already.
+    if (InSecurityRestrictedOperation()) return InvalidOid;
+    refuse_reshaping(table);
+  }
+  for (const Oid reader : column_readers(table, columns)) lock_against_refreshes(reader);
+  return PG(AlterTableLookupRelation(statement, AccessExclusiveLock));
+}
+
+}  // namespace
+
+void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& run) {
+  if (pg::store_schema() == InvalidOid) return run(pg::node(statement));
+  // The server says so itself, and before it locks anything.
+  if (XactReadOnly || IsInParallelMode()) return run(pg::node(statement));
+  statement = sparing_capture(statement);
+  const std::set<std::string> columns = retyped_columns(statement);
+  // What an extension's script creates becomes that extension's.
+  const bool carries =
+      !columns.empty() && !creating_extension && pg::preloaded() && catalog::store_is_usable();
+  const Oid table = carries ? lock_with_readers(statement, columns) : InvalidOid;
+  if (table == InvalidOid) return run(pg::node(statement));
+  Migration migration("change the type of a column of " + pg::relation_name(table));
+  migration.release_readers(table, columns);
+  run(pg::node(statement));
+  PG(CommandCounterIncrement());
+  migration.rebind_readers();
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,195 @@
+#include "pg_trickle/api/migration.hpp"
+
+#include "pg_trickle/api/arguments.hpp"
+#include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/query_text.hpp"
+#include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/queue.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/state/dependencies.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using catalog::ColumnAddress;
+using catalog::Definition;
+using fmt::format;
+
+// Zeros for a column that is gone.
+std::pair<Oid, Oid> type_and_collation(ColumnAddress column) {
+  HeapTuple row = PG(SearchSysCacheCopyAttNum(column.table, column.number));
+  if (row == nullptr) return {};
+  const auto* attribute = pg::form<FormData_pg_attribute>(row);
+  return {attribute->atttypid, attribute->attcollation};
+}
+
+void add_upstream(const Definition& definition, std::set<Oid>& found) {
+  PG(check_stack_depth());
+  for (const Oid table : catalog::upstream_tables(definition)) {
+    if (found.insert(table).second) add_upstream(stream_table(table), found);
+  }
+}
+
+std::string stand_in_for(Oid view) {
+  return format("SELECT {}", fmt::join(std::vector<std::string>(columns_of(view).size(), "NULL"), ", "));
+}
+
+void refuse_positional_aliases(Query* query, Oid table) {
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    if (!IsA(node, Query)) return true;
+    for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {
+      if ((entry->rtekind == RTE_JOIN || entry->relid == table) && entry->alias != nullptr &&
+          entry->alias->colnames != NIL)
+        throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "its query names columns by their position");
+    }
+    return true;
+  });
+}
+
+// Whether nothing differs but the view that holds the query. A rewritten source would.
+bool same_dependencies(const analyze::Dependencies& before, Oid old_view, const refresh::Compiled& now) {
+  auto then = before.versions;
+  auto present = now.dependencies->versions;
+  then.erase({analyze::Dependency::Relation, old_view});
+  present.erase({analyze::Dependency::Relation, now.definition.query_view});
+  return then == present;
+}
+
+// Only type modifiers differ, so the stages keep their files.
+void widen_stages(const refresh::Compiled& compiled) {
+  const std::vector<Oid> tables = refresh::stage_tables(compiled.definition);
+  for (size_t i = 0; i < tables.size() && tables.size() + 1 == compiled.plan().stages.size(); ++i) {
+    const delta::Stage& stage = compiled.plan().stages[i];
+    std::vector<OutputColumn> wanted;
+    for (const delta::ColumnId column : stage.columns) {
+      const delta::Type& type = compiled.plan().query.type(column);
+      wanted.push_back({delta::stored_name(stage, column), type.name + type.collate});
+    }
+    if (pg::relation_owner(tables[i]) == compiled.owner) cast_columns(tables[i], wanted);
+  }
+}
+
+}  // namespace
+
+std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns) {
+  std::set<Oid> readers;
+  for (const Oid member : pg::inheritors(table, NoLock)) {
+    for (const std::string& name : columns) {
+      if (const AttrNumber number = PG(get_attnum(member, name.c_str())))
+        readers.merge(catalog::readers_of({member, number}));
+    }
+  }
+  return readers;
+}
+
+// An error can quote the data of a table that the migration's role has no right to.
+void Migration::on_behalf_of(Oid table, const std::function<void()>& step) const {
+  const std::string name = pg::relation_name(table);
+  const bool own = owns(table);
+  try {
+    step();
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error) || std::string_view(error.what()).starts_with("cannot " + change_)) throw;
+    const bool structural = ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_FEATURE_NOT_SUPPORTED ||
+                            error.sqlstate() == ERRCODE_UNDEFINED_FUNCTION;
+    const char* detail = error.data()->detail;
+    throw pg::Error(
+        error.sqlstate(),
+        format("cannot {} because of stream table {}: {}", change_, name,
+               own || structural ? error.what() : "the error is for its owner to see"),
+        (own || structural) && detail != nullptr ? detail : "",
+        "Drop any object named here, or first give the stream table a query that suits the change, with "
+        "pgtrickle.alter_stream_table().");
+  }
+}
+
+void Migration::release_readers(Oid table, const std::set<std::string>& columns) {
+  for (const Oid reader : column_readers(table, columns)) {
+    lock_against_refreshes(reader);
+    if (catalog::find_definition(reader)) on_behalf_of(reader, [&] { release(reader); });
+  }
+}
+
+void Migration::release(Oid table) {
+  Reader& reader = released_[table];
+  reader.definition = stream_table(table);
+  reader.query = print_query(reader.definition);
+  reader.dependencies = analyze::dependencies_of(reader.definition.query_view);
+  for (const ColumnAddress column : catalog::columns_read(reader.definition))
+    reader.inputs[column] = type_and_collation(column);
+  add_upstream(reader.definition, reader.upstream);
+  Definition stand_in = reader.definition;
+  catalog::store_query(stand_in, analyze_again(stand_in, stand_in_for(stand_in.query_view)));
+}
+
+void Migration::rebind_readers() {
+  // A table that reads two changed ones, as at the foot of a diamond, must wait for both.
+  const auto waits = [&](const auto& entry) {
+    return std::ranges::any_of(entry.second.upstream, [&](Oid table) { return released_.contains(table); });
+  };
+  while (!released_.empty()) {
+    const auto next = std::ranges::min_element(released_, {}, waits);
+    auto entry = released_.extract(next);
+    if (catalog::find_definition(entry.key())) on_behalf_of(entry.key(), [&] { rebind(entry.mapped()); });
+  }
+  for (const Oid table : std::exchange(emptied_, {}))
+    on_behalf_of(table, [&] { refresh::refresh(table, {}); });
+}
+
+// The rows stay, converted, and the next refresh rebuilds them: a rebuild now would keep the source locked.
+// Only rows that no assignment cast converts must go, and then the result is false.
+bool Migration::retype_columns(const Definition& definition, Query* query) {
+  const std::vector<OutputColumn> wanted = columns_of(query);
+  const std::vector<OutputColumn> present = columns_of(definition.table);
+  std::set<std::string> changed;
+  for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
+    if (!entry->resjunk && wanted.at(entry->resno - 1) != present.at(entry->resno - 1))
+      changed.insert(entry->resname);
+  }
+  if (changed.empty()) return true;
+  release_readers(definition.table, changed);
+  try {
+    pg::in_subtransaction([&] { cast_columns(definition.table, wanted); });
+    return true;
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error)) throw;
+  }
+  empty_and_retype(definition.table, wanted);
+  return false;
+}
+
+void Migration::rebind(Reader& reader) {
+  Definition definition = stream_table(reader.definition.table);
+  Query* query = analyze_again(definition, reader.query);
+  if (reordered_ != InvalidOid) refuse_positional_aliases(query, reordered_);
+  const bool rows_kept = retype_columns(definition, query);
+  catalog::store_query(definition, query);
+  catalog::refuse_cycles(definition);
+
+  const auto compiled = refresh::compile(definition);
+  state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
+  const auto retyped = std::ranges::find_if(
+      reader.inputs, [](const auto& input) { return type_and_collation(input.first) != input.second; });
+  if (rows_kept && retyped == reader.inputs.end() && state.recorded == reader.dependencies->digest() &&
+      state.implicit == compiled->analysis.implicit.digest() &&
+      same_dependencies(*reader.dependencies, reader.definition.query_view, *compiled)) {
+    if (state.layout == compiled->layout) widen_stages(*compiled);
+    remember_dependencies(state, *compiled->dependencies, compiled->analysis.implicit);
+  } else {
+    refresh::discard_queue(state);
+    if (!state.gap || state.gap->cause == catalog::Gap::TableTruncated) {
+      state.gap = {catalog::Gap::Redefined,
+                   "a column of " + (retyped != reader.inputs.end() ? pg::relation_name(retyped->first.table)
+                                                                    : std::string("a source"))};
+    }
+  }
+  refresh::reconcile(*compiled, state);
+  state::save(state);
+  if (!rows_kept && state.data_timestamp != 0) emptied_.push_back(definition.table);
+}
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,35 @@
+#include "pg_trickle/catalog/schedule.hpp"
+
+namespace pg_trickle::catalog {
+namespace {
+
+std::optional<double> interval_seconds(const std::string& text) {
+  std::optional<double> seconds;
+  try {
+    pg::in_subtransaction([&] {
+      // The style decides how far a leading minus sign reaches.
+      const pg::LocalSettings settings;
+      settings.set("IntervalStyle", "postgres");
+      const Interval* interval = DatumGetIntervalP(PG(DirectFunctionCall3(
+          interval_in, CStringGetDatum(text.c_str()), ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1))));
+      seconds = static_cast<double>(interval->time) / USECS_PER_SEC +
+                (static_cast<double>(interval->month) * DAYS_PER_MONTH + interval->day) * SECS_PER_DAY;
+    });
+  } catch (const pg::Error& error) {
+    if (ERRCODE_TO_CATEGORY(error.sqlstate()) != ERRCODE_DATA_EXCEPTION) throw;
+  }
+  return seconds;
+}
+
+}  // namespace
+
+policy::Schedule read_schedule(const std::string& text) {
+  try {
+    return policy::parse_schedule(text);
+  } catch (const std::invalid_argument&) {
+    if (const auto seconds = interval_seconds(text)) return policy::every(*seconds);
+    throw;
+  }
+}
+
+}  // namespace pg_trickle::catalog

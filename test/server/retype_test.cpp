@@ -1,0 +1,214 @@
+// Changing the columns that stream tables read.
+#include "support/database.hpp"
+#include "support/gate.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class Retype : public DatabaseTest {
+ protected:
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    run("CREATE TABLE t(g varchar(10), n int); INSERT INTO t VALUES ('a', 1), ('a', 2), ('b', 3)");
+  }
+
+  std::string types(const std::string& table) {
+    return value(fmt::format(
+        "SELECT string_agg(format_type(atttypid, atttypmod), ', ' ORDER BY attnum) FROM pg_attribute "
+        "WHERE attrelid = '{}'::regclass AND attnum > 0 AND NOT attisdropped",
+        table));
+  }
+  void requery(const std::string& name, const std::string& query) {
+    run(fmt::format("SELECT pgtrickle.alter_stream_table('{}', {})", name, literal(query)));
+    remember(name, query);
+  }
+  void expect_rebuild_then_deltas(const std::string& name, const std::string& write) {
+    EXPECT_TRUE(refreshes(name, "REINITIALIZE"));
+    run(write);
+    EXPECT_TRUE(refreshes(name));
+  }
+};
+
+TEST_F(Retype, RestatingAndWideningRebuildNothing) {
+  create("totals", "SELECT g, sum(n), max(n) FROM t GROUP BY g");
+  create("top", "SELECT g, max FROM totals WHERE sum > 0");
+  for (const char* change : {"n TYPE integer, ALTER n SET DEFAULT 2, ALTER n SET NOT NULL",
+                             "g TYPE varchar(20)", "g TYPE varchar(40) USING g::varchar(40)"}) {
+    run(fmt::format("INSERT INTO t VALUES ('c', 4); ALTER TABLE t ALTER {}; INSERT INTO t VALUES ('c', 5)",
+                    change));
+    EXPECT_TRUE(refreshes("totals")) << change;
+    EXPECT_TRUE(refreshes("top")) << change;
+  }
+  run("INSERT INTO t VALUES ('much longer than ten', 5)");
+  EXPECT_TRUE(refreshes("top"));
+  EXPECT_EQ(types("top"), "character varying(40), integer");
+}
+
+TEST_F(Retype, AnyOtherChangeRebuildsRewriteOrNot) {
+  create("st", "SELECT g, n FROM t");
+  for (const char* change : {"n TYPE int USING n * 10", "n TYPE bigint USING n * 10", "g TYPE text",
+                             "g TYPE text COLLATE \"C\"", "n TYPE numeric(12, 2)"}) {
+    SCOPED_TRACE(change);
+    run(fmt::format("INSERT INTO t VALUES ('c', 4); ALTER TABLE t ALTER {}", change));
+    expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('d', 6)");
+  }
+  EXPECT_EQ(types("st"), types("t"));
+}
+
+TEST_F(Retype, WideningDoesNotHideAnEarlierGap) {
+  run("CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n");
+  create("st", "SELECT g, f(n) FROM t");
+  run("CREATE OR REPLACE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN -n; ALTER TABLE t ALTER g TYPE "
+      "varchar(20)");
+  EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+}
+
+TEST_F(Retype, TravelsDownAChainAndKeepsWhatIsAttached) {
+  Session reader = connect_as_new_role("retype_reader");
+  create("people", "SELECT g, n FROM t");
+  create("st", "SELECT g, max(n) FROM people GROUP BY g");
+  run("CREATE INDEX by_max ON st (max); GRANT SELECT (max) ON st TO retype_reader; COMMENT ON COLUMN st.max "
+      "IS 'kept'");
+  run("ALTER TABLE t ALTER n TYPE bigint");
+  EXPECT_EQ(types("st"), "character varying(10), bigint");
+  EXPECT_EQ(reader.run("SELECT max FROM st ORDER BY 1"), (Rows{"2", "3"}));
+  EXPECT_EQ(value("SELECT to_regclass('by_max'), col_description('st'::regclass, 2)"), "by_max|kept");
+  expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('a', 5000000000)");
+}
+
+TEST_F(Retype, TheServersOwnCastsAreChosenAfresh) {
+  run("ALTER TABLE t ADD big bigint");
+  create("st", R"(SELECT coalesce(n, big) AS either, CASE n WHEN 1 THEN 'it''s' END AS word FROM t u
+                  WHERE g IN ('a', 'b') AND EXISTS (SELECT FROM t WHERE t.n + 0.5 > u.n)
+                  UNION ALL (WITH w AS (SELECT g, n FROM t) SELECT sum(n), g FROM w JOIN t USING (g, n) GROUP BY g ORDER BY g LIMIT 5))",
+         "AUTO");
+  run("ALTER TABLE st RENAME either TO renamed; ALTER TABLE t ALTER n TYPE numeric USING n + 0.25, ALTER g "
+      "TYPE text");
+  EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+  EXPECT_EQ(value("SELECT min(renamed) FROM st"), "1.25");
+}
+
+TEST_F(Retype, RowsThatNoCastConvertsAreFilledAgainAtOnce) {
+  run("UPDATE t SET g = n");
+  create("left_side", "SELECT g FROM t");
+  create("right_side", "SELECT DISTINCT g FROM left_side");
+  create("diamond", "SELECT t.g, n FROM t JOIN right_side r ON r.g = t.g");
+  run("ALTER TABLE t ALTER g TYPE int USING g::int * 2");
+  EXPECT_TRUE(is_right("diamond"));
+  EXPECT_EQ(value("SELECT sum(g) FROM diamond"), "12");
+  EXPECT_TRUE(refreshes("diamond", ""));
+  run("INSERT INTO t VALUES (7, 7)");
+  EXPECT_TRUE(refreshes("diamond"));
+}
+
+TEST_F(Retype, ReachesTheReadersOfPartitions) {
+  run("CREATE TABLE p(k int, n int) PARTITION BY LIST (k); CREATE TABLE p1 PARTITION OF p DEFAULT");
+  create("st", "SELECT n FROM p1");
+  run("ALTER TABLE p ALTER n TYPE bigint; INSERT INTO p VALUES (1, 5000000000)");
+  expect_rebuild_then_deltas("st", "INSERT INTO p VALUES (2, 2)");
+}
+
+TEST_F(Retype, EachTableIsAlteredAsItsOwner) {
+  Session app = connect_as_new_role("retype_app");
+  Session analyst = connect_as_new_role("retype_analyst");
+  run("ALTER TABLE t OWNER TO retype_app; GRANT SELECT, TRIGGER ON t TO retype_analyst");
+  analyst.run(
+      R"(CREATE FUNCTION as_owner(bigint) RETURNS bool IMMUTABLE RETURN 1 / (current_user = 'retype_analyst')::int = 1)");
+  analyst.run(create_call("st", "SELECT n FROM t"));
+  analyst.run("ALTER TABLE st ADD CHECK (as_owner(n)); CREATE INDEX ON st (as_owner(n))");
+  EXPECT_TRUE(fails(analyst, "ALTER TABLE t ALTER n TYPE bigint", "42501"));
+  app.run("ALTER TABLE t ALTER n TYPE bigint");
+  remember("st", "SELECT n FROM t");
+  expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('a', 5000000000)");
+}
+
+TEST_F(Retype, WaitsForARefreshWithoutHoldingWritersUp) {
+  Gate gate(connect());
+  create("st", "SELECT gate(n), g FROM t");
+  run("INSERT INTO t VALUES ('a', 13)");
+  Session refresher = connect();
+  Session migrator = connect();
+  gate.hold(refresher, refresh_call("st"));
+  migrator.send("ALTER TABLE t ALTER g TYPE varchar(20)");
+  wait_until_blocked(db(), migrator);
+  run("INSERT INTO t VALUES ('b', 4)");
+  gate.open();
+  refresher.finish();
+  migrator.finish();
+  EXPECT_TRUE(refreshes("st"));
+}
+
+TEST_F(Retype, AMigrationOnAnOldSnapshotLosesNoWrite) {
+  create("st", "SELECT g, n FROM t");
+  for (const char* type : {"varchar(20)", "text"}) {
+    run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    connect().run("INSERT INTO t VALUES ('late', 9)");
+    run(fmt::format("ALTER TABLE t ALTER g TYPE {}; {}; COMMIT", type, refresh_call("st")));
+    EXPECT_TRUE(refreshes("st", ""));
+  }
+}
+
+TEST_F(Retype, WhatTheQueryCannotSurviveIsRefusedAndChangesNothing) {
+  create("middle", "SELECT g, n FROM t");
+  create("totals", "SELECT g, sum(n) FROM middle GROUP BY g");
+  EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER n TYPE text", "42883", "stream table public.totals"));
+  run("CREATE VIEW in_the_way AS SELECT g FROM totals");
+  EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER g TYPE text", "0A000", "in_the_way"));
+  EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER n TYPE bigint USING 1 / 0", "22012"));
+  EXPECT_TRUE(fails(db(), "ALTER TABLE middle ALTER n TYPE bigint", "0A000", "alter_stream_table"));
+  run("BEGIN; ALTER TABLE t ALTER n TYPE bigint; ROLLBACK; INSERT INTO t VALUES ('c', 4)");
+  EXPECT_EQ(types("middle"), "character varying(10), integer");
+  EXPECT_TRUE(refreshes("totals"));
+}
+
+TEST_F(Retype, ARefusedDropNamesTheStreamTableAndTheCure) {
+  create("totals", "SELECT g, sum(n) FROM t GROUP BY g");
+  for (const char* ddl : {"DROP TABLE t", "ALTER TABLE t DROP n"}) {
+    try {
+      run(ddl);
+      ADD_FAILURE() << ddl;
+    } catch (const SqlError& error) {
+      EXPECT_THAT(error.text,
+                  testing::AllOf(HasSubstr("stream table public.totals"), HasSubstr("alter_stream_table"),
+                                 Not(HasSubstr("pgtrickle_store")), Not(HasSubstr("CASCADE"))));
+    }
+  }
+}
+
+TEST_F(Retype, AnUpstreamTableGainsLosesAndReordersColumns) {
+  create("each_one", "SELECT g, sum(n) AS n FROM t GROUP BY 1");
+  create("st", "SELECT g, sum(n) FROM each_one GROUP BY 1");
+  create("aliased", "SELECT b FROM each_one e(a, b)");
+  remember("aliased", "SELECT n FROM each_one");
+  for (const char* query :
+       {"SELECT g, n % 2 AS odd, sum(n) AS n FROM t GROUP BY 1, 2", "SELECT sum(n) AS n, g FROM t GROUP BY g",
+        "SELECT g, max(n) AS n FROM t GROUP BY g"}) {
+    SCOPED_TRACE(query);
+    requery("each_one", query);
+    expect_rebuild_then_deltas("st", "INSERT INTO t SELECT 'c', max(n) + 1 FROM t");
+    EXPECT_TRUE(refreshes("aliased", "REINITIALIZE"));
+  }
+  EXPECT_TRUE(
+      fails(db(), "SELECT pgtrickle.alter_stream_table('each_one', 'SELECT g FROM t')", "2BP01", "reads it"));
+  EXPECT_TRUE(fails(db(),
+                    "SELECT pgtrickle.alter_stream_table('each_one', 'SELECT 1 AS x, g, sum AS n FROM st')",
+                    "42P19"));
+}
+
+TEST_F(Retype, AnOwnerMayDisableAllTriggersAndCaptureGoesOn) {
+  Session owner = connect_as_new_role("fixture_loader");
+  run(R"(ALTER TABLE t OWNER TO fixture_loader;
+         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'refused'; END $$;
+         CREATE TRIGGER refuse BEFORE INSERT ON t EXECUTE FUNCTION refuse())");
+  create("st", "SELECT sum(n) FROM t");
+  owner.run(
+      "ALTER TABLE t DISABLE TRIGGER ALL; INSERT INTO t VALUES ('c', 4); ALTER TABLE t ENABLE TRIGGER ALL");
+  EXPECT_TRUE(refreshes("st"));
+  EXPECT_TRUE(fails(owner, "INSERT INTO t VALUES ('c', 4)", "P0001"));
+  run("CREATE TABLE parent(n int PRIMARY KEY); ALTER TABLE t ADD FOREIGN KEY (n) REFERENCES parent NOT "
+      "VALID");
+  EXPECT_TRUE(fails(owner, "ALTER TABLE t DISABLE TRIGGER ALL", "42501"));
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
