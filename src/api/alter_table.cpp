@@ -82,6 +82,7 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   run(pg::node(statement));
   PG(CommandCounterIncrement());
   migration.rebind_readers();
+  migration.refill_readers();
 }
 
 }  // namespace pg_trickle::api

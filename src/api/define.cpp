@@ -103,7 +103,7 @@ void refuse_losing_used_columns(Oid table, const std::vector<OutputColumn>& want
   }
 }
 
-void replace_query(Definition& definition, Query* query) {
+void replace_query(Definition& definition, Query* query, bool fill) {
   const std::vector<OutputColumn> columns = columns_of(query);
   if (columns != columns_of(definition.table)) PG(LockRelationOid(definition.table, AccessExclusiveLock));
   refuse_losing_used_columns(definition.table, columns);
@@ -115,6 +115,8 @@ void replace_query(Definition& definition, Query* query) {
   store_new_query(definition, query);
   state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
   migration.rebind_readers();
+  activate(definition, fill);
+  migration.refill_readers();
 }
 
 }  // namespace
@@ -157,11 +159,11 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   };
   if (query != nullptr) wanted.source_names = names_in(query);
   if (new_query) {
-    replace_query(wanted, query);
+    replace_query(wanted, query, fill);
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }
-  if (new_query || old.mode != wanted.mode) activate(wanted, fill);
+  if (!new_query && old.mode != wanted.mode) activate(wanted, fill);
   if (old.suspended == wanted.suspended) return;
   maintenance::narrow_at_commit();
   const state::State state = state::find_state(old.table).value_or(state::State{});

@@ -136,6 +136,9 @@ void Migration::rebind_readers() {
     auto entry = released_.extract(next);
     if (catalog::find_definition(entry.key())) on_behalf_of(entry.key(), [&] { rebind(entry.mapped()); });
   }
+}
+
+void Migration::refill_readers() {
   for (const Oid table : std::exchange(emptied_, {}))
     on_behalf_of(table, [&] { refresh::refresh(table, {}); });
 }
@@ -189,7 +192,7 @@ void Migration::rebind(Reader& reader) {
   }
   refresh::reconcile(*compiled, state);
   state::save(state);
-  if (!rows_kept && state.data_timestamp != 0) emptied_.push_back(definition.table);
+  if (!rows_kept && state.gap != catalog::Gap{catalog::Gap::NotFilled}) emptied_.push_back(definition.table);
 }
 
 }  // namespace pg_trickle::api

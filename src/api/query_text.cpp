@@ -19,11 +19,57 @@ class TextSettings {
   pg::LocalSettings settings_;
 };
 
+// Whether a quoted literal would get `type` by being compared with `operand`.
+bool takes_type_from(Node* operand, Oid type) {
+  const Oid other = PG(exprType(operand));
+  const char category = PG(TypeCategory(type));
+  const bool quoted = category == TYPCATEGORY_STRING || category == TYPCATEGORY_ENUM ||
+                      category == TYPCATEGORY_DATETIME || type == UUIDOID;
+  return quoted && !IsA(operand, Const) && (other == type || (other == VARCHAROID && type == TEXTOID));
+}
+
+Node* untyped_literal(Oid type, Datum value) {
+  Oid output = InvalidOid;
+  bool varlena = false;
+  PG(getTypeOutputInfo(type, &output, &varlena));
+  constexpr int kCStringLength = -2;
+  return pg::node(PG(makeConst(UNKNOWNOID, -1, InvalidOid, kCStringLength,
+                               CStringGetDatum(OidOutputFunctionCall(output, value)), false, false)));
+}
+
+bool is_literal(Node* node) { return IsA(node, Const) && !castNode(Const, node)->constisnull; }
+
+// So that status = 'paid' goes on working when status becomes an enum.
+void untype_comparison(OpExpr* comparison) {
+  if (comparison->opresulttype != BOOLOID || list_length(comparison->args) != 2) return;
+  const std::vector<Node*> sides = pg::items(comparison->args);
+  for (const int side : {0, 1}) {
+    const Const* literal = is_literal(sides[side]) ? castNode(Const, sides[side]) : nullptr;
+    if (literal != nullptr && takes_type_from(sides[1 - side], literal->consttype))
+      lfirst(list_nth_cell(comparison->args, side)) =
+          untyped_literal(literal->consttype, literal->constvalue);
+  }
+}
+
+// The same for status IN ('paid', 'sent').
+void untype_list(ScalarArrayOpExpr* comparison) {
+  const std::vector<Node*> sides = pg::items(comparison->args);
+  Node* list = sides[1];
+  if (IsA(list, ArrayExpr) && std::ranges::all_of(pg::items(castNode(ArrayExpr, list)->elements), is_literal))
+    list = PG(eval_const_expressions(nullptr, list));
+  if (!is_literal(list)) return;
+  const Const* array = castNode(Const, list);
+  if (takes_type_from(sides[0], PG(get_element_type(array->consttype))))
+    lsecond(comparison->args) = untyped_literal(array->consttype, array->constvalue);
+}
+
 Node* as_written(Node* node) {
   PG(check_stack_depth());
   if (!IsA(node, Query)) {
-    Node* bare = PG(strip_implicit_coercions(node));
-    return pg::replace_children(bare, as_written);
+    Node* bare = pg::replace_children(PG(strip_implicit_coercions(node)), as_written);
+    if (IsA(bare, OpExpr)) untype_comparison(castNode(OpExpr, bare));
+    if (IsA(bare, ScalarArrayOpExpr)) untype_list(castNode(ScalarArrayOpExpr, bare));
+    return bare;
   }
   // A list of aliases names columns by their position, which may be about to change.
   for (RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {

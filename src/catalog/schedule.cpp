@@ -4,6 +4,8 @@ namespace pg_trickle::catalog {
 namespace {
 
 std::optional<double> interval_seconds(const std::string& text) {
+  // The server skips stray punctuation, and would read the faulty cron expression '61 * * * *' as 61 seconds.
+  if (text.find_first_of("*/") != std::string::npos) return std::nullopt;
   std::optional<double> seconds;
   try {
     pg::in_subtransaction([&] {

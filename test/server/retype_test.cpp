@@ -88,6 +88,27 @@ TEST_F(Retype, TheServersOwnCastsAreChosenAfresh) {
   EXPECT_EQ(value("SELECT min(renamed) FROM st"), "1.25");
 }
 
+TEST_F(Retype, LiteralsFollowTheColumnThatTheyAreComparedWith) {
+  run("CREATE TYPE grade AS ENUM ('a', 'b', 'it''s, \"odd\"')");
+  create("st",
+         R"(SELECT n, CASE g WHEN 'b' THEN 1 END AS second, g NOT IN ('b', 'it''s, "odd"') AS first FROM t
+                  WHERE g IN ('a', 'b') AND 'b' >= g)");
+  for (const char* type : {"grade USING g::grade", "text", "varchar(20)"}) {
+    SCOPED_TRACE(type);
+    run(fmt::format("ALTER TABLE t ALTER g TYPE {}", type));
+    expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('b', 6)");
+  }
+  run("ALTER TABLE t ALTER g TYPE varchar(30); INSERT INTO t VALUES ('a', 7)");
+  EXPECT_TRUE(refreshes("st"));
+}
+
+TEST_F(Retype, AScheduledTableRebuildsByItself) {
+  create("st", "SELECT g, sum(n) FROM t GROUP BY g", "AUTO", "100ms");
+  run("SELECT pgtrickle.alter_stream_table('st', visibility => 'progressive')");
+  run("ALTER TABLE t ALTER n TYPE numeric USING n / 2.0");
+  EXPECT_TRUE(becomes_right("st"));
+}
+
 TEST_F(Retype, RowsThatNoCastConvertsAreFilledAgainAtOnce) {
   run("UPDATE t SET g = n");
   create("left_side", "SELECT g FROM t");

@@ -145,7 +145,8 @@ TEST_F(Status, ExplainsAQueryThatIsNoTableYet) {
   EXPECT_EQ(number(relations), before);
   create("st", query, "AUTO");
   EXPECT_EQ(predicted, run(rows + "pgtrickle.explain_st('st')"));
-  const std::int64_t real = number("SELECT value FROM pgtrickle.explain_st('st') WHERE property = 'stage 1 size'");
+  const std::int64_t real =
+      number("SELECT value FROM pgtrickle.explain_st('st') WHERE property = 'stage 1 size'");
   EXPECT_THAT(estimate, testing::AllOf(testing::Gt(real / 2), testing::Lt(real * 2)));
 }
 

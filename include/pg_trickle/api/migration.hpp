@@ -23,6 +23,8 @@ class Migration {
   // For columns of `table` that come back in another order.
   void expect_reordering(Oid table) { reordered_ = table; }
   void rebind_readers();
+  // Those that rebinding had to empty. Call last, when what they read is filled.
+  void refill_readers();
 
  private:
   struct Reader {
