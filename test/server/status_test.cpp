@@ -187,6 +187,20 @@ TEST_F(Status, ShowsWorkThatIsNotCommitted) {
   expect_phase(refresh_call("st"), "refresh");
 }
 
+TEST_F(Status, CountsTheRowsDoneAndForgetsATerminatedRefresh) {
+  Gate gate(connect());
+  Session worker = connect();
+  schedule("st", "manual");
+  run(R"(CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM public.gate(NEW.id); RETURN NEW; END';
+         CREATE TRIGGER pause BEFORE INSERT ON st FOR EACH ROW EXECUTE FUNCTION pause();
+         INSERT INTO src SELECT g, g FROM generate_series(11, 20) g)");
+  worker.run("SET pg_trickle.pipeline_batch_size = 2");
+  gate.hold(worker, refresh_call("st"));
+  EXPECT_EQ(number("SELECT rows_done FROM pgtrickle.refresh_progress()"), 2);
+  run(fmt::format("SELECT pg_terminate_backend({})", worker.pid()));
+  wait_until(db(), "SELECT count(*) = 0 FROM pgtrickle.refresh_progress()");
+}
+
 TEST_F(Status, DropIfExists) {
   run("SELECT pgtrickle.drop_stream_table('nowhere.st', if_exists => true)");
   EXPECT_THAT(db().take_notices(), HasSubstr("skipping"));
