@@ -20,20 +20,16 @@ rails dump "$PGHOST/schema.rb"
 pg_dump --schema-only --no-privileges --no-owner --file="$PGHOST/structure.sql"
 
 createdb from_schema
-(
-  export PGDATABASE=from_schema
-  rails load "$PGHOST/schema.rb"
-  expect ERROR sql "SELECT severity FROM pgtrickle.health_check() WHERE check_name = 'error_tables'"
-  rails define
-  rails fixtures
-  expect_following
-)
+export PGDATABASE=from_schema
+rails load "$PGHOST/schema.rb"
+expect ERROR sql "SELECT severity FROM pgtrickle.health_check() WHERE check_name = 'error_tables'"
+rails define
+rails fixtures
+expect_following
 
 createdb from_structure
-(
-  export PGDATABASE=from_structure
-  psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --file="$PGHOST/structure.sql" >/dev/null
-  rails fixtures
-  expect_following
-)
+export PGDATABASE=from_structure
+psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --file="$PGHOST/structure.sql" >/dev/null
+rails fixtures
+expect_following
 echo "ActiveRecord: migrations, fixtures, schema.rb and structure.sql work"
