@@ -76,6 +76,13 @@ TEST_F(Retype, TravelsDownAChainAndKeepsWhatIsAttached) {
   expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('a', 5000000000)");
 }
 
+TEST_F(Retype, TravelsDownAChainWithoutARewrite) {
+  create("people", "SELECT g, n FROM t");
+  create("st", "SELECT n, max(g) FROM people GROUP BY n");
+  run("ALTER TABLE t ALTER g TYPE text; INSERT INTO t VALUES ('rather too long', 1)");
+  expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('z is longer still', 1)");
+}
+
 TEST_F(Retype, TheServersOwnCastsAreChosenAfresh) {
   run("ALTER TABLE t ADD big bigint");
   create("st", R"(SELECT coalesce(n, big) AS either, CASE n WHEN 1 THEN 'it''s' END AS word FROM t u
