@@ -183,6 +183,7 @@ class Follower {
   static std::vector<Oid> named(int cache, const std::string& name) {
     std::vector<Oid> found;
     CatCList* list = PG(SearchSysCacheList1(cache, CStringGetDatum(name.c_str())));
+    found.reserve(list->n_members);
     for (int i = 0; i < list->n_members; ++i) found.push_back(pg::form<Form>(&list->members[i]->tuple)->oid);
     ReleaseSysCacheList(list);
     return found;
