@@ -94,6 +94,16 @@ def fresh_database(name: str, extension: bool = True) -> Session:
     return session
 
 
+def print_row(*cells: str | float) -> None:
+    print("|", " | ".join(c if isinstance(c, str) else f"{c:.2f}" for c in cells), "|", flush=True)
+
+
+def print_heading(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    print_row(*columns)
+    print_row(*["---"] * len(columns))
+
+
 def report(label: str, measured: float, bar: float, at_least: bool) -> bool:
     """Prints a figure beside its bar, and returns whether the bar is met."""
     met = measured >= bar if at_least else measured <= bar

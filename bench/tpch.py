@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from common import Session, connect, fresh_database, report
+from common import Session, connect, fresh_database, print_heading, print_row, report
 
 SQL = Path(__file__).with_suffix("")
 PARTS = ["speedup", "auto", "growth"]
@@ -33,16 +33,6 @@ def read_questions() -> Queries:
         r"^-- (\d+):.*?\n(.*?);", (SQL / "questions.sql").read_text(), re.MULTILINE | re.DOTALL
     )
     return {f"q{number}": query for number, query in found}
-
-
-def print_row(*cells: str | float) -> None:
-    print("|", " | ".join(c if isinstance(c, str) else f"{c:.2f}" for c in cells), "|", flush=True)
-
-
-def print_heading(title: str, *columns: str) -> None:
-    print(f"\n### {title}\n")
-    print_row(*columns)
-    print_row(*["---"] * len(columns))
 
 
 def create(db: Session, name: str, query: str, mode: str) -> None:

@@ -29,6 +29,7 @@ ProcessUtility_hook_type next_utility = nullptr;
 object_access_hook_type next_access = nullptr;
 get_relation_stats_hook_type next_statistics = nullptr;
 set_rel_pathlist_hook_type next_paths = nullptr;
+planner_hook_type next_planner = nullptr;
 
 [[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
   (next_start != nullptr ? next_start : standard_ExecutorStart)(query, flags);
@@ -72,6 +73,11 @@ set_rel_pathlist_hook_type next_paths = nullptr;
          (next_statistics != nullptr && next_statistics(root, relation, column, facts));
 }
 
+[[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
+  return (next_planner != nullptr ? next_planner : standard_planner)(refresh::prepare_for_planning(query),
+                                                                     text, options, parameters);
+}
+
 [[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, Index index, RangeTblEntry* relation) {
   if (next_paths != nullptr) next_paths(root, rows, index, relation);
   refresh::adjust_paths(rows, *relation);
@@ -90,6 +96,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   next_utility = std::exchange(ProcessUtility_hook, on_utility);
   next_access = std::exchange(object_access_hook, on_object_access);
   next_statistics = std::exchange(get_relation_stats_hook, on_statistics);
+  next_planner = std::exchange(planner_hook, on_planner);
   next_paths = std::exchange(set_rel_pathlist_hook, on_paths);
   if (!process_shared_preload_libraries_in_progress) return;
   RegisterXactCallback(capture::on_transaction_end, nullptr);

@@ -67,6 +67,36 @@ CREATE EVENT TRIGGER pg_trickle_after_ddl ON ddl_command_end
   EXECUTE FUNCTION pgtrickle_store.after_ddl();
 ALTER EVENT TRIGGER pg_trickle_after_ddl ENABLE ALWAYS;
 
+CREATE FUNCTION pgtrickle_store.accumulate_moments(internal, integer, integer, float8, float8) RETURNS internal
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_accumulate_moments';
+COMMENT ON FUNCTION pgtrickle_store.accumulate_moments IS 'The transition function of moments.';
+
+CREATE FUNCTION pgtrickle_store.finish_moments(internal) RETURNS bytea
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_finish_moments';
+COMMENT ON FUNCTION pgtrickle_store.finish_moments IS 'The final function of moments.';
+
+CREATE AGGREGATE pgtrickle_store.moments(integer, integer, float8, float8)
+  (SFUNC = pgtrickle_store.accumulate_moments, STYPE = internal, SSPACE = 400,
+   FINALFUNC = pgtrickle_store.finish_moments, PARALLEL = SAFE);
+COMMENT ON AGGREGATE pgtrickle_store.moments(integer, integer, float8, float8) IS
+  'Exact sums of the powers and products of weighted floats.';
+
+CREATE FUNCTION pgtrickle_store.add_moments(bytea, bytea) RETURNS bytea
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_add_moments';
+COMMENT ON FUNCTION pgtrickle_store.add_moments IS 'Adds two results of moments.';
+
+CREATE FUNCTION pgtrickle_store.statistic(text, bytea) RETURNS float8
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_statistic';
+COMMENT ON FUNCTION pgtrickle_store.statistic IS 'The named aggregate, from a result of moments.';
+
+CREATE FUNCTION pgtrickle_store.times(interval, integer) RETURNS interval
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_times';
+COMMENT ON FUNCTION pgtrickle_store.times IS 'An exact multiple of an interval.';
+
+CREATE FUNCTION pgtrickle_store.fixed_time(text) RETURNS text
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_fixed_time';
+COMMENT ON FUNCTION pgtrickle_store.fixed_time IS 'Refuses text such as "today", which names no fixed time.';
+
 -- Writers and owners call these, whatever the default privileges say.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle_store TO PUBLIC;
 

@@ -1,5 +1,6 @@
 #include "pg_trickle/analyze/analyze.hpp"
 
+#include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/translator.hpp"
 #include "pg_trickle/pg/names.hpp"
 
@@ -78,6 +79,7 @@ bool is_text_search(Node* node) {
   }
   const FuncExpr* call = IsA(node, FuncExpr) ? castNode(FuncExpr, node) : nullptr;
   return call != nullptr && (call->funcresulttype == TSVECTOROID || call->funcresulttype == TSQUERYOID ||
+                             is_unaccent(call->funcid) ||
                              (is_builtin(call->funcid) && function_name(call->funcid).starts_with("ts_")));
 }
 
@@ -89,6 +91,9 @@ void inspect(Query* query, Analysis& analysis) {
     if (IsA(node, Var) && castNode(Var, node)->varattno == 0) {
       analysis.implicit.add_type(castNode(Var, node)->vartype);
     }
+    if (IsA(node, FuncExpr) && is_builtin(castNode(FuncExpr, node)->funcid) &&
+        function_name(castNode(FuncExpr, node)->funcid).starts_with("enum_"))
+      analysis.implicit.add_label_count(PG(exprType(pg::items(castNode(FuncExpr, node)->args)[0])));
     searches_text = searches_text || is_text_search(node);
     const Query* nested = IsA(node, Query) ? castNode(Query, node) : nullptr;
     analysis.order_dependent =
@@ -106,15 +111,21 @@ void inspect(Query* query, Analysis& analysis) {
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole) {
   const pg::LocalSettings settings;
   pg::print_exactly(settings);
-  Query* query = expanded_query(view);
+  Dependencies implicit;
+  Query* query = with_functions_inlined(expanded_query(view), implicit);
   const std::string hidden = why_hidden(query);
   std::string why = hidden.empty() ? whole : hidden;
+  const auto has_path = [](Node* node, int) {
+    return IsA(node, CommonTableExpr) && (castNode(CommonTableExpr, node)->search_clause != nullptr ||
+                                          castNode(CommonTableExpr, node)->cycle_clause != nullptr);
+  };
+  if (why.empty() && pg::contains(pg::node(query), has_path)) why = "a recursive CTE with SEARCH or CYCLE";
   if (why.empty()) why = lost_in_print(query);
   if (why.empty()) why = why_unhashable(query);
   Analysis analysis;
   if (why.empty()) {
     try {
-      analysis.plan = delta::plan(Translator(analysis).translate(query), output_names);
+      analysis.plan = delta::plan(Translator(analysis).translate(simplified(query)), output_names);
     } catch (const Unsupported& construct) {
       why = construct.what();
       analysis = {};
@@ -125,6 +136,7 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
     analysis.plan =
         delta::plan(Translator(analysis).translate_whole(query, sql, why, !hidden.empty()), output_names);
   }
+  analysis.implicit = std::move(implicit);
   inspect(query, analysis);
   return analysis;
 }

@@ -41,6 +41,8 @@ class Follower {
  public:
   explicit Follower(Dependencies& found) : found_(found) { found.watch.definitions(); }
 
+  bool lists_labels = false;  // some function may
+
   void visit(Oid catalog, Oid object, int column = 0) {
     if (is_builtin(object) || !seen_.insert({catalog, object, column}).second) return;
     PG(check_stack_depth());
@@ -113,7 +115,7 @@ class Follower {
     note({Dependency::Relation, relid}, why_uncapturable(members).empty() ? 0 : 1);
     pg::scan(IndexRelationId, IndexIndrelidIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {
       const auto* index = pg::form<FormData_pg_index>(tuple);
-      if (index->indisunique && index->indisvalid) found_.catalog_version += index->indexrelid;
+      if (index->indisvalid) found_.catalog_version += index->indexrelid;
     });
   }
 
@@ -176,6 +178,7 @@ class Follower {
       if (word.ends_with("to_tsvector") || word.ends_with("to_tsquery") || word.starts_with("ts_") ||
           word == "@@" || word == "unaccent")
         found_.add_text_search();
+      lists_labels = lists_labels || word.starts_with("enum_");
     }
   }
 
@@ -204,9 +207,24 @@ class Follower {
 
 }  // namespace
 
-void Dependencies::add_relation(Oid relid) { Follower(*this).visit(RelationRelationId, relid); }
+void Dependencies::add_relation(Oid relid) {
+  Follower follower(*this);
+  follower.visit(RelationRelationId, relid);
+  std::set<Oid> enums;
+  for (const auto& entry : versions) {
+    if (follower.lists_labels && entry.first.kind == Dependency::EnumLabel) enums.insert(entry.first.parent);
+  }
+  for (const Oid type : enums) add_label_count(type);
+}
 
 void Dependencies::add_type(Oid type) { Follower(*this).visit(TypeRelationId, type); }
+
+void Dependencies::add_label_count(Oid type) {
+  add_type(type);
+  versions[{Dependency::Type, type, type}] = std::ranges::count_if(versions, [&](const auto& entry) {
+    return entry.first.kind == Dependency::EnumLabel && entry.first.parent == type;
+  });
+}
 
 void Dependencies::add_text_search() {
   uint64& version = versions[{Dependency::TextSearch, InvalidOid}] = 0;

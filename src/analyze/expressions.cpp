@@ -105,14 +105,7 @@ Node* Translator::row_of_fields(Oid type, const ColumnList& columns) {
     row->args = arguments;
     row->row_typeid = type;
     row->row_format = COERCE_EXPLICIT_CAST;
-    CaseWhen* present = makeNode(CaseWhen);
-    present->expr = reinterpret_cast<::Expr*>(marker);
-    present->result = &row->xpr;
-    CaseExpr* choice = makeNode(CaseExpr);
-    choice->casetype = type;
-    choice->args = lappend(NIL, present);
-    choice->defresult = &makeNullConst(type, -1, InvalidOid)->xpr;
-    return pg::node(choice);
+    return pg::only_when(marker, pg::node(row));
   });
 }
 
@@ -130,8 +123,10 @@ Node* Translator::resolve(Level& level, Node* tree, Rel& rows) {
   if (Node* call = pg::compat::call_of_json_aggregate(tree)) return resolve(level, call, rows);
   if (IsA(tree, SubLink)) return placeholder(sublink(level, castNode(SubLink, tree), rows));
   if (IsA(tree, OpExpr)) {
-    if (const auto test = clock_test(level, castNode(OpExpr, tree), rows)) return placeholder(*test);
+    if (const auto test = compare_with_bound(level, castNode(OpExpr, tree), rows)) return placeholder(*test);
   }
+  if (const auto time = level.clock_in_place ? std::nullopt : clock_column(tree, rows))
+    return placeholder(*time);
   if (IsA(tree, Aggref) || IsA(tree, GroupingFunc)) throw Unsupported("an aggregate of an outer query");
   if (!is_known(tree)) throw Unsupported("an expression of a kind that has no delta rule");
   return pg::replace_children(tree, [&](Node* child) { return resolve(level, child, rows); });
@@ -144,6 +139,7 @@ delta::Expr Translator::deparse(Node* resolved) {
   pg::walk(numbered, [&](Node* node, int) {
     const auto column = placeholder_column(node);
     if (!column) return true;
+    ++result.mentions;
     if (result.uses.insert(*column).second) columns.push_back(*column);
     Var* var = castNode(Var, node);
     var->varnosyn = var->varno = 1;
@@ -153,22 +149,15 @@ delta::Expr Translator::deparse(Node* resolved) {
   });
   List* context = context_for(columns);
   result.sql = PG(deparse_expression(numbered, context, false, true));
-  note_equality(resolved, result);
+  describe_condition(resolved, result);
   return result;
 }
 
-void Translator::note_equality(Node* resolved, delta::Expr& result) {
-  const bool any = IsA(resolved, ScalarArrayOpExpr) && castNode(ScalarArrayOpExpr, resolved)->useOr;
-  if (!any && !IsA(resolved, OpExpr)) return;
-  const Oid op = any ? castNode(ScalarArrayOpExpr, resolved)->opno : castNode(OpExpr, resolved)->opno;
-  const std::vector<Node*> sides =
-      pg::items(any ? castNode(ScalarArrayOpExpr, resolved)->args : castNode(OpExpr, resolved)->args);
-  if (result.uses.size() < 2 || sides.size() != 2 || !PG(op_mergejoinable(op, exprType(sides[0])))) return;
-  const auto left = placeholder_column(PG(strip_implicit_coercions(sides[0])));
-  const auto right = any ? std::nullopt : placeholder_column(PG(strip_implicit_coercions(sides[1])));
-  if (left) result.sought.insert(*left);
-  if (right) result.sought.insert(*right);
-  if (left && right) result.equates = {*left, *right};
+delta::Expr Translator::with_clock_in_place(Level& level, Node* tree, Rel& rows) {
+  level.clock_in_place = true;
+  delta::Expr result = expression(level, tree, rows);
+  level.clock_in_place = false;
+  return result;
 }
 
 delta::Expr Translator::expression(Level& level, Node* tree, Rel& rows) {
@@ -180,10 +169,23 @@ ColumnId Translator::column(Level& level, Node* tree, Rel& rows) {
   Node* resolved = resolve(level, tree, rows);
   // An outer query's column gets a copy, which an outer join here can make NULL.
   if (const auto plain = placeholder_column(resolved); plain && rows->columns.contains(*plain)) return *plain;
-  const ColumnId computed = compute(type_of(tree), deparse(resolved), rows);
-  if (types_[computed].type == NUMERICOID && has_fixed_scale(resolved))
-    query_.columns[computed].type.exact = true;
+  const ColumnId computed = new_computed_column(resolved);
+  const delta::Expr value = deparse(resolved);
+  // No index on these rows can hold a value of other rows.
+  if (!std::ranges::includes(rows->columns, value.uses)) {
+    query_.columns[computed] = {query_.type(computed)};
+    source_columns_.erase(computed);
+  }
+  rows = delta::make_below_correlation(delta::Map{{{computed, value}}}, {rows});
   return computed;
+}
+
+ColumnId Translator::new_computed_column(Node* resolved) {
+  const ColumnId column = new_column(type_of(resolved));
+  if (types_[column].type == NUMERICOID && has_fixed_scale(resolved))
+    query_.columns[column].type.exact = true;
+  describe_computed(column, resolved);
+  return column;
 }
 
 bool Translator::has_fixed_scale(Node* resolved) const {

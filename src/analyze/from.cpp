@@ -138,17 +138,25 @@ Table Translator::cte(Level& level, RangeTblEntry* entry) {
   const CommonTableExpr* definition = *std::ranges::find_if(definitions, [&](const CommonTableExpr* cte) {
     return std::string_view(cte->ctename) == entry->ctename;
   });
+  if (entry->self_reference) return owner->working_tables.at(entry->ctename);
+  if (definition->cterecursive && level.query->limitCount != nullptr && level.query->sortClause == NIL)
+    throw Unsupported("a LIMIT that may be what ends the recursive CTE " + pg::quote_name(entry->ctename));
   if (!owner->shared_ctes.contains(entry->ctename)) {
     Table table;
     if (definition->cterecursive) {
-      RangeTblEntry* reference = pg::copy(entry);
-      reference->ctelevelsup = 1;
-      table =
-          opaque(select_all_from(reference), owner, "the recursive CTE " + pg::quote_name(entry->ctename));
+      try {
+        table = recursive_cte(*definition, *owner);
+      } catch (const Unsupported& construct) {
+        RangeTblEntry* reference = pg::copy(entry);
+        reference->ctelevelsup = 1;
+        table = opaque(
+            select_all_from(reference), owner,
+            fmt::format("the recursive CTE {}, with {}", pg::quote_name(entry->ctename), construct.what()));
+      }
     } else {
       table = subquery(castNode(Query, definition->ctequery), owner);
     }
-    const bool once = definition->cterefcount == 1 && stability(definition->ctequery).why.empty();
+    const bool once = definition->cterefcount == 1 && stability(definition->ctequery).only_clock;
     if (once || !table.rows->free.empty()) return table;
     table.rows = delta::share(table.rows);
     owner->shared_ctes[entry->ctename] = table;
@@ -167,10 +175,40 @@ Table Translator::cte(Level& level, RangeTblEntry* entry) {
   return renamed;
 }
 
+Table Translator::recursive_cte(const CommonTableExpr& definition, Level& owner) {
+  Level level{pg::copy(castNode(Query, definition.ctequery)), &owner, owner.depth + 1};
+  auto* operation = castNode(SetOperationStmt, level.query->setOperations);
+  delta::Recursive recursive{
+      .rows = {}, .working = {"", {}, new_column({BOOLOID})}, .keeps_duplicates = operation->all};
+  recursive.working.name = fmt::format("working_{}", query_.columns.size());
+  for (int i = 0; i < list_length(operation->colTypes); ++i) {
+    const TypeId type{list_nth_oid(operation->colTypes, i), list_nth_int(operation->colTypmods, i),
+                      list_nth_oid(operation->colCollations, i)};
+    recursive.rows.columns.push_back(new_column(type));
+    recursive.working.columns.push_back(new_column(type));
+    const delta::Type& described = query_.type(recursive.rows.columns.back());
+    if (!described.storable) throw Unsupported("a column of type " + described.name);
+  }
+  if (recursive.rows.columns.empty()) throw Unsupported("no columns");
+  owner.working_tables[definition.ctename] = {delta::make(recursive.working), recursive.working.columns};
+  const Table base = coerced(level, operation->larg, operation);
+  const Table step = coerced(level, operation->rarg, operation);
+  recursive.rows.branches = {base.columns, step.columns};
+  const Rel rows = delta::make(recursive, {base.rows, step.rows});
+  if (!rows->free.empty()) throw Unsupported("a column of an outer query");
+  return {rows, recursive.rows.columns};
+}
+
 Table Translator::generated(Level& level, RangeTblEntry* entry) {
   const Rel nothing = one_row();
   Rel arguments = nothing;
   delta::Generate rows;
+  // Rows that depend only on the time are stored, so that those which stay are no change.
+  const Stability moves = stability(pg::node(entry->functions));
+  rows.clock = !moves.why.empty() && moves.only_clock &&
+               !pg::contains(pg::node(entry->functions),
+                             [](Node* node, int) { return IsA(node, Var) || IsA(node, SubLink); });
+  level.clock_in_place = rows.clock;
   delta::Strings parts;
   const auto text = [&](Node* tree) {
     delta::Expr part = expression(level, tree, arguments);
@@ -189,6 +227,8 @@ Table Translator::generated(Level& level, RangeTblEntry* entry) {
     parts.push_back(text(resolved->funcexpr) + column_definitions(*function));
     if (rows.select.unstable.empty()) rows.select.unstable = stability(pg::node(resolved)).why;
   }
+  level.clock_in_place = false;
+  if (rows.clock) rows.select.unstable.clear();
   rows.select.sql = entry->rtekind == RTE_VALUES
                         ? "VALUES " + delta::joined(parts)
                         : fmt::format("SELECT * FROM ROWS FROM ({}){} f", delta::joined(parts),

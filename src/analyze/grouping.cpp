@@ -1,4 +1,4 @@
-// GROUP BY, grouping sets and aggregates.
+// GROUP BY and grouping sets.
 #include "pg_trickle/analyze/translator.hpp"
 
 extern "C" {
@@ -9,49 +9,6 @@ namespace pg_trickle::analyze {
 namespace {
 
 using delta::AggregateCall;
-
-std::optional<AggregateCall::Number> exact_number(const TypeId& argument) {
-  switch (argument.type) {
-    case INT2OID:
-    case INT4OID:
-      return AggregateCall::SmallInteger;
-    case INT8OID:
-      return AggregateCall::BigInteger;
-    case NUMERICOID:
-      return AggregateCall::Numeric;
-    case MONEYOID:
-      return AggregateCall::Money;
-    default:
-      return std::nullopt;
-  }
-}
-
-void classify(const Aggref& call, Node* argument, AggregateCall& result) {
-  if (!is_builtin(call.aggfnoid) || call.aggkind != AGGKIND_NORMAL) return;
-  const std::string name = function_name(call.aggfnoid);
-  result.function = "pg_catalog." + name;
-  if (name == "min" || name == "bool_and" || name == "every") result.kind = AggregateCall::Least;
-  if (name == "max" || name == "bool_or") result.kind = AggregateCall::Greatest;
-  if (call.aggdistinct != NIL) return;
-  if (name == "count") result.kind = AggregateCall::Count;
-  if (name != "sum" && name != "avg") return;
-  if (const auto number = exact_number(type_of(argument))) {
-    result.kind = name == "sum" ? AggregateCall::Sum : AggregateCall::Average;
-    result.number = *number;
-  }
-}
-
-// This level's nodes with the given tag, without repeats.
-std::vector<Node*> find_all(Node* tree, NodeTag tag) {
-  std::vector<Node*> found;
-  pg::walk(tree, [&](Node* node, int) {
-    if (nodeTag(node) != tag) return !IsA(node, Query);
-    if (std::ranges::none_of(found, [&](Node* other) { return PG(equal(node, other)); }))
-      found.push_back(node);
-    return false;
-  });
-  return found;
-}
 
 std::set<int> integers(const List* list) {
   std::set<int> values;
@@ -67,6 +24,17 @@ std::string grouping_value(const GroupingFunc& call, const std::set<int>& set) {
 }
 
 }  // namespace
+
+std::vector<Node*> find_all(Node* tree, NodeTag tag) {
+  std::vector<Node*> found;
+  pg::walk(tree, [&](Node* node, int) {
+    if (nodeTag(node) != tag) return !IsA(node, Query);
+    if (std::ranges::none_of(found, [&](Node* other) { return PG(equal(node, other)); }))
+      found.push_back(node);
+    return false;
+  });
+  return found;
+}
 
 void Translator::group(Level& level, Rel& rows) {
   Query* query = level.query;
@@ -113,52 +81,6 @@ void Translator::separate_keys(Level& level, Rel& rows) {
     const Var* var = IsA(entry->expr, Var) ? castNode(Var, entry->expr) : nullptr;
     if (var != nullptr && var->varlevelsup == 0) level.columns.at(var->varno).at(var->varattno) = copy;
   }
-}
-
-delta::AggregateCall Translator::aggregate_call(Level& level, Aggref* call, Rel& rows) {
-  AggregateCall result{new_column(type_of(pg::node(call))), {}};
-  Node* argument = call->args != NIL ? pg::node(linitial_node(TargetEntry, call->args)->expr) : nullptr;
-  classify(*call, argument, result);
-  if (result.kind == AggregateCall::Other) {
-    auto* resolved = castNode(Aggref, pg::replace_children(pg::node(call), [&](Node* child) {
-                                return resolve(level, child, rows);
-                              }));
-    // An aggregate without its own ORDER BY takes its rows in the order of the subquery that feeds it.
-    for (const OrderedBy& key : ignores_row_order(*call) ? std::vector<OrderedBy>{} : level.input_order) {
-      auto* value = reinterpret_cast<::Expr*>(placeholder(key.column));
-      const auto position = static_cast<AttrNumber>(list_length(resolved->args) + 1);
-      TargetEntry* entry = PG(makeTargetEntry(value, position, nullptr, true));
-      SortGroupClause* clause = pg::copy(key.clause);
-      clause->tleSortGroupRef = entry->ressortgroupref = position;
-      resolved->args = PG(lappend(resolved->args, entry));
-      resolved->aggorder = PG(lappend(resolved->aggorder, clause));
-    }
-    result.call = deparse(pg::node(resolved));
-    return result;
-  }
-
-  // To count whole rows, their marker will do.
-  if (argument != nullptr && IsA(argument, Var) && result.kind == AggregateCall::Count)
-    argument = placeholder(columns_of(level, *castNode(Var, argument)).at(castNode(Var, argument)->varattno));
-  if (call->aggfilter != nullptr) {
-    Node* value = argument != nullptr ? argument : PG(makeBoolConst(true, false));
-    delta::Expr kept = expression(level, value, rows);
-    delta::Expr condition = expression(level, pg::node(call->aggfilter), rows);
-    const TypeId type = type_of(value);
-    kept.sql =
-        fmt::format("CASE WHEN {} THEN {} ELSE {} END", condition.sql, kept.sql, describe_type(type).null);
-    kept.uses.merge(condition.uses);
-    kept.unstable = kept.unstable.empty() ? condition.unstable : kept.unstable;
-    result.argument = compute(type, kept, rows);
-  } else if (argument != nullptr) {
-    result.argument = column(level, argument, rows);
-  }
-  if (result.number == AggregateCall::Numeric && result.argument && query_.type(*result.argument).exact) {
-    result.number = AggregateCall::FixedNumeric;
-  }
-  result.call = result.argument ? delta::reference(*result.argument) : delta::Expr{"*"};
-  result.call.sql = fmt::format("{}({})", result.function, result.call.sql);
-  return result;
 }
 
 // Columns that need not be grouped, because their table's primary key is.

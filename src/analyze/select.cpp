@@ -170,10 +170,9 @@ std::vector<delta::SortKey> Translator::sort_keys(const std::vector<OrderedBy>& 
     const TypeCacheEntry* type =
         PG(lookup_type_cache(types[key.column].type, TYPECACHE_LT_OPR | TYPECACHE_GT_OPR));
     const Oid op = key.clause->sortop;
-    const std::string direction = op == type->lt_opr   ? "ASC"
-                                  : op == type->gt_opr ? "DESC"
-                                                       : "USING " + pg::operator_name(op);
-    keys.push_back({key.column, direction + (key.clause->nulls_first ? " NULLS FIRST" : " NULLS LAST")});
+    const bool descending = op == type->gt_opr;
+    keys.push_back({key.column, descending, key.clause->nulls_first,
+                    descending || op == type->lt_opr ? "" : pg::operator_name(op)});
   }
   return keys;
 }
@@ -191,7 +190,8 @@ void Translator::order_and_limit(Level& level, Table& table) {
   }
   if (query->hasDistinctOn) {
     by_key.insert(by_key.end(), level.input_order.begin(), level.input_order.end());
-    table.rows = delta::make(delta::Order{sort_keys(by_key, types_), delta::list_of(distinct)}, {table.rows});
+    table.rows = delta::make(
+        delta::Order{sort_keys(by_key, types_), delta::list_of(distinct), {}, delta::Top{1}}, {table.rows});
   } else if (!distinct.empty()) {
     table.rows = delta::make(delta::Aggregate{delta::list_of(distinct), {}}, {table.rows});
   }
@@ -201,7 +201,7 @@ void Translator::order_and_limit(Level& level, Table& table) {
   const auto add = [&](Node* count, const std::string& before, const char* after) {
     if (count == nullptr) return;
     if (PG(checkExprHasSubLink(count))) throw Unsupported("a subquery in LIMIT or OFFSET");
-    const delta::Expr value = expression(level, count, table.rows);
+    const delta::Expr value = with_clock_in_place(level, count, table.rows);
     top.limit.sql += before + value.sql + after;
     top.limit.uses.insert(value.uses.begin(), value.uses.end());
     top.limit.unstable += value.unstable;
@@ -209,6 +209,18 @@ void Translator::order_and_limit(Level& level, Table& table) {
   add(query->limitOffset, "OFFSET (", ") ");
   const bool ties = query->limitOption == LIMIT_OPTION_WITH_TIES;
   add(query->limitCount, ties ? "FETCH FIRST (" : "LIMIT (", ties ? ") ROWS WITH TIES" : ")");
+  const int64 count = constant_integer(query->limitCount).value_or(-1);
+  const int64 skipped = query->limitOffset != nullptr ? constant_integer(query->limitOffset).value_or(-1) : 0;
+  if (count > 0 && skipped >= 0 && count <= PG_INT64_MAX - skipped) {
+    const delta::Top first{count + skipped, ties ? delta::Top::WithTies : delta::Top::Rows};
+    if (skipped == 0) {
+      top.top = first;
+    } else {
+      const std::string limit =
+          fmt::format("FETCH FIRST {} ROWS {}", first.count, ties ? "WITH TIES" : "ONLY");
+      table.rows = delta::make(delta::Order{top.sort, {}, {limit}, first}, {table.rows});
+    }
+  }
   table.rows = delta::make(top, {table.rows});
 }
 

@@ -80,7 +80,9 @@ Table Translator::count_sides(SetOperationStmt* operation, Table left, Table rig
     counts.calls.push_back({new_column({INT8OID}),
                             {fmt::format("pg_catalog.count({})", delta::name(on_side)), {on_side}},
                             delta::AggregateCall::Count,
-                            on_side});
+                            {on_side},
+                            delta::Number::SmallInteger,
+                            "count"});
   }
   // Where equal values can look different, the one shown must come from the left.
   const ColumnId on_left = both.columns[result.columns.size()];

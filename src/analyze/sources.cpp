@@ -27,6 +27,10 @@ bool refers_outside(Query* query) {
                      : IsA(node, Aggref) ? castNode(Aggref, node)->agglevelsup
                                          : 0;
     outside = outside || static_cast<int>(up) > depth;
+    // Printed alone, a working table would stand for the whole recursion.
+    for (const RangeTblEntry* entry :
+         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL))
+      outside = outside || (entry->self_reference && static_cast<int>(entry->ctelevelsup) > depth);
     return !outside;
   });
   return outside;
@@ -118,6 +122,7 @@ int Translator::source(RangeTblEntry* entry) {
   if (members.size() == 1 || table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE) {
     source.unique_keys = unique_keys(table.get());
   }
+  source.indexes = source_indexes(table.get());
   analysis_.sources.push_back(id);
   query_.sources.push_back(source);
   return static_cast<int>(analysis_.sources.size()) - 1;
@@ -129,6 +134,9 @@ Table Translator::table(RangeTblEntry* entry) {
   delta::Scan scan{{delta::Input::Source, source(entry)}, {}};
   ColumnList columns(relation->rd_att->natts + 1, kNoColumn);
   std::map<int, Node*> generations;
+  // A child table can drop them.
+  const bool constraints_hold =
+      relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE || !PG(has_subclass(entry->relid));
   for (int attnum = 1; attnum <= relation->rd_att->natts; ++attnum) {
     const auto* attribute = TupleDescAttr(relation->rd_att, attnum - 1);
     if (attribute->attisdropped) continue;
@@ -139,7 +147,11 @@ Table Translator::table(RangeTblEntry* entry) {
     columns[attnum] = new_column({attribute->atttypid, attribute->atttypmod, attribute->attcollation});
     query_.columns.back().source_name = pg::quote_name(NameStr(attribute->attname));
     query_.columns.back().attnum = attnum;
+    query_.columns.back().not_null = constraints_hold && pg::compat::is_never_null(relation->rd_att, attnum);
     scan.columns.push_back(columns[attnum]);
+    Node* own = pg::node(PG(makeVar(1, static_cast<AttrNumber>(attnum), attribute->atttypid,
+                                    attribute->atttypmod, attribute->attcollation, 0)));
+    source_columns_[columns[attnum]] = {entry->relid, scan.columns[0], own};
   }
   Rel rows = delta::make(scan);
   Level alone{.query = nullptr, .parent = nullptr, .depth = 0, .columns = {{1, columns}}};

@@ -1,4 +1,6 @@
 // Which expressions give the same answer for the same row, once the settings are pinned.
+#include "pg_trickle/analyze/floats.hpp"
+#include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
@@ -74,7 +76,8 @@ class Checker {
       note(clock ? "the current time" : "the current role or schema", clock);
     } else if (IsA(node, CoerceViaIO)) {
       const auto* cast = castNode(CoerceViaIO, node);
-      if (unstable_input(cast->resulttype) || holds_object_name(pg::node(cast->arg))) {
+      if ((unstable_input(cast->resulttype) && !reads_fixed_time(*cast)) ||
+          holds_object_name(pg::node(cast->arg))) {
         note(fmt::format("a cast through text to {}", PG(format_type_be(cast->resulttype))));
       }
     } else if (IsA(node, RangeTblFunction)) {
@@ -138,7 +141,7 @@ class Checker {
 
   void check_function(Oid function, Node* call) {
     const char volatility = PG(func_volatile(function));
-    if (volatility == PROVOLATILE_IMMUTABLE) return;
+    if (volatility == PROVOLATILE_IMMUTABLE || is_unaccent(function)) return;
     const std::string name = function_name(function);
     const bool pinned = volatility == PROVOLATILE_STABLE && is_builtin(function);
     if (pinned && among(name, {"now", "transaction_timestamp", "statement_timestamp"}))
@@ -146,7 +149,8 @@ class Checker {
     // These read their result from the text in a document.
     const bool parses = name.find("_populate_") != std::string::npos && unstable_input(PG(exprType(call)));
     if (pinned && !parses && depends_only_on_settings(function, name) && !prints_object_name(call)) return;
-    note(fmt::format("the {} function {}()", volatility == PROVOLATILE_STABLE ? "stable" : "volatile", name));
+    note(fmt::format("the {} function {}(){}", volatility == PROVOLATILE_STABLE ? "stable" : "volatile", name,
+                     is_builtin(function) ? "" : kOpaqueFunction));
   }
 
   static bool holds_object_name(Node* value) {
@@ -193,6 +197,30 @@ bool unstable_input(Oid type) {
   return unstable;
 }
 
+bool is_unaccent(Oid function) {
+  if (is_builtin(function)) return false;
+  const pg::CatalogRow<FormData_pg_proc> row(PROCOID, function);
+  bool null = false;
+  return row->prolang == ClanguageId &&
+         pg::text_of(PG(SysCacheGetAttr(PROCOID, row.tuple(), Anum_pg_proc_prosrc, &null))) ==
+             "unaccent_dict";
+}
+
+const Const* constant(Node* expression) {
+  if (expression == nullptr || PG(checkExprHasSubLink(expression))) return nullptr;
+  Node* value = PG(eval_const_expressions(nullptr, expression));
+  return IsA(value, Const) && !castNode(Const, value)->constisnull ? castNode(Const, value) : nullptr;
+}
+
+std::optional<int64> constant_integer(Node* expression) {
+  const Oid type = PG(exprType(expression));
+  const Const* value = type == INT2OID || type == INT4OID || type == INT8OID ? constant(expression) : nullptr;
+  if (value == nullptr) return std::nullopt;
+  return type == INT2OID   ? DatumGetInt16(value->constvalue)
+         : type == INT4OID ? DatumGetInt32(value->constvalue)
+                           : DatumGetInt64(value->constvalue);
+}
+
 bool is_builtin(Oid object) { return object < FirstNormalObjectId; }
 
 std::string function_name(Oid function) { return PG(get_func_name(function)); }
@@ -203,7 +231,7 @@ bool ignores_row_order(const Aggref& call) {
   return among(function_name(call.aggfnoid),
                {"count", "min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor"}) ||
          call.aggtype == INT8OID || call.aggtype == NUMERICOID || call.aggtype == MONEYOID ||
-         call.aggtype == INTERVALOID;
+         call.aggtype == INTERVALOID || is_float_statistic(call.aggfnoid);
 }
 
 }  // namespace pg_trickle::analyze

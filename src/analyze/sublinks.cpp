@@ -9,14 +9,9 @@ using delta::Lookup;
 // EXISTS (... LIMIT 1) is common, and the limit would only hide the subquery's shape.
 Query* subquery_of(SubLink* link) {
   Query* query = castNode(Query, link->subselect);
-  if (link->subLinkType != EXISTS_SUBLINK || query->limitCount == nullptr || query->limitOffset != nullptr) {
+  if (link->subLinkType != EXISTS_SUBLINK || query->limitOffset != nullptr ||
+      constant_integer(query->limitCount).value_or(0) < 1)
     return query;
-  }
-  Node* count = PG(eval_const_expressions(nullptr, query->limitCount));
-  if (!IsA(count, Const) || castNode(Const, count)->constisnull ||
-      DatumGetInt64(castNode(Const, count)->constvalue) < 1) {
-    return query;
-  }
   query = pg::copy(query);
   query->limitCount = nullptr;
   return query;

@@ -99,6 +99,16 @@ delta::Type describe_type(const TypeId& id) {
   type.name = pg::type_name(id.type, id.typmod);
   type.collate = pg::collate_clause(id.type, id.collation);
   if (entry->eq_opr != InvalidOid) type.equals = pg::operator_name(entry->eq_opr);
+  if (entry->lt_opr != InvalidOid) {
+    const auto comparison = [&](int16 strategy) {
+      return pg::operator_name(
+          PG(get_opfamily_member(entry->btree_opf, entry->btree_opintype, entry->btree_opintype, strategy)));
+    };
+    type.less = comparison(BTLessStrategyNumber);
+    type.at_most = comparison(BTLessEqualStrategyNumber);
+    type.at_least = comparison(BTGreaterEqualStrategyNumber);
+    type.greater = comparison(BTGreaterStrategyNumber);
+  }
   if (base != id.type) type.compare_as = "::" + pg::type_name(base, -1);
   // A plain cast would check the domain's constraints.
   type.null =

@@ -1,5 +1,6 @@
 #include "pg_trickle/api/define.hpp"
 
+#include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/explain.hpp"
@@ -47,11 +48,20 @@ void notice_plan(const refresh::Compiled& compiled) {
   const std::string name = pg::relation_name(compiled.definition.table);
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
   for (size_t i = 0; i < stages.size() && compiled.definition.mode != catalog::Mode::Full; ++i) {
-    if (!stages[i].is_recomputed()) continue;
-    pg::notice(format("{} will be recomputed {} because of {}",
-                      stages.size() == 1 ? name : format("stage {} of {}", i + 1, name),
-                      stages[i].always ? "at every refresh" : "whenever its input changes", stages[i].why),
-               "", "pgtrickle.explain_st() shows the stages.");
+    const std::string part = stages.size() == 1 ? name : format("stage {} of {}", i + 1, name);
+    const delta::Cost cost = stages[i].rule.cost(compiled.plan(), stages[i]);
+    if (stages[i].is_recomputed()) {
+      pg::notice(format("{} will be recomputed {} because of {}", part,
+                        stages[i].always ? "at every refresh" : "whenever its input changes", stages[i].why),
+                 "",
+                 stages[i].why.ends_with(analyze::kOpaqueFunction)
+                     ? "If its result depends only on its arguments, declare it IMMUTABLE. If it reads "
+                       "tables, write it as one SELECT in LANGUAGE sql, without SECURITY DEFINER or SET."
+                     : "pgtrickle.explain_st() shows the stages.");
+    } else if (cost.extent != delta::Cost::Change && !cost.cured_by_advice) {
+      pg::notice(format("{} may cost more than its changes. It reads: {}", part, cost.words), "",
+                 "pgtrickle.explain_st() shows the stages.");
+    }
   }
   if (compiled.analysis.ordered) {
     pg::notice("the ORDER BY of the query has no effect: a table has no order", "",

@@ -187,4 +187,20 @@ PG_TRICKLE_FUNCTION(add_counts) {
 
 PG_TRICKLE_FUNCTION(keep_first) { return PG_GETARG_DATUM(0); }
 
+// Its argument, unless a date or time read from that would depend on the clock.
+PG_TRICKLE_FUNCTION(fixed_time) {
+  std::string word;
+  for (const unsigned char c : pg::text_of(PG_GETARG_DATUM(0)) + " ") {
+    if (std::isalpha(c) != 0) {
+      word += static_cast<char>(pg_ascii_tolower(c));
+      continue;
+    }
+    if (word == "now" || word == "today" || word == "tomorrow" || word == "yesterday")
+      throw pg::Error(ERRCODE_INVALID_DATETIME_FORMAT,
+                      fmt::format("a cast from text reads the clock for \"{}\"", word));
+    word.clear();
+  }
+  return PG_GETARG_DATUM(0);
+}
+
 }  // namespace pg_trickle::api

@@ -7,6 +7,7 @@
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
+#include "pg_trickle/delta/indexes.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -17,15 +18,6 @@ namespace pg_trickle::api {
 namespace {
 
 using fmt::format;
-
-bool has_index_on_any(Oid relid, const std::set<int>& attnums) {
-  const pg::OpenRelation table(relid, AccessShareLock);
-  return std::ranges::any_of(pg::oids(PG(RelationGetIndexList(table.get()))), [&](Oid oid) {
-    const pg::CatalogRow<FormData_pg_index> index(INDEXRELID, oid);
-    return index->indisvalid && attnums.contains(index->indkey.values[0]) &&
-           PG(heap_attisnull(index.tuple(), Anum_pg_index_indpred, nullptr));
-  });
-}
 
 // In this session, now and after a RESET.
 bool holds_anyway(const std::string& setting, const std::string& value) {
@@ -56,20 +48,10 @@ std::string query_text(const catalog::Definition& definition) {
 }  // namespace
 
 std::vector<std::string> index_advice(const refresh::Compiled& compiled) {
-  const delta::Plan& plan = compiled.plan();
   std::set<std::string> statements;
-  for (const auto& [source, columns] : plan.source_lookups) {
-    const Oid relid = compiled.analysis.sources[source].relid;
-    std::set<int> attnums;
-    std::vector<std::string> names;
-    for (const delta::ColumnId id : columns) {
-      const delta::Column& column = plan.query.columns[id];
-      if (column.type.index != delta::IndexMethod::None && attnums.insert(column.attnum).second)
-        names.push_back(column.source_name);
-    }
-    if (names.empty() || has_index_on_any(relid, attnums)) continue;
-    statements.insert(format("CREATE INDEX ON {} ({});", pg::relation_name(relid), fmt::join(names, ", ")));
-  }
+  for (const auto& [source, columns] : delta::missing_indexes(compiled.plan()))
+    statements.insert(format("CREATE INDEX ON {} ({});",
+                             pg::relation_name(compiled.analysis.sources[source].relid), columns));
   return {statements.begin(), statements.end()};
 }
 
@@ -91,12 +73,12 @@ Properties explain(const refresh::Compiled& compiled, const std::vector<std::opt
   }
   for (size_t i = 0; i < plan.stages.size(); ++i) {
     const delta::Stage& stage = plan.stages[i];
-    const bool whole = !stage.rule.traits().has_deltas || stage.inputs.empty();
+
     add(format("stage {}", i + 1), stage.rule.explanation(stage));
+    add(format("stage {} cost", i + 1), stage.rule.cost(plan, stage).words);
     add(format("stage {} table", i + 1), stage.table);
     add(format("stage {} size", i + 1), sizes[i] ? std::to_string(*sizes[i]) : "");
-    add(format("stage {} delta SQL", i + 1),
-        whole ? delta::recompute_sql(plan, stage) : delta::delta_sql(plan, stage, stage.inputs));
+    add(format("stage {} delta SQL", i + 1), delta::explained_sql(plan, stage));
   }
   for (const auto& [name, value] : definition.pinned_settings) add("pinned setting " + name, value);
   for (const std::string& statement : index_advice(compiled)) add("index advice", statement);

@@ -60,8 +60,9 @@ std::vector<int64> estimated_bytes(const refresh::Compiled& compiled) {
   for (delta::Stage& stage : plan.stages) {
     stage.table = fmt::format("stage_{}", stages.size() + 1);
     const std::string columns = stage.columns.empty() ? "" : "(" + delta::joined(stage.column_names) + ")";
-    stages.push_back(fmt::format("{}{} AS ({})", stage.table, columns,
-                                 delta::select(plan, stage.rule.whole(stage), delta::names(stage.columns))));
+    stages.push_back(
+        fmt::format("{}{} AS ({})", stage.table, columns,
+                    delta::select(plan, stage.rule.whole(plan, stage), delta::names(stage.columns))));
     sizes.push_back(bytes_for(stage, fmt::format("WITH {} TABLE {}", delta::joined(stages), stage.table)));
   }
   return sizes;

@@ -1,5 +1,6 @@
 #include "pg_trickle/delta/builder.hpp"
 
+#include "pg_trickle/delta/join_order.hpp"
 #include "pg_trickle/delta/printer.hpp"
 
 namespace pg_trickle::delta {
@@ -23,12 +24,12 @@ ColumnId Builder::compute(Rel& rows, Expr value) {
 }
 
 Expr Builder::scalar(const Rel& rows, const Expr& item) const {
-  return {"(" + select(plan, rows, {item.sql}, 2) + ")", rows->free | (item.uses - rows->columns)};
+  return {"(" + print(rows, {item.sql}, 2) + ")", rows->free | (item.uses - rows->columns)};
 }
 
 Named Builder::with(const std::string& prefix, const Rel& rows, const ColumnList& columns) {
   const std::string name = prefix + std::to_string(with_.size() + 1);
-  with_.push_back(fmt::format("{} AS MATERIALIZED (\n  {})", name, select(plan, rows, names(columns), 1)));
+  with_.push_back(fmt::format("{} AS MATERIALIZED (\n  {})", name, print(rows, names(columns), 1)));
   return {name, columns};
 }
 
@@ -43,18 +44,17 @@ ColumnList Builder::in_stored(const Stored& rows, const ColumnList& columns) con
 }
 
 void Builder::add(const Rel& rows, const ColumnList& values, const Expr& weight) {
-  selects_.push_back(select(plan, rows, names(values) + Strings{weight.sql, "NULL::tid"}, 1));
+  selects_.push_back(print(rows, names(values) + Strings{weight.sql, "NULL::tid"}, 1));
 }
 
 void Builder::remove(const Rel& rows, const Stored& stored) {
-  selects_.push_back(select(plan, rows, names(stored.columns) + Strings{"-1", name(stored.ctid)}, 1));
+  selects_.push_back(print(rows, names(stored.columns) + Strings{"-1", name(stored.ctid)}, 1));
 }
 
 Strings Builder::identity() const { return locate(stage.identity.kind, names(stage.identity.columns)); }
 
 std::string Builder::unsorted() const {
-  return fmt::format("{}SELECT *, {} FROM (\n  {}\n) changes({})",
-                     with_.empty() ? "" : "WITH " + joined(with_, ",\n") + "\n", joined(identity()),
+  return fmt::format("{}SELECT *, {} FROM (\n  {}\n) changes({})", with_clause(), joined(identity()),
                      joined(selects_, "\n  UNION ALL\n  "),
                      joined(names(stage.columns) + Strings{"weight", "stored"}));
 }
@@ -74,5 +74,27 @@ Rel anti_join(const Rel& left, const Rel& right, const Exprs& conditions) {
 }
 
 Rel fence(const Rel& rows) { return make(Order{.sort = {}, .limit = {"OFFSET 0"}}, {rows}); }
+
+std::string Builder::print(const Rel& rows, const Strings& items, int indent) const {
+  return select(plan, is_wide(stage.body) ? in_driving_order(rows) : rows, items, indent);
+}
+
+std::string Builder::with_clause() const {
+  return with_.empty() ? "" : "WITH " + joined(with_, ",\n") + "\n";
+}
+
+std::string Builder::query(const Rel& rows, const Exprs& items) const {
+  return with_clause() + print(rows, {joined(items, ", ").sql}, 0);
+}
+
+Rel Builder::stored_group(const Stored& rows, const ColumnList& sought) const {
+  const ColumnList& keys = group_keys(*stage.body);
+  return keys.empty() ? make(rows)
+                      : filter(make(rows), {same_group(plan.query, keys, in_stored(rows, keys), sought)});
+}
+
+Rel first_rows(const Rel& rows, const SortKeys& order, const Expr& count) {
+  return make(Order{.sort = order, .limit = sql("LIMIT {}", count)}, {rows});
+}
 
 }  // namespace pg_trickle::delta

@@ -1,4 +1,5 @@
 #include "pg_trickle/delta/derivative.hpp"
+#include "pg_trickle/delta/join_order.hpp"
 
 #include <fmt/format.h>
 
@@ -8,7 +9,7 @@ namespace pg_trickle::delta {
 namespace {
 
 // Identity (1) has 2^n - 1 terms for n changed inputs.
-constexpr int kMaxSubsetInputs = 6;
+constexpr int kMaxSubsetInputs = 3;
 
 Rel with_first(const Node& node, Rel first) {
   std::vector<Rel> inputs = node.inputs;
@@ -35,6 +36,12 @@ Term sum_of(Builder& builder, const Terms& terms, const ColumnList& columns,
   return {make(all, inputs), {weight}};
 }
 
+int64_t changed_scans(const Builder& builder, const Rel& rel) {
+  return std::ranges::count_if(nodes(rel), [&](const Node* node) {
+    return node->as<Scan>() != nullptr && builder.changed.contains(node->as<Scan>()->input);
+  });
+}
+
 class Deriver {
  public:
   Deriver(Builder& builder, bool few_terms) : builder_(builder), few_terms_(few_terms) {}
@@ -42,8 +49,9 @@ class Deriver {
 
  private:
   Terms derive_join(const Node& join);
+  Terms derive_operand(const Rel& rel, bool as_one);
   Terms derive_union(const Node& node);
-  Terms derive_clock_test(const Node& node);
+  Terms derive_bound_test(const Node& node);
 
   Builder& builder_;
   bool few_terms_;
@@ -57,7 +65,7 @@ Terms Deriver::derive(const Rel& rel) {
   }
   if (rel->inputs.empty()) return {};
   if (rel->as<Union>() != nullptr) return derive_union(*rel);
-  if (rel->as<ClockTest>() != nullptr) return derive_clock_test(*rel);
+  if (rel->as<BoundTest>() != nullptr) return derive_bound_test(*rel);
   if ((rel->as<Join>() != nullptr || rel->as<LeftJoin>() != nullptr) && !looks_up_right(*rel)) {
     return derive_join(*rel);
   }
@@ -66,9 +74,18 @@ Terms Deriver::derive(const Rel& rel) {
   return terms;
 }
 
+Terms Deriver::derive_operand(const Rel& rel, bool as_one) {
+  Terms terms = derive(rel);
+  if (!as_one || terms.size() < 2) return terms;
+  Term all = sum(builder_, terms, list_of(rel->columns));
+  if (all.rows->free.empty()) all.rows = make(builder_.with("joined", all.rows, list_of(all.rows->columns)));
+  return {all};
+}
+
 Terms Deriver::derive_join(const Node& join) {
-  const Terms left = derive(join.inputs[0]);
-  const Terms right = derive(join.inputs[1]);
+  const Terms left =
+      derive_operand(join.inputs[0], few_terms_ && changed_scans(builder_, join.inputs[1]) > 0);
+  const Terms right = derive_operand(join.inputs[1], few_terms_ && !left.empty());
   const auto inner = [&](const Term& l, const Term& r, int sign) {
     const auto* outer = join.as<LeftJoin>();
     return product(filter(make(Join{}, {l.rows, r.rows}), outer != nullptr ? outer->on : std::vector<Expr>{}),
@@ -76,16 +93,8 @@ Terms Deriver::derive_join(const Node& join) {
   };
   Terms terms;
   for (const Term& r : right) terms.push_back(inner({join.inputs[0], {}}, r, 1));
-  Term other{join.inputs[1], {}};
-  if (few_terms_ && !left.empty() && !right.empty()) {
-    Terms before = right;
-    for (Term& term : before) term.sign = -term.sign;
-    before.push_back(other);
-    other = sum(builder_, before, list_of(join.inputs[1]->columns));
-  }
   for (const Term& l : left) {
-    terms.push_back(product(make(join.op, {l.rows, other.rows}), l, other, 1));
-    if (few_terms_) continue;
+    terms.push_back(product(make(join.op, {l.rows, join.inputs[1]}), l, {}, 1));
     for (const Term& r : right) terms.push_back(inner(l, r, -1));
   }
   return terms;
@@ -105,29 +114,30 @@ Terms Deriver::derive_union(const Node& node) {
   return {sum_of(builder_, parts, all.columns, branches)};
 }
 
-Terms Deriver::derive_clock_test(const Node& node) {
-  const ClockTest& test = std::get<ClockTest>(node.op);
+Terms Deriver::derive_bound_test(const Node& node) {
+  const BoundTest& test = std::get<BoundTest>(node.op);
   const Terms changes = derive(node.inputs[0]);
   Terms terms = changes;
   for (Term& term : terms) term.rows = with_first(node, term.rows);
   const Terms moves = derive(node.inputs[1]);
   if (moves.empty()) return terms;
 
-  const auto end_of_band = [&](const char* direction) {
-    return builder_.scalar(
-        make(Order{.sort = {{test.bound, direction}}, .limit = {"LIMIT 1"}}, {moves[0].rows}),
-        reference(test.bound));
+  const Rel& bounds = moves[0].rows;
+  const auto end_of_band = [&](bool upper) {
+    return builder_.scalar(first_rows(bounds, {{test.bound, upper}}), reference(test.bound));
   };
-  const Expr band = sql("({0}) {1} {2} AND ({0}) {3} {4}", test.operand, test.at_least, end_of_band("ASC"),
-                        test.at_most, end_of_band("DESC"));
-  const Map outcome{{{test.column, sql("({}) {} {}", test.operand, test.compare, test.bound)}}};
-  const auto crossing = [&](const Term& rows, int sign) {
-    return product(make(outcome, {make(Join{}, {filter(rows.rows, {band}), moves[0].rows})}), rows, moves[0],
-                   sign);
+  const Expr band = sql("{0} {1} {2} AND {0} {3} {4}", test.operand, test.at_least, end_of_band(false),
+                        test.at_most, end_of_band(true));
+  const Map outcome{{{test.column, sql("{} {} {}", test.operand, test.compare, test.bound)}}};
+  const auto add_crossing = [&](const Term& rows, int sign) {
+    // NULL sorts as the upper end, which leaves no band. Then every row's outcome may change.
+    std::vector<Rel> candidates{filter(rows.rows, {band})};
+    if (test.nullable) candidates.push_back(semi_join(rows.rows, bounds, {is_null(reference(test.bound))}));
+    for (const Rel& crossed : candidates)
+      terms.push_back(product(make(outcome, {make(Join{}, {crossed, bounds})}), rows, moves[0], sign));
   };
-  terms.push_back(crossing({node.inputs[0], {}}, 1));
-  if (changes.empty()) return terms;
-  terms.push_back(crossing(sum(builder_, changes, list_of(node.inputs[0]->columns)), -1));
+  add_crossing({node.inputs[0], {}}, 1);
+  if (!changes.empty()) add_crossing(sum(builder_, changes, list_of(node.inputs[0]->columns)), -1);
   return terms;
 }
 
@@ -141,10 +151,9 @@ Expr Term::weight() const {
 }
 
 Terms derivative(Builder& builder, const Rel& rel) {
-  const auto changed_scans = std::ranges::count_if(nodes(rel), [&](const Node* node) {
-    return node->as<Scan>() != nullptr && builder.changed.contains(node->as<Scan>()->input);
-  });
-  return Deriver(builder, changed_scans > kMaxSubsetInputs).derive(rel);
+  const bool few_terms = changed_scans(builder, rel) > kMaxSubsetInputs;
+  // What is evaluated once must not be a cross product that a later condition cuts down.
+  return Deriver(builder, few_terms).derive(few_terms ? in_driving_order(rel) : rel);
 }
 
 Term sum(Builder& builder, const Terms& terms, const ColumnList& columns) {

@@ -6,6 +6,21 @@
 
 namespace pg_trickle::delta {
 
+namespace {
+
+// Looking each group's range up is a scan for each group, unless an index serves it.
+bool is_indexed_range(const Query& query, const Rel& rows, const ColumnList& keys, ColumnId key) {
+  const Scan* scan = scan_under(rows);
+  const std::optional<Monotone>& monotone = query.columns[key].monotone;
+  if (!monotone || scan == nullptr || scan->input.kind != Input::Source ||
+      !rows->columns.contains(monotone->of))
+    return false;
+  return serves(query, query.sources[scan->input.index].indexes,
+                {scan->input.index, {}, {{monotone->of}}, keys, true});
+}
+
+}  // namespace
+
 std::optional<int> stage_holding_keys(const Node& node) {
   const Scan* scan = scan_under(node.inputs[0]);
   const bool holds = scan != nullptr && scan->input.kind == Input::Stage && !group_keys(node).empty() &&
@@ -16,37 +31,72 @@ std::optional<int> stage_holding_keys(const Node& node) {
 void index_groups(Plan& plan, const Stage& stage) {
   const ColumnList& keys = group_keys(*stage.body);
   if (const auto below = stage_holding_keys(*stage.body))
-    return index_stage_by_hash(plan.stages[*below], keys);
-  index_inputs(plan, stage, {keys});
+    return index_stage_by_group(plan.query, plan.stages[*below], keys);
+  if (!unites_groups(plan, *stage.body)) index_inputs(plan, stage, {keys});
+}
+
+std::vector<Matches> rows_of_groups(Builder& builder, const Rel& rows, const ColumnList& keys,
+                                    const Named& groups) {
+  const Query& query = builder.plan.query;
+  const ColumnList sought = builder.fresh(keys.size());
+  const Rel wanted = renamed(groups, sought);
+  // Groups with a NULL in their key are matched apart, so that the others can use indexes and hashing.
+  Exprs equalities;
+  Exprs ranges;
+  Exprs nulls;
+  Exprs sought_nulls;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    equalities.push_back(equal(query.type(keys[i]), reference(keys[i]), reference(sought[i])));
+    if (is_indexed_range(query, rows, keys, keys[i]))
+      ranges.push_back(in_range_of(query, keys[i], sought[i]));
+    nulls.push_back(is_null(reference(keys[i])));
+    sought_nulls.push_back(is_null(reference(sought[i])));
+  }
+  const Rel with_nulls = filter(wanted, {any_of(sought_nulls)});
+  return {{ranges.empty() ? semi_join(semi_join(rows, wanted), wanted, equalities)
+                          : for_each_row(wanted, filter(rows, equalities + ranges)),
+           wanted},
+          {semi_join(filter(semi_join(rows, with_nulls), {any_of(nulls)}), wanted,
+                     {same_group(query, keys, keys, sought)}),
+           with_nulls}};
 }
 
 void rederive_groups(Builder& builder, const Named& affected,
                      const std::function<Rel(const Rel&)>& evaluate) {
-  const Query& query = builder.plan.query;
   const Node& top = *builder.stage.body;
   const ColumnList& keys = group_keys(top);
   const ColumnList sought = builder.fresh(keys.size());
   const Rel groups = renamed(affected, sought);
   // An aggregate without keys has a row even for no input, so the test for any group stands above it too.
-  const auto add = [&](const Rel& rows, const Rel& any) {
-    builder.add(semi_join(evaluate(rows), any), builder.stage.columns);
+  const auto add = [&](const Matches& part) {
+    builder.add(semi_join(evaluate(part.rows), part.any), builder.stage.columns);
   };
-  const Expr same = same_group(query, keys, keys, sought);
-  if (keys.empty()) return add(semi_join(top.inputs[0], groups), groups);
-  if (stage_holding_keys(top)) return add(filter(make(Join{}, {groups, top.inputs[0]}), {same}), groups);
-  // In a source, groups with a NULL in their key are matched apart, so that the others can use indexes and
-  // hashing.
-  Exprs equalities;
-  Exprs nulls;
-  Exprs sought_nulls;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    equalities.push_back(equal(query.type(keys[i]), reference(keys[i]), reference(sought[i])));
-    nulls.push_back(is_null(reference(keys[i])));
-    sought_nulls.push_back(is_null(reference(sought[i])));
+  if (keys.empty()) return add({semi_join(top.inputs[0], groups), groups});
+  const Expr same = same_group(builder.plan.query, keys, keys, sought);
+  if (stage_holding_keys(top)) return add({filter(make(Join{}, {groups, top.inputs[0]}), {same}), groups});
+  if (unites_groups(builder.plan, top))
+    return add({for_each_row(groups, filter(top.inputs[0], {same})), groups});
+  std::ranges::for_each(rows_of_groups(builder, top.inputs[0], keys, affected), add);
+}
+
+void remove_groups(Builder& builder, const Named& affected) {
+  const ColumnList sought = builder.fresh(affected.columns.size());
+  const Stored stored = builder.stored(builder.fresh(builder.stage.columns.size()));
+  builder.remove(for_each_row(renamed(affected, sought), builder.stored_group(stored, sought)), stored);
+}
+
+bool unites_groups(const Plan& plan, const Node& node) {
+  const Node& input = *node.inputs[0];
+  const auto* all = input.as<Union>();
+  for (size_t i = 0; all != nullptr && i < input.inputs.size(); ++i) {
+    const Scan* scan = scan_under(input.inputs[i]);
+    if (scan == nullptr || scan->input.kind != Input::Stage) return false;
+    const Locator by_group{Locator::KeyHash, all->in_branch(all->branches[i], group_keys(node))};
+    if (plan.stages[scan->input.index].identity != by_group ||
+        by_group.columns.size() != group_keys(node).size())
+      return false;
   }
-  add(semi_join(semi_join(top.inputs[0], groups), groups, equalities), groups);
-  const Rel with_nulls = filter(groups, {any_of(sought_nulls)});
-  add(semi_join(filter(semi_join(top.inputs[0], with_nulls), {any_of(nulls)}), groups, {same}), with_nulls);
+  return all != nullptr;
 }
 
 }  // namespace pg_trickle::delta

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <functional>
 #include <iterator>
+#include <map>
 
 namespace pg_trickle::delta {
 namespace {
 
-ColumnSet with(ColumnSet columns, const std::vector<Computed>& added) {
-  for (const Computed& computed : added) columns.insert(computed.column);
+template <class Item>
+ColumnSet with(ColumnSet columns, const std::vector<Item>& added) {
+  for (const Item& computed : added) columns.insert(computed.column);
   return columns;
 }
 
@@ -23,11 +25,12 @@ ColumnSet visible_columns(const Node& node) {
                           [](const Named& op) { return set_of(op.columns); },
                           [](const Generate& op) { return set_of(op.columns); },
                           [](const Union& op) { return set_of(op.columns); },
+                          [](const Recursive& op) { return set_of(op.rows.columns); },
                           [&](const Map& op) { return with(first(), op.columns); },
                           [&](const Window& op) { return with(first(), op.calls); },
                           [&](const Join&) { return first() | node.inputs[1]->columns; },
                           [&](const LeftJoin&) { return first() | node.inputs[1]->columns; },
-                          [&](const ClockTest& op) { return first() | ColumnSet{op.column}; },
+                          [&](const BoundTest& op) { return first() | ColumnSet{op.column}; },
                           [&](const Lookup& op) {
                             return op.kind <= Lookup::Anti ? first() : first() | ColumnSet{op.column};
                           },
@@ -41,12 +44,15 @@ ColumnSet visible_columns(const Node& node) {
 }
 
 Shape shape_of(const Node& node) {
-  if (node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr || node.as<Order>() != nullptr) {
+  if (node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr || node.as<Order>() != nullptr ||
+      node.as<Recursive>() != nullptr) {
     return Shape::Blocking;
   }
   if (depends_on_right(node)) {
     return std::max(Shape::Reaching, node.inputs[0]->shape);
   }
+  // The bound is a stage of its own.
+  if (node.as<BoundTest>() != nullptr) return node.inputs[0]->shape;
   Shape shape = Shape::Linear;
   for (const Rel& input : node.inputs) shape = std::max(shape, input->shape);
   // A union hides the columns that say which rows a change reaches.
@@ -55,6 +61,7 @@ Shape shape_of(const Node& node) {
 
 void collect(const Rel& rel, std::vector<const Node*>& found) {
   found.push_back(rel.get());
+  if (rel->as<Shared>() != nullptr) return;
   for (const Rel& input : rel->inputs) collect(input, found);
 }
 
@@ -89,6 +96,7 @@ Rel make(Operator op, std::vector<Rel> inputs) {
     supplied = std::move(supplied) | input->columns;
     if (node->as<Shared>() == nullptr) node->size += input->size;
   }
+  if (const auto* recursive = node->as<Recursive>()) supplied.insert(recursive->working.anchor.value_or(-1));
   node->free = node->free - supplied;
   if (const auto* lookup = node->as<Lookup>()) {
     node->size += static_cast<int>(lookup->tests.size()) * node->inputs[1]->size;
@@ -111,7 +119,7 @@ Rel make_below_correlation(Operator op, std::vector<Rel> inputs) {
   // Independent columns share one SELECT list.
   auto* map = std::get_if<Map>(&op);
   if (const auto* below = inputs[0]->as<Map>();
-      map != nullptr && below != nullptr && (uses(op) & with({}, below->columns)).empty()) {
+      map != nullptr && below != nullptr && (uses(op) & with(ColumnSet{}, below->columns)).empty()) {
     map->columns.insert(map->columns.begin(), below->columns.begin(), below->columns.end());
     inputs[0] = Rel(inputs[0]->inputs[0]);
   }
@@ -130,10 +138,13 @@ std::vector<const Expr*> expressions(const Operator& op) {
   };
   std::visit(Match{[&](const Generate& o) { found.push_back(&o.select); },
                    [&](const Filter& o) { found.push_back(&o.condition); },
-                   [&](const ClockTest& o) { found.push_back(&o.operand); },
+
                    [&](const Order& o) { found.push_back(&o.limit); },
                    [&](const Map& o) { add(o.columns, &Computed::value); },
-                   [&](const Window& o) { add(o.calls, &Computed::value); },
+                   [&](const Window& o) {
+                     add(o.calls, &WindowCall::call);
+                     add(o.calls, &WindowCall::frame);
+                   },
                    [&](const Aggregate& o) { add(o.calls, &AggregateCall::call); },
                    [&](const LeftJoin& o) { add(o.on, std::identity{}); },
                    [&](const Lookup& o) { add(o.tests, std::identity{}); }, [](const auto&) {}},
@@ -146,23 +157,26 @@ ColumnSet uses(const Operator& op) {
   for (const Expr* expr : expressions(op)) used.insert(expr->uses.begin(), expr->uses.end());
   const auto add = [&](const ColumnList& list) { used.insert(list.begin(), list.end()); };
   std::visit(Match{[&](const LeftJoin& o) { used.insert(o.marker); },
-                   [&](const ClockTest& o) { used.insert(o.bound); },
+                   [&](const BoundTest& o) {
+                     add({o.operand, o.bound});
+                   },
+                   [&](const Named& o) {
+                     if (o.anchor) used.insert(*o.anchor);
+                   },
+                   [&](const Recursive& o) { std::ranges::for_each(o.rows.branches, add); },
                    [&](const Lookup& o) {
                      if (o.kind == Lookup::Scalar || o.kind == Lookup::Array) used.insert(o.result);
                    },
                    [&](const Union& o) { std::ranges::for_each(o.branches, add); },
-                   [&](const Window& o) { add(o.keys); },
+                   [&](const Window& o) {
+                     add(o.keys + o.tie_breakers);
+                     for (const WindowCall& call : o.calls) add(columns_of(call.order));
+                   },
                    [&](const Aggregate& o) {
                      add(o.keys);
-                     for (const AggregateCall& call : o.calls) {
-                       if (call.argument) used.insert(*call.argument);
-                     }
+                     for (const AggregateCall& call : o.calls) add(call.arguments);
                    },
-                   [&](const Order& o) {
-                     add(o.keys);
-                     for (const SortKey& key : o.sort) used.insert(key.column);
-                   },
-                   [](const auto&) {}},
+                   [&](const Order& o) { add(o.keys + columns_of(o.sort)); }, [](const auto&) {}},
              op);
   return used;
 }
@@ -176,11 +190,6 @@ std::vector<const Node*> nodes(const Rel& rel) {
 const Scan* scan_under(const Rel& rel) {
   const bool passes = rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr;
   return passes ? scan_under(rel->inputs[0]) : rel->as<Scan>();
-}
-
-const Scan* scan_holding(const Rel& rel, std::optional<ColumnId> column) {
-  const Scan* scan = scan_under(rel);
-  return scan != nullptr && std::ranges::count(scan->columns, column) > 0 ? scan : nullptr;
 }
 
 bool looks_up_right(const Node& node) {
@@ -216,11 +225,49 @@ Rel unmatched(const Query& query, const Rel& left, const Rel& right, const std::
 const ColumnList& group_keys(const Node& node) {
   if (const auto* aggregate = node.as<Aggregate>()) return aggregate->keys;
   if (const auto* window = node.as<Window>()) return window->keys;
-  return std::get<Order>(node.op).keys;
+  static const ColumnList kNone;
+  return node.as<Order>() != nullptr ? node.as<Order>()->keys : kNone;
 }
 
 bool depends_on_right(const Node& node) {
   return node.as<Lookup>() != nullptr || node.as<LeftJoin>() != nullptr || looks_up_right(node);
+}
+
+std::string SortKey::direction() const {
+  const std::string order = !by_operator.empty() ? " USING " + by_operator : descending ? " DESC" : "";
+  if (by_operator.empty() && nulls_first == descending) return order;
+  return order + (nulls_first ? " NULLS FIRST" : " NULLS LAST");
+}
+
+ColumnList columns_of(const SortKeys& order) {
+  ColumnList columns;
+  for (const SortKey& key : order) columns.push_back(key.column);
+  return columns;
+}
+
+Rel transform(const Rel& rel, const std::function<Rel(const Rel&)>& change) {
+  std::map<const Node*, Rel> shared;
+  const std::function<Rel(const Rel&)> visit = [&](const Rel& node) {
+    if (const auto known = shared.find(node.get()); known != shared.end()) return known->second;
+    std::vector<Rel> inputs;
+    for (const Rel& input : node->inputs) inputs.push_back(visit(input));
+    Rel changed = change(inputs == node->inputs ? node : make(node->op, inputs));
+    if (node->as<Shared>() != nullptr) shared[node.get()] = changed;
+    return changed;
+  };
+  return visit(rel);
+}
+
+Rel replace(const Rel& rel, const Node* from, const Rel& to) {
+  if (rel.get() == from) return to;
+  if (rel->as<Shared>() != nullptr) return rel;
+  std::vector<Rel> inputs;
+  for (const Rel& input : rel->inputs) inputs.push_back(replace(input, from, to));
+  return inputs == rel->inputs ? rel : make(rel->op, inputs);
+}
+
+Rel rename(const Rel& rel, const ColumnList& from, const ColumnList& to) {
+  return make(Union{to, {from}}, {rel});
 }
 
 }  // namespace pg_trickle::delta

@@ -29,27 +29,32 @@ struct Dependencies {
   }
 };
 
-std::vector<ColumnSet> scan_keys(const Plan& plan, const Scan& scan) {
+std::vector<ColumnSet> source_keys(const Query& query, const Scan& scan) {
   std::vector<ColumnSet> keys;
-  if (scan.input.kind == Input::Stage) {
-    if (const auto& key = plan.stages[scan.input.index].unique_key) keys.push_back(set_of(*key));
-    return keys;
-  }
-  for (const std::vector<int>& attnums : plan.query.sources[scan.input.index].unique_keys) {
+  for (const std::vector<int>& attnums : query.sources[scan.input.index].unique_keys) {
     ColumnSet key;
     for (const ColumnId column : scan.columns) {
-      if (std::ranges::count(attnums, plan.query.columns[column].attnum) > 0) key.insert(column);
+      if (std::ranges::count(attnums, query.columns[column].attnum) > 0) key.insert(column);
     }
     if (key.size() == attnums.size()) keys.push_back(key);
   }
   return keys;
 }
 
+std::vector<ColumnSet> scan_keys(const Plan& plan, const Scan& scan) {
+  if (scan.input.kind == Input::Source) return source_keys(plan.query, scan);
+  const auto& key = plan.stages[scan.input.index].unique_key;
+  return key ? std::vector{set_of(*key)} : std::vector<ColumnSet>{};
+}
+
 void gather(const Plan& plan, const Rel& rel, Dependencies& found) {
   const auto* order = rel->as<Order>();
   if (const auto* scan = rel->as<Scan>()) return found.add_part(scan_keys(plan, *scan), rel->columns);
-  if (rel->inputs.empty() || rel->as<Union>() != nullptr) return found.add_part({}, rel->columns);
-  if (rel->as<Aggregate>() != nullptr || (order != nullptr && !order->keys.empty())) {
+  if (rel->inputs.empty() || rel->as<Union>() != nullptr || rel->as<Recursive>() != nullptr ||
+      rel->as<Shared>() != nullptr)
+    return found.add_part({}, rel->columns);
+  if (rel->as<Aggregate>() != nullptr ||
+      (order != nullptr && !order->keys.empty() && !(order->top && order->top->rank))) {
     return found.add_part({set_of(group_keys(*rel))}, rel->columns);
   }
   const bool outer = rel->as<LeftJoin>() != nullptr;
@@ -90,6 +95,18 @@ Locator identity(const Plan& plan, const Stage& stage) {
 void choose_locators(const Plan& plan, Stage& stage) {
   stage.unique_key = unique_key(plan, stage);
   stage.identity = stage.row_index = identity(plan, stage);
+}
+
+bool is_unique(const Plan& plan, const Rel& rows, const ColumnSet& columns) {
+  Dependencies dependencies;
+  gather(plan, rows, dependencies);
+  return dependencies.identified_by(columns);
+}
+
+std::optional<ColumnList> source_key(const Query& query, const Rel& rows) {
+  const Scan* scan = scan_under(rows);
+  const std::vector<ColumnSet> keys = scan != nullptr ? source_keys(query, *scan) : std::vector<ColumnSet>{};
+  return keys.empty() ? std::nullopt : std::optional(list_of(keys.front()));
 }
 
 }  // namespace pg_trickle::delta

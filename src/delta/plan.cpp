@@ -2,6 +2,7 @@
 #include "pg_trickle/delta/plan.hpp"
 #include "pg_trickle/delta/keys.hpp"
 #include "pg_trickle/delta/prune.hpp"
+#include "pg_trickle/delta/rewrite.hpp"
 #include "pg_trickle/delta/split.hpp"
 
 #include <fmt/format.h>
@@ -123,6 +124,7 @@ size_t Stage::position(ColumnId column) const { return std::ranges::find(columns
 
 Plan plan(Query query, const std::vector<std::string>& output_names) {
   Plan result{std::move(query), {}};
+  rewrite(result.query);
   result.stages = Splitter(result.query).finish();
   const int last = static_cast<int>(result.stages.size()) - 1;
   std::map<int, ColumnSet> needs{{last, set_of(result.query.outputs)}};

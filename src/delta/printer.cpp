@@ -25,6 +25,12 @@ Strings items_of(const std::vector<Computed>& columns) {
   return items;
 }
 
+Strings sort_items(const SortKeys& order) {
+  Strings items;
+  for (const SortKey& key : order) items.push_back(name(key.column) + key.direction());
+  return items;
+}
+
 std::string parenthesized(const Expr& expr) { return "(" + expr.sql + ")"; }
 
 class Printer {
@@ -70,12 +76,16 @@ class Printer {
                              : subquery("(" + select({right.from}, "*") + ")", node).from;
   }
 
-  Block extend(const Node& node, const std::function<Strings()>& items) {
+  // `items` is called after the input is printed. With `fenced` then set, the planner does not merge the
+  // result upwards.
+  Block extend(const Node& node, const std::function<Strings()>& items, const bool& fenced = false) {
     Strings where;
     Block result = subquery(nested([&] {
                               Block input = print(node.inputs[0]);
+                              const std::string list = joined(items());
+                              if (fenced) return select(input, list) + " OFFSET 0";
                               where = std::move(input.where);
-                              return select({input.from}, joined(items()));
+                              return select({input.from}, list);
                             }),
                             node);
     result.where = std::move(where);
@@ -119,8 +129,30 @@ class Printer {
     return block;
   }
 
+  // The planner writes a column's expression out wherever it is used, so a chain of them can double at every
+  // link.
+  bool grows_too_large(const Map& map) {
+    constexpr size_t kMaxInlinedText = 8000;
+    bool too_large = false;
+    for (const Computed& computed : map.columns) {
+      size_t largest = 0;
+      for (const ColumnId used : computed.value.uses) largest = std::max(largest, inlined_[used]);
+      inlined_[computed.column] = computed.value.sql.size() + largest * std::max(computed.value.mentions, 1);
+      too_large = too_large || (largest > 0 && inlined_[computed.column] > kMaxInlinedText);
+    }
+    if (too_large) inlined_.clear();
+    return too_large;
+  }
+
   Block print(const Map& map, const Node& node) {
-    return extend(node, [&] { return items_of(map.columns); });
+    bool fenced = false;
+    return extend(
+        node,
+        [&] {
+          fenced = grows_too_large(map);
+          return items_of(map.columns);
+        },
+        fenced);
   }
 
   Block print(const Shared& /*shared*/, const Node& node) { return print(node.inputs[0]); }
@@ -168,10 +200,10 @@ class Printer {
     return block;
   }
 
-  Block print(const ClockTest& test, const Node& node) {
+  Block print(const BoundTest& test, const Node& node) {
     return extend(node, [&] {
       const std::string bound = select_from(node.inputs[1], name(test.bound));
-      return Strings{"*", as(format("({}) {} {}", test.operand.sql, test.compare, bound), test.column)};
+      return Strings{"*", as(format("{} {} {}", name(test.operand), test.compare, bound), test.column)};
     });
   }
 
@@ -202,15 +234,46 @@ class Printer {
     return subquery(select_from(node.inputs[0], joined(items), {"GROUP BY " + keys}), node);
   }
 
+  Block print(const Recursive& recursive, const Node& node) {
+    return subquery(nested([&] {
+                      const std::string& working = recursive.working.name;
+                      return format("WITH RECURSIVE {} AS {}{}TABLE {}", working, nested([&] {
+                                      const std::string first = branch(recursive.rows, 0, node.inputs[0]);
+                                      return first + line() +
+                                             (recursive.keeps_duplicates ? "UNION ALL" : "UNION") + line() +
+                                             branch(recursive.rows, 1, node.inputs[1]);
+                                    }),
+                                    line(), working);
+                    }),
+                    node, recursive.rows.columns);
+  }
+
+  static std::string over(const Window& window, const WindowCall& call) {
+    Strings order = sort_items(call.order);
+    if (call.tells_peers_apart && !window.tie_breakers.empty())
+      order.push_back(hash_of(Locator::RowHash, window.tie_breakers).sql);
+    Strings parts;
+    if (!window.keys.empty()) parts.push_back("PARTITION BY " + joined(names(window.keys)));
+    if (!order.empty()) parts.push_back("ORDER BY " + joined(order));
+    if (!call.frame.sql.empty()) parts.push_back(call.frame.sql);
+    return format("{} OVER ({})", call.call.sql, joined(parts, " "));
+  }
+
   Block print(const Window& window, const Node& node) {
-    return subquery(select_from(node.inputs[0], joined(items_of(window.calls))), node);
+    Strings items{"*"};
+    for (const WindowCall& call : window.calls) items.push_back(as(over(window, call), call.column));
+    return subquery(select_from(node.inputs[0], joined(items)), node);
   }
 
   Block print(const Order& order, const Node& node) {
-    Strings keys;
-    for (const SortKey& key : order.sort) keys.push_back(name(key.column) + " " + key.direction);
+    if (order.top && order.top->rank) {
+      const char* function = std::array{"row_number()", "rank()", "dense_rank()"}[order.top->counting];
+      const ColumnId rank = *order.top->rank;
+      const Rel ranked = make(Window{order.keys, {{rank, {function}, order.sort}}}, node.inputs);
+      return subquery(select_from(filter(ranked, {sql("{} <= {}", rank, order.top->count)}), "*"), node);
+    }
     Strings clauses;
-    if (!keys.empty()) clauses.push_back("ORDER BY " + joined(keys));
+    if (!order.sort.empty()) clauses.push_back("ORDER BY " + joined(sort_items(order.sort)));
     if (!order.limit.sql.empty()) clauses.push_back(order.limit.sql);
     const std::string items =
         order.keys.empty() ? "*" : format("DISTINCT ON ({}) *", joined(names(order.keys)));
@@ -222,6 +285,7 @@ class Printer {
   const Plan& plan_;
   int indent_;
   int aliases_ = 0;
+  std::map<ColumnId, size_t> inlined_;  // the length of each column's expression, written out
 };
 
 }  // namespace

@@ -35,7 +35,7 @@ bool narrow(Operator& op, const ColumnSet& needed) {
               return true;
             },
             [&](Map& o) { return keep_needed(o.columns); }, [&](Window& o) { return keep_needed(o.calls); },
-            [&](ClockTest& o) { return needed.contains(o.column); },
+            [&](BoundTest& o) { return needed.contains(o.column); },
             [&](Lookup& o) { return o.kind <= Lookup::Anti || needed.contains(o.column); },
             [](auto&) { return true; }},
       op);
@@ -44,14 +44,17 @@ bool narrow(Operator& op, const ColumnSet& needed) {
 }  // namespace
 
 Rel prune(const Rel& rel, const ColumnSet& needed) {
+  // Its other readers may need other columns.
+  if (rel->as<Shared>() != nullptr) return rel;
   Operator op = rel->op;
   if (!narrow(op, needed)) return prune(rel->inputs[0], needed);
-  const bool hides_inputs = rel->as<Union>() != nullptr || rel->as<Aggregate>() != nullptr;
+  const bool hides_inputs =
+      rel->as<Union>() != nullptr || rel->as<Aggregate>() != nullptr || rel->as<Recursive>() != nullptr;
   ColumnSet wanted = hides_inputs ? uses(op) : uses(op) | needed;
   std::vector<Rel> inputs = rel->inputs;
   // Right to left, since a later input may use an earlier one's columns.
   for (size_t i = inputs.size(); i-- > 0;) {
-    const bool subquery = i == 1 && rel->as<Lookup>() != nullptr;
+    const bool subquery = i == 1 && (rel->as<Lookup>() != nullptr || rel->as<BoundTest>() != nullptr);
     inputs[i] = prune(inputs[i], (subquery ? uses(op) : wanted) & inputs[i]->columns);
     wanted = std::move(wanted) | inputs[i]->free;
   }

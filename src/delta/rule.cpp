@@ -1,18 +1,24 @@
 #include "pg_trickle/delta/rule.hpp"
 
+#include "pg_trickle/delta/lookup_cost.hpp"
 #include "rules/accumulate.hpp"
 #include "rules/clock.hpp"
+#include "rules/frames.hpp"
+#include "rules/percentile.hpp"
 #include "rules/reach.hpp"
 #include "rules/recompute.hpp"
+#include "rules/recursion.hpp"
 #include "rules/rederive.hpp"
+#include "rules/top.hpp"
 #include "rules/weights.hpp"
 
 namespace pg_trickle::delta {
 namespace {
 
 // The list of rules. A stage gets the first that handles it.
-using AnyRule = std::variant<rules::Recompute, rules::Clock, rules::Weights, rules::Reach, rules::Accumulate,
-                             rules::Rederive>;
+using AnyRule =
+    std::variant<rules::Recompute, rules::Clock, rules::Weights, rules::Reach, rules::Accumulate,
+                 rules::Percentile, rules::TopRows, rules::Frames, rules::Recursion, rules::Rederive>;
 
 // Calls `use` with the type of the first rule that handles the stage.
 template <size_t N = 0, class Use>
@@ -55,12 +61,22 @@ void Rule::choose_indexes(Plan& plan, Stage& stage) const {
   std::visit([&](const auto& rule) { rule.choose_indexes(plan, stage); }, choice_->rule);
 }
 
-Rel Rule::whole(const Stage& stage) const {
-  return std::visit([&](const auto& rule) { return rule.whole(stage); }, choice_->rule);
+Rel Rule::whole(const Plan& plan, const Stage& stage) const {
+  return std::visit([&](const auto& rule) { return rule.whole(plan, stage); }, choice_->rule);
 }
 
-void Rule::write_delta(Builder& builder) const {
-  std::visit([&](const auto& rule) { rule.write_delta(builder); }, choice_->rule);
+std::optional<Variant> Rule::prepare(const Plan& plan, const Stage& stage, Steps& steps) const {
+  return std::visit([&](const auto& rule) { return rule.prepare(plan, stage, steps); }, choice_->rule);
+}
+
+void Rule::write_delta(Builder& builder, const Variant& variant) const {
+  std::visit([&](const auto& rule) { rule.write_delta(builder, variant); }, choice_->rule);
+}
+
+Cost Rule::cost(const Plan& plan, const Stage& stage) const {
+  const Cost own = std::visit([&](const auto& rule) { return rule.cost(plan, stage); }, choice_->rule);
+  const std::optional<Cost> lookups = traits().has_deltas ? cost_of_lookups(plan, stage) : std::nullopt;
+  return lookups && lookups->extent > own.extent ? *lookups : own;
 }
 
 bool Rule::passes_rows_through(const Stage& stage) const {

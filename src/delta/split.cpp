@@ -15,16 +15,29 @@ bool reads_source(const Rel& rel) {
   });
 }
 
+ColumnSet equated_columns(const Query& query) {
+  ColumnSet keys;
+  transform(query.root, [&](const Rel& node) {
+    for (const Expr* expr : expressions(node->op)) {
+      if (expr->equates) keys.insert({expr->equates->first, expr->equates->second});
+    }
+    return node;
+  });
+  return keys;
+}
+
 bool needs_own_stage(const Node& node) {
   if (!node.free.empty()) return false;
-  if (const auto* order = node.as<Order>()) return !order->keys.empty() || !order->limit.sql.empty();
+  if (const auto* order = node.as<Order>())
+    return !order->keys.empty() || !order->limit.sql.empty() || order->top;
   return node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr;
 }
 
 }  // namespace
 
 bool is_repeatable(const Rel& rel) {
-  if (rel->shape != Shape::Linear || rel->size > kMaxRepeatedOperators) return false;
+  if (rel->shape != Shape::Linear || (rel->size > kMaxRepeatedOperators && scan_under(rel) == nullptr))
+    return false;
   return std::ranges::all_of(nodes(rel), [](const Node* node) {
     return std::ranges::all_of(expressions(node->op),
                                [](const Expr* expr) { return expr->unstable.empty(); });
@@ -32,6 +45,7 @@ bool is_repeatable(const Rel& rel) {
 }
 
 std::vector<Stage> Splitter::finish() && {
+  join_keys_ = equated_columns(query);
   Rel last = cut(query.root);
   stages_.push_back({last});
   return std::move(stages_);
@@ -54,6 +68,11 @@ Rel Splitter::cut(const Rel& rel) {
   if (const auto* rows = rel->as<Generate>()) return rows->opaque.empty() && !rows->clock ? rel : store(rel);
   std::vector<Rel> inputs;
   for (const Rel& input : rel->inputs) inputs.push_back(cut(input));
+  if (rel->as<BoundTest>() != nullptr && inputs[1]->as<Scan>() == nullptr) inputs[1] = store(inputs[1]);
+  if (const auto* recursive = rel->as<Recursive>()) return store_recursion(*recursive, inputs);
+  if (rel->as<Join>() != nullptr || depends_on_right(*rel)) {
+    for (Rel& input : inputs) input = with_keys_indexable(input);
+  }
   if (needs_own_stage(*rel)) return store(make(rel->op, {Rule::arrange_input(*this, make(rel->op, inputs))}));
   if (rel->as<Union>() != nullptr) {
     for (Rel& branch : inputs) branch = linear(branch);
@@ -70,6 +89,43 @@ Rel Splitter::cut_shared(const Rel& rel) {
   if (const auto known = shared_.find(rel); known != shared_.end()) return known->second;
   const Rel body = cut(rel->inputs[0]);
   return shared_[rel] = is_repeatable(body) ? body : store(body);
+}
+
+// The step must be linear, and carry the weights of its working rows.
+Rel Splitter::store_recursion(const Recursive& recursive, std::vector<Rel> inputs) {
+  const std::function<Rel(const Rel&)> with_inputs_stored = [&](const Rel& rel) {
+    if (rel->free.empty()) return linear(rel);
+    std::vector<Rel> parts = rel->inputs;
+    std::ranges::transform(parts, parts.begin(), with_inputs_stored);
+    return make(rel->op, parts);
+  };
+  inputs = {linear(inputs[0]), with_inputs_stored(inputs[1])};
+  Rel scan = store(make(recursive, inputs));
+  const bool linear_step =
+      inputs[1]->shape == Shape::Linear && std::ranges::none_of(nodes(inputs[1]), [&](const Node* node) {
+        return node->as<Union>() != nullptr && node->free.contains(recursive.working.anchor.value_or(-1));
+      });
+  const bool exact =
+      recursive.keeps_duplicates ||
+      std::ranges::all_of(recursive.rows.columns, [&](ColumnId column) { return query.type(column).exact; });
+  if (!linear_step) stages_.back().why = "a recursive term with an outer join, a subquery or a set operation";
+  if (!exact) stages_.back().why = "a recursive UNION of values that can be equal and look different";
+  return scan;
+}
+
+// No index on a source or a stage leads from a key that is computed from it to its rows.
+Rel Splitter::with_keys_indexable(const Rel& rel) {
+  ColumnSet computed;
+  Rel below = rel;
+  for (; below->as<Filter>() != nullptr || below->as<Map>() != nullptr; below = below->inputs[0]) {
+    if (!below->free.empty()) return make(below->op, {with_keys_indexable(below->inputs[0])});
+    computed.merge((below->columns - below->inputs[0]->columns) & join_keys_);
+  }
+  const bool on_source = below->as<Scan>() != nullptr && below->as<Scan>()->input.kind == Input::Source;
+  const bool served = std::ranges::all_of(computed, [&](ColumnId key) {
+    return on_source && (!query.columns[key].source_name.empty() || query.columns[key].monotone);
+  });
+  return served || below->as<Generate>() != nullptr ? rel : store(rel);
 }
 
 }  // namespace pg_trickle::delta

@@ -92,4 +92,47 @@ Expr same_group(const Query& query, const ColumnList& keys, const ColumnList& a,
   return joined(tests, " AND ");
 }
 
+Expr before(const Query& query, const SortKeys& order, const ColumnList& a, const ColumnList& b,
+            bool or_equal) {
+  const auto row = [&](const ColumnList& columns) {
+    Exprs values;
+    for (size_t i = 0; i < order.size(); ++i)
+      values.push_back(sql("{}{}", columns[i], query.type(order[i].column).compare_as));
+    return order.size() == 1 ? values[0] : sql("({})", joined(values, ", "));
+  };
+  const Type& type = query.type(order[0].column);
+  const std::string& op =
+      order[0].descending ? (or_equal ? type.at_least : type.greater) : (or_equal ? type.at_most : type.less);
+  return sql("{} {} {}", row(a), op, row(b));
+}
+
+Expr precedes(const Query& query, const SortKeys& order, const ColumnList& a, const ColumnList& b) {
+  Expr cases;
+  for (size_t i = 0; i < order.size(); ++i) {
+    const Expr x = reference(a[i]);
+    const Expr y = reference(b[i]);
+    cases = sql("{0} WHEN ({1}) <> ({2}) THEN {3} WHEN NOT {4} THEN {5}", cases, is_null(x), is_null(y),
+                is_null(order[i].nulls_first ? x : y), equal(query.type(order[i].column), x, y),
+                before(query, {order[i]}, {a[i]}, {b[i]}));
+  }
+  return order.empty() ? Expr{"false"} : sql("CASE{} ELSE false END", cases);
+}
+
+SortKeys reversed(SortKeys order) {
+  for (SortKey& key : order) key = key.reversed();
+  return order;
+}
+
+SortKeys sorted_like(SortKeys order, const ColumnList& columns) {
+  for (size_t i = 0; i < order.size(); ++i) order[i].column = columns[i];
+  return order;
+}
+
+Expr in_range_of(const Query& query, ColumnId key, ColumnId value) {
+  const Monotone range = query.columns[key].monotone.value_or(Monotone{});
+  const Type& type = query.type(range.of);
+  return sql("{0} {1} ({2}) AND {0} {3} ({4})", range.of, type.at_least, sql(range.lowest, value),
+             type.at_most, sql(range.highest, value));
+}
+
 }  // namespace pg_trickle::delta

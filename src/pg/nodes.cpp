@@ -60,6 +60,38 @@ Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace)
   return result;
 }
 
+bool contains(Node* root, const std::function<bool(Node*, int)>& test) {
+  bool found = false;
+  walk(root, [&](Node* node, int depth) {
+    found = found || test(node, depth);
+    return !found;
+  });
+  return found;
+}
+
+Node* only_when(Node* condition, Node* value) {
+  CaseWhen* branch = makeNode(CaseWhen);
+  branch->expr = reinterpret_cast<Expr*>(condition);
+  branch->result = reinterpret_cast<Expr*>(value);
+  CaseExpr* choice = makeNode(CaseExpr);
+  choice->casetype = exprType(value);
+  choice->casecollid = exprCollation(value);
+  choice->args = lappend(NIL, branch);
+  choice->defresult = &makeNullConst(choice->casetype, -1, choice->casecollid)->xpr;
+  return node(choice);
+}
+
+Node* unless_null(const List* required, Node* value) {
+  List* tests = NIL;
+  for (int i = 0; i < list_length(required); ++i) {
+    NullTest* test = makeNode(NullTest);
+    test->arg = static_cast<Expr*>(list_nth(required, i));
+    test->nulltesttype = IS_NOT_NULL;
+    tests = lappend(tests, test);
+  }
+  return tests != NIL ? only_when(node(make_ands_explicit(tests)), value) : value;
+}
+
 void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
           const std::function<void(Relation, HeapTuple)>& visit, int64 limit, ScanDirection direction) {
   std::vector<ScanKeyData> keys(key.size());

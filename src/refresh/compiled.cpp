@@ -11,7 +11,7 @@
 namespace pg_trickle::refresh {
 namespace {
 
-constexpr size_t kMaxStatements = 64;
+constexpr size_t kMaxStatements = 128;
 // Sorts gain little from more, and a refresh's memory then stays the same from a small delta to any other.
 constexpr int64 kMaxWorkMemKb = 6144;
 
@@ -53,8 +53,7 @@ std::vector<std::string> column_names(Oid table) {
 int64 layout_of(const delta::Plan& plan) {
   std::string text;
   for (const delta::Stage& stage : plan.stages) {
-    text += fmt::format("|{} {} {}", stage.rule.traits().name, stage.columns.size(),
-                        fmt::join(stage.indexes, ""));
+    text += fmt::format("|{} {}", stage.rule.traits().name, stage.columns.size());
     for (const delta::ColumnId column : stage.columns)
       text += fmt::format(" {}", plan.query.type(column).hash_version);
     for (const delta::Input input : stage.inputs) text += delta::delta_name(input);
@@ -82,6 +81,9 @@ std::shared_ptr<Compiled> build(const catalog::Definition& definition,
   for (const auto& [source, columns] : plan.captured)
     compiled->needs[compiled->analysis.sources[source]] = columns;
   compiled->layout = layout_of(plan);
+  compiled->reads_whole = std::ranges::any_of(plan.stages, [&](const delta::Stage& stage) {
+    return stage.rule.traits().has_deltas && stage.rule.cost(plan, stage).extent != delta::Cost::Change;
+  });
   return compiled;
 }
 
@@ -132,12 +134,14 @@ AsOwner::AsOwner(const catalog::Definition& definition)
       .set("from_collapse_limit", "64");
 }
 
+SPIPlanPtr Compiled::prepare(const std::string& sql, int options) const {
+  return PG(SPI_prepare_params(sql.c_str(), admit_to_query_view,
+                               reinterpret_cast<void*>(uintptr_t{definition.query_view}), options));
+}
+
 SPIPlanPtr Compiled::statement(const std::string& key, const std::function<std::string()>& sql) {
   if (const auto known = statements_.find(key); known != statements_.end()) return known->second.get();
-  const std::string text = sql();
-  SPIPlanPtr prepared =
-      PG(SPI_prepare_params(text.c_str(), admit_to_query_view,
-                            reinterpret_cast<void*>(uintptr_t{definition.query_view}), CURSOR_OPT_NO_SCROLL));
+  SPIPlanPtr prepared = prepare(sql(), CURSOR_OPT_NO_SCROLL);
   PG(SPI_keepplan(prepared));
   statements_.try_emplace(key, prepared, SPI_freeplan);
   keys_.push_back(key);

@@ -3,8 +3,6 @@
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 
-#include "pg_trickle/refresh/planning.hpp"
-
 extern "C" {
 #include <executor/tstoreReceiver.h>
 #include <tcop/pquery.h>
@@ -12,19 +10,20 @@ extern "C" {
 
 namespace pg_trickle::refresh {
 
-Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout) : layout_(layout) {
+Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout, const Options& options)
+    : layout_(layout) {
   // This sub-transaction writes nothing, so it takes no id.
   pg::in_subtransaction([&] {
     SPIPlanPtr statement = prepare();
     {
-      const OwnStatement planning;
+      const OwnStatement planning(options.hints);
       portal_ = PG(SPI_cursor_open(nullptr, statement, nullptr, nullptr, true));
     }
     // The store's file must outlive the sub-transaction.
     ResourceOwner inner = std::exchange(CurrentResourceOwner, ResourceOwnerGetParent(CurrentResourceOwner));
     fetched_ = std::make_unique<pg::RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));
     CurrentResourceOwner = inner;
-    fetch();
+    fetch(options.all_at_once);
   });
 }
 
@@ -33,11 +32,11 @@ Cursor::~Cursor() {
 }
 
 // Into a store that spills, because how wide the rows are is not known until they come.
-void Cursor::fetch() {
+void Cursor::fetch(bool all) {
   pg::call([&] {
     DestReceiver* receiver = CreateDestReceiver(DestTuplestore);
     SetTuplestoreDestReceiverParams(receiver, fetched_->get(), CurrentMemoryContext, false, nullptr, nullptr);
-    PortalRunFetch(portal_, FETCH_FORWARD, pg::settings().pipeline_batch_size, receiver);
+    PortalRunFetch(portal_, FETCH_FORWARD, all ? FETCH_ALL : pg::settings().pipeline_batch_size, receiver);
     receiver->rDestroy(receiver);
   });
 }

@@ -1,18 +1,39 @@
 #include "pg_trickle/refresh/planning.hpp"
 
+#include "pg_trickle/analyze/floats.hpp"
 #include "pg_trickle/delta/builder.hpp"
+#include "pg_trickle/delta/join_order.hpp"
 #include "pg_trickle/pg/server.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
 
 bool planning_ours = false;
+// The queries of the functions that the planner calls are not ours.
+bool awaiting_planner = false;
 
 }  // namespace
 
-OwnStatement::OwnStatement() : outer_(std::exchange(planning_ours, true)) {}
+OwnStatement::OwnStatement(const PlannerHints& hints) : outer_(std::exchange(planning_ours, true)) {
+  awaiting_planner = true;
+  if (hints.probes) enable_seqscan = enable_bitmapscan = false;
+  if (hints.keeps_join_order) join_collapse_limit = from_collapse_limit = delta::kTablesReordered;
+}
 
-OwnStatement::~OwnStatement() { planning_ours = outer_; }
+OwnStatement::~OwnStatement() {
+  planning_ours = outer_;
+  awaiting_planner = false;
+  enable_seqscan = seqscan_;
+  enable_bitmapscan = bitmapscan_;
+  join_collapse_limit = join_limit_;
+  from_collapse_limit = from_limit_;
+}
+
+[[gnu::hot]] Query* prepare_for_planning(Query* query) {
+  if (!awaiting_planner) return query;
+  awaiting_planner = false;
+  return pg::entry([&] { return analyze::with_exact_floats(query); });
+}
 
 // Without statistics the planner expects 200 distinct keys among any number of changed rows, and would probe
 // a large table with thousands rather than filter them by a small one first.

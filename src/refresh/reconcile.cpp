@@ -1,7 +1,9 @@
 #include "pg_trickle/refresh/reconcile.hpp"
 
 #include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/delta/indexes.hpp"
 #include "pg_trickle/delta/sql.hpp"
+#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -55,33 +57,54 @@ bool store_is_published() {
   return PG(GetAllTablesPublications() != NIL || GetSchemaPublications(store) != NIL);
 }
 
-// The name says what the index is on, so a restored one is recognised and an outdated one is not.
-Oid ensure_row_index(const Compiled& compiled, const delta::Stage& stage, size_t number, Oid table) {
+// What follows CREATE INDEX ON table, around its tablespace, for the row index and then the others.
+std::vector<std::pair<std::string, std::string>> index_definitions(const delta::Stage& stage,
+                                                                   const delta::Strings& names) {
   delta::Strings columns;
-  uint32 shape = hash_bytes_uint32(stage.row_index.kind + number * 3);
-  for (const delta::ColumnId column : stage.row_index.columns) {
-    columns.push_back(delta::stored_name(stage, column));
-    shape = hash_combine(shape, stage.position(column));
-    if (stage.row_index.kind == delta::Locator::KeyHash)
+  for (const delta::ColumnId column : stage.row_index.columns)
+    columns.push_back(names[stage.position(column)]);
+  if (!columns.empty() || stage.row_index.then.empty())
+    columns = delta::locate(stage.row_index.kind, columns);
+  for (const delta::SortKey& key : stage.row_index.then)
+    columns.push_back(names[stage.position(key.column)] + key.direction());
+  std::vector<std::pair<std::string, std::string>> definitions{{"(" + delta::joined(columns) + ")", ""}};
+  for (const delta::Index& index : stage.indexes)
+    definitions.push_back(delta::index_definition(stage, index, names));
+  return definitions;
+}
+
+// Each name says what its index is on, so a restored one is recognised and an outdated one is not. Returns
+// the row index.
+Oid ensure_indexes(const Compiled& compiled, const delta::Stage& stage, size_t number, Oid table) {
+  delta::Strings positions;
+  while (positions.size() < stage.columns.size()) positions.push_back(std::to_string(positions.size()));
+  delta::Strings suffixes;
+  for (const auto& [keys, predicate] : index_definitions(stage, positions)) {
+    auto shape = static_cast<uint32>(pg::text_hash(format("{} {}{}", number, keys, predicate)));
+    for (const delta::ColumnId column :
+         keys.find("key_hash") != std::string::npos ? stage.columns : delta::ColumnList{})
       shape += compiled.plan().query.type(column).hash_version;
+    suffixes.push_back(format("_{:0{}x}", shape, kShapeDigits));
   }
-  const std::string suffix = format("_{:0{}x}", shape, kShapeDigits);
-  Oid found = InvalidOid;
+  std::map<std::string, Oid> found;
   for (const Oid index : pg::indexes_of(table)) {
     if (!is_row_index(index)) continue;
-    if (std::string_view(PG(get_rel_name(index))).ends_with(suffix) && PG(get_index_isvalid(index))) {
-      found = index;
-    } else {
+    const std::string name = PG(get_rel_name(index));
+    const std::string suffix = name.substr(name.rfind('_'));
+    if (std::ranges::count(suffixes, suffix) == 0 || !PG(get_index_isvalid(index)) ||
+        !found.emplace(suffix, index).second)
       pg::execute_as_store_owner("DROP INDEX " + pg::relation_name(index));
-    }
   }
-  if (found != InvalidOid) return found;
-  const std::string name =
-      format("{}{}{}", kRowIndexPrefix, catalog::store_name(compiled.definition), suffix);
-  pg::execute_as_store_owner(format("CREATE INDEX {} ON {} ({}){}", pg::quote_name(name), stage.table,
-                                    delta::joined(delta::locate(stage.row_index.kind, columns)),
-                                    tablespace_of(table)));
-  return PG(get_relname_relid(name.c_str(), get_rel_namespace(table)));
+  const auto definitions = index_definitions(stage, stage.column_names);
+  for (size_t i = 0; i < definitions.size(); ++i) {
+    if (found.contains(suffixes[i])) continue;
+    const std::string name =
+        format("{}{}{}", kRowIndexPrefix, catalog::store_name(compiled.definition), suffixes[i]);
+    pg::execute_as_store_owner(format("CREATE INDEX {} ON {} {}{}{}", pg::quote_name(name), stage.table,
+                                      definitions[i].first, tablespace_of(table), definitions[i].second));
+    found[suffixes[i]] = PG(get_relname_relid(name.c_str(), get_rel_namespace(table)));
+  }
+  return found[suffixes[0]];
 }
 
 bool stages_fit(const Compiled& compiled) {
@@ -119,11 +142,6 @@ void create_stages(const Compiled& compiled) {
     pg::execute_as_store_owner(format(
         "CREATE {} TABLE {} ({}) WITH (fillfactor = {}){}", store_is_published() ? "UNLOGGED" : "",
         stage.table, delta::joined(columns), stage.rule.traits().updates_in_place ? 90 : 100, tablespace));
-    for (const std::string& index : stage.indexes) {
-      const size_t predicate = std::min(index.find(" WHERE "), index.size());
-      pg::execute_as_store_owner(format("CREATE INDEX ON {} {}{}{}", stage.table, index.substr(0, predicate),
-                                        tablespace, index.substr(predicate)));
-    }
   }
   for (const Oid stage : stage_tables(compiled.definition)) {
     pg::revoke_all(stage);
@@ -247,7 +265,7 @@ void reconcile(Compiled& compiled, State& state) {
   compiled.row_indexes.clear();
   for (size_t i = 0; i < stages.size(); ++i) {
     const size_t number = i + 1 == stages.size() ? 0 : i + 1;
-    compiled.row_indexes.push_back(ensure_row_index(compiled, stages[i], number, compiled.stage_tables[i]));
+    compiled.row_indexes.push_back(ensure_indexes(compiled, stages[i], number, compiled.stage_tables[i]));
   }
   hide_stages(definition);
   for (const Oid table : compiled.stage_tables) watch.relation(table);

@@ -1,17 +1,17 @@
 #include "pg_trickle/refresh/stages.hpp"
 
-#include <bit>
-
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
+#include "pg_trickle/refresh/loader.hpp"
 #include "pg_trickle/refresh/merger.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
+#include "pg_trickle/refresh/statements.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -19,9 +19,6 @@ namespace {
 using delta::Input;
 
 constexpr int64 kRowsWorthAnalyzing = 1000;
-
-// A plan freezes the sizes that it was made for, so plans are kept per order of magnitude.
-int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<uint64>(size)) + 2) / 3; }
 
 SPIPlanPtr whole_query(Compiled& compiled) {
   return compiled.statement("query", [&] {
@@ -54,8 +51,6 @@ class Runner {
       Progress::advance(stage, 0);
       run_stage(stage);
     }
-    // Without statistics the first deltas would be planned as scans, and autovacuum takes its time.
-    for (const std::string& table : filled_) pg::execute("ANALYZE (SKIP_LOCKED) " + table);
     pg::report_use(pg::Component::DeltaPipeline, 0);
     // Only now, since an error that the query itself raises is not ours.
     if (!done_.fault.empty()) {
@@ -128,58 +123,78 @@ class Runner {
     return key;
   }
 
-  // Null, with `failure` set, if the SQL fails on the data.
-  std::unique_ptr<Cursor> open(size_t index, const std::function<SPIPlanPtr()>& prepare,
-                               std::string& failure) {
+  // What went wrong if the SQL fails on the data, and otherwise nothing.
+  std::optional<std::string> attempt(const std::function<void()>& run) {
     try {
-      return std::make_unique<Cursor>(prepare, plan_.stages[index].layout());
+      run();
+      return std::nullopt;
     } catch (const pg::Error& error) {
       if (!pg::is_query_error(error)) throw;
-      failure = error.what();
-      if (is_our_fault(error)) done_.fault = failure;
-      return nullptr;
+      if (is_our_fault(error)) done_.fault = error.what();
+      return error.what();
     }
   }
 
   // A delta can evaluate rows that never coexisted or are already gone, so its failure proves nothing.
   bool apply_delta(size_t index, const delta::Changed& changed) {
-    std::string key = (appending_ ? "append" : "delta") + sizes(index);
+    const delta::Stage& stage = plan_.stages[index];
+    std::string key = sizes(index);
     for (const Input input : changed)
       key += fmt::format(" {}:{}", delta::delta_name(input), magnitude(deltas_.at(input)->size()));
-    const auto sql = [&] {
-      const delta::Stage& stage = plan_.stages[index];
-      return appending_ ? delta::append_sql(plan_, stage) : delta::delta_sql(plan_, stage, changed);
-    };
-    std::string failure;
-    const auto changes = open(
-        index, [&] { return compiled_.statement(key, sql); }, failure);
-    if (changes && apply(index, *changes)) return true;
-    give_up_deltas(changes ? "a row to remove was missing" : "the delta failed: " + failure);
+    Statements statements(compiled_, index, changed, key);
+    std::optional<delta::Variant> variant = delta::Variant{0};
+    std::unique_ptr<Cursor> changes;
+    const auto failure = attempt([&] {
+      if (appending_) {
+        const auto sql = [&] { return delta::append_sql(plan_, stage); };
+        changes = std::make_unique<Cursor>([&] { return compiled_.statement("append" + key, sql); },
+                                           stage.layout());
+      } else if (variant = statements.prepare(); variant && !variant->empty()) {
+        changes = statements.open_delta(*variant);
+      }
+    });
+    if (!failure && variant && (!changes || apply(index, *changes))) return true;
+    give_up_deltas(failure    ? "the delta failed: " + *failure
+                   : !variant ? "recomputing is cheaper: the change reaches much of a recursion"
+                              : "a row to remove was missing");
     return false;
   }
 
   // A stage can evaluate rows that the query's own plan never would. Then the query has the last word.
   void recompute(size_t index) {
     const auto sql = [&] { return delta::recompute_sql(plan_, plan_.stages[index]); };
-    std::string failure;
-    auto changes = open(
-        index, [&] { return compiled_.statement("recompute" + sizes(index), sql); }, failure);
-    if (!changes) {
+    std::unique_ptr<Cursor> changes;
+    std::optional<int64> loaded;
+    const auto failure = attempt([&] {
+      if (method_ == Work::Rebuild && !work_.queue && can_load(compiled_.stage_tables[index])) {
+        loaded = load(compiled_, index, !request_.scheduled, after_batch(index));
+      } else {
+        changes =
+            std::make_unique<Cursor>([&] { return compiled_.statement("recompute" + sizes(index), sql); },
+                                     plan_.stages[index].layout());
+      }
+    });
+    if (loaded) return note_written(index, {.inserted = *loaded, .batches = *loaded > 0 ? 1 : 0});
+    if (failure) {
       index = plan_.stages.size() - 1;
       changes =
           std::make_unique<Cursor>([&] { return whole_query(compiled_); }, plan_.stages[index].layout());
-      done_.gap = {catalog::Gap::StageFailed, "", failure};
+      done_.gap = {catalog::Gap::StageFailed, "", *failure};
       done_.recomputed = done_.gap->reason();
     }
     apply(index, *changes);
   }
 
-  std::unique_ptr<DeltaSink> sink_for(size_t index, pg::RowStore* applied) {
-    const delta::Stage& stage = plan_.stages[index];
-    auto merger = std::make_unique<Merger>(compiled_, index, applied, [this, index](int64 rows) {
+  std::function<void(int64)> after_batch(size_t index) {
+    return [this, index](int64 rows) {
       Progress::advance(index, rows);
       if (request_.after_batch) request_.after_batch(compiled_.definition.table, rows);
-    });
+    };
+  }
+
+  std::unique_ptr<DeltaSink> sink_for(size_t index, pg::RowStore* applied) {
+    const delta::Stage& stage = plan_.stages[index];
+    auto merger = std::make_unique<Merger>(compiled_, index, applied, after_batch(index));
     // A queued removal has no ctid, and is found by its identity.
     done_.queued = work_.queue && index + 1 == plan_.stages.size() && stage.row_index == stage.identity &&
                    !merger->order_matters();
@@ -195,7 +210,7 @@ class Runner {
       applied = std::make_unique<pg::RowStore>(
           pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}}));
     }
-    const std::unique_ptr<DeltaSink> sink = sink_for(index, applied.get());
+    std::unique_ptr<DeltaSink> sink = sink_for(index, applied.get());
     if (appending_ && method_ == Work::Deltas) {
       changes.for_each_batch([&](pg::RowStore& rows) { sink->take_additions(rows); });
     } else {
@@ -203,14 +218,21 @@ class Runner {
     }
     const std::optional<catalog::RowCounts> counts = sink->finish();
     if (!counts) return false;
-    const Input output{Input::Stage, static_cast<int>(index)};
-    if (last) done_.rows = *counts;
-    done_.queued = done_.queued && counts->batches > 0;
-    if (work_.method == Work::Rebuild && counts->inserted >= kRowsWorthAnalyzing && !done_.queued)
-      filled_.push_back(plan_.stages[index].table);
-    if (counts->batches > 0) changed_.insert(output);
-    if (applied) offer(output, std::move(applied));
+    sink.reset();
+    note_written(index, *counts);
+    if (applied) offer({Input::Stage, static_cast<int>(index)}, std::move(applied));
     return true;
+  }
+
+  void note_written(size_t index, const catalog::RowCounts& counts) {
+    if (index + 1 == plan_.stages.size()) done_.rows = counts;
+    done_.queued = done_.queued && counts.batches > 0;
+    if (counts.batches > 0) changed_.insert({Input::Stage, static_cast<int>(index)});
+    if (work_.method != Work::Rebuild || counts.inserted < kRowsWorthAnalyzing || done_.queued) return;
+    // The next stage and the first deltas are planned before autovacuum comes. A small sample serves them.
+    const pg::LocalSettings settings;
+    settings.set("default_statistics_target", "10");
+    pg::execute("ANALYZE (SKIP_LOCKED) " + plan_.stages[index].table);
   }
 
   Compiled& compiled_;
@@ -221,7 +243,7 @@ class Runner {
   bool appending_ = false;
   delta::Changed changed_;
   std::map<Input, std::unique_ptr<pg::RowStore>> deltas_;
-  std::vector<std::string> filled_;
+
   Done done_;
 };
 

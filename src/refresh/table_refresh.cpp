@@ -174,9 +174,15 @@ void TableRefresh::look_at_source(int number) {
   }
 }
 
+// Where a whole group or input is read, one changed row can cost as much as many.
+bool TableRefresh::is_worth_timing() const {
+  return pending_rows_ >= (compiled_->reads_whole ? 1 : kSmallChange);
+}
+
 void TableRefresh::choose_by_cost() {
-  if (compiled_->definition.mode != catalog::Mode::Auto || pending_rows_ < kSmallChange) return;
-  const double delta_ms = state_.delta_ms_per_row * static_cast<double>(pending_rows_);
+  if (compiled_->definition.mode != catalog::Mode::Auto || !is_worth_timing()) return;
+  const double delta_ms =
+      state_.delta_ms_per_row * static_cast<double>(std::max(pending_rows_, kSmallChange));
   if (largest_share_ >= (delta_ms > 0 ? kOverwhelmingShare : kUntimedShare)) {
     reason_ = fmt::format("recomputing is cheaper: {:.0f}% of a source changed",
                           std::min(largest_share_, 1.0) * 100);
@@ -209,8 +215,8 @@ void TableRefresh::learn_costs(const Done& done, double milliseconds) {
     // One slow delta must not rule deltas out for good.
     constexpr double kForgetting = 0.9;
     state_.delta_ms_per_row *= kForgetting;
-  } else if (applied_large_delta(done)) {
-    state_.delta_ms_per_row = milliseconds / static_cast<double>(pending_rows_);
+  } else if (done.recomputed.empty() && is_worth_timing()) {
+    state_.delta_ms_per_row = milliseconds / static_cast<double>(std::max(pending_rows_, kSmallChange));
   }
 }
 
@@ -235,8 +241,8 @@ void TableRefresh::save_state(const Done& done) {
   state_.gap =
       gap || unwatched_.empty() ? gap : catalog::gap_in(unwatched_.begin()->relid, Gap::CaptureBeganLater);
   if (work_.method == Work::Deltas || !done.fault.empty()) state_.fault = done.fault;
-  state_.unlogged =
-      compiled_->dependencies->unlogged || std::ranges::any_of(compiled_->stage_tables, pg::is_unlogged);
+  state_.unlogged = compiled_->dependencies->unlogged || compiled_->analysis.implicit.unlogged ||
+                    std::ranges::any_of(compiled_->stage_tables, pg::is_unlogged);
   if (work_.method == Work::Rebuild && state_.unlogged) state::plant_crash_sentinel(state_.table);
   if (state_.needs != compiled_->needs) maintenance::narrow_at_commit();
   state_.needs = compiled_->needs;

@@ -58,6 +58,8 @@ std::optional<Gap> first_difference(const Versions& then, const Versions& now) {
   }
   for (const auto& [one, other] : {std::pair(&now, &then), std::pair(&then, &now)}) {
     for (const auto& entry : *one) {
+      // No stored row has a new label.
+      if (entry.first.kind == Dependency::EnumLabel && one == &now) continue;
       // A table's storage comes and goes with its Member or Relation.
       if (entry.first.kind != Dependency::Storage && !other->contains(entry.first))
         return gap_for(entry.first, one == &now);

@@ -65,7 +65,12 @@ class Composer:
         a, b = self.column(scope), self.column(scope)
         if self.chance(0.75):
             return a
-        return self.one(f"({a} + {b})", f"({a} % 2)", f"coalesce({a}, 0)", f"nullif({a}, {b})")
+        calls = [f"twice({a})", f"b_of({a})"] if self.tables is COLUMNS else []
+        day = "(current_date - date '2000-01-01') % 3"
+        return self.one(
+            f"({a} + {b})", f"({a} % 2)", f"({a} / 2)", f"coalesce({a}, 0)", f"nullif({a}, {b})",
+            f"({a} + {day})", *calls,
+        )
 
     def comparison(self, scope):
         sql, kind = self.one(*scope)
@@ -189,16 +194,26 @@ class Composer:
             ("count(*)", "int"), (f"count({self.one(*scope).sql})", "int"), (f"sum({a})", "int"),
             (f"avg({a})", "num"), (f"sum({n})", "num"), (f"avg({n})", "num"),
             (f"{self.one('min', 'max')}({extreme.sql})", extreme.kind),
+            (f"{self.one('bool_and', 'bool_or')}({a} > 1)", "int"),
+            (f"{self.one('var_pop', 'var_samp', 'stddev', 'stddev_pop')}({self.one(a, n)})", "num"),
         ]
         rare = [
             (f"{self.one('count', 'sum')}(DISTINCT {a})", "int"), (f"array_agg({a} ORDER BY {a})", "array"),
             (f"string_agg({s}, ',' ORDER BY {self.column(scope)} DESC, {s})", "text"),
             (f"percentile_disc(0.5) WITHIN GROUP (ORDER BY {a})", "int"),
             (f"mode() WITHIN GROUP (ORDER BY {s})", "text"),
+            (f"count(DISTINCT ({a}, {s}))", "int"), (f"array_agg(DISTINCT {a})", "array"),
+            (f"percentile_disc(ARRAY[0, 0.3, 1]) WITHIN GROUP (ORDER BY {a})", "array"),
+            (f"percentile_cont({self.one(0.1, 0.5, 0.9)}) WITHIN GROUP (ORDER BY {a} {self.one('', 'DESC')})", "float"),
+            # Sums of small integers are exact in PostgreSQL's own floats too.
+            (f"{self.one('sum', 'avg')}({self.one('', 'DISTINCT ')}{a}::float8)", "float"),
+            (f"{self.one('sum', 'avg')}({a} * interval '1 mon 1 day 1 s')", "float"),
         ]
-        sql, kind = self.one(*(plain if self.chance(0.75) else rare))
+        sql, kind = self.one(*(plain if self.chance(0.6) else rare))
         if self.chance(0.2):
             sql += f" FILTER (WHERE {self.comparison(scope)})"
+        if kind == "float":
+            return Value(f"{sql}::text", "text")
         return Value(sql + "::int" * (kind == "int"), kind)
 
     def projection(self, depth, outer):
@@ -242,16 +257,66 @@ class Composer:
         rest, scope = self.body(depth, outer)
         keys = [Value(self.integer(scope), "int")] if self.chance(0.3) else self.some(scope, SORTABLE)
         partition = f"PARTITION BY {listed(keys)} " if keys else ""
-        if self.chance(0.5):
+        roll = self.rng.random()
+        if roll < 0.4:
             values, a = self.row(scope), self.column(scope)
-            call = self.one("rank()", "dense_rank()", "count(*)", f"sum({a})", f"max({a})")
-            order = self.one("", f"ORDER BY {self.order(self.row(scope, SORTABLE))}")
+            calls = ["rank()", "dense_rank()", "count(*)", f"count({a})", f"sum({a})", f"max({a})", f"avg({a})"]
+            order = self.one("", *[f"ORDER BY {self.order(self.row(scope, SORTABLE))}"] * 3)
+        elif roll < 0.55:
+            values, a = self.row(scope), self.column(scope)
+            calls = ["count(*)", f"sum({a})", f"min({a})"]
+            order = f"ORDER BY {self.order([Value(self.column(scope), 'int')])} RANGE {self.frame()}"
         else:
             values = self.row(scope, SORTABLE)
             a = self.column(values)
-            call = self.one("row_number()", "ntile(2)", f"lag({a})", f"lead({a})", f"sum({a})")
-            order = f"ORDER BY {self.order(values)} ROWS {self.one('1', 'UNBOUNDED')} PRECEDING"
-        return select([*values, Value(f"{call} OVER ({partition}{order})::int", "int")], rest)
+            calls = ["row_number()", "ntile(2)", f"lag({a})", f"lead({a}, 2)", f"sum({a})", f"first_value({a})"]
+            order = f"ORDER BY {self.order(values)} ROWS {self.frame()}"
+        for call in self.rng.sample(calls, self.one(1, 1, 2)):
+            values.append(Value(f"({call} OVER ({partition}{order}) * 12)::int", "int"))
+        return select(values, rest)
+
+    def frame(self):
+        return self.one(
+            "1 PRECEDING", "UNBOUNDED PRECEDING", "BETWEEN 1 PRECEDING AND 2 FOLLOWING",
+            "BETWEEN 2 PRECEDING AND 1 PRECEDING", "BETWEEN CURRENT ROW AND 1 FOLLOWING EXCLUDE CURRENT ROW",
+        )
+
+    def bounded_rank(self, depth, outer):
+        rest, scope = self.body(depth, outer)
+        values, keys = self.row(scope, SORTABLE), self.some(scope, SORTABLE)
+        call = self.one("row_number", "rank", "dense_rank")
+        order = self.order(values if call == "row_number" else values[:1])
+        rank = Value(f"{call}() OVER ({f'PARTITION BY {listed(keys)} ' if keys else ''}ORDER BY {order})", "int")
+        ranked = select([*values, rank], rest)
+        sql, columns = self.named(f"({ranked.sql})", ranked.kinds)
+        bound = f"{columns[-1].sql} {self.one('<= 2', '< 4', '= 1')}"
+        return select([*columns[:-1], Value(f"{columns[-1].sql}::int", "int")], f"FROM {sql} WHERE {bound}")
+
+    def nearest(self, depth, outer):
+        rest, scope = self.body(depth - 1, outer)
+        table, inner = self.table()
+        a, (operator, direction) = self.column(inner), self.one(("<=", "DESC"), ("<", "DESC"), (">=", ""), (">", ""))
+        tie = f"{self.column(inner)} = {self.column(scope)} AND " if self.chance(0.7) else ""
+        found = f"FROM {table} WHERE {tie}{a} {operator} {self.column(scope)}"
+        search = self.one(
+            f"SELECT {a} {found} ORDER BY 1 {direction} LIMIT 1", f"SELECT {'max' if direction else 'min'}({a}) {found}"
+        )
+        return select([*self.row(scope), Value(f"({search})", "int")], rest)
+
+    def recursion(self, depth, _outer):
+        name = self.name("r")
+        rest, scope = self.body(depth - 1, ())
+        working, (node, steps) = self.named(name, ["int", "int"])
+        edges, ends = self.item(depth - 1)
+        step = f"FROM {working} JOIN {edges} ON {self.column(ends)} = {node.sql}"
+        if self.chance(0.5):
+            more = f"UNION ALL SELECT {self.column(ends)}, {steps.sql} + 1 {step} WHERE {steps.sql} < 2"
+        else:
+            more = f"UNION SELECT {self.column(ends)}, {self.one(steps.sql, f'({steps.sql} + 1) % 2')} {step}"
+        return Query(
+            f"WITH RECURSIVE {name}(c0, c1) AS (SELECT {self.column(scope)}, 0 {rest} {more}) TABLE {name}",
+            ["int", "int"],
+        )
 
     def distinct_on(self, depth, outer):
         rest, scope = self.body(depth, outer)
@@ -285,6 +350,7 @@ class Composer:
     def query(self, depth, outer=()):
         forms = [self.projection] * 6 + [self.grouping] * 5 + [self.set_operation, self.window] * 2
         forms += [self.distinct, self.distinct_on, self.limit] + [self.grouping_by_key] * bool(self.keyed)
+        forms += [self.bounded_rank, self.nearest, self.recursion, self.window]
         forms += [self.shared_cte] * (2 if depth > 0 else 0)
         return self.one(*forms)(depth, outer)
 

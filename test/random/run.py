@@ -27,7 +27,8 @@ SETUP = [oracle.SETTINGS, "CREATE EXTENSION pg_trickle", *tables.schema()]
 class Case:
     """One query, and the transactions that replay it."""
 
-    def __init__(self, name, query, fill):
+    def __init__(self, name, query, fill, takes_advice):
+        self.takes_advice = takes_advice
         self.name = name
         self.query = query
         self.script = [fill]
@@ -38,6 +39,7 @@ class Run:
         self.cursor = oracle.connect()
         self.outcomes = Counter()
         self.actions = Counter()
+        self.rules = Counter()
         self.reasons = defaultdict(list)
         for statement in SETUP:
             self.execute(statement)
@@ -66,6 +68,12 @@ class Run:
 
     def create(self, case):
         self.play(case, f"SELECT pgtrickle.create_stream_table('{case.name}', $${case.query}$$, 'manual', 'AUTO')")
+        for name, value in self.execute(f"SELECT * FROM pgtrickle.explain_st('{case.name}')"):
+            if re.fullmatch(r"stage \d+", name):
+                self.rules[value.partition(":")[0]] += 1
+            # Ordered probes run only where their index exists.
+            elif name == "index advice" and case.takes_advice:
+                self.play(case, value.rstrip(";"))
         return True
 
     def refresh(self, case):
@@ -73,6 +81,8 @@ class Run:
         self.actions[action] += 1
         if action not in ("DIFFERENTIAL", "NO_DATA"):
             self.reasons[re.sub(r"\d+", "N", f"{action}: {reason}")].append(case.query)
+        if reason == "a row to remove was missing":
+            wrong = [reason]
         if wrong:
             self.fail(case, f"mismatch after a {action} refresh: {wrong[:5]}")
         return not wrong
@@ -91,19 +101,20 @@ class Run:
 
     def batch(self, rng, size):
         fill = tables.fill(rng)
-        cases = [Case(f"st{i}", queries.compose(rng).sql, fill) for i in range(size)]
+        cases = [Case(f"st{i}", queries.compose(rng).sql, fill, rng.random() < 0.7) for i in range(size)]
         transactions = [tables.transaction(rng) for _ in range(TRANSACTIONS)]
         self.execute(fill)
         self.execute(f"ANALYZE {', '.join(tables.COLUMNS)}")
-        alive = created = [case for case in cases if self.is_usable(case) and self.survives(self.create, case)]
+        alive = [case for case in cases if self.is_usable(case) and self.survives(self.create, case)]
         for transaction in transactions:
             self.execute(transaction)
             for case in alive:
                 case.script.append(transaction)
             alive = [case for case in alive if self.survives(self.refresh, case)]
         self.outcomes["passed"] += len(alive)
-        for case in created:
-            self.execute(f"SELECT pgtrickle.drop_stream_table('{case.name}')")
+        self.execute(f"DROP TABLE IF EXISTS {', '.join(case.name for case in cases)}")
+        for (index,) in self.execute(r"SELECT indexname FROM pg_indexes WHERE indexname ~ '^t\d_.*idx'"):
+            self.execute(f"DROP INDEX {index}")
         # Lets the change buffers empty.
         for table in tables.COLUMNS:
             self.execute(f"SELECT pgtrickle.refresh_stream_table('all_{table}')")
@@ -115,6 +126,7 @@ class Run:
         print(f"\n{share:.1%} of {worked} refreshes were DIFFERENTIAL ({self.actions['NO_DATA']} NO_DATA apart)")
         for reason, examples in sorted(self.reasons.items(), key=lambda entry: -len(entry[1])):
             print(f"{len(examples):6} {reason}\n         {min(examples, key=len)}")
+        print("stages by rule:", ", ".join(f"{count} {rule}" for rule, count in self.rules.most_common()))
         print(f"skipped: {self.outcomes['large']} too large, {self.outcomes['rejected']} rejected by PostgreSQL")
         print(f"{self.outcomes['passed']} passed, {self.outcomes['failed']} failed")
         return int(self.outcomes["failed"] > 0 or self.outcomes["passed"] == 0)

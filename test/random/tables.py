@@ -29,6 +29,8 @@ def schema():
     for table in COLUMNS:
         yield f"CREATE TABLE {table} ({fields(table)})"
         yield f"SELECT pgtrickle.create_stream_table('all_{table}', 'SELECT * FROM {table}', 'manual')"
+    yield "CREATE FUNCTION twice(n int) RETURNS int LANGUAGE sql STRICT AS 'SELECT 2 * coalesce(n, 1)'"
+    yield "CREATE FUNCTION b_of(key int) RETURNS int LANGUAGE sql STABLE RETURN (SELECT b FROM t1 WHERE id = key)"
 
 
 def value(rng, kind):

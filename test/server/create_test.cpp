@@ -73,7 +73,8 @@ TEST_F(Create, RolledBackLeavesNothing) {
 
 TEST_F(Create, RecomputesWhatCannotBeIncrementalAndSaysSo) {
   const std::string query =
-      "WITH RECURSIVE r(i) AS (SELECT n FROM t UNION SELECT i + 1 FROM r WHERE i < 5) TABLE r";
+      "WITH RECURSIVE r(i) AS (SELECT n FROM t UNION SELECT i + 1 FROM r WHERE i < 5) CYCLE i SET seen USING "
+      "path SELECT i FROM r";
   expect_refusal(create_call("s", query, "DIFFERENTIAL"), "0A000", "ecursi");
   create("s", query, "AUTO");
   EXPECT_THAT(db().take_notices(), HasSubstr("ecursi"));

@@ -67,9 +67,10 @@ TEST_F(Planning, AVolatileFunctionRecomputesOnlyItsStage) {
   expect_one_stage_recomputed("random");
 }
 
-TEST_F(Planning, RecursionRecomputesOnlyItsStage) {
+TEST_F(Planning, RecursionWithASubqueryRecomputesOnlyItsStage) {
   expect_recomputed(
-      "WITH RECURSIVE up(k) AS (SELECT min(k) FROM t UNION SELECT k + 1 FROM up WHERE k < 5) "
+      "WITH RECURSIVE up(k) AS (SELECT min(k) FROM t UNION SELECT k + 1 FROM up WHERE k < 5 AND "
+      "EXISTS (SELECT FROM t WHERE n >= up.k)) "
       "SELECT k, total FROM up JOIN (SELECT k, sum(n) AS total FROM t GROUP BY k) s USING (k)",
       "recurs");
   expect_one_stage_recomputed("recurs");

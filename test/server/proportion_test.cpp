@@ -7,6 +7,7 @@ namespace {
 class Proportion : public DatabaseTest {
  protected:
   static constexpr int kFewRows = 1000;
+  bool takes_advice = false;
 
   void SetUp() override {
     DatabaseTest::SetUp();
@@ -20,6 +21,7 @@ class Proportion : public DatabaseTest {
   void expect_few_rows_read(const std::string& query, const std::string& change, int few = kFewRows) {
     SCOPED_TRACE(query);
     create("st", query);
+    if (takes_advice) take_advice("st");
     run(change);
     const std::string rows_read =
         "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_xact_user_tables";
@@ -50,10 +52,12 @@ TEST_F(Proportion, AnAggregateWithoutGroups) {
       "END");
   expect_few_rows_read("SELECT count(*), min(id), max(id), sum(x), avg(x) FROM visit",
                        "DELETE FROM visit WHERE id >= 19999");
+  takes_advice = true;
   expect_few_rows_read("SELECT count(*), max(id + guest) FROM visit", "DELETE FROM visit WHERE id >= 19997");
 }
 
 TEST_F(Proportion, GroupsWithComputedKeys) {
+  takes_advice = true;
   for (const char* query :
        {"SELECT date_trunc('hour', at), count(DISTINCT guest) FROM visit GROUP BY 1",
         "SELECT id, rank() OVER (PARTITION BY to_char(at, 'DDD HH24') ORDER BY guest) FROM visit",

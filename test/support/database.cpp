@@ -73,4 +73,11 @@ std::string DatabaseTest::refresh_call(const std::string& name) {
   return fmt::format("SELECT pgtrickle.refresh_stream_table({})", literal(name));
 }
 
+void DatabaseTest::take_advice(const std::string& name) {
+  const std::string advice =
+      fmt::format("SELECT value FROM pgtrickle.explain_st('{}') WHERE property = 'index advice'", name);
+  for (const std::string& statement : run(advice)) run(statement);
+  EXPECT_EQ(run(advice), Rows{});
+}
+
 }  // namespace pg_trickle::test

@@ -54,6 +54,9 @@ class DatabaseTest : public testing::Test {
   void remember(const std::string& name, const std::string& query) { queries_[name] = query; }
   void refresh(const std::string& name) { run(refresh_call(name)); }
 
+  // Creates the indexes that are advised for it.
+  void take_advice(const std::string& name);
+
   // The table equals its query, without a refresh.
   AssertionResult is_right(const std::string& name) { return equals_query(db(), name, queries_.at(name)); }
   // The scheduler makes it so.

@@ -36,7 +36,7 @@ TEST_F(Planning, HelperStateStaysOutOfTheStreamTable) {
   const Rel rows = source();
   const ColumnId total = integer();
   const Plan result =
-      planned(make(Aggregate{{1}, {{total, {"sum(c0)", {0}}, AggregateCall::Sum, 0}}}, {rows}), {1, total});
+      planned(make(Aggregate{{1}, {{total, {"sum(c0)", {0}}, AggregateCall::Sum, {0}}}}, {rows}), {1, total});
   ASSERT_EQ(result.stages.size(), 2);
   EXPECT_EQ(result.stages[0].rule.traits().name, "accumulate");
   EXPECT_GT(result.stages[0].columns.size(), 2);
@@ -52,9 +52,9 @@ TEST_F(Planning, AVolatileColumnRecomputesOnlyItsOwnStage) {
   EXPECT_EQ(result.stages[1].rule.traits().name, "recompute");
 }
 
-TEST_F(Joins, ANarrowJoinHasATermForEachSubset) { EXPECT_EQ(terms_of_join(4), 15); }
+TEST_F(Joins, ANarrowJoinHasATermForEachSubset) { EXPECT_EQ(terms_of_join(3), 7); }
 
-TEST_F(Joins, AWideJoinHasATermForEachInput) { EXPECT_EQ(terms_of_join(20), 20); }
+TEST_F(Joins, AWideJoinIsSummedAfterEachInput) { EXPECT_EQ(terms_of_join(20), 3); }
 
 }  // namespace
 }  // namespace pg_trickle::delta

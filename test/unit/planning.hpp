@@ -17,10 +17,16 @@ class Planning : public testing::Test {
   }
 
   ColumnId integer(int attnum = 0, const std::string& source_name = "") {
-    return query.add_column(
-        {{.name = "integer", .equals = "=", .null = "NULL::integer", .index = IndexMethod::Btree},
-         source_name,
-         attnum});
+    return query.add_column({{.name = "integer",
+                              .equals = "=",
+                              .less = "<",
+                              .at_most = "<=",
+                              .at_least = ">=",
+                              .greater = ">",
+                              .null = "NULL::integer",
+                              .index = IndexMethod::Btree},
+                             source_name,
+                             attnum});
   }
 
   Plan planned(Rel root, const ColumnList& outputs) {

@@ -31,9 +31,7 @@ class Rules : public Planning {
     Strings columns;
     for (const ColumnId column : stage.columns) columns.push_back(name(column));
     return fmt::format("\n-- {} stores {}\n-- {}\n{};\n", stage.table, joined(columns),
-                       stage.rule.explanation(stage),
-                       stage.rule.traits().has_deltas ? delta_sql(result, stage, stage.inputs)
-                                                      : recompute_sql(result, stage));
+                       stage.rule.explanation(stage), explained_sql(result, stage));
   }
 
   static Expr equality(ColumnId a, ColumnId b) {
@@ -59,7 +57,7 @@ TEST_F(Rules, Reach) {
 TEST_F(Rules, Accumulate) {
   const ColumnId total = integer();
   expect_as_shown("accumulate", "SELECT customer, sum(id) FROM orders GROUP BY customer",
-                  make(Aggregate{{1}, {{total, sql("sum({})", 0), AggregateCall::Sum, 0}}}, {orders}),
+                  make(Aggregate{{1}, {{total, sql("sum({})", 0), AggregateCall::Sum, {0}}}}, {orders}),
                   {1, total});
 }
 
@@ -69,8 +67,48 @@ TEST_F(Rules, Rederive) {
                   make(Aggregate{{1}, {{bits, sql("bit_xor({})", 0)}}}, {orders}), {1, bits});
 }
 
+TEST_F(Rules, Top) {
+  query.sources[0].indexes = {{{{"customer"}, {"id"}}}};
+  expect_as_shown("top", "SELECT DISTINCT ON (customer) customer, id FROM orders ORDER BY customer, id",
+                  make(Order{{{1}, {0}}, {1}, {}, Top{1}}, {orders}), {1, 0});
+}
+
+TEST_F(Rules, Percentile) {
+  query.sources[1].indexes = {{{{"amount"}}}};
+  const AggregateCall median{.column = integer(),
+                             .call = sql("percentile_disc(0.5) WITHIN GROUP (ORDER BY {})", 3),
+                             .kind = AggregateCall::Percentile,
+                             .arguments = {3},
+                             .function = "percentile_disc",
+                             .fraction = "0.5"};
+  expect_as_shown("percentile", "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY amount) FROM payments",
+                  make(Aggregate{{}, {median}}, {payments}), {median.column});
+}
+
+TEST_F(Rules, Frames) {
+  query.sources[0].indexes = {{{{"id"}}}};
+  const WindowCall lag{.column = integer(),
+                       .call = sql("lag({})", 1),
+                       .order = {{0}},
+                       .tells_peers_apart = true,
+                       .extent = WindowCall::Rows,
+                       .before = 1};
+  expect_as_shown("frames", "SELECT id, lag(customer) OVER (ORDER BY id) FROM orders",
+                  make(Window{{}, {lag}}, {orders}), {0, lag.column});
+}
+
+TEST_F(Rules, Recursion) {
+  const Named working{"working", {integer()}, integer()};
+  const Recursive chain{{{integer()}, {{1}, {3}}}, working, false};
+  const Rel step = filter(make(Join{}, {make(working), payments}), {equality(2, working.columns[0])});
+  expect_as_shown("recursion",
+                  "WITH RECURSIVE r(n) AS (SELECT customer FROM orders UNION SELECT amount FROM r JOIN "
+                  "payments ON order_id = n) TABLE r",
+                  make(chain, {orders, step}), chain.rows.columns);
+}
+
 TEST_F(Rules, Clock) {
-  const ClockTest recent{integer(), reference(0), ">", ">=", "<=", integer()};
+  const BoundTest recent{integer(), 0, ">", ">=", "<=", integer()};
   const Rel now = make(Generate{
       .select = {"SELECT extract(epoch FROM now())::int"}, .columns = {recent.bound}, .clock = true});
   expect_as_shown("clock", "SELECT id FROM orders WHERE id > extract(epoch FROM now())::int",

@@ -25,6 +25,8 @@ struct Dependencies {
   // Follow what the catalogs record, and the names in functions' bodies.
   void add_relation(Oid relid);
   void add_type(Oid type);
+  // For what lists the labels of an enum. To anything else a new one makes no difference.
+  void add_label_count(Oid type);
   // Every configuration and dictionary, since a query can choose among them row by row.
   void add_text_search();
 

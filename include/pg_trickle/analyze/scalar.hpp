@@ -18,6 +18,9 @@ delta::Type describe_type(const TypeId& id);
 // The type and those of its elements, bounds and fields, each without its domain.
 void for_each_type_within(Oid type, const std::function<void(Oid)>& visit);
 
+// Ends the `why` that names a function of the user's.
+inline constexpr std::string_view kOpaqueFunction = ", which cannot be looked into";
+
 struct Stability {
   std::string why;         // the expression can change without a write; empty if it cannot
   bool only_clock = true;  // and nothing but the transaction's time makes it so
@@ -27,6 +30,11 @@ struct Stability {
 Stability stability(Node* tree);
 // Whether reading a value of this type from text can consult the clock or the catalogs.
 bool unstable_input(Oid type);
+// It depends only on its dictionary, as text search does.
+bool is_unaccent(Oid function);
+// Null unless the expression comes to a constant other than NULL.
+const Const* constant(Node* expression);
+std::optional<int64> constant_integer(Node* expression);
 bool is_builtin(Oid object);
 std::string function_name(Oid function);
 bool ignores_row_order(const Aggref& call);

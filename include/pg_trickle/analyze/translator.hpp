@@ -41,8 +41,24 @@ struct Level {
   std::vector<std::pair<Node*, ColumnId>> computed{};  // grouping keys, aggregates and the like
   std::map<int, ColumnId> targets{};                   // by resno
   std::map<std::string, Table> shared_ctes{};
+  std::map<std::string, Table> working_tables{};  // of the recursive ones
   std::vector<OrderedBy> input_order{};
+  bool clock_in_place = false;
 };
+
+// A column as an expression over one row of a source.
+struct SourceColumn {
+  Oid relid;
+  ColumnId scan;  // the first column of the scan, which tells two scans of one table apart
+  Node* tree;
+};
+
+// The valid indexes that have all of the table's rows.
+std::vector<delta::SourceIndex> source_indexes(Relation table);
+// How a btree family knows the operator, if one does.
+std::optional<FormData_pg_amop> btree_membership(Oid op);
+// This level's nodes with the given tag, without repeats.
+std::vector<Node*> find_all(Node* tree, NodeTag tag);
 
 // The attribute numbers that `query` reads from a table, with virtual columns expanded.
 std::set<int> columns_read(Query* query, RangeTblEntry* entry);
@@ -77,6 +93,7 @@ class Translator {
   Rel outer_join(Level& level, const Rel& left, const Rel& right, Node* condition, bool full);
   Table range_table_entry(Level& level, RangeTblEntry* entry);
   Table cte(Level& level, RangeTblEntry* entry);
+  Table recursive_cte(const CommonTableExpr& definition, Level& owner);
   Table generated(Level& level, RangeTblEntry* entry);
   void bind(Level& level, int index, const ColumnList& columns, Rel& rows);
 
@@ -89,10 +106,18 @@ class Translator {
   // grouping.cpp
   void group(Level& level, Rel& rows);
   void separate_keys(Level& level, Rel& rows);
-  delta::AggregateCall aggregate_call(Level& level, Aggref* call, Rel& rows);
+
   void add_dependent_columns(Level& level, Node* outputs, delta::Aggregate& aggregate);
   Rel grouping_sets(Level& level, Node* outputs, const delta::Aggregate& all, const Rel& rows);
   static delta::AggregateCall any_value(ColumnId column, ColumnId of, const std::string& filter);
+
+  // aggregates.cpp
+  delta::AggregateCall aggregate_call(Level& level, Aggref* call, Rel& rows);
+  void other_call(Level& level, Aggref* call, delta::AggregateCall& result, Rel& rows);
+  bool distinct_call(Level& level, Aggref* call, delta::AggregateCall& result, Rel& rows);
+  // `value`, or true for none, where `filter` holds; elsewhere NULL.
+  ColumnId kept_argument(Level& level, Node* value, ::Expr* filter, Rel& rows);
+  [[nodiscard]] std::optional<delta::Number> number_of(ColumnId column) const;
 
   // set_operations.cpp
   Table set_operation(Level& level, Node* operation);
@@ -101,13 +126,26 @@ class Translator {
 
   // windows.cpp
   void windows(Level& level, Rel& rows);
-  delta::Expr window_call(Level& level, WindowFunc* call, WindowClause* window, Rel& rows);
+  delta::WindowCall window_call(Level& level, WindowFunc* call, WindowClause* window, Rel& rows);
+  void find_running_extent(Level& level, WindowFunc* call, delta::WindowCall& result, Rel& rows);
 
   // sublinks.cpp
   ColumnId sublink(Level& level, SubLink* link, Rel& rows);
   bool filter_by_sublink(Level& level, Node* condition, Rel& rows);
   Node* bound_test(SubLink* link, const Table& candidates);
-  std::optional<ColumnId> clock_test(Level& level, OpExpr* comparison, Rel& rows);
+
+  // clock.cpp
+  std::optional<ColumnId> compare_with_bound(Level& level, OpExpr* comparison, Rel& rows);
+  std::optional<ColumnId> clock_column(Node* tree, Rel& rows);
+  Table clock(Node* tree);
+
+  // conditions.cpp
+  void describe_condition(Node* resolved, delta::Expr& result);
+  void describe_equality(OpExpr* comparison, delta::Expr& result);
+
+  // source_columns.cpp
+  void describe_computed(ColumnId column, Node* resolved);
+  std::optional<delta::Monotone> monotone(Node* resolved);
 
   // expressions.cpp. These add to `rows` whatever the expression needs, such as its subqueries.
   delta::Expr expression(Level& level, Node* tree, Rel& rows);
@@ -123,14 +161,19 @@ class Translator {
   // A node that stands for an IR column, and the reverse.
   Node* placeholder(ColumnId column);
   static std::optional<ColumnId> placeholder_column(Node* tree);
-  static delta::Expr deparse(Node* resolved);
-  static void note_equality(Node* resolved, delta::Expr& result);
+  delta::Expr deparse(Node* resolved);
+  // For the places where SQL allows no column.
+  delta::Expr with_clock_in_place(Level& level, Node* tree, Rel& rows);
+  ColumnId new_computed_column(Node* resolved);
   static Rel one_row();
 
   Analysis& analysis_;
   delta::Query query_;
   std::vector<TypeId> types_;  // by column
   std::map<TypeId, delta::Type> described_;
+  std::map<ColumnId, SourceColumn> source_columns_;
+  std::map<std::string, Table> clocks_;  // by their SQL
+
   int subqueries_ = 0;
 };
 

@@ -1,10 +1,12 @@
 // The delta of a tree, treating everything that it looks up as fixed.
 //
 //   (1) d(A x B) = dA x B + A x dB - dA x dB, on current tables; every term can use indexes.
-//   (2) d(A x B) = A x dB + dA x (B - dB), when (1) would give too many terms.
+//   (2) That doubles the terms with each changed input. Past a few, dA and dB are evaluated once, as WITH
+//   queries, so
+//       that each join adds three terms.
 //   (3) A term with dB of "A LEFT JOIN B" is an inner join. Rows padded with NULLs come out right only if
 //       their matches did not change; the reach rule replaces the others.
-//   (4) A clock test is a join with its bound. Rows outside the band that the bound crossed cancel out.
+//   (4) A bound test is a join with its bound. Rows outside the band that the bound crossed cancel out.
 #pragma once
 
 #include "pg_trickle/delta/builder.hpp"

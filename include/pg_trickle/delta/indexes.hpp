@@ -5,13 +5,30 @@
 
 namespace pg_trickle::delta {
 
-// For the equalities in the stage's body, and for lookups by each list of `more`.
-void index_inputs(Plan& plan, const Stage& stage, const std::set<ColumnList>& more = {});
+// The columns that the tree's equalities look rows up by: a list for each table and each other that it is
+// tied to.
+std::set<ColumnList> join_columns(const Rel& rel);
 
-// Of the rows in which `where_null` is NULL, if that is given.
-void index_stage(const Query& query, Stage& stage, const ColumnList& columns,
-                 std::optional<ColumnId> where_null = {});
-void index_stage_by_hash(Stage& stage, const ColumnList& keys);
-void index_stage_in_order(const Query& query, Stage& stage, const std::vector<SortKey>& order);
+// For the equalities and bounds in the stage's body, and for lookups by each list of `more`.
+void index_inputs(Plan& plan, const Stage& stage, const std::set<ColumnList>& more = {});
+// For lookups by `equal`, and then by a range of `range` if that is given.
+void index_stage(const Query& query, Stage& stage, const ColumnList& equal,
+                 std::optional<ColumnId> range = {}, std::optional<ColumnId> where_null = {});
+// For each group of `keys`, in as much of `order` as an index can hold.
+void index_stage_by_group(const Query& query, Stage& stage, const ColumnList& keys,
+                          const SortKeys& order = {});
+SortKeys indexable_prefix(const Query& query, const SortKeys& order);
+
+// Whether one of `indexes` gives the rows with the lookup's equal columns, in the order of its first sort
+// key.
+bool serves(const Query& query, const std::vector<SourceIndex>& indexes, const SourceLookup& lookup);
+// The fewest indexes that would serve the lookups which no index serves yet, as CREATE INDEX lists their
+// columns.
+std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan);
+
+// What follows CREATE INDEX ON table, before and after any TABLESPACE, given the names of the stage's
+// columns.
+std::pair<std::string, std::string> index_definition(const Stage& stage, const Index& index,
+                                                     const Strings& names);
 
 }  // namespace pg_trickle::delta

@@ -2,7 +2,9 @@
 // a scalar expression is just the server's SQL text for it, and never needs rewriting.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -29,9 +31,10 @@ enum class IndexMethod { None, Btree, HashedText, Hash };
 struct Type {
   std::string name{};
   std::string collate{};
-  std::string equals{};      // the operator that groups it, if any
-  std::string compare_as{};  // a cast that `equals` needs
-  std::string null{};        // a NULL of this type
+  std::string equals{};                                  // the operator that groups it, if any
+  std::string less{}, at_most{}, at_least{}, greater{};  // those that sort it, if any
+  std::string compare_as{};                              // a cast that `equals` needs
+  std::string null{};                                    // a NULL of this type
   bool storable = true;
   bool exact = true;        // equal values have equal images
   bool fixed_width = true;  // and so fits an index entry
@@ -42,23 +45,49 @@ struct Type {
   std::set<uint32_t> tables{};
 };
 
+// A key that never falls as the column `of` rises, so that one value of the key is a range of that column.
+struct Monotone {
+  ColumnId of;
+  // Bounds that hold the range, with {0} for the key's value.
+  std::string lowest;
+  std::string highest;
+};
+
 struct Column {
   Type type;
-  std::string source_name{};  // quoted; for a column of a source
+  // How CREATE INDEX on its source would name it: for a column of a source, or an immutable expression of one
+  // row.
+  std::string source_name{};
   int attnum = 0;
+  bool not_null = false;  // of the source's present rows
+  std::optional<Monotone> monotone{};
 };
+
+struct Equality;
 
 struct Expr {
   std::string sql;
   ColumnSet uses{};
-  std::string unstable{};                                  // why it can change without a write
-  std::optional<std::pair<ColumnId, ColumnId>> equates{};  // for "a = b"
-  ColumnSet sought{};  // those that it compares with other columns in a way that an index could serve
+  std::string unstable{};  // why it can change without a write
+  // What an index could serve.
+  std::optional<std::pair<ColumnId, ColumnId>> equates{};  // a = b
+  ColumnSet sought{};                                      // a = anything of other columns
+  std::optional<std::pair<ColumnId, ColumnId>> orders{};   // a < b or a <= b
+  std::optional<ColumnId> pins{};                          // a = a constant
+  std::optional<int64_t> at_most{};                        // what it allows its one column, a bigint, to be
+  std::shared_ptr<const Equality> equality{};              // f(a) = g(b)
+  int mentions = 0;                                        // of columns, with repeats
 };
 
 struct Computed {
   ColumnId column;
   Expr value;
+};
+
+// Each side is a column, or has a number set aside for computing it as one.
+struct Equality {
+  std::array<Computed, 2> sides;
+  Expr of_columns;  // the same condition, once both are
 };
 
 // Where rows are stored: a source table or an earlier stage.
@@ -82,10 +111,13 @@ struct Stored {
   ColumnId ctid;
 };
 
-// A WITH query of the statement. `columns` name its columns, in order.
+// A WITH query of the statement, or rows that an earlier one left. `columns` name its columns, in order.
 struct Named {
   std::string name;
   ColumnList columns;
+  // For the working table of a Recursive, which supplies this. What reads it is thereby correlated, and never
+  // stored.
+  std::optional<ColumnId> anchor{};
 };
 
 // Rows from a SELECT that the IR does not look into: VALUES, functions, or a part without a rule.
@@ -130,15 +162,16 @@ struct Lookup {
   std::vector<Expr> tests{};
 };
 
-// Adds `column`: how `operand` compares with a bound that moves with the clock. The second input is the
-// bound.
-struct ClockTest {
+// Adds `column`: how `operand` compares with a bound that is the same for all rows, such as a time or a
+// scalar subquery. The second input is the one row of the bound.
+struct BoundTest {
   ColumnId column;
-  Expr operand;
+  ColumnId operand;
   std::string compare;
   std::string at_least;
   std::string at_most;
   ColumnId bound;
+  bool nullable = false;  // the bound
 };
 
 // UNION ALL. Hides its inputs' columns.
@@ -150,17 +183,50 @@ struct Union {
   [[nodiscard]] ColumnList in_branch(const ColumnList& branch, const ColumnList& wanted) const;
 };
 
+// The first input, then the second of the rows that the step before gave, which it reads as `working`, until
+// there are none.
+struct Recursive {
+  Union rows;
+  Named working;
+  bool keeps_duplicates;
+};
+
+struct SortKey {
+  ColumnId column;
+  bool descending = false;
+  bool nulls_first = descending;
+  std::string by_operator{};  // for USING
+
+  [[nodiscard]] std::string direction() const;
+  [[nodiscard]] SortKey reversed() const { return {column, !descending, !nulls_first}; }
+  auto operator<=>(const SortKey&) const = default;
+};
+using SortKeys = std::vector<SortKey>;
+
+// What kind of number is added up.
+enum class Number { SmallInteger, BigInteger, FixedNumeric, Numeric, Money, Interval, Float };
+
 struct AggregateCall {
-  enum Kind { Count, Sum, Average, Least, Greatest, Other };
-  enum Number { SmallInteger, BigInteger, FixedNumeric, Numeric, Money };
+  // What the function computes, as far as that is known. Moments are the sums and statistics of floats.
+  enum Kind { Count, Sum, Average, Variance, Moments, Least, Greatest, All, Any, Percentile, Other };
+
   ColumnId column;
   Expr call;
   Kind kind = Other;
-  std::optional<ColumnId> argument{};  // NULL where the call's FILTER fails
-  Number number = SmallInteger;
-  std::string function{};  // Least, Greatest
+  ColumnList arguments{};  // NULL where the call's FILTER fails
+  Number number = Number::SmallInteger;
+  std::string function{};  // unqualified
+  // With this set, `arguments` hold everything that `call` uses.
+  bool distinct = false;
+  bool over_distinct_rows = false;  // its input has been made so, in place of that
+  // Of an Other call that is NULL for no rows: the column of its FILTER.
+  std::optional<ColumnId> filter{};
+  // Of a Percentile.
+  std::string fraction{};
+  bool descending = false;
 
   [[nodiscard]] bool is_extreme() const { return kind == Least || kind == Greatest; }
+  [[nodiscard]] bool is_count() const { return kind == Count || function == "regr_count"; }
 };
 
 struct Aggregate {
@@ -168,29 +234,71 @@ struct Aggregate {
   std::vector<AggregateCall> calls;
 };
 
+struct WindowCall {
+  // Which rows a row's value depends on.
+  enum Extent {
+    Partition,
+    Rows,   // `before` and `after` it, and their peers
+    Range,  // within the offsets of it
+    // All up to it, in a way that can be carried on from the value of an earlier row.
+    RowNumber,
+    Rank,
+    DenseRank,
+    Count,
+    Sum,
+    Least,
+    Greatest,
+  };
+
+  ColumnId column;
+  Expr call;  // up to OVER
+  SortKeys order{};
+  Expr frame{};
+  bool tells_peers_apart = false;
+  Extent extent = Partition;
+  int64_t before = 0;
+  int64_t after = 0;
+  // At least as far as the frame reaches; empty for no further than the row's peers.
+  std::string offset_before{};
+  std::string offset_after{};
+  std::optional<ColumnId> argument{};  // Count, Sum
+  Number number = Number::SmallInteger;
+
+  [[nodiscard]] bool is_running() const { return extent >= RowNumber; }
+};
+
 // Window functions that share the partition `keys`.
 struct Window {
   ColumnList keys;
-  std::vector<Computed> calls;
+  std::vector<WindowCall> calls;
+  // Where a call tells peers apart, they are put in the order of these columns' hash.
+  ColumnList tie_breakers{};
 };
 
-struct SortKey {
-  ColumnId column;
-  std::string direction;
+// The first rows of each group.
+struct Top {
+  // Counted as row_number(), rank() or dense_rank() does.
+  enum Counting { Rows, WithTies, Values };
+  int64_t count;
+  Counting counting = Rows;
+  // Set where neither DISTINCT ON nor a LIMIT clause says it: a number for the rank that SQL then needs.
+  std::optional<ColumnId> rank{};
 };
 
-// ORDER BY, with DISTINCT ON `keys` or a `limit` clause.
+// ORDER BY, with DISTINCT ON `keys`, a `limit` clause or a rank. `top` is what any of them comes to, if it is
+// constant.
 struct Order {
-  std::vector<SortKey> sort;
+  SortKeys sort;
   ColumnList keys{};
   Expr limit{};
+  std::optional<Top> top{};
 };
 
 // Marks an input that is used in several places, so that it is evaluated once.
 struct Shared {};
 
-using Operator = std::variant<Scan, Stored, Named, Generate, Filter, Map, Join, LeftJoin, Lookup, ClockTest,
-                              Union, Aggregate, Window, Order, Shared>;
+using Operator = std::variant<Scan, Stored, Named, Generate, Filter, Map, Join, LeftJoin, Lookup, BoundTest,
+                              Union, Recursive, Aggregate, Window, Order, Shared>;
 
 enum class Shape {
   Linear,    // its delta follows from weights alone
@@ -235,14 +343,20 @@ Expr reference(ColumnId column);
 // The operator's expressions, and all the columns it uses.
 std::vector<const Expr*> expressions(const Operator& op);
 ColumnSet uses(const Operator& op);
-// The keys of an Aggregate, a Window or an Order.
+// The tree with `change` applied to each node after its inputs. What is Shared is changed once, and stays
+// shared.
+Rel transform(const Rel& rel, const std::function<Rel(const Rel&)>& change);
+// The tree with `to` wherever it has the node `from`.
+Rel replace(const Rel& rel, const Node* from, const Rel& to);
+// The same rows, with the columns `from` called `to` and no others.
+Rel rename(const Rel& rel, const ColumnList& from, const ColumnList& to);
+ColumnList columns_of(const SortKeys& order);
+// The keys of a Blocking operator.
 const ColumnList& group_keys(const Node& node);
-// Every node of the tree, parents first.
+// Every node of the tree, parents first, down to what is Shared.
 std::vector<const Node*> nodes(const Rel& rel);
 // The scan that `rel` only filters and extends, if that is all it does.
 const Scan* scan_under(const Rel& rel);
-// That scan, if `column` is one of its own, so that an index could give the rows in that column's order.
-const Scan* scan_holding(const Rel& rel, std::optional<ColumnId> column);
 // Whether a join's right side is looked up whole for each left row, rather than being a factor of the join.
 bool looks_up_right(const Node& node);
 
@@ -260,10 +374,23 @@ std::vector<T> operator+(std::vector<T> left, const std::vector<T>& right) {
 inline ColumnSet set_of(const ColumnList& list) { return {list.begin(), list.end()}; }
 inline ColumnList list_of(const ColumnSet& set) { return {set.begin(), set.end()}; }
 
+struct IndexKey {
+  std::string column;  // as Column::source_name
+  bool descending = false;
+  bool nulls_first = false;
+};
+
+struct SourceIndex {
+  std::vector<IndexKey> keys;
+  bool ordered = true;
+};
+
 struct Source {
   std::string table;                            // as written in FROM
   std::string uncaptured{};                     // why its changes cannot be seen
   std::vector<std::vector<int>> unique_keys{};  // attribute numbers
+  // These decide the SQL of a delta, but never what is stored, so that a new index causes no rebuild.
+  std::vector<SourceIndex> indexes{};
 };
 
 struct Query {
@@ -275,6 +402,12 @@ struct Query {
   ColumnId add_column(Column column) {
     columns.push_back(std::move(column));
     return static_cast<ColumnId>(columns.size()) - 1;
+  }
+  // New columns of the same types.
+  ColumnList add_copies(const ColumnList& originals) {
+    ColumnList copies;
+    for (const ColumnId original : originals) copies.push_back(add_column({type(original)}));
+    return copies;
   }
   [[nodiscard]] const Type& type(ColumnId column) const { return columns.at(column).type; }
 };

@@ -9,6 +9,25 @@
 
 namespace pg_trickle::delta {
 
+// An index of a stage, besides its row index.
+struct Index {
+  IndexMethod method = IndexMethod::Btree;
+  ColumnList hashed{};  // the keys whose hash comes first, if any
+  SortKeys columns{};
+  std::optional<ColumnId> where_null{};  // it has only the rows in which this is NULL
+  auto operator<=>(const Index&) const = default;
+};
+
+// How deltas look a source's rows up.
+struct SourceLookup {
+  int source;
+  ColumnList equal;
+  SortKeys order{};
+  ColumnList pinned{};  // to a constant; they make an ordered lookup shorter
+  bool any_null_order = false;
+  auto operator<=>(const SourceLookup&) const = default;
+};
+
 struct Stage {
   Rel body;
   Rule rule{};
@@ -22,7 +41,7 @@ struct Stage {
   std::optional<ColumnList> unique_key{};
   Locator identity{};
   Locator row_index{};
-  std::set<std::string> indexes{};  // more indexes, as the text after CREATE INDEX ON table
+  std::set<Index> indexes{};
 
   [[nodiscard]] size_t position(ColumnId column) const;
   [[nodiscard]] bool is_recomputed() const { return rule.traits().recomputes; }
@@ -32,8 +51,8 @@ struct Stage {
 struct Plan {
   Query query;
   std::vector<Stage> stages;
-  std::map<int, std::set<int>> captured{};                // attribute numbers, by source
-  std::set<std::pair<int, ColumnList>> source_lookups{};  // columns by which deltas look a source up
+  std::map<int, std::set<int>> captured{};  // attribute numbers, by source
+  std::set<SourceLookup> source_lookups{};
 };
 
 // `output_names` are quoted. The caller then fills in each stage's `table`. Throws Unsupported.

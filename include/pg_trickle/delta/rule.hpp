@@ -9,6 +9,7 @@ namespace pg_trickle::delta {
 
 class Builder;
 class Splitter;
+class Steps;
 struct Plan;
 struct Stage;
 
@@ -21,6 +22,15 @@ struct RuleTraits {
   bool recomputes = false;
   // Whether its rows are updated so often that pages should keep room for their next versions.
   bool updates_in_place = false;
+  // Whether its delta is made of ordered probes, for which no scan can be the better plan.
+  bool probes = false;
+};
+
+// What a small change makes a stage read.
+struct Cost {
+  enum Extent { Change, Group, Input } extent;
+  std::string words;
+  bool cured_by_advice = false;
 };
 
 // rules/basics.hpp says what each of these does.
@@ -33,8 +43,10 @@ class Rule {
   [[nodiscard]] const RuleTraits& traits() const;
   [[nodiscard]] ColumnSet state_columns(const Stage& stage) const;
   void choose_indexes(Plan& plan, Stage& stage) const;
-  [[nodiscard]] Rel whole(const Stage& stage) const;
-  void write_delta(Builder& builder) const;
+  [[nodiscard]] Rel whole(const Plan& plan, const Stage& stage) const;
+  std::optional<std::set<int>> prepare(const Plan& plan, const Stage& stage, Steps& steps) const;
+  void write_delta(Builder& builder, const std::set<int>& variant) const;
+  [[nodiscard]] Cost cost(const Plan& plan, const Stage& stage) const;
   [[nodiscard]] bool passes_rows_through(const Stage& stage) const;
   // Begins with the rule's name.
   [[nodiscard]] std::string explanation(const Stage& stage) const;

@@ -27,9 +27,12 @@ class Splitter {
  private:
   Rel cut(const Rel& rel);
   Rel cut_shared(const Rel& rel);
+  Rel store_recursion(const Recursive& recursive, std::vector<Rel> inputs);
+  Rel with_keys_indexable(const Rel& rel);
 
   std::vector<Stage> stages_;
   std::map<Rel, Rel> shared_;
+  ColumnSet join_keys_;
 };
 
 }  // namespace pg_trickle::delta

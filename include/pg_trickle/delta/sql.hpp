@@ -36,10 +36,23 @@ Expr equal(const Type& type, const Expr& a, const Expr& b);
 // Unlike IS NULL, this is false for a composite whose fields are all NULL.
 Expr is_null(const Expr& value);
 
+// Whether `a` comes before `b` in the order, which all three lists follow. No value may be NULL, and if there
+// are several, all must sort in one direction by operators of one name. An index on them serves it.
+Expr before(const Query& query, const SortKeys& order, const ColumnList& a, const ColumnList& b,
+            bool or_equal = false);
+// The same for any order and any values, but no index serves it.
+Expr precedes(const Query& query, const SortKeys& order, const ColumnList& a, const ColumnList& b);
+SortKeys reversed(SortKeys order);
+// The same order, of other columns.
+SortKeys sorted_like(SortKeys order, const ColumnList& columns);
+// That the monotone `key` can be `value`, in terms of the column that it follows.
+Expr in_range_of(const Query& query, ColumnId key, ColumnId value);
+
 // What brings the versions of one row together, and finds the row in an index.
 struct Locator {
   enum Kind { Columns, KeyHash, RowHash } kind = RowHash;
   ColumnList columns;
+  SortKeys then{};  // more columns, for a row index that gives a group in order
   bool operator==(const Locator&) const = default;
 };
 

@@ -41,6 +41,9 @@ inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* o
 inline bool may_use_schema(Oid schema, Oid role) {
   return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
 }
+inline bool may_execute(Oid function, Oid role) {
+  return object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) == ACLCHECK_OK;
+}
 inline bool is_json_construct(Node* node) {
   if (IsA(node, JsonConstructorExpr)) return castNode(JsonConstructorExpr, node)->func == nullptr;
   return IsA(node, JsonValueExpr) || IsA(node, JsonIsPredicate) || IsA(node, JsonFormat) ||
@@ -77,6 +80,9 @@ inline void remove_view_itself(Query* query) {
 }
 inline bool may_use_schema(Oid schema, Oid role) {
   return pg_namespace_aclcheck(schema, role, ACL_USAGE) == ACLCHECK_OK;
+}
+inline bool may_execute(Oid function, Oid role) {
+  return pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK;
 }
 inline bool is_json_construct(Node* /*node*/) { return false; }
 inline Node* call_of_json_aggregate(Node* /*node*/) { return nullptr; }
@@ -122,6 +128,10 @@ inline Node* virtual_column(Relation relation, int attnum) {
       TupleDescAttr(relation->rd_att, attnum - 1)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL;
   return is_virtual ? build_generation_expression(relation, attnum) : nullptr;
 }
+// Rows may break a constraint that is NOT VALID.
+inline bool is_never_null(TupleDesc columns, int attnum) {
+  return TupleDescCompactAttr(columns, attnum - 1)->attnullability == ATTNULLABLE_VALID;
+}
 // The entry's column names and variables, with placeholders for dropped columns.
 inline void expand_entry(RangeTblEntry* entry, List** names, List** variables) {
   expandRTE(entry, 1, 0, VAR_RETURNING_DEFAULT, -1, true, names, variables);
@@ -131,6 +141,9 @@ inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot s
 }
 #else
 inline void flatten_grouping(Query* /*query*/) {}
+inline bool is_never_null(TupleDesc columns, int attnum) {
+  return TupleDescAttr(columns, attnum - 1)->attnotnull;
+}
 inline Node* virtual_column(Relation /*relation*/, int /*attnum*/) { return nullptr; }
 inline void expand_entry(RangeTblEntry* entry, List** names, List** variables) {
   expandRTE(entry, 1, 0, -1, true, names, variables);

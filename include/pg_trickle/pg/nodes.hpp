@@ -42,6 +42,15 @@ void walk(Node* root, const std::function<bool(Node*, int depth)>& visit);
 // A copy of an expression or a query with `replace` applied to each child.
 Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace);
 
+// Whether `test` holds for `root` or anything below it.
+bool contains(Node* root, const std::function<bool(Node*, int depth)>& test);
+
+// These two raise errors the server's way.
+// CASE WHEN condition THEN value END
+Node* only_when(Node* condition, Node* value);
+// `value`, or NULL if one of `required` is.
+Node* unless_null(const List* required, Node* value);
+
 // The rows of a catalog or bookkeeping relation whose index starts with `key`; all rows without an index.
 // A null snapshot is the catalog snapshot. It takes no predicate locks.
 void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,

@@ -29,6 +29,7 @@ class Compiled {
   std::shared_ptr<const analyze::Dependencies> dependencies;
   state::Needs needs;
   int64 layout = 0;
+  bool reads_whole = false;  // a small change can make some stage read a whole group or input
 
   // Set by reconcile(), with the stream table last.
   std::vector<Oid> stage_tables;
@@ -37,6 +38,8 @@ class Compiled {
   std::optional<pg::Watch> reconciled;
 
   [[nodiscard]] const delta::Plan& plan() const { return analysis.plan; }
+  // A plan for one use. Needs an SPI connection.
+  [[nodiscard]] SPIPlanPtr prepare(const std::string& sql, int options) const;
   // The saved plan for `key`, made from `sql` if there is none. Needs an SPI connection.
   SPIPlanPtr statement(const std::string& key, const std::function<std::string()>& sql);
   [[nodiscard]] int64 bytes() const;

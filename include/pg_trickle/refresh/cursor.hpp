@@ -2,22 +2,31 @@
 #pragma once
 
 #include "pg_trickle/refresh/netter.hpp"
+#include "pg_trickle/refresh/planning.hpp"
 
 namespace pg_trickle::refresh {
 
 class Cursor : pg::Scope {
  public:
+  struct Options {
+    PlannerHints hints{};
+    bool all_at_once = false;  // for SQL that is not sorted, and may fail
+  };
+
   // Fetches the first rows, for which sorted SQL evaluates everything. A failure here leaves the transaction
   // usable.
-  Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout);
+  Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout, const Options& options);
+  Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout)
+      : Cursor(prepare, layout, Options{}) {}
   ~Cursor();
   [[nodiscard]] delta::Layout layout() const { return layout_; }
+  [[nodiscard]] TupleDesc columns() const { return portal_->tupDesc; }
   void net(const Netter::Sink& sink);
   // Gives the rows as they come, a batch at a time.
   void for_each_batch(const std::function<void(pg::RowStore&)>& visit);
 
  private:
-  void fetch();
+  void fetch(bool all = false);
 
   Portal portal_ = nullptr;
   std::unique_ptr<pg::RowStore> fetched_;

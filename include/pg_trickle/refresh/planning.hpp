@@ -3,19 +3,35 @@
 
 #include "pg_trickle/pg/scope.hpp"
 
+extern "C" {
+#include <optimizer/cost.h>
+#include <optimizer/planmain.h>
+}
+
 namespace pg_trickle::refresh {
+
+struct PlannerHints {
+  // Every table is reached by an index. The planner would take a scan that it expects to end early.
+  bool probes = false;
+  bool keeps_join_order = false;
+};
 
 // Our planner hooks act only while one of these exists.
 class OwnStatement : pg::Scope {
  public:
-  OwnStatement();
+  explicit OwnStatement(const PlannerHints& hints = {});
   ~OwnStatement();
 
  private:
   bool outer_;
+  bool seqscan_ = enable_seqscan;
+  bool bitmapscan_ = enable_bitmapscan;
+  int join_limit_ = join_collapse_limit;
+  int from_limit_ = from_collapse_limit;
 };
 
 // For the planner's hooks. They raise errors the server's way.
+Query* prepare_for_planning(Query* query);
 bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts);
 void adjust_paths(RelOptInfo* rows, const RangeTblEntry& relation);
 

@@ -19,6 +19,7 @@ class TableRefresh {
   void find_work();
   void look_at_source(int number);
   void rebuild(const catalog::Gap& gap);
+  [[nodiscard]] bool is_worth_timing() const;
   void choose_by_cost();
   [[nodiscard]] bool applied_large_delta(const Done& done) const;
   void learn_costs(const Done& done, double milliseconds);

@@ -1,183 +1,35 @@
 // Accumulate: an aggregate whose calls can follow a change from stored state.
 //
 // Invariant: each state column of a group equals its `whole` aggregate over the group's current rows. A delta
-// sums up the group's weighted changes and merges them into that. Where the merged value cannot be trusted,
-// as when an extreme is removed, the group is evaluated again.
+// sums up the group's weighted changes and merges them into that. An extreme that is removed is replaced by
+// an ordered probe. Where another merged value cannot be trusted, as when a sum may have lost a NaN, the
+// group is evaluated again.
 #pragma once
 
 #include "basics.hpp"
+#include "pg_trickle/delta/accumulators.hpp"
 #include "pg_trickle/delta/derivative.hpp"
 #include "pg_trickle/delta/groups.hpp"
+#include "pg_trickle/delta/probe.hpp"
 
 namespace pg_trickle::delta::rules {
-
-namespace accumulate {
-
-// One stored column.
-struct Accumulator {
-  ColumnId column;
-  ColumnId old;  // what the statement calls its stored value
-  Expr whole;    // over all of a group's rows
-  // Aggregates over the group's changes. The rest can use these and the old values.
-  std::vector<AggregateCall> changes{};
-  Expr merged{};
-  Expr doubt{};  // true when `merged` cannot be trusted
-};
-
-// Chooses the state of each call.
-class State {
- public:
-  State(Query& query, const Aggregate& aggregate)
-      : weight(scratch(query)), removals(scratch(query)), query_(&query), grouped_(!aggregate.keys.empty()) {
-    count(std::nullopt);
-    for (const AggregateCall& call : aggregate.calls) add(call);
-    ColumnList inexact = aggregate.keys;
-    std::erase_if(inexact, [&](ColumnId key) { return query.type(key).exact; });
-    if (!inexact.empty()) add_key_image(inexact);
-    query_ = nullptr;
-  }
-
-  ColumnId weight;                        // of a changed row
-  ColumnId removals;                      // whether the group's changes include any
-  std::vector<Accumulator> accumulators;  // the first counts the group's rows
-
- private:
-  static ColumnId scratch(Query& query) { return query.add_column({}); }
-
-  // The reference lasts until the next one is made.
-  Accumulator& keep(ColumnId column, Expr whole) {
-    return accumulators.emplace_back(Accumulator{column, scratch(*query_), std::move(whole)});
-  }
-
-  Accumulator& keep_helper(const std::string& type, Expr whole) {
-    return keep(query_->add_column({{.name = type, .null = "NULL::" + type}}), std::move(whole));
-  }
-
-  ColumnId over_changes(Accumulator& state, Expr call) {
-    return state.changes.emplace_back(AggregateCall{scratch(*query_), std::move(call)}).column;
-  }
-
-  Expr total(Accumulator& state, Expr change) {
-    return sql("coalesce({0} + {1}, {0}, {1})", state.old, over_changes(state, std::move(change)));
-  }
-
-  void add(const AggregateCall& call) {
-    if (call.is_extreme()) return add_extreme(call);
-    const Expr rows = count(call.argument);
-    if (call.kind == AggregateCall::Count) {
-      keep(call.column, call.call).merged = rows;
-    } else if (call.kind == AggregateCall::Sum) {
-      add_sum(call, call.column);
-    } else {
-      const std::string type = call.number == AggregateCall::SmallInteger ? "bigint" : "numeric";
-      const Expr sum = add_sum(call, query_->add_column({{.name = type, .null = "NULL::" + type}}));
-      keep(call.column, call.call).merged = sql("({})::numeric / ({})::numeric", sum, rows);
-    }
-  }
-
-  Expr count(std::optional<ColumnId> argument) {
-    if (!argument) return count({"pg_catalog.count(*)"}, {""});
-    return count(sql("pg_catalog.count({})", *argument),
-                 sql(" FILTER (WHERE {} IS DISTINCT FROM NULL)", *argument));
-  }
-
-  Expr count(const Expr& whole, const Expr& filter) {
-    if (const auto known = counts_.find(whole.sql); known != counts_.end()) return known->second;
-    Accumulator& state = keep_helper("bigint", whole);
-    state.merged = sql("coalesce({}, 0) + coalesce({}, 0)", state.old,
-                       over_changes(state, sql("sum({}){}", weight, filter)));
-    return counts_[whole.sql] = state.merged;
-  }
-
-  // NaN and the infinities, which have no scale, cannot be subtracted. A group that may have lost one is read
-  // again; without groups that would be the whole input, so there they are counted apart.
-  Expr add_sum(const AggregateCall& call, ColumnId column) {
-    const ColumnId x = call.argument.value_or(0);
-    const bool numeric = call.number == AggregateCall::FixedNumeric || call.number == AggregateCall::Numeric;
-    const Expr rows = count(x);
-    const Expr scale = call.number == AggregateCall::Numeric ? largest_scale(x) : Expr{};
-    Expr sum = numeric && !grouped_ ? sum_counting_specials(x) : Expr{};
-    Accumulator& state = keep(column, sql("pg_catalog.sum({})", x));
-    const char* change = call.number == AggregateCall::SmallInteger ? "sum({}::bigint * {})::bigint"
-                         : call.number == AggregateCall::Money      ? "sum({}::money * {})"
-                                                                    : "sum({}::numeric * {})";
-    if (sum.sql.empty()) sum = total(state, sql(change, x, weight));
-    if (numeric && grouped_)
-      state.doubt = sql("{0} AND {1} IS NOT NULL AND scale({1}) IS NULL", removals, sum);
-    if (!scale.sql.empty()) sum = sql("round({}, {})", sum, scale);
-    return state.merged = sql("CASE WHEN {} > 0 THEN {} END", rows, sum);
-  }
-
-  Expr sum_counting_specials(ColumnId x) {
-    const Expr finite = sql("FILTER (WHERE scale({}) IS NOT NULL)", x);
-    Accumulator& state = keep_helper("numeric", sql("pg_catalog.sum({}) {}", x, finite));
-    state.merged = total(state, sql("sum({}::numeric * {}) {}", x, weight, finite));
-    Expr sum = sql("coalesce({}, 0)", state.merged);
-    for (const char* special : {"'NaN'::numeric", "'Infinity'::numeric", "'-Infinity'::numeric"}) {
-      const Expr filter = sql(" FILTER (WHERE {}::numeric = {})", x, special);
-      sum = sql("{} + CASE WHEN {} > 0 THEN {} ELSE 0 END", sum,
-                count(sql("pg_catalog.count(*){}", filter), filter), special);
-    }
-    return sum;
-  }
-
-  // A sum has the largest scale of its terms, so (1.00 + 1) - 1.00 must be 1: count the terms of each scale.
-  Expr largest_scale(ColumnId x) {
-    Accumulator& state = keep_helper("bigint[]", sql("pgtrickle_store.scale_counts({}, 1)", x));
-    state.merged = sql("pgtrickle_store.add_counts({}, {})", state.old,
-                       over_changes(state, sql("pgtrickle_store.scale_counts({}, {})", x, weight)));
-    return sql("pg_catalog.cardinality({}) - 1", state.merged);
-  }
-
-  void add_extreme(const AggregateCall& call) {
-    const char* pick = call.kind == AggregateCall::Least ? "least" : "greatest";
-    Accumulator& state = keep(call.column, call.call);
-    const auto among = [&](const char* sign) {
-      return over_changes(state, sql("{}({}) FILTER (WHERE {} {} 0)", call.function,
-                                     call.argument.value_or(0), weight, sign));
-    };
-    state.merged = sql("{}({}, {})", pick, state.old, among(">"));
-    // The candidate stands unless a removed value ties with it or beats it.
-    const ColumnId removed = among("<");
-    state.doubt = sql("{0}({1}, {2}) {3} {2}", pick, state.merged, removed, query_->type(call.column).equals);
-  }
-
-  // Equal keys can differ in image (1.0 and 1.00), and the group must show one that a row still has. That is
-  // known only while all of its rows have had the same one.
-  void add_key_image(const ColumnList& inexact_keys) {
-    const Expr same = sql("CASE WHEN min({0}) = max({0}) THEN min({0}) END",
-                          sql(R"(pgtrickle_store.image({}) COLLATE "C")", inexact_keys));
-    const ColumnId old_rows = accumulators[0].old;
-    Accumulator& state = keep_helper("pg_catalog.text", same);
-    state.merged = sql(R"(CASE WHEN {0} IS NULL OR {1} = {2} COLLATE "C" THEN {2} END)", old_rows, state.old,
-                       over_changes(state, same));
-    state.doubt = sql("{} AND ({}) IS NULL", removals, state.merged);
-  }
-
-  Query* query_;  // only while it is being made
-  bool grouped_;
-  std::map<std::string, Expr> counts_;
-};
-
-}  // namespace accumulate
 
 class Accumulate : public Basics {
  public:
   static constexpr RuleTraits kTraits{.name = "accumulate", .updates_in_place = true};
 
   Accumulate(Query& query, const Stage& stage)
-      : Basics(query, stage), state_(query, *stage.body->as<Aggregate>()) {
+      : Basics(query, stage), state_(choose_accumulators(query, *stage.body->as<Aggregate>())) {
     // So many fit in a page whatever their values, since a longer one than 24 bytes can be stored elsewhere.
     constexpr size_t kMaxAccumulators = 320;
-    if (state_.accumulators.size() > kMaxAccumulators)
+    if (state_.all.size() > kMaxAccumulators)
       throw Unsupported(fmt::format("aggregates that need more than {} stored values", kMaxAccumulators));
   }
 
   static bool handles(const Query& query, const Stage& stage) {
     constexpr int kMaxArguments = 100;
     const auto* aggregate = stage.body->as<Aggregate>();
-    return aggregate != nullptr &&
-           std::ranges::count(aggregate->calls, AggregateCall::Other, &AggregateCall::kind) == 0 &&
+    return aggregate != nullptr && std::ranges::all_of(aggregate->calls, can_accumulate) &&
            std::ranges::count_if(aggregate->keys, [&](ColumnId key) { return !query.type(key).exact; }) <=
                kMaxArguments;
   }
@@ -186,77 +38,77 @@ class Accumulate : public Basics {
     const Aggregate& aggregate = *node.as<Aggregate>();
     const Rel& input = node.inputs[0];
     if (!has_extremes(aggregate)) return splitter.linear(storing_only_unmatched(splitter, input));
-    // Without keys, a removed extreme is replaced through an index, so it must be a column of one table.
-    const bool indexable = std::ranges::all_of(aggregate.calls, [&](const AggregateCall& call) {
-      return !call.is_extreme() || scan_holding(input, call.argument) != nullptr;
+    // A monotone key is a range of the source, which is cheaper to read now and then than to keep a copy of.
+    ColumnList keys = aggregate.keys;
+    if (const Scan* scan = scan_under(input); scan != nullptr && scan->input.kind == Input::Source)
+      std::erase_if(keys, [&](ColumnId key) { return splitter.query.columns[key].monotone.has_value(); });
+    const bool possible = std::ranges::all_of(aggregate.calls, [&](const AggregateCall& call) {
+      return !call.is_extreme() || Probe(splitter.query, input, keys, {{call.arguments[0]}}).is_possible();
     });
-    return indexable || !aggregate.keys.empty() ? splitter.linear(input) : splitter.stored(input);
+    return possible ? input : splitter.store(input);
   }
 
   [[nodiscard]] ColumnSet state_columns(const Stage& stage) const {
     ColumnSet columns = set_of(group_keys(*stage.body));
-    for (const accumulate::Accumulator& state : state_.accumulators) columns.insert(state.column);
+    for (const Accumulator& state : state_.all) columns.insert(state.column);
     return columns;
   }
 
-  static void choose_indexes(Plan& plan, Stage& stage) {
-    const Aggregate& aggregate = *stage.body->as<Aggregate>();
-    stage.identity = stage.row_index = {Locator::KeyHash, aggregate.keys};
+  void choose_indexes(Plan& plan, Stage& stage) const {
+    stage.identity = stage.row_index = {Locator::KeyHash, group_keys(*stage.body)};
     index_inputs(plan, stage);
-    if (has_extremes(aggregate)) index_groups(plan, stage);
-    for (const AggregateCall& call :
-         aggregate.keys.empty() ? aggregate.calls : std::vector<AggregateCall>{}) {
-      const ColumnId column = call.argument.value_or(0);
-      const Scan* scan = call.is_extreme() ? scan_holding(stage.body->inputs[0], column) : nullptr;
-      if (scan != nullptr &&
-          (scan->input.kind == Input::Source || plan.query.type(column).index == IndexMethod::Btree))
-        index_inputs(plan, stage, {{column}});
+    for (const Accumulator& state : state_.all) {
+      if (!state.first_of) continue;
+      const Probe probe = probe_for(plan, stage, state);
+      probe.is_possible() ? probe.ask_for_index(plan) : index_groups(plan, stage);
     }
   }
 
-  [[nodiscard]] Rel whole(const Stage& stage) const { return with_state(stage, stage.body->inputs[0]); }
+  [[nodiscard]] Rel whole(const Plan& /*plan*/, const Stage& stage) const {
+    return with_state(stage, stage.body->inputs[0]);
+  }
 
-  void write_delta(Builder& builder) const {
+  [[nodiscard]] Cost cost(const Plan& plan, const Stage& stage) const {
+    for (const Accumulator& state : state_.all) {
+      Cost probing = state.first_of ? probe_for(plan, stage, state).cost("") : Cost{Cost::Change, ""};
+      if (probing.extent == Cost::Change) continue;
+      probing.words = "where an extreme is removed, " + probing.words;
+      return probing;
+    }
+    return {Cost::Change, "the changed rows, and one stored row for each of their groups"};
+  }
+
+  void write_delta(Builder& builder, const Variant& /*variant*/) const {
     const Stage& stage = builder.stage;
     const ColumnList& keys = group_keys(*stage.body);
+    const ColumnList sought = builder.fresh(keys.size());
     Stored stored = builder.stored(builder.fresh(stage.columns.size()));
-    for (const accumulate::Accumulator& state : state_.accumulators)
-      stored.columns[stage.position(state.column)] = state.old;
-    const Rel old =
-        filter(make(stored), {same_group(builder.plan.query, keys, builder.in_stored(stored, keys), keys)});
-    const Rel both = make(LeftJoin{{}, stored.ctid},
-                          {changes_by_group(builder), make(Order{.sort = {}, .limit = {"LIMIT 1"}}, {old})});
+    for (const Accumulator& state : state_.all) stored.columns[stage.position(state.column)] = state.old;
+    const Rel both = make(LeftJoin{{}, stored.ctid}, {changes_by_group(builder, sought),
+                                                      first_rows(builder.stored_group(stored, sought), {})});
 
     Map merge;
     ColumnList values = stage.columns;
-    for (const ColumnId key : keys) {
-      const ColumnId shown = values[stage.position(key)] = builder.fresh();
-      merge.columns.push_back({shown, sql("CASE WHEN {} IS NULL THEN {} ELSE {} END", stored.ctid, key,
-                                          stored.columns[stage.position(key)])});
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const size_t position = stage.position(keys[i]);
+      values[position] = builder.fresh();
+      merge.columns.push_back({values[position], sql("CASE WHEN {} IS NULL THEN {} ELSE {} END", stored.ctid,
+                                                     sought[i], stored.columns[position])});
     }
     Exprs doubts;
-    for (const accumulate::Accumulator& state : state_.accumulators) {
-      Expr value = state.merged;
-      if (!state.doubt.sql.empty() && keys.empty()) {
-        // The one group is the whole input. Alone in a subquery, an extreme is read from the end of an index.
-        value = sql("CASE WHEN {} THEN {} ELSE {} END", state.doubt,
-                    builder.scalar(stage.body->inputs[0], state.whole), value);
-      } else if (!state.doubt.sql.empty()) {
-        doubts.push_back(state.doubt);
-      }
-      merge.columns.push_back({state.column, value});
-    }
+    for (const Accumulator& state : state_.all)
+      merge.columns.push_back({state.column, new_value(builder, state, sought, doubts)});
     const ColumnId doubt = builder.fresh();
     merge.columns.push_back({doubt, sql("({}) IS TRUE", any_of(doubts))});
     const Rel merged = make(builder.with("merged", make(merge, {both}),
-                                         values + stored.columns + keys + ColumnList{stored.ctid, doubt}));
+                                         values + stored.columns + sought + ColumnList{stored.ctid, doubt}));
 
     builder.remove(filter(merged, {sql("{} IS NOT NULL", stored.ctid)}), stored);
     // Without GROUP BY there is a row even for no input.
-    const Rel alive = keys.empty() ? merged : filter(merged, {sql("{} > 0", state_.accumulators[0].column)});
+    const Rel alive = keys.empty() ? merged : filter(merged, {sql("{} > 0", state_.all[0].column)});
     builder.add(filter(alive, {sql("NOT {}", doubt)}), values);
     if (doubts.empty()) return;
-    rederive_groups(builder, builder.with("affected", filter(alive, {reference(doubt)}), keys),
+    rederive_groups(builder, builder.with("affected", filter(alive, {reference(doubt)}), sought),
                     [&](const Rel& rows) { return with_state(stage, rows); });
   }
 
@@ -267,6 +119,31 @@ class Accumulate : public Basics {
  private:
   static bool has_extremes(const Aggregate& aggregate) {
     return std::ranges::any_of(aggregate.calls, &AggregateCall::is_extreme);
+  }
+
+  static Probe probe_for(const Plan& plan, const Stage& stage, const Accumulator& state) {
+    return {plan.query,
+            stage.body->inputs[0],
+            group_keys(*stage.body),
+            {state.first_of.value_or(SortKey{})},
+            true};
+  }
+
+  // Adds to `doubts` what calls for the whole group.
+  Expr new_value(Builder& builder, const Accumulator& state, const ColumnList& sought, Exprs& doubts) const {
+    if (state.doubt.sql.empty()) return state.merged;
+    const Probe probe = probe_for(builder.plan, builder.stage, state);
+    // Alone in a subquery, an extreme is read from the end of an index. Without keys, it is one scan at
+    // worst.
+    if (!state.first_of || !(sought.empty() || probe.is_indexed())) {
+      doubts.push_back(state.doubt);
+      return state.merged;
+    }
+    if (const Expr tag = probe.tag(sought); !tag.uses.empty())
+      doubts.push_back(sql("({}) AND {} <> 0", state.doubt, tag));
+    return sql("CASE WHEN {} AND {} > 0 THEN {} WHEN {} THEN NULL ELSE {} END", state.doubt,
+               state_.all[0].merged, builder.scalar(probe.group(sought, 0), state.whole), state.doubt,
+               state.merged);
   }
 
   // The matched rows of an outer join are an inner join, so only the others need storing. No index can search
@@ -286,24 +163,24 @@ class Accumulate : public Basics {
 
   [[nodiscard]] Rel with_state(const Stage& stage, const Rel& input) const {
     Aggregate aggregate{group_keys(*stage.body), {}};
-    for (const accumulate::Accumulator& state : state_.accumulators)
-      aggregate.calls.push_back({state.column, state.whole});
+    for (const Accumulator& state : state_.all) aggregate.calls.push_back({state.column, state.whole});
     return make(aggregate, {input});
   }
 
   // One row for each group that has a change.
-  Rel changes_by_group(Builder& builder) const {
+  Rel changes_by_group(Builder& builder, const ColumnList& sought) const {
     const Node& top = *builder.stage.body;
     const Term changes = sum(builder, derivative(builder, top.inputs[0]), list_of(uses(top.op)));
     Aggregate sums{group_keys(top), {{state_.removals, sql("bool_or({} < 0)", state_.weight)}}};
-    for (const accumulate::Accumulator& state : state_.accumulators)
-      sums.calls = std::move(sums.calls) + state.changes;
+    for (const Accumulator& state : state_.all) sums.calls = std::move(sums.calls) + state.changes;
     const Rel groups =
         make(sums, {make(Map{{{state_.weight, reference(changes.weights[0])}}}, {changes.rows})});
-    return sums.keys.empty() ? filter(groups, {sql("{} IS NOT NULL", state_.removals)}) : groups;
+    if (sums.keys.empty()) return filter(groups, {sql("{} IS NOT NULL", state_.removals)});
+    const ColumnList totals = list_of(groups->columns - set_of(sums.keys));
+    return rename(groups, sums.keys + totals, sought + totals);
   }
 
-  accumulate::State state_;
+  Accumulators state_;
 };
 
 }  // namespace pg_trickle::delta::rules

@@ -3,6 +3,7 @@
 //   static constexpr RuleTraits kTraits;
 //   static bool handles(const Query&, const Stage&);   from the stage's body, and its `why`
 //   std::string explanation(const Stage&) const;       for explain_st
+//   Cost cost(const Plan&, const Stage&) const;         for explain_st, the notices and AUTO
 #pragma once
 
 #include <algorithm>
@@ -27,11 +28,19 @@ struct Basics {
   static void choose_indexes(Plan& plan, Stage& stage) { index_inputs(plan, stage); }
 
   // All of the stage's rows, state included, from the current contents of its inputs.
-  [[nodiscard]] static Rel whole(const Stage& stage) { return stage.body; }
+  [[nodiscard]] static Rel whole(const Plan& /*plan*/, const Stage& stage) { return stage.body; }
+
+  // Runs any statements that must come before the delta's. Returns an empty variant if the stage does not
+  // change, and nothing if recomputing it would be cheaper.
+  static std::optional<Variant> prepare(const Plan& /*plan*/, const Stage& /*stage*/, Steps& /*steps*/) {
+    return Variant{0};
+  }
 
   // How the stage changes, given the deltas of the inputs in `builder.changed`. The inputs already hold their
   // new rows, and the stage still holds its old ones.
-  static void write_delta(Builder& /*builder*/) { throw std::logic_error("this rule has no deltas"); }
+  static void write_delta(Builder& /*builder*/, const Variant& /*variant*/) {
+    throw std::logic_error("this rule has no deltas");
+  }
 
   // Whether additions to its input are additions to the stage, which then need no netting.
   [[nodiscard]] static bool passes_rows_through(const Stage& /*stage*/) { return false; }

@@ -13,8 +13,12 @@ struct Clock : Basics {
   static bool handles(const Query& /*query*/, const Stage& stage) {
     return stage.body->as<Generate>() != nullptr && stage.body->as<Generate>()->clock;
   }
+  [[nodiscard]] static Cost cost(const Plan& /*plan*/, const Stage& /*stage*/) {
+    return {Cost::Change, "nothing but the time"};
+  }
+
   [[nodiscard]] static std::string explanation(const Stage& /*stage*/) {
-    return "the bound of a sliding window; only the rows that it passes are read";
+    return "a value of the time, which later stages see change only when it does";
   }
 };
 

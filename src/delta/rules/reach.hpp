@@ -22,6 +22,7 @@
 
 #include <utility>
 #include "basics.hpp"
+#include "pg_trickle/delta/correlation.hpp"
 #include "pg_trickle/delta/derivative.hpp"
 #include "pg_trickle/delta/prune.hpp"
 
@@ -35,6 +36,7 @@ struct Reached {
   Exprs conditions;
   // The stage's body, perhaps cut down to rows that can be reached.
   Rel body;
+  Rel left;     // the rows that look the changes up
   Exprs own{};  // more conditions, on the stage's row alone
 };
 
@@ -56,13 +58,6 @@ struct Change {
 };
 using Changes = std::vector<Change>;
 
-inline Rel replace(const Rel& rel, const Node* from, const Rel& to) {
-  if (rel.get() == from) return to;
-  std::vector<Rel> inputs;
-  for (const Rel& input : rel->inputs) inputs.push_back(replace(input, from, to));
-  return inputs == rel->inputs ? rel : make(rel->op, inputs);
-}
-
 class Finder {
  public:
   explicit Finder(Builder& builder) : builder_(builder), body_(builder.stage.body) {}
@@ -78,9 +73,9 @@ class Finder {
     visit(rel->inputs[0]);
     const auto* outer = rel->as<LeftJoin>();
     if (rel->as<Join>() != nullptr && !looks_up_right(*rel)) return visit(rel->inputs[1]);
-    if (rel->inputs.size() < 2 || rel->as<ClockTest>() != nullptr) return;
+    if (rel->inputs.size() < 2 || rel->as<BoundTest>() != nullptr) return;
     for (const Change& change : changes_to_right(*rel)) {
-      Reached reached{change.rows, change.conditions, body_};
+      Reached reached{change.rows, change.conditions, body_, rel->inputs[0]};
       // Weights already cover the matched rows.
       if (outer != nullptr && !looks_up_right(*rel)) {
         reached.own.push_back(sql("{} IS NULL", outer->marker));
@@ -122,6 +117,8 @@ class Finder {
       if (terms.empty()) return {};
       return {{sum(builder_, terms, list_of(rel->columns)).rows, {}, rel->columns}};
     }
+    if (const auto search = nearest_row_search(builder_.plan.query, rel))
+      return changes_up_to_successor(*search);
     Changes found;
     if (rel->as<Union>() != nullptr || rel->as<Aggregate>() != nullptr || rel->as<Window>() != nullptr ||
         rel->as<Order>() != nullptr) {
@@ -141,6 +138,37 @@ class Finder {
       found.push_back(change);
     }
     return found;
+  }
+
+  // An as-of join takes the K rows nearest to a value of the outer row. A changed row matters only to the
+  // outer rows that have fewer than K others between it and them.
+  Changes changes_up_to_successor(const NearestRows& search) {
+    const Query& query = builder_.plan.query;
+    const Terms terms = derivative(builder_, search.rows);
+    if (terms.empty()) return {};
+    ColumnSet tied;
+    for (const Expr& condition : search.conditions) tied.merge(condition.uses & search.rows->columns);
+    const ColumnList own = search.keys + ColumnList{search.order.column};
+    const ColumnList changed = builder_.fresh(own.size());
+    const SortKeys away{search.order.reversed()};
+    Exprs later{before(query, away, {changed.back()}, {own.back()})};
+    for (size_t i = 0; i < search.keys.size(); ++i)
+      later.push_back(equal(query.type(own[i]), reference(own[i]), reference(changed[i])));
+    Rel rows = sum(builder_, terms, list_of(tied)).rows;
+    Map copies;
+    for (size_t i = 0; i < own.size(); ++i) copies.columns.push_back({changed[i], reference(own[i])});
+    rows = make(copies, {rows});
+    const Order kth{.sort = away, .limit = sql("OFFSET {} LIMIT 1", search.count - 1)};
+    const ColumnId successor = builder_.compute(
+        rows, builder_.scalar(make(kth, {filter(search.rows, later)}), reference(own.back())));
+    rows = make(builder_.with("successors", rows, list_of(tied) + ColumnList{successor}));
+    const Expr is_last = is_null(reference(successor));
+    const Type& type = query.type(own.back());
+    Expr short_of = sql("{}{} {} {}{}", search.outer, query.type(search.outer).compare_as,
+                        away[0].descending ? type.at_least : type.at_most, successor, type.compare_as);
+    short_of.orders = {search.outer, successor};
+    return {{filter(rows, {is_last}), search.conditions, {}},
+            {filter(rows, {sql("NOT ({})", is_last)}), search.conditions + Exprs{short_of}, {}}};
   }
 
   static void pass_through(const Node& node, Change& change) {
@@ -174,6 +202,8 @@ class Test {
     }
     changes_ = make(
         builder.with(std::string(kChangedRowsPrefix), prune(reached.changes, columns), list_of(columns)));
+    if (std::ranges::any_of(ties_, [](const Expr& tie) { return tie.orders.has_value(); }))
+      tie_by_equality(reached.left);
   }
 
   [[nodiscard]] Rel reached(const Rel& rows) const {
@@ -189,6 +219,36 @@ class Test {
   }
 
  private:
+  // The planner can drive a semi-join from the changes only by equalities. So a range is first looked up
+  // among the stored, the current and the changed rows, and the test becomes whether a row has the same
+  // values as one of those.
+  void tie_by_equality(const Rel& left) {
+    const Query& query = builder_.plan.query;
+    ColumnSet compared;
+    for (const Expr& tie : ties_) {
+      if (tie.orders || tie.equates) compared.merge(tie.uses - changes_->columns);
+    }
+    const ColumnList columns = list_of(compared);
+    if (!left->free.empty() || !((all_of(ties_).uses - changes_->columns) - left->columns).empty() ||
+        !(left->columns & changes_->columns).empty())
+      return;
+    // An outer join's stored rows have the right side's columns too, under the numbers that the changes have.
+    ColumnList stored = builder_.stage.columns;
+    for (ColumnId& column : stored) column = changes_->columns.contains(column) ? builder_.fresh() : column;
+    std::vector<Rel> parts{for_each_row(changes_, filter(make(builder_.stored(stored)), ties_ + own_)),
+                           for_each_row(changes_, filter(left, ties_))};
+    for (const Term& term : derivative(builder_, left))
+      parts.push_back(semi_join(term.rows, changes_, ties_));
+    const Rel found = make(Union{columns, std::vector(parts.size(), columns)}, parts);
+    const ColumnList values = builder_.fresh(columns.size());
+    changes_ = renamed(
+        builder_.with(std::string(kChangedRowsPrefix), make(Aggregate{columns, {}}, {found}), columns),
+        values);
+    ties_.clear();
+    for (size_t i = 0; i < columns.size(); ++i)
+      ties_.push_back(equal(query.type(columns[i]), reference(columns[i]), reference(values[i])));
+  }
+
   Builder& builder_;
   Rel changes_;
   Exprs ties_;
@@ -218,23 +278,37 @@ struct Reach : Basics {
   // The stage's own rows are looked up by the columns that its subqueries and outer joins are tied to.
   static void choose_indexes(Plan& plan, Stage& stage) {
     index_inputs(plan, stage);
-    if (&stage == &plan.stages.back()) return;
-    const ColumnSet stored = set_of(stage.columns);
     for (const Node* node : nodes(stage.body)) {
       if (!depends_on_right(*node)) continue;
+      const ColumnSet left = set_of(stage.columns) & node->inputs[0]->columns;
       const auto* join = node->as<LeftJoin>();
-      const bool padded_only = join != nullptr && !looks_up_right(*node) && stored.contains(join->marker);
-      for (const Node* part : nodes(node->inputs[1]) + std::vector{node}) {
-        for (const Expr* expr : expressions(part->op)) {
-          for (const ColumnId column : expr->sought& stored & node->inputs[0]->columns)
-            index_stage(plan.query, stage, {column},
-                        padded_only ? std::optional(join->marker) : std::nullopt);
-        }
+      const bool padded_only =
+          join != nullptr && !looks_up_right(*node) && stage.position(join->marker) < stage.columns.size();
+      for (const Ties& ties : ties_to(*node, left)) {
+        index_stage(plan.query, stage, ties.equal, ties.range,
+                    padded_only ? std::optional(join->marker) : std::nullopt);
+        if (ties.range) index_range(plan, node->inputs[0], ties.equal, *ties.range);
+      }
+      for (const Node* part : nodes(node->inputs[1])) {
+        for (const Probe& probe : probes_within(plan.query, *part)) probe.ask_for_index(plan, false);
       }
     }
   }
 
-  static void write_delta(Builder& builder) {
+  [[nodiscard]] static Cost cost(const Plan& plan, const Stage& stage) {
+    for (const Node* node : nodes(stage.body)) {
+      for (const Node* part : depends_on_right(*node) ? nodes(node->inputs[1]) : std::vector<const Node*>{}) {
+        if (part->as<Aggregate>() == nullptr && part->as<Window>() == nullptr && part->as<Order>() == nullptr)
+          continue;
+        if (!reads_few_rows(plan, *part))
+          return {Cost::Group,
+                  "for each row that a change reaches, all of the rows that its subquery matches"};
+      }
+    }
+    return {Cost::Change, "the changed rows, and those that they match"};
+  }
+
+  static void write_delta(Builder& builder, const Variant& /*variant*/) {
     const Stage& stage = builder.stage;
     std::vector<reach::Test> tests;
     // A row that several changes reach belongs to the first.

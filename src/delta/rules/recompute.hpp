@@ -11,6 +11,10 @@ struct Recompute : Basics {
 
   static bool handles(const Query& /*query*/, const Stage& stage) { return !stage.why.empty(); }
   static void choose_indexes(Plan& /*plan*/, Stage& /*stage*/) {}
+  [[nodiscard]] static Cost cost(const Plan& /*plan*/, const Stage& /*stage*/) {
+    return {Cost::Input, "its whole input"};
+  }
+
   [[nodiscard]] static std::string explanation(const Stage& stage) { return "because of " + stage.why; }
 };
 

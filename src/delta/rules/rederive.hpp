@@ -18,7 +18,7 @@ struct Rederive : Basics {
 
   static Rel arrange_input(Splitter& splitter, const Node& node) {
     const Rel& input = node.inputs[0];
-    if (computes_any(input, set_of(group_keys(node)))) return splitter.store(input);
+    if (computes_any(splitter.query, input, set_of(group_keys(node)))) return splitter.store(input);
     return group_keys(node).empty() ? splitter.stored(input) : splitter.linear(input);
   }
 
@@ -34,23 +34,36 @@ struct Rederive : Basics {
     const auto* order = stage.body->as<Order>();
     const Scan* scan = scan_under(stage.body->inputs[0]);
     if (order != nullptr && order->keys.empty() && scan != nullptr && scan->input.kind == Input::Stage)
-      index_stage_in_order(plan.query, plan.stages[scan->input.index], order->sort);
+      index_stage_by_group(plan.query, plan.stages[scan->input.index], {}, order->sort);
   }
 
-  static void write_delta(Builder& builder) {
+  static void write_delta(Builder& builder, const Variant& /*variant*/) {
     const Node& top = *builder.stage.body;
     const ColumnList& keys = group_keys(top);
     const Rel changes = sum(builder, derivative(builder, top.inputs[0]), keys).rows;
-    const Named affected =
-        builder.with("affected",
-                     keys.empty() ? make(Order{.sort = {}, .limit = {"LIMIT 1"}}, {changes})
-                                  : make(Aggregate{keys, {}}, {changes}),
-                     keys);
-    const Stored stored = builder.stored(builder.fresh(builder.stage.columns.size()));
-    const Rel old =
-        filter(make(stored), {same_group(builder.plan.query, keys, builder.in_stored(stored, keys), keys)});
-    builder.remove(make(Join{}, {make(affected), fence(old)}), stored);
+    const Named affected = builder.with(
+        "affected", keys.empty() ? first_rows(changes, {}) : make(Aggregate{keys, {}}, {changes}), keys);
+    remove_groups(builder, affected);
     rederive_groups(builder, affected, [&](const Rel& rows) { return make(top.op, {rows}); });
+  }
+
+  [[nodiscard]] static Cost cost(const Plan& plan, const Stage& stage) {
+    const Node& top = *stage.body;
+    const Scan* scan = scan_under(top.inputs[0]);
+    const Node* below = scan != nullptr && scan->input.kind == Input::Stage
+                            ? plan.stages[scan->input.index].body.get()
+                            : nullptr;
+    if (unites_groups(plan, top))
+      return {Cost::Change, "one row of each of its inputs, for each changed group"};
+    if (below != nullptr && below->as<Order>() != nullptr && below->as<Order>()->top &&
+        set_of(group_keys(*below)) == set_of(group_keys(top)))
+      return {Cost::Change, "the first rows of each changed group"};
+    const auto* aggregate = top.as<Aggregate>();
+    if (aggregate != nullptr && below != nullptr && below->as<Aggregate>() != nullptr &&
+        std::ranges::all_of(aggregate->calls, &AggregateCall::over_distinct_rows))
+      return {Cost::Change, "the distinct values of each group that gains or loses one"};
+    return group_keys(top).empty() ? Cost{Cost::Input, "its whole stored input"}
+                                   : Cost{Cost::Group, "each changed group in full"};
   }
 
   [[nodiscard]] static std::string explanation(const Stage& stage) {
@@ -61,7 +74,7 @@ struct Rederive : Basics {
 
  private:
   // No index on a source leads from such a key to its rows.
-  static bool computes_any(const Rel& rel, ColumnSet keys) {
+  static bool computes_any(const Query& query, const Rel& rel, ColumnSet keys) {
     return std::ranges::any_of(nodes(rel), [&](const Node* node) {
       if (const auto* all = node->as<Union>()) {
         for (const ColumnList& branch : all->branches)
@@ -70,7 +83,12 @@ struct Rederive : Basics {
       if (node->as<Generate>() != nullptr) return !node->free.empty() && !(node->columns & keys).empty();
       const auto* map = node->as<Map>();
       return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {
-               return keys.contains(computed.column) && !computed.value.uses.empty();
+               const Column& key = query.columns[computed.column];
+               const Scan* scan = scan_under(node->inputs[0]);
+               const bool indexable =
+                   (!key.source_name.empty() || (key.monotone && scan == scan_under(rel))) &&
+                   scan != nullptr && scan->input.kind == Input::Source;
+               return keys.contains(computed.column) && !computed.value.uses.empty() && !indexable;
              });
     });
   }

@@ -16,13 +16,17 @@ struct Weights : Basics {
     return stage.body->shape == Shape::Linear;
   }
 
-  static void write_delta(Builder& builder) {
+  static void write_delta(Builder& builder, const Variant& /*variant*/) {
     for (const Term& term : derivative(builder, builder.stage.body))
       builder.add(term.rows, builder.stage.columns, term.weight());
   }
 
   [[nodiscard]] static bool passes_rows_through(const Stage& stage) {
     return scan_under(stage.body) != nullptr;
+  }
+
+  [[nodiscard]] static Cost cost(const Plan& /*plan*/, const Stage& /*stage*/) {
+    return {Cost::Change, "the changed rows, and those that they join"};
   }
 
   [[nodiscard]] static std::string explanation(const Stage& /*stage*/) {

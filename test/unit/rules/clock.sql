@@ -1,7 +1,7 @@
 -- SELECT id FROM orders WHERE id > extract(epoch FROM now())::int
 
 -- stage_1 stores c5
--- clock: the bound of a sliding window; only the rows that it passes are read
+-- clock: a value of the time, which later stages see change only when it does
 SELECT *, pgtrickle_store.row_hash(c5) FROM (
   SELECT c5, 1, NULL::tid
   FROM (SELECT extract(epoch FROM now())::int) t1(c5)
@@ -16,7 +16,7 @@ ORDER BY 4, weight DESC;
 SELECT *, c0 FROM (
   SELECT c0, 1 * coalesce(c6, 1), NULL::tid
   FROM (
-    SELECT *, (c0) > (
+    SELECT *, c0 > (
       SELECT c5
       FROM (SELECT r.s1 AS c5 FROM stage_1 r) t2) AS c4
     FROM (SELECT r.a1 AS c0, r.w AS c6 FROM source_1_delta r) t1) t3
@@ -24,15 +24,15 @@ SELECT *, c0 FROM (
   UNION ALL
   SELECT c0, 1 * coalesce(c7, 1), NULL::tid
   FROM (
-    SELECT *, (c0) > c5 AS c4
+    SELECT *, c0 > c5 AS c4
     FROM (SELECT r.id AS c0 FROM orders r) t1
     CROSS JOIN (SELECT r.s1 AS c5, r.w AS c7 FROM stage_1_delta r) t2) t3
-  WHERE ((c0) >= (SELECT c5
+  WHERE (c0 >= (SELECT c5
     FROM (
       SELECT *
       FROM (SELECT r.s1 AS c5, r.w AS c7 FROM stage_1_delta r) t1
-      ORDER BY c5 ASC
-      LIMIT 1) t2) AND (c0) <= (SELECT c5
+      ORDER BY c5
+      LIMIT 1) t2) AND c0 <= (SELECT c5
     FROM (
       SELECT *
       FROM (SELECT r.s1 AS c5, r.w AS c7 FROM stage_1_delta r) t1
@@ -42,19 +42,19 @@ SELECT *, c0 FROM (
   UNION ALL
   SELECT c0, -1 * coalesce(c8, 1) * coalesce(c7, 1), NULL::tid
   FROM (
-    SELECT *, (c0) > c5 AS c4
+    SELECT *, c0 > c5 AS c4
     FROM (
       SELECT c0, c8
       FROM (
         SELECT *, 1 * coalesce(c6, 1) AS c8
         FROM (SELECT r.a1 AS c0, r.w AS c6 FROM source_1_delta r) t1) t2) t3(c0, c8)
     CROSS JOIN (SELECT r.s1 AS c5, r.w AS c7 FROM stage_1_delta r) t4) t5
-  WHERE ((c0) >= (SELECT c5
+  WHERE (c0 >= (SELECT c5
     FROM (
       SELECT *
       FROM (SELECT r.s1 AS c5, r.w AS c7 FROM stage_1_delta r) t1
-      ORDER BY c5 ASC
-      LIMIT 1) t2) AND (c0) <= (SELECT c5
+      ORDER BY c5
+      LIMIT 1) t2) AND c0 <= (SELECT c5
     FROM (
       SELECT *
       FROM (SELECT r.s1 AS c5, r.w AS c7 FROM stage_1_delta r) t1

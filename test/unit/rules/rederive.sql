@@ -13,12 +13,12 @@ WITH affected1 AS MATERIALIZED (
         FROM (SELECT r.a1 AS c0, r.a2 AS c1, r.w AS c5 FROM source_1_delta r) t1) t2) t3(c1, c6)
     GROUP BY c1) t4)
 SELECT *, pgtrickle_store.key_hash(c1) FROM (
-  SELECT c7, c8, -1, c9
-  FROM affected1 t1(c1)
+  SELECT c8, c9, -1, c10
+  FROM affected1 t1(c7)
   CROSS JOIN LATERAL (
     SELECT *
-    FROM (SELECT r.ctid AS c9, r.c1 AS c7, r.c4 AS c8 FROM stream_table r) t2
-    WHERE (pgtrickle_store.key_hash(c7) = pgtrickle_store.key_hash(c1) AND coalesce(c7 = c1, c7 IS NOT DISTINCT FROM NULL AND c1 IS NOT DISTINCT FROM NULL))
+    FROM (SELECT r.ctid AS c10, r.c1 AS c8, r.c4 AS c9 FROM stream_table r) t2
+    WHERE (pgtrickle_store.key_hash(c8) = pgtrickle_store.key_hash(c7) AND coalesce(c8 = c7, c8 IS NOT DISTINCT FROM NULL AND c7 IS NOT DISTINCT FROM NULL))
     OFFSET 0) t3
   UNION ALL
   SELECT c1, c4, 1, NULL::tid
@@ -27,15 +27,15 @@ SELECT *, pgtrickle_store.key_hash(c1) FROM (
     FROM (SELECT r.id AS c0, r.customer AS c1 FROM orders r) t1
     WHERE EXISTS (
       SELECT
-      FROM affected1 t2(c10))
+      FROM affected1 t2(c12))
       AND EXISTS (
       SELECT
-      FROM affected1 t3(c10)
-      WHERE (c1 = c10))
+      FROM affected1 t3(c12)
+      WHERE (c1 = c12))
     GROUP BY c1) t4
   WHERE EXISTS (
     SELECT
-    FROM affected1 t5(c10))
+    FROM affected1 t5(c12))
   UNION ALL
   SELECT c1, c4, 1, NULL::tid
   FROM (
@@ -43,17 +43,17 @@ SELECT *, pgtrickle_store.key_hash(c1) FROM (
     FROM (SELECT r.id AS c0, r.customer AS c1 FROM orders r) t1
     WHERE EXISTS (
       SELECT
-      FROM affected1 t2(c10)
-      WHERE (c10 IS NOT DISTINCT FROM NULL))
+      FROM affected1 t2(c12)
+      WHERE (c12 IS NOT DISTINCT FROM NULL))
       AND (c1 IS NOT DISTINCT FROM NULL)
       AND EXISTS (
       SELECT
-      FROM affected1 t3(c10)
-      WHERE (pgtrickle_store.key_hash(c1) = pgtrickle_store.key_hash(c10) AND coalesce(c1 = c10, c1 IS NOT DISTINCT FROM NULL AND c10 IS NOT DISTINCT FROM NULL)))
+      FROM affected1 t3(c12)
+      WHERE (pgtrickle_store.key_hash(c1) = pgtrickle_store.key_hash(c12) AND coalesce(c1 = c12, c1 IS NOT DISTINCT FROM NULL AND c12 IS NOT DISTINCT FROM NULL)))
     GROUP BY c1) t4
   WHERE EXISTS (
     SELECT
-    FROM affected1 t5(c10)
-    WHERE (c10 IS NOT DISTINCT FROM NULL))
+    FROM affected1 t5(c12)
+    WHERE (c12 IS NOT DISTINCT FROM NULL))
 ) changes(c1, c4, weight, stored)
 ORDER BY 5, weight DESC;

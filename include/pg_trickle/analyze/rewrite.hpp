@@ -1,0 +1,17 @@
+// Changes to the server's form of a query that give more of it a delta rule.
+#pragma once
+
+#include "pg_trickle/analyze/dependencies.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+
+namespace pg_trickle::analyze {
+
+// With the bodies of SQL functions in place of their calls. Adds what those read to `implicit`.
+Query* with_functions_inlined(Query* query, Dependencies& implicit);
+// With casts from text to times made to fail where they would read the clock, and with a call for each
+// fraction of a percentile. Only for SQL that is printed from the result.
+Query* simplified(Query* query);
+// Whether the cast has been made so.
+bool reads_fixed_time(const CoerceViaIO& cast);
+
+}  // namespace pg_trickle::analyze

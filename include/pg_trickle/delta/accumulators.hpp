@@ -1,0 +1,31 @@
+// The stored state that lets each aggregate call follow a weighted change without its group being read again.
+#pragma once
+
+#include "pg_trickle/delta/sql.hpp"
+
+namespace pg_trickle::delta {
+
+// One stored column.
+struct Accumulator {
+  ColumnId column;
+  ColumnId old;  // what the statement calls its stored value
+  Expr whole;    // over all of a group's rows
+  // Aggregates over the group's changes. The rest can use these and the old values.
+  std::vector<AggregateCall> changes{};
+  Expr merged{};
+  Expr doubt{};  // true when `merged` cannot be trusted
+  // Of an extreme: the order of which it is the first value.
+  std::optional<SortKey> first_of{};
+};
+
+struct Accumulators {
+  ColumnId weight;               // of a changed row
+  ColumnId removals;             // whether the group's changes include any
+  std::vector<Accumulator> all;  // the first counts the group's rows
+};
+
+bool can_accumulate(const AggregateCall& call);
+// Adds their columns to the query.
+Accumulators choose_accumulators(Query& query, const Aggregate& aggregate);
+
+}  // namespace pg_trickle::delta

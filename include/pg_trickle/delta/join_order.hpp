@@ -1,0 +1,17 @@
+// The order of a wide join. The planner's search grows exponentially with the tables, and past a dozen it
+// guesses; but a delta only needs to start at its few rows and follow the join conditions.
+#pragma once
+
+#include "pg_trickle/delta/ir.hpp"
+
+namespace pg_trickle::delta {
+
+// The planner is then told to keep our order, but for this many tables at a time.
+inline constexpr int kTablesReordered = 3;
+bool is_wide(const Rel& body);
+
+// The same rows, with each run of joins left-deep: first the table that a change drives, and then always one
+// that a condition connects to those before it.
+Rel in_driving_order(const Rel& rel);
+
+}  // namespace pg_trickle::delta

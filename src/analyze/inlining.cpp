@@ -1,0 +1,214 @@
+// SQL functions are read through, so that they are judged by their bodies and their tables become sources.
+#include "pg_trickle/analyze/floats.hpp"
+#include "pg_trickle/analyze/rewrite.hpp"
+#include "pg_trickle/analyze/translator.hpp"
+#include "pg_trickle/pg/result_set.hpp"
+
+extern "C" {
+#include <executor/functions.h>
+}
+
+namespace pg_trickle::analyze {
+namespace {
+
+// An argument is repeated wherever the body uses it, so nested calls can double at each level.
+constexpr int kMaxInlinedNodes = 20000;
+
+bool is_whole_row(Node* node, int /*depth*/) { return IsA(node, Var) && castNode(Var, node)->varattno == 0; }
+
+bool has_query(Node* tree) {
+  return pg::contains(tree, [](Node* node, int) { return IsA(node, Query); });
+}
+
+// Null unless it is one statement.
+Query* parsed_body(const pg::CatalogRow<FormData_pg_proc>& function, FuncExpr* call) {
+  return pg::call([&]() -> Query* {
+    bool null = false;
+    const Datum stored = SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosqlbody, &null);
+    if (!null) {
+      Node* body = pg::node(stringToNode(TextDatumGetCString(stored)));
+      const List* statements =
+          IsA(body, List) ? static_cast<List*>(linitial(castNode(List, body))) : lappend(NIL, body);
+      return list_length(statements) == 1 ? linitial_node(Query, statements) : nullptr;
+    }
+    const char* source =
+        TextDatumGetCString(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null));
+    const List* statements = pg_parse_query(source);
+    if (list_length(statements) != 1 || !IsA(linitial_node(RawStmt, statements)->stmt, SelectStmt))
+      return nullptr;
+    ParseState* parser = make_parsestate(nullptr);
+    parser->p_sourcetext = source;
+    sql_fn_parser_setup(parser,
+                        prepare_sql_fn_parse_info(function.tuple(), pg::node(call), call->inputcollid));
+    return transformTopLevelStmt(parser, linitial_node(RawStmt, statements));
+  });
+}
+
+bool is_lone_expression(const Query& body) {
+  return body.rtable == NIL && body.cteList == NIL && body.jointree->quals == nullptr && !body.hasAggs &&
+         !body.hasWindowFuncs && !body.hasTargetSRFs && body.groupClause == NIL && body.groupingSets == NIL &&
+         body.havingQual == nullptr && body.limitCount == nullptr && body.limitOffset == nullptr;
+}
+
+// A function gives its query's first row. Null if no subquery does that.
+Node* as_expression(Query* body) {
+  if (body->targetList == NIL || ExecCleanTargetListLength(body->targetList) != 1) return nullptr;
+  if (is_lone_expression(*body)) return pg::node(linitial_node(TargetEntry, body->targetList)->expr);
+  const Const* limit = constant(body->limitCount);
+  if (body->limitCount != nullptr && (limit == nullptr || DatumGetInt64(limit->constvalue) < 1))
+    return nullptr;
+  return pg::call([&] {
+    if (!body->hasAggs || body->groupClause != NIL || body->groupingSets != NIL || body->hasTargetSRFs) {
+      body->limitCount = pg::node(
+          makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(1), false, FLOAT8PASSBYVAL));
+      body->limitOption = LIMIT_OPTION_COUNT;
+    }
+    SubLink* link = makeNode(SubLink);
+    link->subLinkType = EXPR_SUBLINK;
+    link->subselect = pg::node(body);
+    return pg::node(link);
+  });
+}
+
+Node* with_arguments(Node* tree, const List* arguments, int depth) {
+  if (IsA(tree, Param) && castNode(Param, tree)->paramkind == PARAM_EXTERN) {
+    Node* value = pg::copy(pg::items(arguments).at(castNode(Param, tree)->paramid - 1));
+    PG(IncrementVarSublevelsUp(value, depth, 0));
+    return value;
+  }
+  return pg::replace_children(tree, [&](Node* child) {
+    return with_arguments(child, arguments, depth + (IsA(tree, Query) ? 1 : 0));
+  });
+}
+
+class Inliner {
+ public:
+  explicit Inliner(Dependencies& implicit) : implicit_(implicit) {}
+
+  Node* visit(Node* tree) {
+    const auto descend = [&](Node* parent) {
+      return pg::replace_children(parent, [&](Node* child) { return visit(child); });
+    };
+    if (IsA(tree, RangeTblFunction)) {
+      RangeTblFunction* function = pg::copy(castNode(RangeTblFunction, tree));
+      function->funcexpr = descend(function->funcexpr);
+      return pg::node(function);
+    }
+    Node* node = descend(tree);
+    if (IsA(node, FuncExpr)) return inline_call(castNode(FuncExpr, node));
+    // A subquery's rows would not have the function's type.
+    if (IsA(node, Query) && !pg::contains(node, is_whole_row)) {
+      for (RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) inline_rows(entry);
+    }
+    return node;
+  }
+
+ private:
+  // The body with its views expanded, or null if the call must stay. Puts the call's arguments in order.
+  Query* body_of(FuncExpr* call) {
+    if (is_builtin(call->funcid) || std::ranges::count(open_, call->funcid) > 0 || nodes_ > kMaxInlinedNodes)
+      return nullptr;
+    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, call->funcid);
+    const auto is_own = [](Oid collation) {
+      return collation != InvalidOid && collation != DEFAULT_COLLATION_OID;
+    };
+    if (function->prolang != SQLlanguageId || function->prosecdef || function->prorettype == VOIDOID ||
+        !PG(heap_attisnull(function.tuple(), Anum_pg_proc_proconfig, nullptr)) || is_own(call->inputcollid) ||
+        !PG(pg::compat::may_execute(call->funcid, GetUserId())))
+      return nullptr;
+    call->args = PG(expand_function_arguments(call->args, false, call->funcresulttype, function.tuple()));
+    Query* body =
+        PG(contain_volatile_functions(pg::node(call->args))) ? nullptr : parsed_body(function, call);
+    if (body == nullptr || body->commandType != CMD_SELECT || body->hasModifyingCTE) return nullptr;
+    PG(AcquireRewriteLocks(body, true, false));
+    Query* expanded = linitial_node(Query, PG(QueryRewrite(pg::copy(body))));
+    bool reads = false;
+    bool followed = true;
+    for_each_table(expanded, [&](Query* /*reader*/, RangeTblEntry* entry) {
+      reads = true;
+      followed = followed && PG(pg_class_aclcheck(entry->relid, GetUserId(), ACL_TRIGGER)) == ACLCHECK_OK;
+    });
+    // An index may be on the immutable call. And a check would run the function's own float aggregates.
+    if (!followed || (!reads && function->provolatile == PROVOLATILE_IMMUTABLE) ||
+        with_exact_floats(expanded) != expanded)
+      return nullptr;
+    note_dependencies(pg::node(body));
+    return expanded;
+  }
+
+  // A body in text records none.
+  void note_dependencies(Node* body) {
+    pg::walk(body, [&](Node* node, int) {
+      if (IsA(node, Var) || IsA(node, Const) || IsA(node, CoerceToDomain))
+        implicit_.add_type(PG(exprType(node)));
+      for (const RangeTblEntry* entry :
+           pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+        if (entry->rtekind == RTE_RELATION) implicit_.add_relation(entry->relid);
+      }
+      return true;
+    });
+  }
+
+  Node* visit_body(Oid function, Node* body) {
+    pg::walk(body, [&](Node*, int) { return ++nodes_ > 0; });
+    open_.push_back(function);
+    Node* result = visit(body);
+    open_.pop_back();
+    return result;
+  }
+
+  Node* inline_call(FuncExpr* original) {
+    FuncExpr* call = is_builtin(original->funcid) || original->funcretset ? nullptr : pg::copy(original);
+    Query* body = call != nullptr ? body_of(call) : nullptr;
+    Node* value = body != nullptr ? as_expression(body) : nullptr;
+    if (value == nullptr) return pg::node(original);
+    const bool nested = has_query(value);
+    const bool immovable =
+        PG(expression_returns_set(pg::node(call->args))) ||
+        pg::contains(pg::node(call->args), [&](Node* node, int) {
+          return IsA(node, CaseTestExpr) ||
+                 (nested && (IsA(node, Aggref) || IsA(node, WindowFunc) || IsA(node, GroupingFunc)));
+        });
+    const Oid type = PG(exprType(value));
+    if (immovable || type == RECORDOID ||
+        (type != call->funcresulttype && PG(type_is_rowtype(call->funcresulttype))))
+      return pg::node(original);
+    value = with_arguments(value, call->args, 0);
+    value = PG(coerce_to_target_type(nullptr, value, exprType(value), call->funcresulttype, -1,
+                                     COERCION_ASSIGNMENT, COERCE_EXPLICIT_CAST, -1));
+    if (value == nullptr || PG(exprCollation(value)) != call->funccollid) return pg::node(original);
+    return visit_body(call->funcid,
+                      PG(func_strict(call->funcid) ? pg::unless_null(call->args, value) : value));
+  }
+
+  // By the planner's own rules for a function in FROM.
+  void inline_rows(RangeTblEntry* entry) {
+    if (entry->rtekind != RTE_FUNCTION || list_length(entry->functions) != 1) return;
+    RangeTblEntry* copy = pg::copy(entry);
+    Node* call = linitial_node(RangeTblFunction, copy->functions)->funcexpr;
+    if (!IsA(call, FuncExpr) || !castNode(FuncExpr, call)->funcretset ||
+        body_of(castNode(FuncExpr, call)) == nullptr)
+      return;
+    Query* rows = pg::call([&] {
+      PlannerInfo* planner = makeNode(PlannerInfo);
+      planner->glob = makeNode(PlannerGlobal);
+      return inline_set_returning_function(planner, copy);
+    });
+    if (rows == nullptr) return;
+    entry->subquery = castNode(Query, visit_body(castNode(FuncExpr, call)->funcid, pg::node(rows)));
+    entry->rtekind = RTE_SUBQUERY;
+    entry->functions = NIL;
+  }
+
+  Dependencies& implicit_;
+  std::vector<Oid> open_;  // the functions whose bodies are being visited
+  int nodes_ = 0;
+};
+
+}  // namespace
+
+Query* with_functions_inlined(Query* query, Dependencies& implicit) {
+  return castNode(Query, Inliner(implicit).visit(pg::node(query)));
+}
+
+}  // namespace pg_trickle::analyze

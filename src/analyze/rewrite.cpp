@@ -1,0 +1,71 @@
+#include "pg_trickle/analyze/rewrite.hpp"
+
+#include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/store.hpp"
+
+namespace pg_trickle::analyze {
+namespace {
+
+// A time with a zone and no date takes today's offset, so that type is not among these.
+void guard(CoerceViaIO* cast) {
+  Node* text = pg::node(cast->arg);
+  const Oid from = PG(getBaseType(exprType(text)));
+  const Oid to = cast->resulttype;
+  if ((to != DATEOID && to != TIMEOID && to != TIMESTAMPOID && to != TIMESTAMPTZOID) ||
+      (from != TEXTOID && from != VARCHAROID && from != BPCHAROID) || IsA(text, Const))
+    return;
+  const Oid function = pg::store_function("fixed_time");
+  const Oid collation = PG(exprCollation(text));
+  cast->arg =
+      &PG(makeFuncExpr(function, TEXTOID, lappend(NIL, coerce_to_common_type(nullptr, text, TEXTOID, "cast")),
+                       collation, collation, COERCE_EXPLICIT_CALL))
+           ->xpr;
+}
+
+// CASE WHEN first IS NOT NULL THEN ARRAY[first, ...] END
+Node* by_fraction(Aggref* call) {
+  const Oid single =
+      call->aggfnoid == F_PERCENTILE_CONT__FLOAT8_FLOAT8       ? F_PERCENTILE_CONT_FLOAT8_FLOAT8
+      : call->aggfnoid == F_PERCENTILE_CONT__FLOAT8_INTERVAL   ? F_PERCENTILE_CONT_FLOAT8_INTERVAL
+      : call->aggfnoid == F_PERCENTILE_DISC__FLOAT8_ANYELEMENT ? F_PERCENTILE_DISC_FLOAT8_ANYELEMENT
+                                                               : InvalidOid;
+  const Const* list = single != InvalidOid ? constant(pg::items(call->aggdirectargs)[0]) : nullptr;
+  ArrayType* fractions = list != nullptr ? PG(DatumGetArrayTypeP(list->constvalue)) : nullptr;
+  constexpr int kMaxFractions = 16;
+  if (fractions == nullptr || ARR_NDIM(fractions) != 1 || ARR_HASNULL(fractions) ||
+      ARR_LBOUND(fractions)[0] != 1 || ARR_DIMS(fractions)[0] > kMaxFractions)
+    return pg::node(call);
+  return pg::call([&] {
+    ArrayExpr* values = makeNode(ArrayExpr);
+    values->array_typeid = call->aggtype;
+    values->array_collid = call->aggcollid;
+    values->element_typeid = get_element_type(call->aggtype);
+    for (int i = 0; i < ARR_DIMS(fractions)[0]; ++i) {
+      auto* one = static_cast<Aggref*>(copyObjectImpl(call));
+      one->aggfnoid = single;
+      one->aggtype = values->element_typeid;
+      linitial_oid(one->aggargtypes) = FLOAT8OID;
+      linitial(one->aggdirectargs) = makeConst(
+          FLOAT8OID, -1, InvalidOid, sizeof(float8),
+          Float8GetDatum(reinterpret_cast<float8*>(ARR_DATA_PTR(fractions))[i]), false, FLOAT8PASSBYVAL);
+      values->elements = lappend(values->elements, one);
+    }
+    return pg::unless_null(lappend(NIL, linitial(values->elements)), pg::node(values));
+  });
+}
+
+Node* simplify(Node* tree) {
+  Node* node = pg::replace_children(tree, simplify);
+  if (IsA(node, CoerceViaIO)) guard(castNode(CoerceViaIO, node));
+  return IsA(node, Aggref) ? by_fraction(castNode(Aggref, node)) : node;
+}
+
+}  // namespace
+
+Query* simplified(Query* query) { return castNode(Query, simplify(pg::node(query))); }
+
+bool reads_fixed_time(const CoerceViaIO& cast) {
+  return IsA(cast.arg, FuncExpr) && castNode(FuncExpr, cast.arg)->funcid == pg::store_function("fixed_time");
+}
+
+}  // namespace pg_trickle::analyze

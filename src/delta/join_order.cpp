@@ -1,0 +1,135 @@
+#include "pg_trickle/delta/join_order.hpp"
+
+#include <algorithm>
+
+#include "pg_trickle/delta/builder.hpp"
+
+namespace pg_trickle::delta {
+namespace {
+
+// A table to join, or an operator to apply once the columns that it needs are there.
+struct Step {
+  Operator op;
+  Rel right;
+  ColumnSet needs;
+
+  [[nodiscard]] bool is_table() const { return std::holds_alternative<Join>(op) && needs.empty(); }
+  [[nodiscard]] bool is_condition() const {
+    const auto* lookup = std::get_if<Lookup>(&op);
+    return std::holds_alternative<Filter>(op) || (lookup != nullptr && lookup->kind <= Lookup::Anti);
+  }
+};
+
+bool is_unary(const Node& node) { return node.as<Filter>() != nullptr || node.as<Map>() != nullptr; }
+
+bool has_joins(const Rel& rel) {
+  if (is_unary(*rel) || rel->as<Lookup>() != nullptr || rel->as<BoundTest>() != nullptr)
+    return has_joins(rel->inputs[0]);
+  return rel->as<Join>() != nullptr || rel->as<LeftJoin>() != nullptr;
+}
+
+// Also with the conditions and expressions that need nothing else.
+bool is_table(const Rel& rel) {
+  if (is_unary(*rel)) return is_table(rel->inputs[0]) && (uses(rel->op) - rel->inputs[0]->columns).empty();
+  return !has_joins(rel) && rel->as<Lookup>() == nullptr && rel->as<BoundTest>() == nullptr;
+}
+
+// `outer` are the columns that come from outside the run.
+void flatten(const Rel& rel, const ColumnSet& outer, std::vector<Step>& steps) {
+  if (is_table(rel)) return steps.push_back({Join{}, rel, rel->free - outer});
+  flatten(rel->inputs[0], outer, steps);
+  const Rel right = rel->inputs.size() > 1 ? rel->inputs[1] : nullptr;
+  if (rel->as<Join>() != nullptr) {
+    return (right->free - outer).empty() ? flatten(right, outer, steps)
+                                         : steps.push_back({Join{}, right, right->free - outer});
+  }
+  steps.push_back(
+      {rel->op, right, (right ? (uses(rel->op) - right->columns) | right->free : uses(rel->op)) - outer});
+}
+
+bool holds_changes(const Rel& rel) {
+  return rel && std::ranges::any_of(nodes(rel), [](const Node* node) {
+           return node->as<Named>() != nullptr || (node->as<Scan>() != nullptr && node->as<Scan>()->weight);
+         });
+}
+
+class Orderer {
+ public:
+  explicit Orderer(const Rel& run) { flatten(run, run->free, steps_); }
+
+  Rel finish() && {
+    start();
+    while (!steps_.empty()) {
+      if (take([&](const Step& step) { return is_ready(step) && (step.is_condition() || !step.right); }))
+        continue;
+      if (take([&](const Step& step) { return step.is_table() && is_connected(step.right->columns); }))
+        continue;
+      if (!take([&](const Step& step) { return is_ready(step) && !step.is_table(); })) take(&Step::is_table);
+    }
+    return rows_;
+  }
+
+ private:
+  // A semi-join with changes drives its table, and is kept together with it.
+  void start() {
+    if (take([](const Step& step) { return step.is_table() && holds_changes(step.right); })) return;
+    const auto drives = [](const Step& step) {
+      return std::holds_alternative<Lookup>(step.op) && std::get<Lookup>(step.op).kind == Lookup::Semi &&
+             !step.needs.empty() && holds_changes(step.right);
+    };
+    const auto driver = std::ranges::find_if(steps_, drives);
+    const ColumnSet needs = driver != steps_.end() ? driver->needs : ColumnSet{};
+    if (!take([&](const Step& step) {
+          return step.is_table() && std::ranges::includes(step.right->columns, needs);
+        }))
+      take(&Step::is_table);
+    if (take([&](const Step& step) { return drives(step) && is_ready(step); })) rows_ = fence(rows_);
+  }
+
+  [[nodiscard]] bool is_ready(const Step& step) const {
+    return std::ranges::includes(rows_->columns, step.needs);
+  }
+
+  [[nodiscard]] bool is_connected(const ColumnSet& table) const {
+    return std::ranges::any_of(steps_, [&](const Step& step) {
+      return step.is_condition() && !(step.needs & table).empty() && !(step.needs & rows_->columns).empty() &&
+             (step.needs - table - rows_->columns).empty();
+    });
+  }
+
+  bool take(const std::function<bool(const Step&)>& wanted) {
+    const auto step = std::ranges::find_if(steps_, wanted);
+    if (step == steps_.end()) return false;
+    rows_ = !rows_ ? step->right
+                   : make(step->op, step->right ? std::vector{rows_, step->right} : std::vector{rows_});
+    steps_.erase(step);
+    return true;
+  }
+
+  std::vector<Step> steps_;
+  Rel rows_;
+};
+
+}  // namespace
+
+bool is_wide(const Rel& body) {
+  constexpr int kMaxPlannedTables = 8;
+  return std::ranges::count_if(nodes(body), [](const Node* node) {
+           return node->as<Join>() != nullptr || node->as<LeftJoin>() != nullptr;
+         }) >= kMaxPlannedTables;
+}
+
+Rel in_driving_order(const Rel& rel) {
+  // Below a run, or where there is none, only what hides its input can hold another.
+  const std::function<Rel(const Rel&, bool)> visit = [&](const Rel& node, bool in_run) {
+    const bool joins = has_joins(node);
+    std::vector<Rel> inputs;
+    for (const Rel& input : node->inputs)
+      inputs.push_back(visit(input, joins && (input == node->inputs[0] || node->as<Join>() != nullptr)));
+    const Rel rebuilt = inputs == node->inputs ? node : make(node->op, inputs);
+    return joins && !in_run ? Orderer(rebuilt).finish() : rebuilt;
+  };
+  return visit(rel, false);
+}
+
+}  // namespace pg_trickle::delta

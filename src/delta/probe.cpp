@@ -1,0 +1,116 @@
+#include "pg_trickle/delta/probe.hpp"
+
+#include <algorithm>
+
+#include "pg_trickle/delta/indexes.hpp"
+
+namespace pg_trickle::delta {
+namespace {
+
+// Past these, a group with a NULL key is evaluated whole.
+constexpr size_t kMaxTaggedKeys = 4;
+
+bool is_null_in(int tag, size_t key) { return key < kMaxTaggedKeys && (tag >> key & 1) != 0; }
+
+}  // namespace
+
+Probe::Probe(const Query& query, Rel input, ColumnList keys, SortKeys order, bool any_null_order)
+    : query_(query),
+      input_(std::move(input)),
+      scan_(scan_under(input_)),
+      keys_(std::move(keys)),
+      order_(std::move(order)),
+      any_null_order_(any_null_order) {
+  std::erase_if(order_, [&](const SortKey& key) { return std::ranges::count(keys_, key.column) > 0; });
+}
+
+bool Probe::is_possible() const {
+  const ColumnList needed = order_.empty() ? keys_ : keys_ + ColumnList{order_[0].column};
+  return scan_ != nullptr && std::ranges::all_of(needed, [&](ColumnId column) {
+           return on_source() ? !query_.columns[column].source_name.empty()
+                              : std::ranges::count(scan_->columns, column) > 0;
+         });
+}
+
+SourceLookup Probe::lookup() const {
+  SourceLookup wanted{scan_->input.index, keys_, order_, {}, any_null_order_};
+  for (const Node* node : nodes(input_)) {
+    const std::optional<ColumnId> pinned =
+        node->as<Filter>() != nullptr ? node->as<Filter>()->condition.pins : std::nullopt;
+    if (pinned && !query_.columns[*pinned].source_name.empty() &&
+        std::ranges::count(keys_ + wanted.pinned + columns_of(order_), *pinned) == 0)
+      wanted.pinned.push_back(*pinned);
+  }
+  return wanted;
+}
+
+void Probe::ask_for_index(Plan& plan, bool by_hash) const {
+  if (!is_possible()) return;
+  if (on_source()) {
+    plan.source_lookups.insert(lookup());
+  } else if (by_hash) {
+    index_stage_by_group(query_, plan.stages[scan_->input.index], keys_, order_);
+  } else if (!order_.empty()) {
+    index_stage(query_, plan.stages[scan_->input.index], keys_, order_[0].column);
+  }
+}
+
+bool Probe::is_indexed() const {
+  if (!is_possible()) return false;
+  if (!on_source()) return order_.empty() || !indexable_prefix(query_, order_).empty();
+  return serves(query_, query_.sources[scan_->input.index].indexes, lookup());
+}
+
+Cost Probe::cost(const std::string& words) const {
+  if (is_indexed()) return {Cost::Change, words};
+  return {keys_.empty() ? Cost::Input : Cost::Group,
+          fmt::format("{}, {}", keys_.empty() ? "its whole input" : "each changed group in full",
+                      on_source() && is_possible() ? "until the source gets the advised index"
+                                                   : "since no index can hold its order"),
+          on_source() && is_possible()};
+}
+
+Expr Probe::tag(const ColumnList& sought) const {
+  if (!is_indexed()) return as_expr(int64_t{kWholeGroups});
+  Exprs bits{{"0"}};
+  Exprs too_many;
+  for (size_t i = 0; on_source() && i < sought.size(); ++i) {
+    const Expr null = is_null(reference(sought[i]));
+    i < kMaxTaggedKeys ? bits.push_back(sql("({})::int * {}", null, int64_t{1} << i))
+                       : too_many.push_back(null);
+  }
+  const Expr sum = joined(bits, " + ");
+  return too_many.empty()
+             ? sum
+             : sql("CASE WHEN {} THEN {} ELSE {} END", any_of(too_many), int64_t{kWholeGroups}, sum);
+}
+
+Rel Probe::group(const ColumnList& sought, int tag) const {
+  if (keys_.empty()) return input_;
+  if (!on_source()) return filter(input_, {same_group(query_, keys_, keys_, sought)});
+  Exprs conditions;
+  for (size_t i = 0; i < keys_.size(); ++i) {
+    const Expr key = reference(keys_[i]);
+    conditions.push_back(is_null_in(tag, i) ? is_null(key)
+                                            : equal(query_.type(keys_[i]), key, reference(sought[i])));
+  }
+  return filter(input_, conditions);
+}
+
+SortKeys Probe::sort(const SortKeys& order, int tag) const {
+  // The planner does not take IS NULL to fix a column.
+  const bool backwards = !order.empty() && order[0].descending != order_[0].descending;
+  SortKeys nulls;
+  for (size_t i = 0; i < keys_.size(); ++i) {
+    if (is_null_in(tag, i) && !query_.type(keys_[i]).less.empty()) nulls.push_back({keys_[i], backwards});
+  }
+  return nulls + order;
+}
+
+Rel with_tag(Builder& builder, const ColumnList& columns, int tag) {
+  const ColumnId column = builder.fresh();
+  return filter(make(Named{kTaggedChanges, columns + ColumnList{column}}),
+                {sql("{} = {}", column, int64_t{tag})});
+}
+
+}  // namespace pg_trickle::delta

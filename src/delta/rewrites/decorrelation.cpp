@@ -1,0 +1,110 @@
+// A correlated aggregate that is tied by equalities becomes a lookup in a grouped stage, so that a change to
+// one of its rows does not read the others again.
+#include <algorithm>
+#include <utility>
+
+#include "pg_trickle/delta/accumulators.hpp"
+#include "pg_trickle/delta/correlation.hpp"
+#include "pg_trickle/delta/keys.hpp"
+#include "pg_trickle/delta/rewrite.hpp"
+
+namespace pg_trickle::delta {
+namespace {
+
+bool selects(const Node* node) {
+  const auto* lookup = node->as<Lookup>();
+  return (node->as<Filter>() != nullptr && !node->as<Filter>()->condition.equates) ||
+         (lookup != nullptr && lookup->kind <= Lookup::Anti);
+}
+
+// The smallest part of the outer query that has all values of `columns` and leaves some rows out; null if
+// none does.
+Rel selective_part(const Rel& rel, const ColumnSet& columns) {
+  const bool passes = rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr ||
+                      rel->as<Join>() != nullptr || depends_on_right(*rel);
+  for (size_t side = 0; passes && side < (rel->as<Join>() != nullptr ? 2 : 1); ++side) {
+    const Rel& input = rel->inputs[side];
+    // All of a table's conditions go together.
+    if (!std::ranges::includes(input->columns, columns) || (scan_under(rel) != nullptr && rel->free.empty()))
+      continue;
+    if (Rel part = selective_part(input, columns)) return part;
+  }
+  const std::vector<const Node*> all = nodes(rel);
+  const auto costly = [](const Node* node) {
+    return node->shape == Shape::Blocking || node->as<BoundTest>() != nullptr ||
+           std::ranges::any_of(expressions(node->op),
+                               [](const Expr* expr) { return !expr->unstable.empty(); });
+  };
+  return rel->free.empty() && rel->as<Join>() == nullptr && std::ranges::any_of(all, selects) &&
+                 std::ranges::none_of(all, costly)
+             ? rel
+             : nullptr;
+}
+
+// Only the groups that some outer row asks for, where those are likely to be few.
+Rel wanted_rows(Query& query, const Correlated& inner, const Aggregate& aggregate, const Binders& binders) {
+  const ColumnList outer = list_of(set_of(inner.outer));
+  const auto binder = std::find_if(binders.rbegin(), binders.rend(),
+                                   [&](Rel* rows) { return std::ranges::includes((*rows)->columns, outer); });
+  const Rel part = binder != binders.rend() ? selective_part(**binder, set_of(outer)) : nullptr;
+  // An ordered probe of a table would need a copy of the join.
+  const bool probes = scan_under(inner.rows) != nullptr &&
+                      std::ranges::any_of(aggregate.calls, [](const AggregateCall& call) {
+                        return call.is_extreme() || call.kind == AggregateCall::Percentile;
+                      });
+  if (!part || probes) return inner.rows;
+  const Union asked{outer, {query.add_copies(outer)}};
+  Rel rows = make(Join{}, {inner.rows, rename(make(Aggregate{outer, {}}, {part}), outer, asked.branches[0])});
+  for (size_t i = 0; i < inner.keys.size(); ++i) {
+    const ColumnId value = asked.in_branch(asked.branches[0], {inner.outer[i]})[0];
+    Expr tie = sql("{}{} {} {}{}", inner.keys[i], query.type(inner.keys[i]).compare_as,
+                   query.type(value).equals, value, query.type(value).compare_as);
+    tie.equates = {inner.keys[i], value};
+    tie.sought = tie.uses;
+    rows = filter(rows, {tie});
+  }
+  return rows;
+}
+
+bool is_worth_grouping(const Query& query, const Aggregate& aggregate, const Correlated& inner) {
+  const auto keeps_state = [](const AggregateCall& call) {
+    return call.kind != AggregateCall::Other && call.call.unstable.empty();
+  };
+  const auto key = source_key(query, inner.rows);
+  // Extremes alone are an ordered probe where they stand.
+  const bool probes = scan_under(inner.rows) != nullptr && aggregate.keys.empty() &&
+                      std::ranges::all_of(aggregate.calls, &AggregateCall::is_extreme);
+  return inner.only_equalities() && !inner.keys.empty() &&
+         std::ranges::all_of(aggregate.calls, keeps_state) && !probes &&
+         !(key && std::ranges::includes(set_of(inner.keys), set_of(*key))) &&
+         std::ranges::none_of(inner.keys, [&](ColumnId column) { return query.type(column).equals.empty(); });
+}
+
+}  // namespace
+
+Rel decorrelate_aggregates(Query& query, const Rel& root) {
+  return transform_with_binders(root, [&](const Rel& node, const Binders& binders) {
+    const auto* aggregate = node->as<Aggregate>();
+    const auto inner =
+        aggregate != nullptr && !node->free.empty() ? as_correlated(node->inputs[0]) : std::nullopt;
+    if (!inner || !(uses(node->op) - inner->rows->columns).empty() ||
+        !is_worth_grouping(query, *aggregate, *inner))
+      return node;
+    Aggregate grouped{list_of(set_of(inner->keys + aggregate->keys)), aggregate->calls};
+    const Rel rows = wanted_rows(query, *inner, *aggregate, binders);
+    const ColumnList shown = list_of(node->columns);
+    if (!aggregate->keys.empty())
+      return rename(filter(make(grouped, {rows}), inner->conditions), shown, shown);
+    // Without keys of its own it has a row even where there is no group.
+    Aggregate of_group;
+    for (AggregateCall& call : grouped.calls) {
+      const ColumnId result = std::exchange(call.column, query.add_copies({call.column})[0]);
+      of_group.calls.push_back({result, sql(call.is_count() ? "coalesce(pgtrickle_store.any_value({}), 0)"
+                                                            : "pgtrickle_store.any_value({})",
+                                            call.column)});
+    }
+    return make(of_group, {filter(make(grouped, {rows}), inner->conditions)});
+  });
+}
+
+}  // namespace pg_trickle::delta

@@ -1,0 +1,93 @@
+#include "pg_trickle/refresh/statements.hpp"
+
+#include <bit>
+
+#include "pg_trickle/delta/join_order.hpp"
+#include "pg_trickle/delta/probe.hpp"
+#include "pg_trickle/delta/stage_sql.hpp"
+
+namespace pg_trickle::refresh {
+
+int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<uint64>(size)) + 2) / 3; }
+
+Statements::Statements(Compiled& compiled, size_t stage, delta::Changed changed, std::string key)
+    : compiled_(compiled),
+      index_(stage),
+      stage_(compiled.plan().stages[stage]),
+      changed_(std::move(changed)),
+      key_(std::move(key)) {}
+
+std::optional<delta::Variant> Statements::prepare() {
+  return stage_.rule.prepare(compiled_.plan(), stage_, *this);
+}
+
+std::unique_ptr<Cursor> Statements::open(const std::string& label, const std::function<std::string()>& sql,
+                                         Cursor::Options options) {
+  std::string key = label + key_;
+  for (const auto& [name, rows] : named_) key += fmt::format(" {}:{}", name, magnitude(rows->size()));
+  options.hints.keeps_join_order = delta::is_wide(stage_.body);
+  return std::make_unique<Cursor>([&] { return compiled_.statement(key, sql); }, stage_.layout(), options);
+}
+
+std::unique_ptr<Cursor> Statements::open_delta(const delta::Variant& variant) {
+  return open(fmt::format("delta {}", fmt::join(variant, ",")),
+              [&] { return delta::delta_sql(compiled_.plan(), stage_, changed_, variant); },
+              {.hints = {.probes = stage_.rule.traits().probes && !variant.contains(delta::kWholeGroups)}});
+}
+
+delta::Variant Statements::bind(const std::string& name,
+                                const std::function<std::string(delta::Builder&)>& query) {
+  const auto cursor = open(name,
+                           [&] {
+                             delta::Builder builder(compiled_.plan(), stage_, changed_);
+                             return query(builder);
+                           },
+                           {.all_at_once = true});
+  TupleDesc columns = pg::numbered_columns(cursor->columns(), {});
+  auto rows = std::make_unique<pg::RowStore>(columns);
+  delta::Variant tags;
+  cursor->for_each_batch([&](pg::RowStore& batch) {
+    batch.drain([&](TupleTableSlot* row) {
+      tags.insert(DatumGetInt32(row->tts_values[columns->natts - 1]));
+      rows->add(row, {});
+    });
+  });
+  rows->publish(name);
+  named_[name] = std::move(rows);
+  return tags;
+}
+
+int64_t Statements::advance(const std::string& label, const std::string& name, const std::string& total,
+                            const std::function<void(delta::Builder&)>& write) {
+  pg::check_for_interrupts();
+  if (weighted_ == nullptr) {
+    const pg::OpenRelation table(compiled_.stage_tables[index_], AccessShareLock);
+    weighted_ = pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}});
+  }
+  auto round = std::make_unique<pg::RowStore>(weighted_);
+  if (!named_.contains(total)) named_[total] = std::make_unique<pg::RowStore>(weighted_);
+  open(name + " " + label,
+       [&] {
+         delta::Builder builder(compiled_.plan(), stage_, changed_);
+         write(builder);
+         return builder.sorted();
+       },
+       {})
+      ->net([&](std::span<Netter::Version> versions) {
+        for (const Netter::Version& version : versions) {
+          for (pg::RowStore* rows : {round.get(), named_[total].get()})
+            rows->add(version.row, {weight_datum(version.weight)});
+        }
+      });
+  round->publish(name);
+  named_[total]->publish(total);
+  return (named_[name] = std::move(round))->size();
+}
+
+int64_t Statements::stored_rows() const {
+  const pg::OpenRelation table(compiled_.stage_tables[index_], AccessShareLock);
+  return static_cast<int64_t>(
+      std::max<double>(table->rd_rel->reltuples, PG(RelationGetNumberOfBlocks(table.get()))));
+}
+
+}  // namespace pg_trickle::refresh
