@@ -84,6 +84,7 @@ test-1%: test-programs module-1%
 test-random: build-packages all
 	@scripts/install-packages.sh python3-psycopg2
 	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 40
+	$(WITH_CLUSTER) test/random/immediate.py --seed 1 --seconds 30
 	$(WITH_CLUSTER) test/random/lifecycle.py --seed 1 --seconds 30
 
 test-update: build-packages all module-released
@@ -108,7 +109,7 @@ module-%: build-packages
 	$(call build_for_conda,build-$*,postgresql=$*)
 
 test-manual: all
-	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md)
+	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md docs/immediate.md)
 
 # Debian has no pgvector, so that check runs on conda-forge's server.
 test-integration: build-packages all

@@ -3,12 +3,18 @@
 #include "pg_trickle/api/utility.hpp"
 #include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/capture/writer.hpp"
+#include "pg_trickle/immediate/paths.hpp"
+#include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
+
+extern "C" {
+#include <optimizer/plancat.h>
+}
 
 // On 15 the server's macro does not export its function.
 #pragma GCC visibility push(default)
@@ -28,6 +34,7 @@ ExecutorFinish_hook_type next_finish = nullptr;
 ProcessUtility_hook_type next_utility = nullptr;
 object_access_hook_type next_access = nullptr;
 get_relation_stats_hook_type next_statistics = nullptr;
+get_relation_info_hook_type next_relation = nullptr;
 set_rel_pathlist_hook_type next_paths = nullptr;
 planner_hook_type next_planner = nullptr;
 
@@ -55,9 +62,13 @@ planner_hook_type next_planner = nullptr;
         planned, text, read_only, context, parameters, environment, receiver, completion);
   };
   if (IsA(statement->utilityStmt, TransactionStmt)) return run(statement->utilityStmt);
-  api::around_utility(
-      statement->utilityStmt,
-      [](Node* utility, void* body) { (*static_cast<decltype(run)*>(body))(utility); }, &run);
+  auto follow = [&] {
+    api::around_utility(
+        statement->utilityStmt,
+        [](Node* utility, void* body) { (*static_cast<decltype(run)*>(body))(utility); }, &run);
+  };
+  immediate::around_utility(
+      statement->utilityStmt, [](void* body) { (*static_cast<decltype(follow)*>(body))(); }, &follow);
 }
 
 [[gnu::hot]] void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column,
@@ -73,6 +84,11 @@ planner_hook_type next_planner = nullptr;
          (next_statistics != nullptr && next_statistics(root, relation, column, facts));
 }
 
+[[gnu::hot]] void on_relation_info(PlannerInfo* root, Oid table, bool is_parent, RelOptInfo* rows) {
+  if (next_relation != nullptr) next_relation(root, table, is_parent, rows);
+  immediate::on_relation_info(root, table, rows);
+}
+
 [[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
   return (next_planner != nullptr ? next_planner : standard_planner)(refresh::prepare_for_planning(query),
                                                                      text, options, parameters);
@@ -81,6 +97,7 @@ planner_hook_type next_planner = nullptr;
 [[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, Index index, RangeTblEntry* relation) {
   if (next_paths != nullptr) next_paths(root, rows, index, relation);
   refresh::adjust_paths(rows, *relation);
+  immediate::on_paths(root, rows, *relation);
 }
 
 }  // namespace
@@ -96,6 +113,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   next_utility = std::exchange(ProcessUtility_hook, on_utility);
   next_access = std::exchange(object_access_hook, on_object_access);
   next_statistics = std::exchange(get_relation_stats_hook, on_statistics);
+  next_relation = std::exchange(get_relation_info_hook, on_relation_info);
   next_planner = std::exchange(planner_hook, on_planner);
   next_paths = std::exchange(set_rel_pathlist_hook, on_paths);
   if (!process_shared_preload_libraries_in_progress) return;

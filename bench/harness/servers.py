@@ -108,7 +108,8 @@ class Templates:
         with streams.running(stop="fast"):
             with streams.connect() as session:
                 for name, query in workload.stream_tables.items():
-                    session.run("SELECT pgtrickle.create_stream_table(%s, %s, %s)", name, query, f"{SCHEDULE_SECONDS}s")
+                    options = (f"{SCHEDULE_SECONDS}s", workload.refresh_mode)
+                    session.run("SELECT pgtrickle.create_stream_table(%s, %s, %s, %s)", name, query, *options)
             time.sleep(2)  # For a round of maintenance, which makes the intake.
             self._finish(streams)
         os.sync()  # Or the kernel would write all this out during a measurement.

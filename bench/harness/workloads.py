@@ -12,6 +12,7 @@ class Workload:
     setup: tuple[str, ...]  # After pgbench has made its own tables.
     stream_tables: dict[str, str]
     script: str | None = None  # pgbench's standard one if None.
+    refresh_mode: str = "AUTO"
 
 
 # One for every tenth account. Over an empty history, recomputing would be the cheapest refresh.

@@ -121,8 +121,8 @@ void parse_schedule(const std::string& text, catalog::Definition& definition) {
 }
 
 void parse_mode(const std::string& text, catalog::Definition& definition) {
-  definition.mode =
-      static_cast<catalog::Mode>(keyword(text, "refresh_mode", {"AUTO", "DIFFERENTIAL", "FULL"}));
+  definition.mode = static_cast<catalog::Mode>(
+      keyword(text, "refresh_mode", {"AUTO", "DIFFERENTIAL", "FULL", "IMMEDIATE"}));
 }
 
 void parse_visibility(const std::string& text, catalog::Definition& definition) {

@@ -28,13 +28,21 @@ void check_plan(const refresh::Compiled& compiled) {
         "A stream table needs the TRIGGER privilege on its sources, to capture their changes.",
         format("GRANT TRIGGER ON {} TO {};", pg::relation_name(source), pg::role_name(compiled.owner)));
   }
+  const catalog::Mode mode = compiled.definition.mode;
   for (const delta::Stage& stage : compiled.plan().stages) {
-    if (!stage.is_recomputed() || compiled.definition.mode != catalog::Mode::Differential) continue;
+    if (!stage.is_recomputed() || mode == catalog::Mode::Auto || mode == catalog::Mode::Full) continue;
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                     format("stream table {} cannot be refreshed differentially because of {}",
                            pg::relation_name(compiled.definition.table), stage.why),
                     "", "Use refresh_mode 'AUTO', which recomputes only the part that needs it.");
   }
+}
+
+void check_properties(const Definition& definition) {
+  if (definition.mode != catalog::Mode::Immediate || !definition.progressive) return;
+  throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot be progressive",
+                  "Its reads are always complete, and a progressive refresh shows a part at a time.",
+                  "Use visibility 'atomic', or another refresh_mode.");
 }
 
 void notice_publications(const refresh::Compiled& compiled) {
@@ -143,6 +151,7 @@ void create(RangeVar* name, Query* query, Definition& definition) {
 }
 
 void define(Definition& definition, Query* query) {
+  check_properties(definition);
   ensure_replica_identity(definition.table);
   store_new_query(definition, query);
   pg::lock(pg::Lock::Refresh, definition.table);
@@ -161,6 +170,9 @@ void activate(const Definition& definition, bool fill) {
 }
 
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
+  check_properties(wanted);
+  // Plans that read the table depend on its mode.
+  if (old.mode != wanted.mode) PG(CacheInvalidateRelcacheByRelid(old.table));
   const bool new_query =
       query != nullptr &&
       (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(stored_query(old.query_view)));

@@ -146,6 +146,8 @@ void trim(Capture& capture, const std::vector<Frontier>& readers) {
     if (segment.state <= 0 || !may_empty) continue;
     may_empty = std::ranges::none_of(readers, [&](const Frontier& reader) { return needs(reader, segment); });
     if (!may_empty || !PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock))) continue;
+    // No rollback brings the rows back, so readers with older snapshots must find a trace first.
+    save(capture);
     empty_segment(segment.relid);
     segment = {segment.relid, Segment::Free};
     changed = true;

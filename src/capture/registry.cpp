@@ -90,6 +90,10 @@ std::optional<Capture> find_capture(SourceId source) {
   return found;
 }
 
+bool untouched_since(SourceId source, Snapshot snapshot) {
+  return catalog::Ledger("captures").untouched_since(key_of(source), snapshot);
+}
+
 std::vector<Capture> all_captures() {
   std::vector<Capture> captures;
   catalog::Ledger("captures").read({}, [&](catalog::LedgerRow& row) { captures.push_back(read(row)); });

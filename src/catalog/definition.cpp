@@ -37,7 +37,7 @@ std::optional<Definition> read_properties(Oid view) {
   if (!table || !query) return std::nullopt;
   Definition definition{DatumGetObjectId(*table), DatumGetObjectId(*query), view,
                         properties.text("schedule", "calculated")};
-  for (const Mode mode : {Mode::Differential, Mode::Full}) {
+  for (const Mode mode : {Mode::Differential, Mode::Full, Mode::Immediate}) {
     if (properties.text("refresh_mode", "") == mode_name(mode)) definition.mode = mode;
   }
   definition.progressive = properties.flag("progressive");
@@ -97,7 +97,7 @@ void walk_upstream(const Definition& definition, std::map<Oid, bool>& entered) {
 }  // namespace
 
 const char* mode_name(Mode mode) {
-  return mode == Mode::Auto ? "AUTO" : mode == Mode::Differential ? "DIFFERENTIAL" : "FULL";
+  return std::array{"AUTO", "DIFFERENTIAL", "FULL", "IMMEDIATE"}.at(static_cast<size_t>(mode));
 }
 
 std::optional<Definition> find_definition(Oid table) {

@@ -59,6 +59,21 @@ void Ledger::read(const Key& key, const std::function<void(LedgerRow&)>& visit, 
       limit, ForwardScanDirection);
 }
 
+void Ledger::find_on(const Key& key, Snapshot snapshot, const std::function<void(LedgerRow&)>& visit) const {
+  if (relid_ == InvalidOid) return;
+  const auto each = [&](Relation ledger, HeapTuple tuple) {
+    LedgerRow row(ledger, tuple);
+    visit(row);
+  };
+  pg::scan(relid_, index_, key, snapshot, each, 1, BackwardScanDirection);
+}
+
+bool Ledger::untouched_since(const Key& key, Snapshot snapshot) const {
+  bool untouched = true;
+  find_on(key, snapshot, [&](LedgerRow& row) { untouched = row.is_untouched(); });
+  return untouched;
+}
+
 bool Ledger::unchanged_since(const Key& key, Snapshot snapshot) const {
   ItemPointerData then{};
   ItemPointerData now{};

@@ -17,6 +17,12 @@ TupleDesc live_columns(Relation table) {
   });
 }
 
+int live_position(TupleDesc columns, int attnum) {
+  int position = 0;
+  for (int i = 0; i + 1 < attnum; ++i) position += TupleDescAttr(columns, i)->attisdropped ? 0 : 1;
+  return position;
+}
+
 TupleDesc numbered_columns(TupleDesc columns, const std::vector<std::pair<const char*, Oid>>& extra) {
   return call([&] {
     TupleDesc result = CreateTemplateTupleDesc(columns->natts + static_cast<int>(extra.size()));

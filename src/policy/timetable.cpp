@@ -19,8 +19,9 @@ constexpr int kRestPerCost = 10;
 }  // namespace
 
 Duration Timetable::Table::interval() const {
-  const bool calculated = schedule.kind == Schedule::Kind::Calculated;
-  return calculated ? std::max(schedule.interval, cost * kRestPerCost) : schedule.interval;
+  if (schedule.kind != Schedule::Kind::Calculated) return schedule.interval;
+  const Duration wanted = hastened ? std::min(schedule.interval, kIntervalWhileRead) : schedule.interval;
+  return std::max(wanted, cost * kRestPerCost);
 }
 
 bool Timetable::Table::slow() const { return cost >= kSlowRefresh || deadline_misses > 0; }
@@ -85,6 +86,14 @@ void Timetable::make_urgent(TableKey key, Instant now) {
   // Urgency is no reason to hammer a table that is backing off.
   if (std::exchange(table.urgent, true) || table.failures > 0 || table.yields > 0) return;
   wait_until(key, table, std::min(table.due, now), Hold::None);
+}
+
+void Timetable::hasten(TableKey key, Instant now) {
+  const auto found = tables_.find(key);
+  if (found == tables_.end() || found->second.schedule.kind != Schedule::Kind::Calculated) return;
+  Table& table = found->second;
+  if ((table.hold != Hold::None && table.hold != Hold::Load) || std::exchange(table.hastened, true)) return;
+  wait_until(key, table, std::min(table.due, std::max(table.last_start + table.interval(), now)), Hold::None);
 }
 
 void Timetable::withdraw(TableKey key, const Table& table) {

@@ -139,7 +139,8 @@ SPIPlanPtr Compiled::prepare(const std::string& sql, int options) const {
                                reinterpret_cast<void*>(uintptr_t{definition.query_view}), options));
 }
 
-SPIPlanPtr Compiled::statement(const std::string& key, const std::function<std::string()>& sql) {
+SPIPlanPtr Compiled::statement(const std::string& name, const std::function<std::string()>& sql) {
+  const std::string key = reading ? "read " + name : name;
   if (const auto known = statements_.find(key); known != statements_.end()) return known->second.get();
   SPIPlanPtr prepared = prepare(sql(), CURSOR_OPT_NO_SCROLL);
   PG(SPI_keepplan(prepared));

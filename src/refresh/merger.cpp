@@ -62,21 +62,12 @@ Merger::Merger(Compiled& compiled, size_t stage, pg::RowStore* applied,
       applied_(applied),
       after_batch_(std::move(after_batch)),
       table_(compiled.stage_tables[stage], RowExclusiveLock),
-      index_(compiled.row_indexes[stage], RowExclusiveLock),
+      finder_(table_.get(), compiled.row_indexes[stage], RowExclusiveLock),
       columns_(pg::live_columns(table_.get())),
       batch_columns_(pg::numbered_columns(columns_, {{"stored", TIDOID}, {"keep", BOOLOID}})),
       batch_(std::make_unique<pg::RowStore>(batch_columns_)) {
-  for (int i = 0; i < table_->rd_att->natts; ++i) {
-    if (!TupleDescAttr(table_->rd_att, i)->attisdropped) attnums_.push_back(i + 1);
-  }
-  unique_columns_ = unique_columns(table_.get(), attnums_);
+  unique_columns_ = unique_columns(table_.get(), finder_.attnums());
   if (!unique_columns_.empty()) postponed_ = std::make_unique<pg::RowStore>(columns_);
-}
-
-Merger::~Merger() {
-  if (lookup_ == nullptr || unwinding()) return;
-  ExecDropSingleTupleTableSlot(found_);
-  index_endscan(lookup_);
 }
 
 bool Merger::order_matters() const {
@@ -93,7 +84,9 @@ void Merger::take(std::span<Netter::Version> versions) {
     if (applied_ != nullptr) applied_->add(version.row, {weight_datum(version.weight)});
   }
   for (Netter::Version& version : versions) {
-    if (version.weight < 0 && complete_) remove(version, versions);
+    if (version.weight < 0 && complete_)
+      complete_ =
+          finder_.find(version, [&](ItemPointerData stored) { replace(stored, version.row, versions); });
   }
   for (const Netter::Version& version : versions) {
     for (int64 copy = 0; copy < version.weight && complete_; ++copy) {
@@ -102,44 +95,6 @@ void Merger::take(std::span<Netter::Version> versions) {
       postponed_ ? postponed_->add(version.row, {}) : add(version.row, nullptr, true);
     }
   }
-}
-
-// The index only finds candidates; the row's image decides.
-void Merger::remove(Netter::Version& version, std::span<Netter::Version> versions) {
-  if (ItemPointerIsValid(&version.stored)) {
-    replace(version.stored, version.row, versions);
-    if (++version.weight == 0) return;
-  }
-  const int count = IndexRelationGetNumberOfKeyAttributes(index_.get());
-  if (lookup_ == nullptr) {
-    lookup_ = PG(pg::compat::begin_index_scan(table_.get(), index_.get(), GetActiveSnapshot(), count));
-    found_ = PG(table_slot_create(table_.get(), nullptr));
-    keys_.resize(count);
-    for (int i = 0; i < count; ++i) {
-      const Oid type = index_->rd_opcintype[i];
-      PG(ScanKeyInit(
-          &keys_[i], static_cast<AttrNumber>(i + 1), BTEqualStrategyNumber,
-          get_opcode(get_opfamily_member(index_->rd_opfamily[i], type, type, BTEqualStrategyNumber)), 0));
-      keys_[i].sk_collation = index_->rd_indcollation[i];
-    }
-  }
-  for (int i = 0; i < count; ++i) {
-    const int column = layout_.identity() + i;
-    keys_[i].sk_argument = version.row->tts_values[column];
-    keys_[i].sk_flags = version.row->tts_isnull[column] ? SK_ISNULL | SK_SEARCHNULL : 0;
-    keys_[i].sk_strategy = version.row->tts_isnull[column] ? InvalidStrategy : BTEqualStrategyNumber;
-  }
-  PG(index_rescan(lookup_, keys_.data(), count, nullptr, 0));
-  while (version.weight < 0 && PG(index_getnext_slot(lookup_, ForwardScanDirection, found_))) {
-    PG(slot_getallattrs(found_));
-    bool same = true;
-    for (int i = 0; same && i < columns_->natts; ++i)
-      same = pg::same_value(version.row, i, found_, attnums_[i] - 1);
-    if (!same) continue;
-    replace(found_->tts_tid, version.row, versions);
-    ++version.weight;
-  }
-  complete_ = version.weight == 0;
 }
 
 // A removal and an addition with one identity are an update, unless that changes a unique value.

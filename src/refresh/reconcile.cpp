@@ -49,6 +49,15 @@ TransactionId ensure_guard(Oid table) {
   return find_guard(table).version;
 }
 
+int64 storage_of(Oid table, const std::vector<Oid>& stages, TransactionId (*guard_version)(Oid)) {
+  uint64 fingerprint = guard_version(table);
+  for (const Oid stage : stages) {
+    fingerprint = hash_combine64(fingerprint, pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode);
+    fingerprint = hash_combine64(fingerprint, guard_version(stage));
+  }
+  return static_cast<int64>(fingerprint);
+}
+
 std::string tablespace_of(Oid table) { return pg::tablespace_clause(PG(get_rel_tablespace(table))); }
 
 // Such a publication takes in every logged table, and its subscribers would stop at the first that they lack.
@@ -73,9 +82,10 @@ std::vector<std::pair<std::string, std::string>> index_definitions(const delta::
   return definitions;
 }
 
-// Each name says what its index is on, so a restored one is recognised and an outdated one is not. Returns
-// the row index.
-Oid ensure_indexes(const Compiled& compiled, const delta::Stage& stage, size_t number, Oid table) {
+// Each name says what its index is on, so a restored one is recognised and an outdated one is not.
+delta::Strings index_suffixes(const Compiled& compiled, size_t position) {
+  const delta::Stage& stage = compiled.plan().stages[position];
+  const size_t number = position + 1 == compiled.plan().stages.size() ? 0 : position + 1;
   delta::Strings positions;
   while (positions.size() < stage.columns.size()) positions.push_back(std::to_string(positions.size()));
   delta::Strings suffixes;
@@ -86,6 +96,24 @@ Oid ensure_indexes(const Compiled& compiled, const delta::Stage& stage, size_t n
       shape += compiled.plan().query.type(column).hash_version;
     suffixes.push_back(format("_{:0{}x}", shape, kShapeDigits));
   }
+  return suffixes;
+}
+
+Oid find_row_index(const Compiled& compiled, size_t position) {
+  const std::string suffix = index_suffixes(compiled, position)[0];
+  for (const Oid index : pg::indexes_of(compiled.stage_tables[position])) {
+    if (is_row_index(index) && std::string_view(PG(get_rel_name(index))).ends_with(suffix) &&
+        PG(get_index_isvalid(index)))
+      return index;
+  }
+  return InvalidOid;
+}
+
+// Returns the row index.
+Oid ensure_indexes(const Compiled& compiled, size_t position) {
+  const delta::Stage& stage = compiled.plan().stages[position];
+  const Oid table = compiled.stage_tables[position];
+  const delta::Strings suffixes = index_suffixes(compiled, position);
   std::map<std::string, Oid> found;
   for (const Oid index : pg::indexes_of(table)) {
     if (!is_row_index(index)) continue;
@@ -238,11 +266,38 @@ bool being_restored(const Definition& definition) {
               .empty();
 }
 
+bool locate_stages(Compiled& compiled) {
+  const auto try_lock = [](const std::vector<Oid>& relations) {
+    return std::ranges::all_of(
+        relations, [](Oid relid) { return PG(ConditionalLockRelationOid(relid, AccessShareLock)); });
+  };
+  const auto is_known = [&] { return compiled.located && compiled.located->is_current(); };
+  if (is_known() && try_lock(compiled.stage_tables) && try_lock(compiled.row_indexes) && is_known())
+    return true;
+  compiled.located.reset();
+  pg::Watch watch;
+  const Oid table = compiled.definition.table;
+  const std::vector<Oid> stages = stage_tables(compiled.definition);
+  if (!try_lock(stages) || stages != stage_tables(compiled.definition) || !stages_fit(compiled)) return false;
+  compiled.storage = storage_of(table, stages, [](Oid guarded) { return find_guard(guarded).version; });
+  compiled.stage_tables = stages + std::vector{table};
+  compiled.row_indexes.clear();
+  for (size_t i = 0; i <= stages.size(); ++i) {
+    watch.relation(compiled.stage_tables[i]);
+    compiled.row_indexes.push_back(find_row_index(compiled, i));
+  }
+  if (std::ranges::count(compiled.row_indexes, InvalidOid) > 0 || !try_lock(compiled.row_indexes))
+    return false;
+  compiled.located = std::move(watch);
+  return true;
+}
+
 void reconcile(Compiled& compiled, State& state) {
   if (compiled.reconciled && compiled.reconciled->is_current() && state.layout == compiled.layout &&
       state.storage == compiled.storage)
     return;
   compiled.reconciled.reset();
+  compiled.located.reset();
   pg::Watch watch;
   watch.publications();
   const Definition& definition = compiled.definition;
@@ -254,19 +309,11 @@ void reconcile(Compiled& compiled, State& state) {
   adopt_store_objects(definition);
   match_publications(definition);
   compiled.stage_tables = stage_tables(definition);
-  uint64 fingerprint = ensure_guard(definition.table);
-  for (const Oid stage : compiled.stage_tables) {
-    PG(LockRelationOid(stage, RowExclusiveLock));
-    fingerprint = hash_combine64(fingerprint, pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode);
-    fingerprint = hash_combine64(fingerprint, ensure_guard(stage));
-  }
-  compiled.storage = static_cast<int64>(fingerprint);
+  for (const Oid stage : compiled.stage_tables) PG(LockRelationOid(stage, RowExclusiveLock));
+  compiled.storage = storage_of(definition.table, compiled.stage_tables, ensure_guard);
   compiled.stage_tables.push_back(definition.table);
   compiled.row_indexes.clear();
-  for (size_t i = 0; i < stages.size(); ++i) {
-    const size_t number = i + 1 == stages.size() ? 0 : i + 1;
-    compiled.row_indexes.push_back(ensure_indexes(compiled, stages[i], number, compiled.stage_tables[i]));
-  }
+  for (size_t i = 0; i < stages.size(); ++i) compiled.row_indexes.push_back(ensure_indexes(compiled, i));
   hide_stages(definition);
   for (const Oid table : compiled.stage_tables) watch.relation(table);
   compiled.reconciled = std::move(watch);

@@ -81,6 +81,7 @@ class Running : pg::Scope {
     innermost = this;
   }
   ~Running() { innermost = outer_; }
+  static bool any() { return innermost != nullptr; }
 
  private:
   static inline const Running* innermost = nullptr;
@@ -176,6 +177,8 @@ std::vector<Oid> independent_steps(Oid table) {
   }
   return steps;
 }
+
+bool is_running() { return Running::any(); }
 
 bool apply_queued_batch(Oid table) {
   if (!lock_for_refresh(table, false)) return false;

@@ -111,18 +111,6 @@ class Runner {
     done_.recomputed = why;
   }
 
-  [[nodiscard]] std::string size_of(size_t stage) const {
-    const pg::OpenRelation table(compiled_.stage_tables[stage], RowExclusiveLock);
-    return fmt::format(" s{}:{}", stage, magnitude(PG(RelationGetNumberOfBlocks(table.get()))));
-  }
-
-  [[nodiscard]] std::string sizes(size_t index) const {
-    std::string key = size_of(index);
-    for (const Input input : plan_.stages[index].inputs)
-      key += input.kind == Input::Stage ? size_of(input.index) : "";
-    return key;
-  }
-
   // What went wrong if the SQL fails on the data, and otherwise nothing.
   std::optional<std::string> attempt(const std::function<void()>& run) {
     try {
@@ -138,9 +126,7 @@ class Runner {
   // A delta can evaluate rows that never coexisted or are already gone, so its failure proves nothing.
   bool apply_delta(size_t index, const delta::Changed& changed) {
     const delta::Stage& stage = plan_.stages[index];
-    std::string key = sizes(index);
-    for (const Input input : changed)
-      key += fmt::format(" {}:{}", delta::delta_name(input), magnitude(deltas_.at(input)->size()));
+    const std::string key = plan_key(compiled_, index, deltas_);
     Statements statements(compiled_, index, changed, key);
     std::optional<delta::Variant> variant = delta::Variant{0};
     std::unique_ptr<Cursor> changes;
@@ -169,9 +155,9 @@ class Runner {
       if (method_ == Work::Rebuild && !work_.queue && can_load(compiled_.stage_tables[index])) {
         loaded = load(compiled_, index, !request_.scheduled, after_batch(index));
       } else {
-        changes =
-            std::make_unique<Cursor>([&] { return compiled_.statement("recompute" + sizes(index), sql); },
-                                     plan_.stages[index].layout());
+        changes = std::make_unique<Cursor>(
+            [&] { return compiled_.statement("recompute" + plan_key(compiled_, index, {}), sql); },
+            plan_.stages[index].layout());
       }
     });
     if (loaded) return note_written(index, {.inserted = *loaded, .batches = *loaded > 0 ? 1 : 0});
@@ -242,7 +228,7 @@ class Runner {
   Work::Method method_;
   bool appending_ = false;
   delta::Changed changed_;
-  std::map<Input, std::unique_ptr<pg::RowStore>> deltas_;
+  Deltas deltas_;
 
   Done done_;
 };

@@ -3,12 +3,31 @@
 #include <bit>
 
 #include "pg_trickle/delta/join_order.hpp"
+#include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/delta/probe.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 
 namespace pg_trickle::refresh {
+namespace {
 
 int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<uint64>(size)) + 2) / 3; }
+
+std::string size_of(const Compiled& compiled, size_t stage) {
+  const pg::OpenRelation table(compiled.stage_tables[stage], AccessShareLock);
+  return fmt::format(" s{}:{}", stage, magnitude(PG(RelationGetNumberOfBlocks(table.get()))));
+}
+
+}  // namespace
+
+std::string plan_key(const Compiled& compiled, size_t stage, const Deltas& deltas) {
+  std::string key = size_of(compiled, stage);
+  for (const delta::Input input : compiled.plan().stages[stage].inputs) {
+    if (input.kind == delta::Input::Stage) key += size_of(compiled, input.index);
+    if (deltas.contains(input))
+      key += fmt::format(" {}:{}", delta::delta_name(input), magnitude(deltas.at(input)->size()));
+  }
+  return key;
+}
 
 Statements::Statements(Compiled& compiled, size_t stage, delta::Changed changed, std::string key)
     : compiled_(compiled),

@@ -12,20 +12,14 @@
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/trust.hpp"
 #include "pg_trickle/state/dependencies.hpp"
-
-extern "C" {
-#include <catalog/pg_subscription_rel.h>
-#include <optimizer/plancat.h>
-}
 
 namespace pg_trickle::refresh {
 namespace {
 
 using catalog::Gap;
 
-// Below this a delta is always quick, and its time says little about the next one's.
-constexpr int64 kSmallChange = 1000;
 // The share of a source that must change for AUTO to recompute: before a delta has been timed, and
 // regardless.
 constexpr double kUntimedShare = 0.15;
@@ -37,46 +31,12 @@ constexpr double kFirstRunMs = 20;
 // How long a refresh waits for the writers that may not have heard of a new capture. It then rebuilds anyway.
 constexpr int kWriterPatienceMs = 1000;
 
-// A foreign key's action leaves its triggers to the statement that set it off, and they may include ours.
-bool has_changes_in_flight(Oid table) {
-  return PG(DatumGetInt32(DirectFunctionCall1(pg_trigger_depth, 0)) > 0 && AfterTriggerPendingOnRel(table));
-}
-
-// Logical replication fires no statement trigger, so it writes past the guard.
-bool is_subscribed(Oid table) {
-  // The server's cache of lists would do, but it is searched from end to end, and gets one for each table.
-  bool any = false;
-  pg::scan(
-      SubscriptionRelRelationId, SubscriptionRelSrrelidSrsubidIndexId, {table}, nullptr,
-      [&](Relation, HeapTuple) { any = true; }, 1);
-  return any;
-}
-
-// A statement's rows become visible before its trigger has captured them.
 void refuse_while_writing(Oid table) {
-  const pg::OpenRelation relation(table, NoLock);
-  if (relation->rd_refcnt == 1 || !PG(CheckRelationLockedByMe(relation.get(), RowExclusiveLock, false)))
-    return;
+  if (!is_being_written(table)) return;
   throw pg::Error(ERRCODE_OBJECT_IN_USE,
                   fmt::format("cannot refresh a stream table inside a statement that writes {}",
                               pg::relation_name(table)),
                   "", "Refresh in a statement of its own.");
-}
-
-double estimated_rows(capture::SourceId source) {
-  double total = 0;
-  for (const Oid member : capture::member_tables(source, NoLock)) {
-    const pg::OpenRelation table(member, AccessShareLock);
-    BlockNumber pages = 0;
-    double rows = 0;
-    double all_visible = 0;
-    PG(estimate_rel_size(table.get(), nullptr, &pages, &rows, &all_visible));
-    // Dead rows of the change itself swell the estimate from pages.
-    total += table->rd_rel->reltuples > 0 && table->rd_tableam != nullptr
-                 ? std::min<double>(rows, table->rd_rel->reltuples)
-                 : std::max(rows, 0.0);
-  }
-  return std::max(total, 1.0);
 }
 
 // Costs are learnt in these, since time spent waiting for a busy machine says nothing about the next refresh.
@@ -92,19 +52,6 @@ ProgressReport::Phase phase_of(const State& state, const Work& work) {
 }
 
 }  // namespace
-
-std::optional<Gap> TableRefresh::find_gap() const {
-  if (state_.frontier && state_.owner != compiled_->owner) return Gap{Gap::OwnerChanged};
-  // A new plan is the effect of a redefinition, if there was one.
-  if (state_.gap && state_.gap->cause != Gap::PlanChanged) return state_.gap;
-  if (!state_.frontier) return Gap{Gap::NoState};
-  if (auto gap = find_changed_dependency(state_, *compiled_->dependencies, &compiled_->analysis.implicit))
-    return gap;
-  if (state_.gap) return state_.gap;
-  if (state_.storage != compiled_->storage) return Gap{Gap::StageReplaced};
-  if (lost_unlogged_rows(state_)) return Gap{Gap::Crash};
-  return std::nullopt;
-}
 
 TableRefresh::TableRefresh(const catalog::Definition& definition, const Request& request)
     : request_(request) {
@@ -169,9 +116,7 @@ void TableRefresh::look_at_source(int number) {
   if (pending.rows == 0) return;
   work_.changed_sources.emplace(number, std::move(changes));
   pending_rows_ += pending.rows;
-  if (pending.rows >= kSmallChange) {
-    largest_share_ = std::max(largest_share_, static_cast<double>(pending.rows) / estimated_rows(source));
-  }
+  largest_share_ = std::max(largest_share_, changed_share(source, pending.rows));
 }
 
 // Where a whole group or input is read, one changed row can cost as much as many.
@@ -180,7 +125,8 @@ bool TableRefresh::is_worth_timing() const {
 }
 
 void TableRefresh::choose_by_cost() {
-  if (compiled_->definition.mode != catalog::Mode::Auto || !is_worth_timing()) return;
+  const catalog::Mode mode = compiled_->definition.mode;
+  if ((mode != catalog::Mode::Auto && mode != catalog::Mode::Immediate) || !is_worth_timing()) return;
   const double delta_ms =
       state_.delta_ms_per_row * static_cast<double>(std::max(pending_rows_, kSmallChange));
   if (largest_share_ >= (delta_ms > 0 ? kOverwhelmingShare : kUntimedShare)) {
@@ -196,7 +142,7 @@ void TableRefresh::choose_by_cost() {
 }
 
 void TableRefresh::find_work() {
-  if (const auto gap = find_gap()) rebuild(*gap);
+  if (const auto gap = find_gap(*compiled_, state_)) rebuild(*gap);
   if (lasting_gap_) rebuild(*lasting_gap_);
   for (const auto& source : compiled_->plan().captured) look_at_source(source.first);
   capture::note_buffers_read();
@@ -260,7 +206,7 @@ void TableRefresh::save_state(const Done& done) {
 Outcome TableRefresh::run(bool asked_for) {
   const catalog::Definition& definition = compiled_->definition;
   const std::vector<delta::Stage>& stages = compiled_->plan().stages;
-  if (state_.queued_timestamp != 0 && !find_gap()) {
+  if (state_.queued_timestamp != 0 && !find_gap(*compiled_, state_)) {
     if (request_.scheduled) return Outcome::Queued;
     const AsOwner owner(definition);
     while (state_.queued_timestamp != 0) apply_next_batch(*compiled_, state_);

@@ -3,6 +3,7 @@
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/policy/fair_share.hpp"
+#include "pg_trickle/scheduler/demand.hpp"
 #include "pg_trickle/scheduler/load_sampler.hpp"
 #include "pg_trickle/scheduler/locks.hpp"
 #include "pg_trickle/scheduler/quiescence.hpp"
@@ -45,6 +46,7 @@ class Scheduler {
       apply_settings();
       if (every(kListPeriod, listed_at_, now)) follow_database_list();
       read_ring(now);
+      for (const policy::TableKey key : take_reads()) timetable_.hasten(key, now);
       quiescence_.check();
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);

@@ -44,6 +44,12 @@ std::optional<State> find_state(Oid table) {
   return found;
 }
 
+std::optional<State> find_state_on(Oid table, Snapshot snapshot) {
+  std::optional<State> found;
+  catalog::Ledger("states").find_on({table}, snapshot, [&](catalog::LedgerRow& row) { found = read(row); });
+  return found;
+}
+
 std::vector<State> all_states() {
   std::vector<State> states;
   catalog::Ledger("states").read({}, [&](catalog::LedgerRow& row) { states.push_back(read(row)); });

@@ -55,6 +55,9 @@ class Run:
         self.outcomes["failed"] += 1
         print("\n-- FAILED: " + problem.strip().replace("\n", "\n-- "))
         print(*(f"{statement};" for statement in SETUP), sep="\n")
+        self.show(case)
+
+    def show(self, case):
         print(*(f"BEGIN; {statements}; COMMIT;" for statements in case.script), sep="\n", flush=True)
 
     def is_usable(self, case):
@@ -68,6 +71,9 @@ class Run:
 
     def create(self, case):
         self.play(case, f"SELECT pgtrickle.create_stream_table('{case.name}', $${case.query}$$, 'manual', 'AUTO')")
+        return self.follow_advice(case)
+
+    def follow_advice(self, case):
         for name, value in self.execute(f"SELECT * FROM pgtrickle.explain_st('{case.name}')"):
             if re.fullmatch(r"stage \d+", name):
                 self.rules[value.partition(":")[0]] += 1
@@ -112,6 +118,9 @@ class Run:
                 case.script.append(transaction)
             alive = [case for case in alive if self.survives(self.refresh, case)]
         self.outcomes["passed"] += len(alive)
+        self.clean_up(cases)
+
+    def clean_up(self, cases):
         self.execute(f"DROP TABLE IF EXISTS {', '.join(case.name for case in cases)}")
         for (index,) in self.execute(r"SELECT indexname FROM pg_indexes WHERE indexname ~ '^t\d_.*idx'"):
             self.execute(f"DROP INDEX {index}")
@@ -119,11 +128,14 @@ class Run:
         for table in tables.COLUMNS:
             self.execute(f"SELECT pgtrickle.refresh_stream_table('all_{table}')")
 
-    def report(self):
-        """Returns the exit status."""
+    def summarize(self):
         worked = self.actions.total() - self.actions["NO_DATA"]
         share = self.actions["DIFFERENTIAL"] / max(worked, 1)
         print(f"\n{share:.1%} of {worked} refreshes were DIFFERENTIAL ({self.actions['NO_DATA']} NO_DATA apart)")
+
+    def report(self):
+        """Returns the exit status."""
+        self.summarize()
         for reason, examples in sorted(self.reasons.items(), key=lambda entry: -len(entry[1])):
             print(f"{len(examples):6} {reason}\n         {min(examples, key=len)}")
         print("stages by rule:", ", ".join(f"{count} {rule}" for rule, count in self.rules.most_common()))
@@ -132,15 +144,15 @@ class Run:
         return int(self.outcomes["failed"] > 0 or self.outcomes["passed"] == 0)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(kind=Run, description=__doc__):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, help="queries to try (default: 300, or no limit with --seconds)")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no query after this long")
     options = parser.parse_args()
     count = options.count or (300 if options.seconds == math.inf else math.inf)
 
-    run, rng, started, tried = Run(), random.Random(options.seed), time.monotonic(), 0
+    run, rng, started, tried = kind(), random.Random(options.seed), time.monotonic(), 0
     while tried < count and time.monotonic() - started < options.seconds:
         size = min(BATCH, count - tried)
         run.batch(rng, size)

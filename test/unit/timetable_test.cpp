@@ -15,8 +15,9 @@ class Simulation : public testing::Test {
  protected:
   Simulation() { timetable.set_limits({2048, 2, {30s, 15min}}); }
 
-  void add(uint32_t table, const char* schedule, Duration cost = 1ms) {
+  void add(uint32_t table, const char* schedule, Duration cost = 1ms, Duration calculated = {}) {
     specs_[table] = {parse_schedule(schedule), now};
+    if (calculated > 0s) specs_[table].schedule.interval = calculated;
     costs_[table] = cost;
     timetable.set_tables(1, specs_, now);
   }
@@ -90,6 +91,24 @@ TEST_F(Simulation, CostlyCalculatedTableRunsATenthOfTheTime) {
   timetable.set_tables(1, {{1, {{Schedule::Kind::Calculated, 1s, {}}, now}}}, now);
   run_for(100s);
   EXPECT_EQ(starts[1].size(), 5U);
+}
+
+TEST_F(Simulation, ReadsHastenOnlyCalculatedTablesAndKeepTheirRest) {
+  add(1, "calculated", 1ms, 10s);
+  add(2, "calculated", 100ms, 10s);
+  add(3, "10s");
+  const auto counts = [&] { return std::vector{starts[1].size(), starts[2].size(), starts[3].size()}; };
+  for (int read = 0; read < 400; ++read) {
+    for (const uint32_t table : {1, 2, 3}) timetable.hasten({1, table}, now);
+    run_for(25ms);
+  }
+  EXPECT_THAT(counts(),
+              testing::ElementsAre(testing::Gt(150U), testing::AllOf(testing::Ge(8U), testing::Le(11U)),
+                                   testing::Le(2U)));
+  run_for(2s);
+  starts.clear();
+  run_for(20s);
+  EXPECT_THAT(counts(), testing::Each(testing::Le(3U)));
 }
 
 TEST_F(Simulation, DeferralIsBoundedAndEndsWithTheLoad) {

@@ -52,6 +52,8 @@ struct Capture {
 };
 
 std::optional<Capture> find_capture(SourceId source);
+// False from the moment that a segment is about to be recycled.
+bool untouched_since(SourceId source, Snapshot snapshot);
 // Without the intake.
 std::vector<Capture> all_captures();
 // These two need the source's Capture lock.

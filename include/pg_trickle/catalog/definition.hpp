@@ -9,7 +9,7 @@
 
 namespace pg_trickle::catalog {
 
-enum class Mode { Auto, Differential, Full };
+enum class Mode { Auto, Differential, Full, Immediate };
 
 // The names and values of the settings that a query's result depends on.
 using PinnedSettings = std::vector<std::pair<std::string, std::string>>;

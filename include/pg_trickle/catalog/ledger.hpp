@@ -20,6 +20,9 @@ class LedgerRow {
   std::string text() { return pg::text_of(datum()); }
   Integers integers();
   void remove() const;
+  [[nodiscard]] bool is_untouched() const {
+    return HeapTupleHeaderGetRawXmax(tuple_->t_data) == InvalidTransactionId;
+  }
 
  private:
   Relation ledger_;
@@ -36,6 +39,10 @@ class Ledger {
   void read(const Key& key, const std::function<void(LedgerRow&)>& visit, int64 limit = PG_INT64_MAX) const;
   // The same for a key that has one row at most.
   void find(const Key& key, const std::function<void(LedgerRow&)>& visit) const;
+  // The key's row as `snapshot` sees it.
+  void find_on(const Key& key, Snapshot snapshot, const std::function<void(LedgerRow&)>& visit) const;
+  // Whether nobody has begun to change that row, even in a transaction that then failed.
+  [[nodiscard]] bool untouched_since(const Key& key, Snapshot snapshot) const;
   // Whether the key's row is as `snapshot` sees it.
   [[nodiscard]] bool unchanged_since(const Key& key, Snapshot snapshot) const;
   void add(const std::vector<pg::Value>& row) const;

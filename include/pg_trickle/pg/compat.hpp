@@ -8,6 +8,9 @@ extern "C" {
 #if PG_VERSION_NUM >= 160000
 #include <utils/conffiles.h>
 #endif
+#if PG_VERSION_NUM >= 180000
+#include <commands/explain_format.h>
+#endif
 }
 
 #if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
@@ -98,6 +101,7 @@ inline uint64 completed_transactions() { return TransamVariables->xactCompletion
 inline void copy_keys_plainly(dshash_parameters& parameters) { parameters.copy_function = dshash_memcpy; }
 inline VirtualTransactionId transaction_of(const LockInstanceData& lock) { return lock.vxid; }
 inline bool lock_held(const LOCKTAG& tag, LOCKMODE mode) { return LockHeldByMe(&tag, mode, false); }
+inline void forget_not_null(RelOptInfo* rows) { rows->notnullattnums = nullptr; }
 inline bool is_json_query(Node* node) { return IsA(node, JsonExpr); }
 // With any other, 18.6 gives a NULL document the result of the row before it.
 inline bool is_plain_json_behavior(Node* node) {
@@ -110,6 +114,7 @@ inline uint64 completed_transactions() { return ShmemVariableCache->xactCompleti
 inline void copy_keys_plainly(dshash_parameters& /*parameters*/) {}
 inline VirtualTransactionId transaction_of(const LockInstanceData& lock) { return {lock.backend, lock.lxid}; }
 inline bool lock_held(const LOCKTAG& tag, LOCKMODE mode) { return LockHeldByMe(&tag, mode); }
+inline void forget_not_null(RelOptInfo* /*rows*/) {}
 inline bool is_json_query(Node* /*node*/) { return false; }
 inline bool is_plain_json_behavior(Node* /*node*/) { return false; }
 #endif

@@ -7,6 +7,8 @@ namespace pg_trickle::pg {
 
 // A row's columns, of which none is dropped.
 TupleDesc live_columns(Relation table);
+// Where a column stands among those, counted from 0.
+int live_position(TupleDesc columns, int attnum);
 // `columns` renamed s1, s2 and so on, followed by `extra`.
 TupleDesc numbered_columns(TupleDesc columns, const std::vector<std::pair<const char*, Oid>>& extra);
 TupleTableSlot* make_slot(TupleDesc columns);

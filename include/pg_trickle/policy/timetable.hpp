@@ -21,6 +21,9 @@ struct TableKey {
   auto operator<=>(const TableKey&) const = default;
 };
 
+// What a calculated schedule shortens to while reads have to fold its pending changes in.
+inline constexpr Duration kIntervalWhileRead = std::chrono::milliseconds(50);
+
 struct TableSpec {
   Schedule schedule;
   // When the table was last known to be right. It places the first refresh.
@@ -62,6 +65,8 @@ class Timetable {
   void forgive(TableKey key, Instant now);
   // Puts a table ahead of the others and beyond deferral, for its next refresh.
   void make_urgent(TableKey key, Instant now);
+  // Shortens a calculated schedule, for the next refresh.
+  void hasten(TableKey key, Instant now);
 
   // Queues the tables whose time has come.
   void advance(Instant now, Restraint restraint);
@@ -92,6 +97,7 @@ class Timetable {
     bool large_delta = false;
     Hold hold = Hold::None;
     bool urgent = false;
+    bool hastened = false;
     bool deferred = false;
     int yields = 0;
     int deadline_misses = 0;

@@ -36,12 +36,15 @@ class Compiled {
   std::vector<Oid> row_indexes;
   int64 storage = 0;  // as in State
   std::optional<pg::Watch> reconciled;
+  std::optional<pg::Watch> located;  // those were set by locate_stages()
+  // While changes are folded into a read, whose plans see stages through overlays and are kept apart.
+  bool reading = false;
 
   [[nodiscard]] const delta::Plan& plan() const { return analysis.plan; }
   // A plan for one use. Needs an SPI connection.
   [[nodiscard]] SPIPlanPtr prepare(const std::string& sql, int options) const;
-  // The saved plan for `key`, made from `sql` if there is none. Needs an SPI connection.
-  SPIPlanPtr statement(const std::string& key, const std::function<std::string()>& sql);
+  // The saved plan for `name`, made from `sql` if there is none. Needs an SPI connection.
+  SPIPlanPtr statement(const std::string& name, const std::function<std::string()>& sql);
   [[nodiscard]] int64 bytes() const;
 
  private:

@@ -4,6 +4,7 @@
 
 #include "pg_trickle/refresh/compiled.hpp"
 #include "pg_trickle/refresh/delta_sink.hpp"
+#include "pg_trickle/refresh/row_finder.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -16,7 +17,6 @@ class Merger final : public DeltaSink, pg::Scope {
  public:
   // What is applied is added to `applied`, if given. `after_batch` gets the number of rows so far.
   Merger(Compiled& compiled, size_t stage, pg::RowStore* applied, std::function<void(int64)> after_batch);
-  ~Merger() override;
 
   void take(std::span<Netter::Version> versions) override;
   void take_additions(pg::RowStore& rows) override;
@@ -25,7 +25,6 @@ class Merger final : public DeltaSink, pg::Scope {
   [[nodiscard]] bool order_matters() const;
 
  private:
-  void remove(Netter::Version& version, std::span<Netter::Version> versions);
   void replace(ItemPointerData stored, TupleTableSlot* row, std::span<Netter::Version> versions);
   void add(TupleTableSlot* row, ItemPointer stored, bool keep);
   void flush(bool last);
@@ -37,19 +36,14 @@ class Merger final : public DeltaSink, pg::Scope {
   pg::RowStore* applied_;
   std::function<void(int64)> after_batch_;
   pg::OpenRelation table_;
-  pg::OpenRelation index_;
+  RowFinder finder_;
   TupleDesc columns_;
-  delta::Layout layout_{columns_->natts};
-  std::vector<int> attnums_;
   std::vector<std::set<int>> unique_columns_;  // of each user's unique index, by position
   TupleDesc batch_columns_;
   std::unique_ptr<pg::RowStore> batch_;
   std::unique_ptr<pg::RowStore> postponed_;
   int64 batch_bytes_ = 0;
   bool batch_removes_ = false;
-  IndexScanDesc lookup_ = nullptr;
-  TupleTableSlot* found_ = nullptr;
-  std::vector<ScanKeyData> keys_;
   catalog::RowCounts counts_;
   bool complete_ = true;
 };

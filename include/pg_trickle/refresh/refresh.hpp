@@ -40,6 +40,9 @@ Outcome refresh(Oid table, const Request& request);
 // back. All but the first are refreshed alone; the last is `table`.
 std::vector<Oid> independent_steps(Oid table);
 
+// Whether the caller is running inside one.
+bool is_running();
+
 // Applies the next batch of a progressive refresh. False when none is left or the table is busy.
 bool apply_queued_batch(Oid table);
 

@@ -8,8 +8,11 @@
 
 namespace pg_trickle::refresh {
 
-// A plan freezes the sizes that it was made for, so plans are kept per order of magnitude.
-int magnitude(int64 size);
+// Of the inputs that have changed.
+using Deltas = std::map<delta::Input, std::unique_ptr<pg::RowStore>>;
+
+// A plan freezes the sizes that it was made for, so a stage's plans are kept per order of magnitude.
+std::string plan_key(const Compiled& compiled, size_t stage, const Deltas& deltas);
 
 class Statements final : public delta::Steps, pg::Scope {
  public:

@@ -13,7 +13,6 @@ class TableRefresh {
   Outcome run(bool asked_for);
 
  private:
-  [[nodiscard]] std::optional<catalog::Gap> find_gap() const;
   void save_state(const Done& done);
   void prepare_captures();
   void find_work();

@@ -83,6 +83,10 @@ struct Shared {
   bool ring_overflowed = false;
   std::array<Announcement, policy::kMaxRingEntries> ring;
 
+  // See demand.hpp.
+  size_t read_count = 0;
+  std::array<policy::TableKey, 64> reads;
+
   // Where the records of stream tables are; 0 until the first use.
   dsm_handle records_area = 0;
   uint64 records_table = 0;

@@ -37,6 +37,8 @@ struct State {
 
 // Changes need the table's Refresh lock.
 std::optional<State> find_state(Oid table);
+// The one that goes with the rows that `snapshot` sees.
+std::optional<State> find_state_on(Oid table, Snapshot snapshot);
 std::vector<State> all_states();
 void save(const State& state);
 void record_gap(Oid table, const catalog::Gap& gap);

@@ -1,0 +1,49 @@
+// A delta that is laid over a table's stored rows instead of being applied to them.
+#pragma once
+
+#include "pg_trickle/pg/rows.hpp"
+
+namespace pg_trickle::immediate {
+
+// Ends an attempt to fold changes into a read, which then runs the query itself. what() is for EXPLAIN.
+struct Unfoldable : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// It is held in no memory context, so that it can outlast a transaction.
+class Overlay {
+ public:
+  // Has the table's live columns.
+  struct Row {
+    std::vector<char> bytes;
+    int64 copies;
+    [[nodiscard]] MinimalTuple tuple() const {
+      return reinterpret_cast<MinimalTuple>(const_cast<char*>(bytes.data()));
+    }
+  };
+
+  void put(MinimalTuple row, int64 weight);
+  void hide(ItemPointerData stored) { hidden_.push_back(number_of(stored)); }
+  // Call before hides(). False if a stored row was hidden twice.
+  bool seal();
+
+  [[nodiscard]] bool hides(const ItemPointerData& stored) const {
+    return std::ranges::binary_search(hidden_, number_of(stored));
+  }
+  [[nodiscard]] const std::vector<Row>& added() const { return added_; }
+  [[nodiscard]] const std::vector<Row>& removed() const { return removed_; }
+  [[nodiscard]] bool empty() const { return added_.empty() && removed_.empty(); }
+  [[nodiscard]] int64 bytes() const { return bytes_ + std::ssize(hidden_) * int64{sizeof(uint64)}; }
+
+ private:
+  static uint64 number_of(const ItemPointerData& row) {
+    return uint64{ItemPointerGetBlockNumberNoCheck(&row)} << 16 | row.ip_posid;
+  }
+
+  std::vector<Row> added_;
+  std::vector<Row> removed_;
+  std::vector<uint64> hidden_;
+  int64 bytes_ = 0;
+};
+
+}  // namespace pg_trickle::immediate

@@ -1,0 +1,19 @@
+// Answers a read by running the table's query, as its owner.
+#pragma once
+
+#include "pg_trickle/pg/rows.hpp"
+
+namespace pg_trickle::immediate {
+
+// That a column equals a value, by one of the server's own operators.
+struct Sought {
+  int position;  // among the live columns
+  Oid op;
+  Datum value;
+};
+
+// Adds the rows that meet all of `sought` to `rows`, with the table's live `columns`.
+void run_query(Oid table, Snapshot snapshot, const std::vector<Sought>& sought, TupleDesc columns,
+               Tuplestorestate* rows);
+
+}  // namespace pg_trickle::immediate

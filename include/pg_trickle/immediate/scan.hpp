@@ -1,0 +1,22 @@
+// The plan node that gives an IMMEDIATE table's current rows: those of an ordinary scan below it that the
+// overlay does not hide, and then those that the overlay adds. It tests every condition itself, so that none
+// is evaluated on a hidden row.
+#pragma once
+
+#include "pg_trickle/pg/server.hpp"
+
+extern "C" {
+#include <nodes/extensible.h>
+}
+
+namespace pg_trickle::immediate {
+
+// To keep an index's order, the two halves are separate nodes whose rows are merged.
+enum class Part : Oid { Whole, Stored, Unstored };
+
+// The plan's `custom_private` is a list of OIDs: the Part, and then the operator and collation of each key.
+// A key is an equality among the conditions, whose two sides stand in `custom_exprs`, the row's first.
+// The scan below has all of the table's columns, and then the ctid.
+extern const CustomScanMethods kScanMethods;
+
+}  // namespace pg_trickle::immediate

@@ -1,0 +1,143 @@
+#include "pg_trickle/immediate/answer.hpp"
+
+#include "pg_trickle/immediate/fold.hpp"
+#include "pg_trickle/immediate/owner.hpp"
+#include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/scheduler/demand.hpp"
+
+namespace pg_trickle::immediate {
+namespace {
+
+// Fewer add little to the fixed cost of a fold.
+constexpr int64 kChangesWorthARefresh = 20;
+
+// Two snapshots that agree in this see the same rows.
+struct Sight {
+  explicit Sight(Snapshot snapshot)
+      : first_unstarted(snapshot->xmax),
+        running(snapshot->xip, snapshot->xip + snapshot->xcnt),
+        own(GetTopTransactionIdIfAny()) {
+    if (snapshot->takenDuringRecovery) running.assign(snapshot->subxip, snapshot->subxip + snapshot->subxcnt);
+    if (own == InvalidTransactionId) return;
+    command = snapshot->curcid;
+    subtransaction = GetCurrentSubTransactionId();
+  }
+  bool operator==(const Sight&) const = default;
+
+  TransactionId first_unstarted;
+  std::vector<TransactionId> running;
+  TransactionId own;
+  CommandId command = 0;
+  SubTransactionId subtransaction = 0;  // a rollback leaves the command as it was
+};
+
+using Moment = std::pair<TimestampTz, TimestampTz>;
+Moment present() { return {GetCurrentTransactionStartTimestamp(), GetCurrentStatementStartTimestamp()}; }
+
+struct Folded {
+  Answer answer;
+  bool reads_clock = false;
+  Moment moment = present();
+  pg::Watch watch;
+};
+
+// The folds for one Sight. They spare later reads all work while nothing commits.
+class Folds {
+ public:
+  explicit Folds(Sight sight) : sight_(std::move(sight)) {}
+
+  // The latest are kept.
+  static std::shared_ptr<Folds> on(Snapshot snapshot) {
+    static auto& latest = *new std::shared_ptr<Folds>;
+    Sight sight(snapshot);
+    // A fold's own sub-transaction writes nothing.
+    if (latest && table_being_folded() != InvalidOid) sight.subtransaction = latest->sight_.subtransaction;
+    if (!latest || latest->sight_ != sight) latest = std::make_shared<Folds>(std::move(sight));
+    return latest;
+  }
+
+  [[nodiscard]] const Folded* recall(Oid table) const {
+    const auto found = folds_.find(table);
+    if (found == folds_.end()) return nullptr;
+    const Folded& folded = found->second;
+    return folded.watch.is_current() && (!folded.reads_clock || folded.moment == present()) ? &folded
+                                                                                            : nullptr;
+  }
+
+  // On the active snapshot.
+  Folded get(Oid table, const EState* reader) {
+    if (const Folded* known = recall(table)) return *known;
+    Folded folded;
+    folded.watch.relation(table);
+    const auto compiled = refresh::compile(definition_being_read(table));
+    folded.watch.add(compiled->dependencies->watch);
+    try {
+      Backlog backlog(*compiled, reader);
+      if (backlog.changes() >= kChangesWorthARefresh) scheduler::note_read(compiled->definition);
+      if (backlog.is_long()) throw Unfoldable(fmt::format("{} changes are pending", backlog.changes()));
+      folded.reads_clock = std::ranges::any_of(compiled->plan().stages, &delta::Stage::always);
+      fold_upstream(*compiled, reader, backlog, folded);
+      fold_backlog(*compiled, backlog, folded);
+      folds_.insert_or_assign(table, folded);
+    } catch (const Unfoldable& reason) {
+      folded.answer.why = reason.what();
+    }
+    return folded;
+  }
+
+ private:
+  void fold_upstream(const refresh::Compiled& compiled, const EState* reader, Backlog& backlog,
+                     Folded& folded) {
+    for (const auto& source : compiled.plan().captured) {
+      const Oid table = compiled.analysis.sources[source.first].relid;
+      if (!is_immediate(table)) continue;
+      catalog::refuse_cycles(compiled.definition);
+      const Folded upstream = get(table, reader);
+      folded.answer.delta_failed = upstream.answer.delta_failed;
+      if (!upstream.answer.overlay)
+        throw Unfoldable(pg::relation_name(table) + " runs its query, as " + upstream.answer.why);
+      folded.reads_clock = folded.reads_clock || upstream.reads_clock;
+      folded.watch.add(upstream.watch);
+      backlog.add_upstream(source.first, upstream.answer.overlay);
+    }
+  }
+
+  static void fold_backlog(refresh::Compiled& compiled, const Backlog& backlog, Folded& folded) {
+    auto overlay = std::make_shared<const Overlay>();
+    try {
+      if (backlog.changes() > 0 || folded.reads_clock)
+        pg::in_subtransaction([&] { overlay = fold(compiled, backlog); });
+    } catch (const pg::Error& error) {
+      if (!pg::is_query_error(error)) throw;
+      // A delta can evaluate rows that never coexisted, so only the query can tell whether the read must
+      // fail.
+      folded.answer.delta_failed = true;
+      throw Unfoldable(fmt::format("a delta failed with SQLSTATE {}", unpack_sql_state(error.sqlstate())));
+    }
+    backlog.require_retained();
+    folded.answer = {std::move(overlay), backlog.changes()};
+  }
+
+  Sight sight_;
+  std::map<Oid, Folded> folds_;
+};
+
+}  // namespace
+
+Answer answer_for(Oid table, Snapshot snapshot, const EState* reader) {
+  // Only a scan of the sources takes the predicate locks that stop write skew.
+  if (IsolationIsSerializable()) return {.why = "the transaction is SERIALIZABLE"};
+  if (IsInParallelMode()) return {.why = "the read is part of a parallel query"};
+  const std::shared_ptr<Folds> folds = Folds::on(snapshot);
+  if (const Folded* known = folds->recall(table)) return known->answer;
+  const pg::Arena arena;
+  const pg::AllocateIn scratch(arena.get());
+  const pg::UseSnapshot readers(snapshot);
+  Answer answer;
+  hiding_errors(table, [&] { answer = folds->get(table, reader).answer; });
+  refresh::enforce_cache_budget();
+  return answer;
+}
+
+}  // namespace pg_trickle::immediate

@@ -1,0 +1,132 @@
+#include "pg_trickle/immediate/fold.hpp"
+
+#include "pg_trickle/delta/printer.hpp"
+#include "pg_trickle/delta/stage_sql.hpp"
+#include "pg_trickle/immediate/owner.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/row_finder.hpp"
+#include "pg_trickle/refresh/source_delta.hpp"
+#include "pg_trickle/refresh/statements.hpp"
+
+namespace pg_trickle::immediate {
+namespace {
+
+using delta::Input;
+
+// Every session can be reading at once, so each gets a small part of what a refresh may use.
+constexpr int64 kFoldsPerPipeline = 16;
+
+class Fold : pg::Scope {
+ public:
+  static inline const Fold* innermost = nullptr;
+
+  explicit Fold(refresh::Compiled& compiled)
+      : compiled_(compiled), outer_(std::exchange(innermost, this)), was_reading_(compiled.reading) {
+    compiled.reading = true;
+  }
+  ~Fold() {
+    innermost = outer_;
+    compiled_.reading = was_reading_;
+  }
+
+  std::shared_ptr<const Overlay> run(const Backlog& backlog) {
+    const delta::Plan& plan = compiled_.plan();
+    for (const auto& [number, changes] : backlog.sources()) {
+      auto rows =
+          refresh::source_delta(*changes, compiled_.analysis.sources[number].relid, plan.captured.at(number))
+              .rows;
+      if (!rows) throw Unfoldable("the captured changes were incomplete");
+      offer({Input::Source, number}, std::move(rows));
+    }
+    for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
+      auto overlay = std::make_shared<Overlay>();
+      run_stage(stage, *overlay);
+      room_ -= overlay->bytes();
+      overlays_[compiled_.stage_tables[stage]] = std::move(overlay);
+    }
+    return overlays_.at(table());
+  }
+
+  [[nodiscard]] Oid table() const { return compiled_.definition.table; }
+
+  [[nodiscard]] std::shared_ptr<const Overlay> overlay_of(Oid stage) const {
+    const auto found = overlays_.find(stage);
+    return found != overlays_.end() ? found->second : nullptr;
+  }
+
+ private:
+  void offer(Input input, std::unique_ptr<pg::RowStore> rows) {
+    if (rows->size() == 0) return;
+    rows->publish(delta::delta_name(input));
+    deltas_[input] = std::move(rows);
+  }
+
+  void run_stage(size_t index, Overlay& overlay) {
+    const delta::Plan& plan = compiled_.plan();
+    const delta::Stage& stage = plan.stages[index];
+    delta::Changed changed = stage.inputs;
+    std::erase_if(changed, [&](Input input) { return !deltas_.contains(input); });
+    if (changed.empty() && !stage.always) return;
+    const std::string key = refresh::plan_key(compiled_, index, deltas_);
+    if (!stage.rule.traits().has_deltas) {
+      const auto sql = [&] { return delta::recompute_sql(plan, stage); };
+      refresh::Cursor changes([&] { return compiled_.statement("recompute" + key, sql); }, stage.layout());
+      return collect(index, changes, overlay);
+    }
+    refresh::Statements statements(compiled_, index, changed, key);
+    const std::optional<delta::Variant> variant = statements.prepare();
+    if (!variant) throw Unfoldable("that is cheaper than the delta");
+    if (!variant->empty()) collect(index, *statements.open_delta(*variant), overlay);
+  }
+
+  void collect(size_t index, refresh::Cursor& changes, Overlay& overlay) {
+    const pg::OpenRelation table(compiled_.stage_tables[index], NoLock);
+    TupleDesc columns = pg::live_columns(table.get());
+    refresh::RowFinder finder(table.get(), compiled_.row_indexes[index], AccessShareLock);
+    TupleTableSlot* bare = PG(MakeSingleTupleTableSlot(columns, &TTSOpsVirtual));
+    auto passed_on = table->rd_id == this->table()
+                         ? nullptr
+                         : std::make_unique<pg::RowStore>(pg::numbered_columns(columns, {{"w", INT4OID}}));
+    changes.net([&](std::span<refresh::Netter::Version> versions) {
+      for (refresh::Netter::Version& version : versions) {
+        if (passed_on) passed_on->add(version.row, {refresh::weight_datum(version.weight)});
+        ExecClearTuple(bare);
+        std::copy_n(version.row->tts_values, columns->natts, bare->tts_values);
+        std::copy_n(version.row->tts_isnull, columns->natts, bare->tts_isnull);
+        MinimalTuple row = PG(ExecCopySlotMinimalTuple(ExecStoreVirtualTuple(bare)));
+        overlay.put(row, version.weight);
+        pfree(row);
+        if (version.weight < 0 &&
+            !finder.find(version, [&](ItemPointerData stored) { overlay.hide(stored); }))
+          throw Unfoldable("a row to remove was missing");
+        if (overlay.bytes() > room_) throw Unfoldable("the pending changes alter too many rows");
+      }
+    });
+    if (!overlay.seal()) throw Unfoldable("a row to remove was missing");
+    if (passed_on) offer({Input::Stage, static_cast<int>(index)}, std::move(passed_on));
+  }
+
+  refresh::Compiled& compiled_;
+  const Fold* outer_;
+  bool was_reading_;
+  refresh::Deltas deltas_;
+  std::map<Oid, std::shared_ptr<const Overlay>> overlays_;
+  int64 room_ = pg::limit_bytes(pg::Component::DeltaPipeline) / kFoldsPerPipeline;
+};
+
+}  // namespace
+
+std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, const Backlog& backlog) {
+  const AsOwnerUnheard owner(compiled.definition);
+  const pg::SpiConnection connection;
+  return Fold(compiled).run(backlog);
+}
+
+Oid table_being_folded() { return Fold::innermost != nullptr ? Fold::innermost->table() : InvalidOid; }
+
+[[gnu::hot]] std::shared_ptr<const Overlay> overlay_of_stage(Oid table) {
+  return Fold::innermost != nullptr ? Fold::innermost->overlay_of(table) : nullptr;
+}
+
+}  // namespace pg_trickle::immediate

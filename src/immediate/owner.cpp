@@ -1,0 +1,30 @@
+#include "pg_trickle/immediate/owner.hpp"
+
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
+
+namespace pg_trickle::immediate {
+
+void hiding_errors(Oid table, const std::function<void()>& body) {
+  // Now, since the catalogs cannot be read after an error.
+  const Oid owner = pg::relation_owner(table);
+  if (PG(has_privs_of_role(GetUserId(), owner))) return body();
+  const std::string name = pg::relation_name(table);
+  try {
+    body();
+  } catch (const pg::Error& error) {
+    // A user's function can raise any SQLSTATE, with any text.
+    const std::string_view raised_in = error.data()->filename != nullptr ? error.data()->filename : "";
+    if (!pg::is_query_error(error) && !raised_in.starts_with("pl")) {
+      error.data()->context = nullptr;
+      throw;
+    }
+    const pg::Error hidden(error.sqlstate(), "the query of stream table " + name + " failed",
+                           "The cause is not shown, since it can quote rows that you may not read.",
+                           "The table's owner sees it on reading the table, and it is in the server's log.");
+    hidden.data()->detail_log = PG(MemoryContextStrdup(GetMemoryChunkContext(hidden.data()), error.what()));
+    throw pg::Error(hidden);
+  }
+}
+
+}  // namespace pg_trickle::immediate

@@ -1,0 +1,222 @@
+#include "pg_trickle/immediate/paths.hpp"
+
+#include "pg_trickle/capture/registry.hpp"
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/immediate/fold.hpp"
+#include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/immediate/scan.hpp"
+#include "pg_trickle/pg/names.hpp"
+
+extern "C" {
+#include <optimizer/cost.h>
+#include <optimizer/pathnode.h>
+#include <optimizer/prep.h>
+#include <optimizer/restrictinfo.h>
+}
+
+namespace pg_trickle::immediate {
+namespace {
+
+// What an overlay is taken to add.
+constexpr double kUnstoredRows = 1;
+
+[[gnu::hot]] bool has_overlay(const PlannerInfo* root, const RelOptInfo* rows, Oid table) {
+  if (table_being_folded() != InvalidOid && (overlay_of_stage(table) || table == table_being_folded()))
+    return table != table_being_folded();
+  return pg::entry([&] { return is_immediate(table); }) &&
+         !bms_is_member(static_cast<int>(rows->relid), root->all_result_relids);
+}
+
+// What only a stored row has, if the statement asks for it.
+const char* use_of_storage(const PlannerInfo* root, const RelOptInfo* rows, const RangeTblEntry& relation) {
+  const PlanRowMark* mark = get_plan_rowmark(root->rowMarks, rows->relid);
+  if (mark != nullptr && RowMarkRequiresRowShareLock(mark->markType)) return "lock rows";
+  if (relation.tablesample != nullptr) return "sample rows";
+  Bitmapset* used = nullptr;
+  pull_varattnos(pg::node(rows->reltarget->exprs), rows->relid, &used);
+  for (int i = 0; i < list_length(rows->baserestrictinfo); ++i)
+    pull_varattnos(pg::node(list_nth_node(RestrictInfo, rows->baserestrictinfo, i)->clause), rows->relid,
+                   &used);
+  used = bms_del_member(used, TableOidAttributeNumber - FirstLowInvalidHeapAttributeNumber);
+  const int lowest = bms_next_member(used, -1);
+  return lowest >= 0 && lowest + FirstLowInvalidHeapAttributeNumber < 0 ? "read system columns" : nullptr;
+}
+
+// A statement that may have to recheck its rows would find ours again by ctid. It must keep copies instead.
+void keep_copies(PlannerInfo* root, Index number) {
+  PlanRowMark* mark = get_plan_rowmark(root->rowMarks, number);
+  if (mark == nullptr || mark->markType != ROW_MARK_REFERENCE) return;
+  mark->markType = ROW_MARK_COPY;
+  mark->allMarkTypes = 1 << ROW_MARK_COPY;
+  const char* name = psprintf("ctid%u", mark->rowmarkId);
+  for (int i = 0; i < list_length(root->processed_tlist); ++i) {
+    TargetEntry* entry = list_nth_node(TargetEntry, root->processed_tlist, i);
+    if (!entry->resjunk || entry->resname == nullptr || std::strcmp(entry->resname, name) != 0) continue;
+    entry->resname = psprintf("wholerow%u", mark->rowmarkId);
+    entry->expr = &makeWholeRowVar(planner_rt_fetch(number, root), static_cast<int>(number), 0, false)->xpr;
+  }
+}
+
+void add_sources(Oid table, std::set<Oid>& sources) {
+  const auto definition = is_immediate(table) ? catalog::find_definition(table) : std::nullopt;
+  for (const Oid source : definition ? catalog::tables_read(*definition) : std::vector<Oid>{}) {
+    if (sources.contains(source)) continue;
+    for (const Oid member : capture::member_tables({source}, AccessShareLock)) sources.insert(member);
+    add_sources(source, sources);
+  }
+}
+
+// As for a view, the sources must be locked before the snapshot is taken. One that is truncated and filled
+// again in between would look empty.
+void lock_sources_with_plan(PlannerInfo* root, Oid table) {
+  std::set<Oid> sources;
+  add_sources(table, sources);
+  for (const Oid source : sources) {
+    pg::call([&] {
+      RangeTblEntry* entry = makeNode(RangeTblEntry);
+      entry->rtekind = RTE_RELATION;
+      entry->relid = source;
+      entry->relkind = get_rel_relkind(source);
+      entry->rellockmode = AccessShareLock;
+      entry->eref = makeAlias("source", NIL);
+      root->parse->rtable = lappend(root->parse->rtable, entry);
+    });
+  }
+}
+
+// A key is evaluated ahead of the other conditions, and may be passed to the owner's query.
+void add_key(CustomScan* scan, RelOptInfo* rows, RestrictInfo* condition, bool is_stage) {
+  if (!is_opclause(condition->clause) || !restriction_is_securely_promotable(condition, rows)) return;
+  const auto* equality = castNode(OpExpr, condition->clause);
+  if (list_length(equality->args) != 2 || contain_volatile_functions(pg::node(condition->clause)) ||
+      contain_subplans(pg::node(condition->clause)))
+    return;
+  const bool reversed = !bms_equal(condition->left_relids, rows->relids);
+  if (bms_overlap(reversed ? condition->left_relids : condition->right_relids, rows->relids) ||
+      (reversed && !bms_equal(condition->right_relids, rows->relids)))
+    return;
+  auto* of_row = static_cast<Node*>(list_nth(equality->args, reversed ? 1 : 0));
+  const Oid op = reversed ? get_commutator(equality->opno) : equality->opno;
+  if (op == InvalidOid || op >= FirstNormalObjectId || !op_hashjoinable(op, exprType(of_row))) return;
+  Oid left = InvalidOid;
+  Oid right = InvalidOid;
+  op_input_types(op, &left, &right);
+  const Node* bare = IsA(of_row, RelabelType) ? pg::node(castNode(RelabelType, of_row)->arg) : of_row;
+  if (get_typtype(left) == TYPTYPE_PSEUDO || (!is_stage && !IsA(bare, Var))) return;
+  scan->custom_exprs =
+      lappend(lappend(scan->custom_exprs, of_row), list_nth(equality->args, reversed ? 0 : 1));
+  scan->custom_private = lappend_oid(lappend_oid(scan->custom_private, op), equality->inputcollid);
+}
+
+// Leaves the scan only its index conditions, and has it give whole rows with their ctids.
+Plan* bare_scan(Plan* scan, Index number, Oid table) {
+  if (IsA(scan, Result)) scan = outerPlan(scan);
+  scan->qual = scan->targetlist = NIL;
+  const auto add = [&](void* value) {
+    const auto position = static_cast<AttrNumber>(list_length(scan->targetlist) + 1);
+    scan->targetlist =
+        lappend(scan->targetlist, makeTargetEntry(static_cast<Expr*>(value), position, nullptr, false));
+  };
+  Relation relation = table_open(table, NoLock);
+  for (int i = 0; i < relation->rd_att->natts; ++i) {
+    const auto* column = TupleDescAttr(relation->rd_att, i);
+    if (column->attisdropped) {
+      add(makeNullConst(INT4OID, -1, InvalidOid));
+    } else {
+      add(makeVar(static_cast<int>(number), column->attnum, column->atttypid, column->atttypmod,
+                  column->attcollation, 0));
+    }
+  }
+  table_close(relation, NoLock);
+  add(makeVar(static_cast<int>(number), SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
+  return scan;
+}
+
+Plan* plan_scan(PlannerInfo* root, RelOptInfo* rows, CustomPath* path, List* targets, List* conditions,
+                List* below) {
+  const Oid table = planner_rt_fetch(rows->relid, root)->relid;
+  CustomScan* scan = makeNode(CustomScan);
+  scan->methods = &kScanMethods;
+  scan->flags = path->flags;
+  scan->custom_private = list_copy(path->custom_private);
+  scan->scan.scanrelid = rows->relid;
+  scan->scan.plan.targetlist = targets;
+  scan->scan.plan.qual = extract_actual_clauses(conditions, false);
+  const bool is_stage = overlay_of_stage(table) != nullptr;
+  for (int i = 0; i < list_length(conditions); ++i)
+    add_key(scan, rows, list_nth_node(RestrictInfo, conditions, i), is_stage);
+  if (below == NIL) return &scan->scan.plan;
+  outerPlan(scan) = bare_scan(static_cast<Plan*>(linitial(below)), rows->relid, table);
+  pg::entry([&] { lock_sources_with_plan(root, table); });
+  return &scan->scan.plan;
+}
+
+const CustomPathMethods kPathMethods{.CustomName = "Current Rows", .PlanCustomPath = plan_scan};
+
+Path* path_over(Path* stored, Part part) {
+  CustomPath* path = makeNode(CustomPath);
+  path->path = *stored;
+  path->path.type = T_CustomPath;
+  path->path.pathtype = T_CustomScan;
+  path->path.parallel_safe = false;
+  if (part != Part::Stored) path->path.pathkeys = NIL;
+  if (part == Part::Unstored) {
+    path->path.rows = kUnstoredRows;
+    path->path.startup_cost = path->path.total_cost = 0;
+  } else {
+    path->custom_paths = lappend(NIL, stored);
+  }
+  path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
+  path->custom_private = lappend_oid(NIL, static_cast<Oid>(part));
+  path->methods = &kPathMethods;
+  return &path->path;
+}
+
+void wrap_paths(PlannerInfo* root, RelOptInfo* rows) {
+  const List* ordinary = std::exchange(rows->pathlist, NIL);
+  rows->partial_pathlist = NIL;
+  rows->consider_parallel = false;
+  for (int i = 0; i < list_length(ordinary); ++i) {
+    auto* stored = static_cast<Path*>(list_nth(ordinary, i));
+    // Only the table has the ctid.
+    if (stored->pathtype == T_IndexOnlyScan) stored->pathtype = T_IndexScan;
+    add_path(rows, path_over(stored, Part::Whole));
+    if (stored->pathkeys == NIL || stored->param_info != nullptr) continue;
+    List* halves = lappend(lappend(NIL, path_over(stored, Part::Stored)), path_over(stored, Part::Unstored));
+    MergeAppendPath* merged = create_merge_append_path(root, rows, halves, stored->pathkeys, nullptr);
+    merged->path.rows = stored->rows;
+    add_path(rows, &merged->path);
+  }
+}
+
+}  // namespace
+
+// Constraints hold for the stored rows only, so the planner must draw no conclusions from them.
+[[gnu::hot]] void on_relation_info(PlannerInfo* root, Oid table, RelOptInfo* rows) {
+  if (!has_overlay(root, rows, table)) return;
+  keep_copies(root, rows->relid);
+  pg::compat::forget_not_null(rows);
+  for (int i = 0; i < list_length(rows->indexlist); ++i) {
+    IndexOptInfo* index = list_nth_node(IndexOptInfo, rows->indexlist, i);
+    index->unique = false;
+    std::fill_n(index->canreturn, index->ncolumns, false);
+  }
+}
+
+[[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, const RangeTblEntry& relation) {
+  if (relation.rtekind != RTE_RELATION || !has_overlay(root, rows, relation.relid) || is_dummy_rel(rows))
+    return;
+  const char* use = use_of_storage(root, rows, relation);
+  if (use == nullptr) return wrap_paths(root, rows);
+  // A foreign key's triggers lock the stored rows.
+  if (reads_stored_rows(relation.relid) || InNoForceRLSOperation()) return;
+  pg::entry([&] {
+    throw pg::Error(
+        ERRCODE_FEATURE_NOT_SUPPORTED,
+        fmt::format("cannot {} of IMMEDIATE stream table {}", use, pg::relation_name(relation.relid)),
+        "Some of its rows are computed as it is read, and are not stored.",
+        "Use the tables that its query reads, or another refresh_mode.");
+  });
+}
+
+}  // namespace pg_trickle::immediate

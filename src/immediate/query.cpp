@@ -1,0 +1,73 @@
+#include "pg_trickle/immediate/query.hpp"
+
+#include "pg_trickle/immediate/owner.hpp"
+#include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/planning.hpp"
+
+extern "C" {
+#include <executor/tstoreReceiver.h>
+#include <tcop/pquery.h>
+}
+
+namespace pg_trickle::immediate {
+namespace {
+
+// The values travel as the one row of a named relation, so that the plan can be kept. The planner takes the
+// conditions as far into the query as it would for a view.
+std::string narrowing(const catalog::Definition& definition, const std::vector<Sought>& sought,
+                      std::optional<pg::RowStore>& values) {
+  if (sought.empty()) return "";
+  TupleDesc columns = PG(CreateTemplateTupleDesc(static_cast<int>(sought.size())));
+  std::vector<std::string> conditions;
+  for (const Sought& key : sought) {
+    const pg::CatalogRow<FormData_pg_operator> op(OPEROID, key.op);
+    const auto number = static_cast<AttrNumber>(conditions.size() + 1);
+    PG(TupleDescInitEntry(columns, number, psprintf("s%d", number), op->oprright, -1, 0));
+    const char* name =
+        PG(get_attname(definition.query_view, static_cast<AttrNumber>(key.position + 1), false));
+    conditions.push_back(fmt::format("query.{}::{} {} (SELECT s{} FROM sought)", pg::quote_name(name),
+                                     pg::type_name(op->oprleft, -1), pg::operator_name(key.op), number));
+  }
+  TupleTableSlot* row = PG(MakeSingleTupleTableSlot(columns, &TTSOpsVirtual));
+  for (size_t i = 0; i < sought.size(); ++i) {
+    row->tts_values[i] = sought[i].value;
+    row->tts_isnull[i] = false;
+  }
+  values.emplace(columns).add(row, {});
+  values->publish("sought");
+  return fmt::format(" WHERE {}", fmt::join(conditions, " AND "));
+}
+
+}  // namespace
+
+void run_query(Oid table, Snapshot snapshot, const std::vector<Sought>& sought, TupleDesc columns,
+               Tuplestorestate* rows) {
+  const pg::Arena arena;
+  const pg::AllocateIn scratch(arena.get());
+  const pg::UseSnapshot readers(snapshot);
+  const catalog::Definition definition = definition_being_read(table);
+  DestReceiver* receiver = PG(CreateDestReceiver(DestTuplestore));
+  PG(SetTuplestoreDestReceiverParams(receiver, rows, arena.get(), false, columns,
+                                     "the columns of a stream table differ from those of its query"));
+  hiding_errors(table, [&] {
+    const auto compiled = refresh::compile(definition);
+    const AsOwnerUnheard owner(definition);
+    const pg::SpiConnection connection;
+    std::optional<pg::RowStore> values;
+    const std::string sql =
+        analyze::select_from_view(definition.query_view) + narrowing(definition, sought, values);
+    SPIPlanPtr statement = compiled->statement(sql, [&] { return std::string(sql); });
+    Portal portal = nullptr;
+    {
+      const refresh::OwnStatement planning;
+      portal = PG(SPI_cursor_open(nullptr, statement, nullptr, nullptr, true));
+    }
+    PG(PortalRunFetch(portal, FETCH_FORWARD, FETCH_ALL, receiver));
+    PG(SPI_cursor_close(portal));
+  });
+  refresh::enforce_cache_budget();
+}
+
+}  // namespace pg_trickle::immediate

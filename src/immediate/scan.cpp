@@ -1,0 +1,163 @@
+// Errors are raised the server's way here, so no frame may hold anything with a destructor.
+#include "pg_trickle/immediate/scan.hpp"
+
+#include "pg_trickle/immediate/fold.hpp"
+#include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/immediate/unstored_rows.hpp"
+
+namespace pg_trickle::immediate {
+namespace {
+
+// What all of a statement's scans of one table share. It goes with the statement's memory.
+struct Read {
+  const EState* statement;
+  Oid table;
+  Read* next;
+  MemoryContextCallback on_reset{};
+  std::optional<Answer> answer{};
+  bool stored_only = false;
+};
+
+Read* reads = nullptr;
+
+void forget_read(void* read) {
+  Read** link = &reads;
+  while (*link != read) link = &(*link)->next;
+  *link = (*link)->next;
+  std::destroy_at(static_cast<Read*>(read));
+}
+
+Read& read_of(const EState* statement, Oid table) {
+  for (Read* read = reads; read != nullptr; read = read->next) {
+    if (read->statement == statement && read->table == table) return *read;
+  }
+  reads = new (MemoryContextAlloc(statement->es_query_cxt, sizeof(Read))) Read{statement, table, reads};
+  reads->on_reset = {forget_read, reads, nullptr};
+  MemoryContextRegisterResetCallback(statement->es_query_cxt, &reads->on_reset);
+  return *reads;
+}
+
+const Answer& decide(Read& read, bool has_begun) {
+  if (read.answer) return *read.answer;
+  return *pg::entry([&] {
+    if (auto overlay = overlay_of_stage(read.table)) return &read.answer.emplace(Answer{std::move(overlay)});
+    read.stored_only = reads_stored_rows(read.table) || !is_immediate(read.table);
+    if (read.stored_only) return &read.answer.emplace(Answer{std::make_shared<const Overlay>()});
+    return &read.answer.emplace(
+        answer_for(read.table, read.statement->es_snapshot, has_begun ? nullptr : read.statement));
+  });
+}
+
+struct Scanning {
+  CustomScanState node;
+  Part part;
+  Read* read;
+  UnstoredRows* unstored;
+  enum Phase { AtStored, BeforeUnstored, AtUnstored } phase;
+  bool keys_changed;
+};
+
+Scanning& scanning(void* node) { return *static_cast<Scanning*>(node); }
+
+bool next_stored(Scanning& scan, const Overlay& overlay) {
+  TupleTableSlot* slot = scan.node.ss.ss_ScanTupleSlot;
+  const int columns = slot->tts_tupleDescriptor->natts;
+  for (;;) {
+    TupleTableSlot* stored = ExecProcNode(outerPlanState(&scan.node));
+    if (TupIsNull(stored)) return false;
+    slot_getallattrs(stored);
+    if (overlay.hides(*reinterpret_cast<ItemPointer>(DatumGetPointer(stored->tts_values[columns])))) continue;
+    ExecClearTuple(slot);
+    std::copy_n(stored->tts_values, columns, slot->tts_values);
+    std::copy_n(stored->tts_isnull, columns, slot->tts_isnull);
+    ExecStoreVirtualTuple(slot);
+    return true;
+  }
+}
+
+bool next_unstored(Scanning& scan, const Answer& answer) {
+  if (scan.part == Part::Stored || (answer.overlay && answer.overlay->added().empty())) return false;
+  if (scan.phase == Scanning::BeforeUnstored) {
+    MemoryContext previous = MemoryContextSwitchTo(scan.node.ss.ps.state->es_query_cxt);
+    if (scan.unstored == nullptr)
+      scan.unstored = new (palloc(sizeof(UnstoredRows))) UnstoredRows(scan.node, answer);
+    scan.unstored->begin(std::exchange(scan.keys_changed, false));
+    MemoryContextSwitchTo(previous);
+    scan.phase = Scanning::AtUnstored;
+  }
+  return scan.unstored->next();
+}
+
+TupleTableSlot* next_row(ScanState* node) {
+  Scanning& scan = scanning(node);
+  const Answer& answer = decide(*scan.read, true);
+  if (scan.phase == Scanning::AtStored &&
+      (scan.part == Part::Unstored || !answer.overlay || !next_stored(scan, *answer.overlay)))
+    scan.phase = Scanning::BeforeUnstored;
+  if (scan.phase != Scanning::AtStored && !next_unstored(scan, answer))
+    return ExecClearTuple(node->ss_ScanTupleSlot);
+  node->ss_ScanTupleSlot->tts_tableOid = scan.read->table;
+  return node->ss_ScanTupleSlot;
+}
+
+// Folding now, before the statement writes or goes parallel, keeps those from standing in its way.
+void begin_scan(CustomScanState* node, EState* statement, int flags) {
+  Scanning& scan = scanning(node);
+  if (Plan* stored = outerPlan(node->ss.ps.plan))
+    outerPlanState(node) = ExecInitNode(stored, statement, flags);
+  // A recheck of a row that was updated meanwhile is a copy of its statement.
+  const EState* original = statement;
+  while (original->es_epq_active != nullptr) original = original->es_epq_active->parentestate;
+  scan.read = &read_of(original, node->ss.ss_currentRelation->rd_id);
+  if ((flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_WITH_NO_DATA)) == 0) decide(*scan.read, false);
+}
+
+TupleTableSlot* run_scan(CustomScanState* node) {
+  return ExecScan(&node->ss, next_row, [](ScanState*, TupleTableSlot*) { return true; });
+}
+
+void end_scan(CustomScanState* node) {
+  ExecEndNode(outerPlanState(node));
+  if (scanning(node).unstored != nullptr) scanning(node).unstored->close();
+}
+
+void restart_scan(CustomScanState* node) {
+  Scanning& scan = scanning(node);
+  scan.phase = Scanning::AtStored;
+  scan.keys_changed = scan.keys_changed || node->ss.ps.chgParam != nullptr;
+  ExecScanReScan(&node->ss);
+  PlanState* stored = outerPlanState(node);
+  if (stored != nullptr && stored->chgParam == nullptr) ExecReScan(stored);
+}
+
+void explain_scan(CustomScanState* node, List* /*ancestors*/, ExplainState* output) {
+  const Scanning& scan = scanning(node);
+  if (scan.part != Part::Whole)
+    ExplainPropertyText("Part", scan.part == Part::Stored ? "stored rows" : "pending rows", output);
+  const std::optional<Answer>& answer = scan.read->answer;
+  if (!answer || scan.part == Part::Stored || scan.read->stored_only) return;
+  if (answer->overlay) return ExplainPropertyInteger("Changes Folded", nullptr, answer->changes, output);
+  ExplainPropertyText("Query Run Because", answer->why.c_str(), output);
+}
+
+constexpr const char* kScanName = "Current Rows";
+
+const CustomExecMethods kExecMethods{.CustomName = kScanName,
+                                     .BeginCustomScan = begin_scan,
+                                     .ExecCustomScan = run_scan,
+                                     .EndCustomScan = end_scan,
+                                     .ReScanCustomScan = restart_scan,
+                                     .ExplainCustomScan = explain_scan};
+
+Node* create_scan(CustomScan* plan) {
+  Scanning& scan = scanning(newNode(sizeof(Scanning), T_CustomScanState));
+  scan.node.methods = &kExecMethods;
+  scan.part = static_cast<Part>(linitial_oid(plan->custom_private));
+  return reinterpret_cast<Node*>(&scan);
+}
+
+}  // namespace
+
+const CustomScanMethods kScanMethods{kScanName, create_scan};
+
+}  // namespace pg_trickle::immediate
