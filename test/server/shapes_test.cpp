@@ -103,6 +103,12 @@ TEST_F(Shapes, Frames) {
        "at)"});
 }
 
+TEST_F(Shapes, AFrameReachesRowsThatAnOuterJoinPadded) {
+  create("st", "SELECT m.id, sum(m.id) OVER (ORDER BY r.id) FROM meter m LEFT JOIN reading r ON r.id = m.id");
+  run("DELETE FROM reading WHERE id = 1; DELETE FROM meter WHERE id = 1");
+  EXPECT_TRUE(refreshes("st"));
+}
+
 TEST_F(Shapes, AnEditedRowKeepsAnUnorderedNumber) {
   create("st", "SELECT row_number() OVER (), id, cost FROM reading");
   run("UPDATE reading SET cost = -1 WHERE id = 10000");
