@@ -84,7 +84,8 @@ def report_empty_answers(db: Session, questions: Queries) -> bool:
     return report(" ".join(["Empty answers", *empty]), len(empty), 0, at_least=False)
 
 
-def measure_speedups(db: Session, questions: Queries, share: float) -> list[float]:
+def measure_speedups(db: Session, questions: Queries, share: float) -> tuple[list[float], float]:
+    """Also returns the worst first refresh, as a share of twice the query's time plus 10 ms."""
     stream: dict[str, list[float]] = defaultdict(list)
     view: dict[str, list[float]] = defaultdict(list)
     for _ in range(1 + TIMED_ROUNDS):
@@ -96,29 +97,31 @@ def measure_speedups(db: Session, questions: Queries, share: float) -> list[floa
             check_answer(db, name, f"TABLE {name}_view")
 
     print_heading(
-        f"A {share:.1%} change", "Question", "Materialized view, ms", "Stream table, ms", "Speed-up"
+        f"A {share:.1%} change", "Question", "Materialized view, ms", "Stream table, ms", "Speed-up", "First, ms"
     )
     speedups = []
     for name in questions:
         view_time, stream_time = median(view[name][1:]), median(stream[name][1:])
         speedups.append(view_time / stream_time)
-        print_row(name, view_time * 1000, stream_time * 1000, speedups[-1])
-    print_row("Geometric mean", "", "", geometric_mean(speedups))
+        print_row(name, view_time * 1000, stream_time * 1000, speedups[-1], stream[name][0] * 1000)
+    print_row("Geometric mean", "", "", geometric_mean(speedups), "")
     print()
-    return speedups
+    return speedups, max(stream[name][0] / (2 * median(view[name]) + 0.01) for name in questions)
 
 
 def run_speedup(db: Session, questions: Queries) -> list[bool]:
     for name, query in questions.items():
         create(db, name, query, "DIFFERENTIAL")
-    small = measure_speedups(db, questions, 0.001)
-    large = measure_speedups(db, questions, 0.01)
+    small, first = measure_speedups(db, questions, 0.001)
+    large, _ = measure_speedups(db, questions, 0.01)
     for name in questions:
         db.run("SELECT pgtrickle.drop_stream_table(%s)", name)
     return [
-        report("Mean speed-up at 0.1%", geometric_mean(small), 10, at_least=True),
-        report("Least speed-up at 0.1%", min(small), 1, at_least=True),
-        report("Mean speed-up at 1%", geometric_mean(large), 3, at_least=True),
+        report("Mean speed-up at 0.1%", geometric_mean(small), 25, at_least=True),
+        report("Least speed-up at 0.1%", min(small), 2, at_least=True),
+        report("Mean speed-up at 1%", geometric_mean(large), 6, at_least=True),
+        report("Least speed-up at 1%", min(large), 1, at_least=True),
+        report("Worst first refresh over its allowance", first, 1, at_least=False),
     ]
 
 

@@ -113,7 +113,7 @@ class Orderer {
 }  // namespace
 
 bool is_wide(const Rel& body) {
-  constexpr int kMaxPlannedTables = 8;
+  constexpr int kMaxPlannedTables = 7;
   return std::ranges::count_if(nodes(body), [](const Node* node) {
            return node->as<Join>() != nullptr || node->as<LeftJoin>() != nullptr;
          }) >= kMaxPlannedTables;

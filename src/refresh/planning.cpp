@@ -1,5 +1,7 @@
 #include "pg_trickle/refresh/planning.hpp"
 
+#include <cmath>
+
 #include "pg_trickle/analyze/floats.hpp"
 #include "pg_trickle/delta/builder.hpp"
 #include "pg_trickle/delta/join_order.hpp"
@@ -16,6 +18,8 @@ bool awaiting_planner = false;
 
 OwnStatement::OwnStatement(const PlannerHints& hints) : outer_(std::exchange(planning_ours, true)) {
   awaiting_planner = true;
+  constexpr double kCachedPageCost = 0.2;
+  if (hints.is_delta) seq_page_cost = random_page_cost = kCachedPageCost;
   if (hints.probes) enable_seqscan = enable_bitmapscan = false;
   if (hints.keeps_join_order) join_collapse_limit = from_collapse_limit = delta::kTablesReordered;
 }
@@ -23,6 +27,8 @@ OwnStatement::OwnStatement(const PlannerHints& hints) : outer_(std::exchange(pla
 OwnStatement::~OwnStatement() {
   planning_ours = outer_;
   awaiting_planner = false;
+  seq_page_cost = seq_cost_;
+  random_page_cost = random_cost_;
   enable_seqscan = seqscan_;
   enable_bitmapscan = bitmapscan_;
   join_collapse_limit = join_limit_;
@@ -45,12 +51,20 @@ bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
   return true;
 }
 
-// A scan of a parent takes in this session's temporary children, whose rows no other session sees.
 [[gnu::hot]] void adjust_paths(RelOptInfo* rows, const RangeTblEntry& relation) {
-  if (planning_ours && rows->reloptkind == RELOPT_OTHER_MEMBER_REL && relation.rtekind == RTE_RELATION &&
+  if (!planning_ours) return;
+  // A scan of a parent takes in this session's temporary children, whose rows no other session sees.
+  if (rows->reloptkind == RELOPT_OTHER_MEMBER_REL && relation.rtekind == RTE_RELATION &&
       get_rel_persistence(relation.relid) == RELPERSISTENCE_TEMP) {
     mark_dummy_rel(rows);
   }
+  // The planner guesses that a condition leaves one row of a delta, and then repeats a join for each that it
+  // has.
+  constexpr double kLeastShareKept = 0.1;
+  if (relation.rtekind != RTE_NAMEDTUPLESTORE || IS_DUMMY_REL(rows)) return;
+  rows->rows = std::max(rows->rows, std::ceil(rows->tuples * kLeastShareKept));
+  for (int i = 0; i < list_length(rows->pathlist); ++i)
+    static_cast<Path*>(list_nth(rows->pathlist, i))->rows = rows->rows;
 }
 
 }  // namespace pg_trickle::refresh

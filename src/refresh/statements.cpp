@@ -25,6 +25,7 @@ std::unique_ptr<Cursor> Statements::open(const std::string& label, const std::fu
                                          Cursor::Options options) {
   std::string key = label + key_;
   for (const auto& [name, rows] : named_) key += fmt::format(" {}:{}", name, magnitude(rows->size()));
+  options.hints.is_delta = true;
   options.hints.keeps_join_order = delta::is_wide(stage_.body);
   return std::make_unique<Cursor>([&] { return compiled_.statement(key, sql); }, stage_.layout(), options);
 }

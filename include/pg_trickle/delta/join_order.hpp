@@ -7,7 +7,7 @@
 namespace pg_trickle::delta {
 
 // The planner is then told to keep our order, but for this many tables at a time.
-inline constexpr int kTablesReordered = 3;
+inline constexpr int kTablesReordered = 2;
 bool is_wide(const Rel& body);
 
 // The same rows, with each run of joins left-deep: first the table that a change drives, and then always one

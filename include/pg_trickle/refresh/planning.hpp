@@ -11,6 +11,8 @@ extern "C" {
 namespace pg_trickle::refresh {
 
 struct PlannerHints {
+  // The pages that a change leads to are mostly in memory, and a scan would push the application's out.
+  bool is_delta = false;
   // Every table is reached by an index. The planner would take a scan that it expects to end early.
   bool probes = false;
   bool keeps_join_order = false;
@@ -24,6 +26,8 @@ class OwnStatement : pg::Scope {
 
  private:
   bool outer_;
+  double seq_cost_ = seq_page_cost;
+  double random_cost_ = random_page_cost;
   bool seqscan_ = enable_seqscan;
   bool bitmapscan_ = enable_bitmapscan;
   int join_limit_ = join_collapse_limit;

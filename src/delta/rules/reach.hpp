@@ -207,7 +207,12 @@ class Test {
   }
 
   [[nodiscard]] Rel reached(const Rel& rows) const {
-    const Rel candidates = filter(semi_join(rows, changes_), own_);
+    Rel candidates = filter(semi_join(rows, changes_), own_);
+    // The planner can start from the changes only where every tie is an equality.
+    Exprs equalities = ties_;
+    std::erase_if(equalities, [](const Expr& tie) { return !tie.equates; });
+    if (!equalities.empty() && equalities.size() < ties_.size())
+      candidates = semi_join(candidates, changes_, equalities);
     return ties_.empty() ? candidates : semi_join(candidates, changes_, ties_);
   }
 
