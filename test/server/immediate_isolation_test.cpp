@@ -82,6 +82,7 @@ TEST_F(ImmediateIsolation, WriteSkewFailsAsThroughAView) {
 TEST_F(ImmediateIsolation, EightWritersReadTheirOwnWritesInOneGroup) {
   run("SELECT pgtrickle.alter_stream_table('sums', schedule => '50ms')");
   std::vector<std::jthread> writers;
+  writers.reserve(8);
   for (int number = 0; number < 8; ++number) {
     writers.emplace_back([session = connect(), number]() mutable {
       for (int round = 0; round < 60; ++round) {
