@@ -121,7 +121,9 @@ void Translator::filter(Level& level, Node* condition, Rel& rows) {
   std::ranges::stable_sort(conjuncts, {}, filter_rank);
   for (Node* conjunct : conjuncts) {
     if (filter_by_sublink(level, conjunct, rows)) continue;
-    const delta::Expr test = expression(level, conjunct, rows);
+    Node* resolved = resolve(level, conjunct, rows);
+    delta::Expr test = deparse(resolved);
+    test.on_source = as_index_predicate(resolved);
     rows = delta::filter(rows, {test});
   }
 }

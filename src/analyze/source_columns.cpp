@@ -20,6 +20,32 @@ std::string index_element(Oid relid, Node* tree) {
   return fmt::format("({})", PG(deparse_expression(tree, deparse_context_for("source", relid), false, true)));
 }
 
+// Normalised, since what is printed and read again can take another form.
+std::set<std::string> conjuncts(Oid relid, Node* condition) {
+  std::set<std::string> found;
+  Node* normal = PG(eval_const_expressions(nullptr, condition));
+  for (Node* part : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(normal)))))
+    found.insert(PG(deparse_expression(part, deparse_context_for("source", relid), false, true)));
+  return found;
+}
+
+// An index on such a thing would fail the application's writes, also of rows that the query leaves out.
+bool can_fail(Node* node, int /*depth*/) {
+  if (IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain)) return true;
+  if (IsA(node, OpExpr)) {
+    const std::string_view name = PG(get_opname(castNode(OpExpr, node)->opno));
+    return name == "^" || ((name == "/" || name == "%") &&
+                           constant(pg::items(castNode(OpExpr, node)->args).back()) == nullptr);
+  }
+  if (!IsA(node, FuncExpr)) return false;
+  const FuncExpr* call = castNode(FuncExpr, node);
+  if (call->funcformat == COERCE_EXPLICIT_CAST && PG(exprType(pg::items(call->args)[0])) == JSONBOID)
+    return true;
+  const std::set<std::string> partial{
+      "div", "mod", "ln", "log", "log10", "power", "sqrt", "make_date", "make_timestamp", "decode"};
+  return partial.contains(function_name(call->funcid));
+}
+
 // Around a change of the clocks, local times are not in the order of their instants. Some zones once moved by
 // a day.
 constexpr const char* kClockChange =
@@ -57,15 +83,16 @@ std::vector<delta::SourceIndex> source_indexes(Relation table) {
   for (const Oid oid : pg::oids(PG(RelationGetIndexList(table)))) {
     const pg::CatalogRow<FormData_pg_index> row(INDEXRELID, oid);
     const Oid method = pg::CatalogRow<FormData_pg_class>(RELOID, oid)->relam;
-    if (!row->indisvalid || (method != BTREE_AM_OID && method != HASH_AM_OID) ||
-        !PG(heap_attisnull(row.tuple(), Anum_pg_index_indpred, nullptr)))
-      continue;
+    if (!row->indisvalid || (method != BTREE_AM_OID && method != HASH_AM_OID)) continue;
     const pg::OpenRelation index(oid, AccessShareLock);
     bool null = false;
     const Datum stored = PG(SysCacheGetAttr(INDEXRELID, row.tuple(), Anum_pg_index_indexprs, &null));
     const std::vector<Node*> expressions =
         pg::items(null ? NIL : static_cast<List*>(PG(stringToNode(TextDatumGetCString(stored)))));
     delta::SourceIndex found{{}, method == BTREE_AM_OID};
+    const Datum predicate = PG(SysCacheGetAttr(INDEXRELID, row.tuple(), Anum_pg_index_indpred, &null));
+    if (!null)
+      found.where = conjuncts(table->rd_id, pg::node(PG(stringToNode(TextDatumGetCString(predicate)))));
     auto expression = expressions.begin();
     for (int i = 0; i < row->indnkeyatts; ++i) {
       const AttrNumber attnum = row->indkey.values[i];
@@ -86,8 +113,7 @@ std::vector<delta::SourceIndex> source_indexes(Relation table) {
   return indexes;
 }
 
-void Translator::describe_computed(ColumnId column, Node* resolved) {
-  query_.columns[column].monotone = placeholder_column(resolved) ? std::nullopt : monotone(resolved);
+std::optional<SourceColumn> Translator::over_source(Node* resolved) const {
   std::optional<SourceColumn> found;
   const bool foreign = pg::contains(resolved, [&](Node* node, int) {
     const auto used = source_columns_.find(placeholder_column(node).value_or(kNoColumn));
@@ -95,18 +121,28 @@ void Translator::describe_computed(ColumnId column, Node* resolved) {
     found = found.value_or(used->second);
     return used->second.scan != found->scan;
   });
-  if (foreign || !found || query_.type(column).less.empty() || !query_.type(column).storable ||
-      PG(contain_mutable_functions(resolved)))
-    return;
-  const std::function<Node*(Node*)> over_source = [&](Node* node) {
+  if (foreign || !found || PG(contain_mutable_functions(resolved)) || pg::contains(resolved, can_fail))
+    return std::nullopt;
+  const std::function<Node*(Node*)> substitute = [&](Node* node) {
     const auto used = placeholder_column(node);
-    return used ? source_columns_.at(*used).tree : pg::replace_children(node, over_source);
+    return used ? source_columns_.at(*used).tree : pg::replace_children(node, substitute);
   };
-  found->tree = over_source(resolved);
+  found->tree = substitute(resolved);
   // Each link of a chain can double it, and no index would be on such a thing.
   constexpr int kMaxNodes = 100;
   int size = 0;
-  if (pg::contains(found->tree, [&](Node*, int) { return ++size > kMaxNodes; })) return;
+  return pg::contains(found->tree, [&](Node*, int) { return ++size > kMaxNodes; }) ? std::nullopt : found;
+}
+
+std::set<std::string> Translator::as_index_predicate(Node* resolved) const {
+  const auto condition = over_source(resolved);
+  return condition ? conjuncts(condition->relid, condition->tree) : std::set<std::string>{};
+}
+
+void Translator::describe_computed(ColumnId column, Node* resolved) {
+  query_.columns[column].monotone = placeholder_column(resolved) ? std::nullopt : monotone(resolved);
+  const auto found = over_source(resolved);
+  if (!found || query_.type(column).less.empty() || !query_.type(column).storable) return;
   source_columns_.emplace(column, *found);
   query_.columns[column].source_name = index_element(found->relid, found->tree);
 }

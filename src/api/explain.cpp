@@ -50,7 +50,7 @@ std::string query_text(const catalog::Definition& definition) {
 std::vector<std::string> index_advice(const refresh::Compiled& compiled) {
   std::set<std::string> statements;
   for (const auto& [source, columns] : delta::missing_indexes(compiled.plan()))
-    statements.insert(format("CREATE INDEX ON {} ({});",
+    statements.insert(format("CREATE INDEX ON {} {};",
                              pg::relation_name(compiled.analysis.sources[source].relid), columns));
   return {statements.begin(), statements.end()};
 }

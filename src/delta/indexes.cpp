@@ -1,4 +1,5 @@
 #include "pg_trickle/delta/indexes.hpp"
+#include "pg_trickle/delta/correlation.hpp"
 
 #include <algorithm>
 
@@ -59,12 +60,36 @@ void index_below(Plan& plan, const Rel& rel, std::set<ColumnList> wanted) {
   }
 }
 
+// A column that lies between two of another table's, beside the equalities with that table.
+void index_bands(Plan& plan, const Rel& body) {
+  std::map<ColumnId, const Node*> origin = origins(body);
+  std::set<std::pair<ColumnId, const Node*>> above;
+  std::set<std::pair<ColumnId, const Node*>> below;
+  std::map<std::pair<const Node*, const Node*>, ColumnList> equal;
+  for (const Node* node : nodes(body)) {
+    for (const Expr* expr : expressions(node->op)) {
+      if (const auto pair = expr->orders; pair && origin[pair->first] != origin[pair->second]) {
+        below.emplace(pair->first, origin[pair->second]);
+        above.emplace(pair->second, origin[pair->first]);
+      }
+      if (const auto pair = expr->equates) {
+        equal[{origin[pair->first], origin[pair->second]}].push_back(pair->first);
+        equal[{origin[pair->second], origin[pair->first]}].push_back(pair->second);
+      }
+    }
+  }
+  for (const auto& [column, other] : below) {
+    if (above.contains({column, other})) index_range(plan, body, equal[{origin[column], other}], column);
+  }
+}
+
 bool is_among(const Query& query, const IndexKey& key, const ColumnList& columns) {
   return std::ranges::any_of(
       columns, [&](ColumnId column) { return query.columns[column].source_name == key.column; });
 }
 
 bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lookup) {
+  if (!std::ranges::includes(lookup.where, index.where)) return false;
   // Without an order, the leading column is taken to narrow the search enough.
   if (lookup.order.empty()) return lookup.equal.empty() || is_among(query, index.keys[0], lookup.equal);
   const auto next = std::ranges::find_if_not(
@@ -104,6 +129,7 @@ void index_inputs(Plan& plan, const Stage& stage, const std::set<ColumnList>& mo
     if (const auto* test = node->as<BoundTest>()) wanted.insert({test->operand});
   }
   index_below(plan, stage.body, wanted);
+  index_bands(plan, stage.body);
 }
 
 void index_stage(const Query& query, Stage& stage, const ColumnList& equal, std::optional<ColumnId> range,
@@ -167,7 +193,8 @@ std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan) {
   std::vector<SourceLookup> lookups(plan.source_lookups.begin(), plan.source_lookups.end());
   // The index for a demanding lookup often serves the others.
   std::ranges::stable_sort(lookups, std::greater<>(), [](const SourceLookup& lookup) {
-    return std::pair(lookup.order.size(), lookup.equal.size());
+    return std::tuple(lookup.where.empty() && !lookup.order.empty(), lookup.order.size(),
+                      lookup.equal.size());
   });
   std::vector<Source> sources = query.sources;
   std::vector<std::pair<int, std::string>> missing;
@@ -176,7 +203,8 @@ std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan) {
     SourceIndex& index = sources[lookup.source].indexes.emplace_back();
     Strings items;
     SortKeys keys;
-    for (const ColumnId column : lookup.equal + lookup.pinned) keys.push_back({column});
+    index.where = lookup.where;
+    for (const ColumnId column : lookup.equal) keys.push_back({column});
     for (const SortKey& key : keys + lookup.order) {
       const std::string& column = query.columns[key.column].source_name;
       if (column.empty() || query.type(key.column).less.empty()) break;
@@ -186,7 +214,9 @@ std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan) {
     if (items.empty()) {
       sources[lookup.source].indexes.pop_back();
     } else {
-      missing.emplace_back(lookup.source, joined(items));
+      const std::string where = joined(Strings(index.where.begin(), index.where.end()), " AND ");
+      missing.emplace_back(lookup.source,
+                           fmt::format("({}){}{}", joined(items), where.empty() ? "" : " WHERE ", where));
     }
   }
   return missing;

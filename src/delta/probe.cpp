@@ -35,6 +35,8 @@ bool Probe::is_possible() const {
 SourceLookup Probe::lookup() const {
   SourceLookup wanted{scan_->input.index, keys_, order_, {}, any_null_order_};
   for (const Node* node : nodes(input_)) {
+    if (const auto* where = node->as<Filter>(); where != nullptr && !order_.empty())
+      wanted.where.insert(where->condition.on_source.begin(), where->condition.on_source.end());
     const std::optional<ColumnId> pinned =
         node->as<Filter>() != nullptr ? node->as<Filter>()->condition.pins : std::nullopt;
     if (pinned && !query_.columns[*pinned].source_name.empty() &&

@@ -311,6 +311,11 @@ class Composer:
         step = f"FROM {working} JOIN {edges} ON {self.column(ends)} = {node.sql}"
         if self.chance(0.5):
             more = f"UNION ALL SELECT {self.column(ends)}, {steps.sql} + 1 {step} WHERE {steps.sql} < 2"
+        elif self.chance(0.4) and self.keyed:
+            # Each row has one parent, so no cycle can be reached from a root.
+            table, (key, parent, *_) = self.table(*self.keyed)
+            more = f"UNION ALL SELECT {key.sql}, 0 FROM {working} JOIN {table} ON {parent.sql} = {node.sql}"
+            rest, scope = f"FROM {table} WHERE {parent.sql} IS NULL", [key]
         else:
             more = f"UNION SELECT {self.column(ends)}, {self.one(steps.sql, f'({steps.sql} + 1) % 2')} {step}"
         return Query(

@@ -93,5 +93,16 @@ TEST_F(SeenThrough, AChainOfExpressionsIsNotWrittenOut) {
   EXPECT_TRUE(refreshes("st"));
 }
 
+TEST_F(SeenThrough, RowsMovedOntoACycleLeaveAUnionAll) {
+  run("INSERT INTO edge VALUES (1, 2), (2, 3), (3, 4)");
+  create("st", "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT b FROM edge JOIN r ON a = n) TABLE r");
+  for (const char* change :
+       {"a = 4 WHERE b = 2", "a = 1 WHERE b = 2", "a = 3 WHERE b = 3", "a = 1 WHERE b = 3"}) {
+    run(fmt::format("UPDATE edge SET {}", change));
+    EXPECT_TRUE(refreshes("st", std::string_view(change).starts_with("a = 1") ? "DIFFERENTIAL" : "FULL"))
+        << change;
+  }
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

@@ -93,6 +93,39 @@ TEST_F(Shapes, FirstRows) {
                        "ORDER BY cost DESC, id LIMIT 3) r"});
 }
 
+TEST_F(Shapes, FirstRowsOfAFewThatPass) {
+  run("ALTER TABLE reading ADD state varchar(9); UPDATE reading SET state = 'open' WHERE id % 2500 = 0");
+  expect_proportional(
+      {"SELECT id FROM reading WHERE state IN ('open', 'new') AND NOT id < 0 ORDER BY at DESC LIMIT 5"},
+      "UPDATE reading SET state = 'done' WHERE id = 17500");
+}
+
+TEST_F(Shapes, NoIndexIsAdvisedThatCouldFailAWrite) {
+  run("CREATE TABLE pair(key text, value text); INSERT INTO pair VALUES ('size', '5')");
+  create("st",
+         "SELECT DISTINCT ON (key) key, value FROM pair WHERE key LIKE 's%' ORDER BY key, value::int DESC");
+  take_advice("st");
+  run("INSERT INTO pair VALUES ('colour', 'red'), ('size', '12')");
+  EXPECT_TRUE(refreshes("st"));
+}
+
+TEST_F(Shapes, ExistsByAKeyWithFewValues) {
+  expect_proportional({"SELECT id FROM reading r WHERE EXISTS (SELECT FROM reading WHERE meter = r.meter)"});
+}
+
+TEST_F(Shapes, AJoinToAPeriod) {
+  run("ALTER TABLE rate ADD until timestamptz; UPDATE rate SET until = since + '12 hours'");
+  expect_proportional(
+      {"SELECT id, cents FROM reading r JOIN rate p ON p.meter = r.meter AND at >= since AND at < until"},
+      "UPDATE rate SET cents = 77 WHERE meter = 1 AND cents = 3");
+}
+
+TEST_F(Shapes, ATransitiveClosure) {
+  expect_proportional(
+      {"WITH RECURSIVE t(a, b) AS (SELECT id, parent FROM reading WHERE parent > 0 UNION SELECT a, parent "
+       "FROM t JOIN reading ON id = b WHERE parent > 0) TABLE t"});
+}
+
 TEST_F(Shapes, Frames) {
   expect_proportional(
       {"SELECT id, lag(cost) OVER w, lead(cost, 2) OVER w FROM reading WINDOW w AS (PARTITION BY meter ORDER "

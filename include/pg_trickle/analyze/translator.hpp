@@ -53,7 +53,7 @@ struct SourceColumn {
   Node* tree;
 };
 
-// The valid indexes that have all of the table's rows.
+// The valid btree and hash indexes.
 std::vector<delta::SourceIndex> source_indexes(Relation table);
 // How a btree family knows the operator, if one does.
 std::optional<FormData_pg_amop> btree_membership(Oid op);
@@ -144,6 +144,8 @@ class Translator {
   void describe_equality(OpExpr* comparison, delta::Expr& result);
 
   // source_columns.cpp
+  [[nodiscard]] std::optional<SourceColumn> over_source(Node* resolved) const;
+  [[nodiscard]] std::set<std::string> as_index_predicate(Node* resolved) const;
   void describe_computed(ColumnId column, Node* resolved);
   std::optional<delta::Monotone> monotone(Node* resolved);
 

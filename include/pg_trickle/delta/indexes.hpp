@@ -22,8 +22,8 @@ SortKeys indexable_prefix(const Query& query, const SortKeys& order);
 // Whether one of `indexes` gives the rows with the lookup's equal columns, in the order of its first sort
 // key.
 bool serves(const Query& query, const std::vector<SourceIndex>& indexes, const SourceLookup& lookup);
-// The fewest indexes that would serve the lookups which no index serves yet, as CREATE INDEX lists their
-// columns.
+// The fewest indexes that would serve the lookups which no index serves yet, as they follow CREATE INDEX ON
+// table.
 std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan);
 
 // What follows CREATE INDEX ON table, before and after any TABLESPACE, given the names of the stage's

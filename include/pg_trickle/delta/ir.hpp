@@ -76,7 +76,8 @@ struct Expr {
   std::optional<ColumnId> pins{};                          // a = a constant
   std::optional<int64_t> at_most{};                        // what it allows its one column, a bigint, to be
   std::shared_ptr<const Equality> equality{};              // f(a) = g(b)
-  int mentions = 0;                                        // of columns, with repeats
+  std::set<std::string> on_source{};  // its conjuncts, as an index's WHERE would have them
+  int mentions = 0;                   // of columns, with repeats
 };
 
 struct Computed {
@@ -383,6 +384,7 @@ struct IndexKey {
 struct SourceIndex {
   std::vector<IndexKey> keys;
   bool ordered = true;
+  std::set<std::string> where{};
 };
 
 struct Source {

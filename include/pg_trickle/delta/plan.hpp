@@ -25,6 +25,7 @@ struct SourceLookup {
   SortKeys order{};
   ColumnList pinned{};  // to a constant; they make an ordered lookup shorter
   bool any_null_order = false;
+  std::set<std::string> where{};  // holds for the rows that an ordered lookup wants
   auto operator<=>(const SourceLookup&) const = default;
 };
 

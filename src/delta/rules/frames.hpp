@@ -129,9 +129,12 @@ class Frames : public Basics {
   }
 
   [[nodiscard]] Cost cost(const Plan& plan, const Stage& stage) const {
+    Exprs always;
+    std::ignore = amounts_carried(0, always);
     return probe_for(plan.query, *stage.body)
-        .cost(row_number_ ? "the rows from each change on, for as long as their values can differ"
-                          : "the rows whose frames hold a changed row");
+        .cost(!row_number_     ? "the rows whose frames hold a changed row"
+              : always.empty() ? "the rows from each change on, until the changes cancel out"
+                               : "the rows from each change to the end of its partition");
   }
 
   [[nodiscard]] static std::string explanation(const Stage& /*stage*/) {

@@ -90,12 +90,43 @@ class Finder {
     const Rel& right = node.inputs[1];
     if (const auto* outer = node.as<LeftJoin>()) return changes(filter(right, outer->on));
     const auto* lookup = node.as<Lookup>();
+    if (const auto tied =
+            lookup != nullptr && lookup->kind <= Lookup::Exists ? as_correlated(right) : std::nullopt;
+        tied && has_many_by_index(*tied))
+      return changes_to_existence(*tied);
     if (lookup == nullptr || lookup->tests.empty()) return changes(right);
     Changes found;
     for (const Change& change : changes(right)) {
       for (const Expr& test : lookup->tests) found.emplace_back(change).require(test, right->columns);
     }
     return found;
+  }
+
+  [[nodiscard]] bool has_many_by_index(const Correlated& tied) const {
+    const Scan* scan = scan_under(tied.rows);
+    const Query& query = builder_.plan.query;
+    return tied.only_equalities() && !tied.keys.empty() && scan != nullptr &&
+           scan->input.kind == Input::Source && !is_unique(builder_.plan, tied.rows, set_of(tied.keys)) &&
+           serves(query, query.sources[scan->input.index].indexes, {scan->input.index, tied.keys});
+  }
+
+  // A key that has more rows than it gained had one before and has one now.
+  Changes changes_to_existence(const Correlated& tied) {
+    const Terms terms = derivative(builder_, tied.rows);
+    if (terms.empty()) return {};
+    const Term all = sum(builder_, terms, tied.keys);
+    const ColumnList changed = builder_.fresh(tied.keys.size());
+    const ColumnList gained = builder_.fresh(1);
+    const Rel by_key =
+        make(Aggregate{tied.keys, {{gained[0], sql("sum(greatest({}, 0))", all.weights[0])}}}, {all.rows});
+    Exprs same;
+    for (size_t i = 0; i < changed.size(); ++i)
+      same.push_back(
+          equal(builder_.plan.query.type(tied.keys[i]), reference(tied.keys[i]), reference(changed[i])));
+    const Rel older =
+        make(Order{.sort = {}, .limit = sql("OFFSET {} LIMIT 1", gained[0])}, {filter(tied.rows, same)});
+    const Rel flipped = anti_join(rename(by_key, tied.keys + gained, changed + gained), older);
+    return {{rename(flipped, changed, tied.keys), tied.conditions, {}}};
   }
 
   // Ties a change of a join's or lookup's right side to the left rows that see it. Left rows that are gone
@@ -302,6 +333,10 @@ struct Reach : Basics {
 
   [[nodiscard]] static Cost cost(const Plan& plan, const Stage& stage) {
     for (const Node* node : nodes(stage.body)) {
+      if (node->as<Lookup>() != nullptr && node->inputs[1]->shape == Shape::Linear &&
+          std::ranges::any_of(ties_to(*node, node->inputs[0]->columns),
+                              [](const Ties& ties) { return ties.range.has_value(); }))
+        return {Cost::Group, "all of the rows that an inequality ties to a changed one"};
       for (const Node* part : depends_on_right(*node) ? nodes(node->inputs[1]) : std::vector<const Node*>{}) {
         if (part->as<Aggregate>() == nullptr && part->as<Window>() == nullptr && part->as<Order>() == nullptr)
           continue;

@@ -3,7 +3,9 @@
 // Invariant: the stage holds R = base + step(R).
 //
 // Under UNION ALL, the delta D satisfies D = d(base) + d(step)(old R) + step(D). So the first two terms are
-// pushed through the step, netted at each round, until no rows are left.
+// pushed through the step, netted at each round, until no rows are left. That equation also holds for rows
+// that have been moved onto a cycle and support only each other. So the new derivations are first followed
+// alone, and must end.
 //
 // Under UNION, a row on a cycle supports itself, so weights cannot tell whether it has gone. Instead, every
 // row that may have depended on a lost derivation is doubted. Then whatever the base or a surviving row
@@ -40,6 +42,9 @@ class Recursion : public Basics {
     if (op.keeps_duplicates) return index_inputs(plan, stage);
     stage.identity = stage.row_index = {Locator::KeyHash, op.rows.columns};
     index_inputs(plan, stage, {op.rows.branches[0], op.rows.branches[1]});
+    // A doubted row's other derivations are found by the columns that the step hands on.
+    if (const ColumnList kept = as_stored.in_branch(op.rows.columns, op.rows.branches[1]); !kept.empty())
+      index_stage(plan.query, stage, kept);
   }
 
   static std::optional<Variant> prepare(const Plan& /*plan*/, const Stage& stage, Steps& steps) {
@@ -60,7 +65,8 @@ class Recursion : public Basics {
     };
     const bool ended =
         stage.body->as<Recursive>()->keeps_duplicates
-            ? close(kFound, kDerived, &Derivations::changed, &Derivations::pushed)
+            ? close(kLost, kDoubted, &Derivations::linked, &Derivations::linked_to_them) &&
+                  close(kFound, kDerived, &Derivations::changed, &Derivations::pushed)
             : close(kLost, kDoubted, &Derivations::lost, &Derivations::lost_with_them) &&
                   close(kFound, kDerived, &Derivations::supported, &Derivations::supported_by_them);
     return ended ? std::optional(Variant{0}) : std::nullopt;
@@ -103,6 +109,28 @@ class Recursion : public Basics {
       for (const Term& term : derivative(builder_, base_)) add(term.rows, 0, term.weight());
       for (const Term& term : derivative(builder_, step(old(working_)))) add(term.rows, 1, term.weight());
     }
+
+    // A derivation is new only if the columns that the step reads are.
+    void linked() {
+      const Terms terms = derivative(builder_, step(old(working_)));
+      if (terms.empty()) return add_distinct(filter(old(columns_), {{"false"}}));
+      ColumnSet used;
+      for (const Node* node : nodes(builder_.stage.body->inputs[1])) used.merge(uses(node->op));
+      const ColumnList read = list_of((used | set_of(op_.rows.branches[1])) & set_of(working_));
+      const ColumnList made = op_.rows.branches[1];
+      Term all = sum(builder_, terms, list_of(set_of(made + read)));
+      const Exprs link = Exprs{{"0"}} + references(read + Union{working_, {}}.in_branch(made, read));
+      const ColumnId net = builder_.fresh();
+      Aggregate links{
+          {builder_.compute(all.rows, sql(R"(pgtrickle_store.image({}) COLLATE "C")", joined(link, ", ")))},
+          {{net, sql("sum({})", all.weights[0])}}};
+      const ColumnList values = builder_.fresh(made.size());
+      for (size_t i = 0; i < made.size(); ++i)
+        links.calls.push_back({values[i], sql("pgtrickle_store.any_value({})", made[i])});
+      builder_.add(filter(make(links, {all.rows}), {sql("{} > 0", net)}), in_stage_order(values));
+    }
+
+    void linked_to_them() { add(step(named(kLost, working_)), 1, {"1"}); }
 
     void pushed() {
       const ColumnId weight = builder_.fresh();
