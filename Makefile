@@ -18,9 +18,10 @@ BUILD_PACKAGES = g++ cmake ninja-build libfmt-dev
 PGAUDIT_PACKAGE = $(shell $(PG_CONFIG) --bindir | sed -nE 's|^/usr/lib/postgresql/([0-9]+)/bin$$|postgresql-\1-pgaudit|p')
 TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev python3 $(PGAUDIT_PACKAGE)
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
+SERVER_MAJOR = $(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
                        ruby-activerecord ruby-pg python3-alembic python3-psycopg2 \
-                       postgresql-$(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)-postgis-3
+                       postgresql-$(SERVER_MAJOR)-postgis-3
 
 WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
 # $(call build,DIRECTORY,PG_CONFIG,OPTIONS,TARGETS)
@@ -35,7 +36,7 @@ STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
         test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
-        fuzz bench-packages bench bench-released gate module-released
+        test-partman fuzz bench-packages bench bench-released gate module-released
 .NOTPARALLEL:
 
 all:
@@ -86,6 +87,7 @@ test-random: build-packages all
 	$(WITH_CLUSTER) test/random/run.py --seed 1 --seconds 40
 	$(WITH_CLUSTER) test/random/immediate.py --seed 1 --seconds 30
 	$(WITH_CLUSTER) test/random/lifecycle.py --seed 1 --seconds 30
+	$(WITH_CLUSTER) test/random/series.py --seed 1 --seconds 15
 
 test-update: build-packages all module-released
 	scripts/with-cluster.sh build-released test/integration/update.sh $(BUILD)
@@ -109,7 +111,11 @@ module-%: build-packages
 	$(call build_for_conda,build-$*,postgresql=$*)
 
 test-manual: all
-	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md docs/immediate.md)
+	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md docs/immediate.md docs/rollups.md)
+
+test-partman: build-packages all
+	@scripts/install-packages.sh postgresql-$(SERVER_MAJOR)-partman
+	$(WITH_CLUSTER) test/integration/partman.sh
 
 # Debian has no pgvector, so that check runs on conda-forge's server.
 test-integration: build-packages all

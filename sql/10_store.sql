@@ -19,9 +19,11 @@ CREATE INDEX history_key ON pgtrickle_store.history (stream_table, refresh_id DE
 
 CREATE MATERIALIZED VIEW pgtrickle_store.captures AS
 SELECT 0::oid AS source, 0::oid AS only_parent, '{}'::bigint[] AS since, '{}'::bigint[] AS triggers,
-       0::bigint AS triggers_version, '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
+       '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
+-- It grows with the partitions, and hardly compresses.
+ALTER MATERIALIZED VIEW pgtrickle_store.captures ALTER triggers SET STORAGE EXTERNAL;
 
 CREATE MATERIALIZED VIEW pgtrickle_store.states AS
 SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, 0 AS gap, '' AS gap_object, '' AS gap_detail,
@@ -38,6 +40,16 @@ CREATE MATERIALIZED VIEW pgtrickle_store.dependencies AS
 SELECT 0::oid AS stream_table, '{}'::bigint[] AS recorded, '{}'::bigint[] AS implicit
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX dependencies_key ON pgtrickle_store.dependencies (stream_table);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.partitions AS
+SELECT 0::oid AS stream_table, 0::oid AS source, 0::bigint AS digest, '{}'::bigint[] AS leaves
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX partitions_key ON pgtrickle_store.partitions (stream_table, source);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.watermarks AS
+SELECT 0::oid AS stream_table, now() AS frozen_at
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX watermarks_key ON pgtrickle_store.watermarks (stream_table);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
 SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes

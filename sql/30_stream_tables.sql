@@ -1,6 +1,6 @@
 CREATE FUNCTION pgtrickle.create_stream_table(
     name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic')
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table';
 COMMENT ON FUNCTION pgtrickle.create_stream_table IS
@@ -8,7 +8,7 @@ COMMENT ON FUNCTION pgtrickle.create_stream_table IS
 
 CREATE FUNCTION pgtrickle.create_stream_table_if_not_exists(
     name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic')
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table_if_not_exists';
 COMMENT ON FUNCTION pgtrickle.create_stream_table_if_not_exists IS
@@ -16,7 +16,7 @@ COMMENT ON FUNCTION pgtrickle.create_stream_table_if_not_exists IS
 
 CREATE FUNCTION pgtrickle.create_or_replace_stream_table(
     name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic')
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_or_replace_stream_table';
 COMMENT ON FUNCTION pgtrickle.create_or_replace_stream_table IS
@@ -24,7 +24,7 @@ COMMENT ON FUNCTION pgtrickle.create_or_replace_stream_table IS
 
 CREATE FUNCTION pgtrickle.alter_stream_table(
     name text, query text DEFAULT NULL, schedule text DEFAULT NULL, refresh_mode text DEFAULT NULL,
-    status text DEFAULT NULL, visibility text DEFAULT NULL)
+    status text DEFAULT NULL, visibility text DEFAULT NULL, frozen_where text DEFAULT NULL)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_alter_stream_table';
 COMMENT ON FUNCTION pgtrickle.alter_stream_table IS

@@ -96,7 +96,7 @@ planner_hook_type next_planner = nullptr;
 
 [[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, Index index, RangeTblEntry* relation) {
   if (next_paths != nullptr) next_paths(root, rows, index, relation);
-  refresh::adjust_paths(rows, *relation);
+  refresh::adjust_paths(root, rows, *relation);
   immediate::on_paths(root, rows, *relation);
 }
 

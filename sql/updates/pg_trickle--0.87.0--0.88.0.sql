@@ -16,9 +16,11 @@ END $$;
 
 CREATE MATERIALIZED VIEW pgtrickle_store.captures AS
 SELECT 0::oid AS source, 0::oid AS only_parent, '{}'::bigint[] AS since, '{}'::bigint[] AS triggers,
-       0::bigint AS triggers_version, '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
+       '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
+-- It grows with the partitions, and hardly compresses.
+ALTER MATERIALIZED VIEW pgtrickle_store.captures ALTER triggers SET STORAGE EXTERNAL;
 
 CREATE MATERIALIZED VIEW pgtrickle_store.states AS
 SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, 0 AS gap, '' AS gap_object, '' AS gap_detail,
@@ -35,6 +37,16 @@ CREATE MATERIALIZED VIEW pgtrickle_store.dependencies AS
 SELECT 0::oid AS stream_table, '{}'::bigint[] AS recorded, '{}'::bigint[] AS implicit
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX dependencies_key ON pgtrickle_store.dependencies (stream_table);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.partitions AS
+SELECT 0::oid AS stream_table, 0::oid AS source, 0::bigint AS digest, '{}'::bigint[] AS leaves
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX partitions_key ON pgtrickle_store.partitions (stream_table, source);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.watermarks AS
+SELECT 0::oid AS stream_table, now() AS frozen_at
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX watermarks_key ON pgtrickle_store.watermarks (stream_table);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
 SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
@@ -99,6 +111,41 @@ COMMENT ON FUNCTION pgtrickle_store.fixed_time IS 'Refuses text such as "today",
 
 -- Writers and owners call these, whatever the default privileges say.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle_store TO PUBLIC;
+
+DROP FUNCTION pgtrickle.create_stream_table, pgtrickle.create_stream_table_if_not_exists,
+              pgtrickle.create_or_replace_stream_table, pgtrickle.alter_stream_table;
+
+CREATE FUNCTION pgtrickle.create_stream_table(
+    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table';
+COMMENT ON FUNCTION pgtrickle.create_stream_table IS
+  'Creates a table that is kept equal to a query.';
+
+CREATE FUNCTION pgtrickle.create_stream_table_if_not_exists(
+    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table_if_not_exists';
+COMMENT ON FUNCTION pgtrickle.create_stream_table_if_not_exists IS
+  'Creates a stream table unless one of that name exists.';
+
+CREATE FUNCTION pgtrickle.create_or_replace_stream_table(
+    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_or_replace_stream_table';
+COMMENT ON FUNCTION pgtrickle.create_or_replace_stream_table IS
+  'Creates a stream table, or gives an existing one this definition.';
+
+CREATE FUNCTION pgtrickle.alter_stream_table(
+    name text, query text DEFAULT NULL, schedule text DEFAULT NULL, refresh_mode text DEFAULT NULL,
+    status text DEFAULT NULL, visibility text DEFAULT NULL, frozen_where text DEFAULT NULL)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_alter_stream_table';
+COMMENT ON FUNCTION pgtrickle.alter_stream_table IS
+  'Changes the properties that are not null.';
 
 DROP FUNCTION pgtrickle.drop_stream_table;
 CREATE FUNCTION pgtrickle.drop_stream_table(

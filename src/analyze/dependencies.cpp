@@ -105,12 +105,15 @@ class Follower {
     }
     if (relation->relkind != RELKIND_COMPOSITE_TYPE) found_.tables.insert(relid);
     const std::vector<Oid> members = pg::inheritors(relid, NoLock);
+    const bool partitioned = relation->relkind == RELKIND_PARTITIONED_TABLE;
+    if (partitioned) found_.catalog_version += (found_.partitions[relid] = read_partitions(relid))->digest;
     for (const Oid member : members) {
       found_.watch.relation(member);
+      found_.unlogged = found_.unlogged || pg::is_unlogged(member);
+      if (partitioned) continue;
       if (member != relid) note({Dependency::Member, member, relid}, 0);
       if (const pg::CatalogRow<FormData_pg_class> stored(RELOID, member); stored)
-        note({Dependency::Storage, member}, stored->relfilenode);
-      found_.unlogged = found_.unlogged || pg::is_unlogged(member);
+        found_.versions[{Dependency::Storage, member}] = stored->relfilenode;
     }
     note({Dependency::Relation, relid}, why_uncapturable(members).empty() ? 0 : 1);
     pg::scan(IndexRelationId, IndexIndrelidIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {

@@ -1,5 +1,7 @@
 // Scalar expressions: their columns are resolved to the IR's, and the server prints them.
 #include "pg_trickle/analyze/translator.hpp"
+#include "pg_trickle/delta/sql.hpp"
+#include "pg_trickle/pg/expression.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
@@ -49,23 +51,6 @@ bool is_known(Node* node) {
       return pg::compat::is_json_construct(node) || pg::compat::is_json_query(node) ||
              pg::compat::is_plain_json_behavior(node);
   }
-}
-
-// A deparse context with one relation, whose columns have the IR's names.
-List* context_for(const ColumnList& columns) {
-  List* names = NIL;
-  for (const ColumnId column : columns) {
-    const std::string name = delta::name(column);
-    names = PG(lappend(names, makeString(pstrdup(name.c_str()))));
-  }
-  return pg::call([&] {
-    RangeTblEntry* entry = makeNode(RangeTblEntry);
-    entry->rtekind = RTE_VALUES;
-    entry->eref = makeAlias("columns", names);
-    PlannedStmt* statement = makeNode(PlannedStmt);
-    statement->rtable = lappend(NIL, entry);
-    return deparse_context_for_plan_tree(statement, lappend(NIL, nullptr));
-  });
 }
 
 }  // namespace
@@ -147,7 +132,7 @@ delta::Expr Translator::deparse(Node* resolved) {
         static_cast<AttrNumber>(std::ranges::find(columns, *column) - columns.begin() + 1);
     return true;
   });
-  List* context = context_for(columns);
+  List* context = pg::deparse_context(delta::names(columns));
   result.sql = PG(deparse_expression(numbered, context, false, true));
   describe_condition(resolved, result);
   return result;

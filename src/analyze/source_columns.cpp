@@ -193,6 +193,11 @@ std::optional<Monotone> Translator::monotone(Node* resolved) {
       varying = 0;
       break;
     }
+    case F_TIMESTAMP_DATE:
+    case F_TIMESTAMPTZ_DATE:
+      bounds = {"{0}::date - 1", "{0}::date"};
+      varying = 0;
+      break;
     case F_INT4DIV:
     case F_INT8DIV:
     case F_INT84DIV:

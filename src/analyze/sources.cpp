@@ -108,8 +108,9 @@ std::set<int> columns_read(Query* query, RangeTblEntry* entry) {
 
 int Translator::source(RangeTblEntry* entry) {
   const pg::OpenRelation table(entry->relid, NoLock);
-  std::vector<Oid> members = pg::inheritors(entry->relid, AccessShareLock);
-  const SourceId id{entry->relid, !entry->inh && members.size() > 1};
+  const bool partitioned = pg::is_partitioned(entry->relid);
+  std::vector<Oid> members = pg::inheritors(entry->relid, partitioned ? NoLock : AccessShareLock);
+  const SourceId id{entry->relid, !entry->inh && (partitioned || members.size() > 1)};
   const auto known = std::ranges::find(analysis_.sources, id);
   if (known != analysis_.sources.end()) return static_cast<int>(known - analysis_.sources.begin());
 
@@ -119,10 +120,12 @@ int Translator::source(RangeTblEntry* entry) {
     source.uncaptured = "the lack of TRIGGER privilege on " + source.table;
     analysis_.lacks_trigger_privilege = id.relid;
   }
-  if (members.size() == 1 || table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE) {
+  if (members.size() == 1 || partitioned) {
     source.unique_keys = unique_keys(table.get());
   }
   source.indexes = source_indexes(table.get());
+  if (partitioned && !id.only && source.uncaptured.empty())
+    source.partitioning = describe_partitioning(id.relid);
   analysis_.sources.push_back(id);
   query_.sources.push_back(source);
   return static_cast<int>(analysis_.sources.size()) - 1;

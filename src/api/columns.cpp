@@ -61,6 +61,31 @@ std::vector<OutputColumn> out_of_place(const std::vector<OutputColumn>& present,
   return dropped;
 }
 
+// A column that must move keeps its values under another name, until its successor has taken them.
+std::string reshaping_sql(const std::string& table, const std::vector<OutputColumn>& present,
+                          const std::vector<OutputColumn>& wanted, bool keep_rows) {
+  std::string before = keep_rows ? "" : format("TRUNCATE {}; ", table);
+  std::string after;
+  std::vector<std::string> steps;
+  std::vector<std::string> copies;
+  const std::vector<OutputColumn> leaving = out_of_place(present, wanted);
+  for (const OutputColumn& column : leaving) {
+    const auto successor = std::ranges::find(wanted, column.name, &OutputColumn::name);
+    if (!keep_rows || successor == wanted.end()) {
+      steps.push_back("DROP COLUMN " + column.name);
+      continue;
+    }
+    const std::string aside = pg::quote_name(format("{} old {}", copies.size() + 1, column.plain_name));
+    before += format("ALTER TABLE {} RENAME {} TO {}; ", table, column.name, aside);
+    copies.push_back(format("ALTER {} TYPE {} USING {}", column.name, successor->type, aside));
+    after += format("; ALTER TABLE {} DROP COLUMN {}", table, aside);
+  }
+  for (const OutputColumn& column : std::span(wanted).subspan(present.size() - leaving.size()))
+    steps.push_back(format("ADD COLUMN {} {}", column.name, column.type));
+  if (!copies.empty()) after = format("; ALTER TABLE {} {}{}", table, fmt::join(copies, ", "), after);
+  return format("{}ALTER TABLE {} {}{}", before, table, fmt::join(steps, ", "), after);
+}
+
 }  // namespace
 
 std::vector<OutputColumn> columns_of(Query* query) {
@@ -112,20 +137,15 @@ std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColum
   return names;
 }
 
-void reshape(Oid table, const std::vector<OutputColumn>& wanted) {
+void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows) {
   const std::vector<OutputColumn> present = columns_of(table);
   if (present == wanted) return;
   const std::vector<Attachment> before = attachments(table);
-  std::vector<std::string> steps;
-  for (const OutputColumn& column : out_of_place(present, wanted))
-    steps.push_back("DROP COLUMN " + column.name);
-  for (const OutputColumn& column : std::span(wanted).subspan(present.size() - steps.size()))
-    steps.push_back(format("ADD COLUMN {} {}", column.name, column.type));
   const Oid owner = pg::relation_owner(table);
   const std::string name = pg::relation_name(table);
   refuse_if_referenced(table);
   try {
-    pg::execute_for_user(owner, format("TRUNCATE {0}; ALTER TABLE {0} {1}", name, fmt::join(steps, ", ")));
+    pg::execute_for_user(owner, reshaping_sql(name, present, wanted, keep_rows));
   } catch (const pg::Error& error) {
     if (error.sqlstate() != ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST || error.data()->detail == nullptr) throw;
     throw pg::Error(error.sqlstate(), format("cannot change the columns of stream table {}", name),

@@ -4,6 +4,7 @@
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/explain.hpp"
+#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
@@ -12,6 +13,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 
@@ -39,6 +41,12 @@ void check_plan(const refresh::Compiled& compiled) {
 }
 
 void check_properties(const Definition& definition) {
+  if (definition.mode == catalog::Mode::Immediate && !definition.frozen_where.empty()) {
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot have frozen_where",
+                    "A read may run its query, which lacks the frozen rows.",
+                    "Use another refresh_mode. An IMMEDIATE table can join the frozen rows to the recent "
+                    "ones of the source.");
+  }
   if (definition.mode != catalog::Mode::Immediate || !definition.progressive) return;
   throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot be progressive",
                   "Its reads are always complete, and a progressive refresh shows a part at a time.",
@@ -128,7 +136,7 @@ void replace_query(Definition& definition, Query* query, bool fill) {
   Migration migration("change the columns of " + pg::relation_name(definition.table));
   migration.expect_reordering(definition.table);
   migration.release_readers(definition.table, displaced_columns(definition.table, columns));
-  reshape(definition.table, columns);
+  reshape(definition.table, columns, !definition.frozen_where.empty());
   if (definition.query_view == InvalidOid) ensure_replica_identity(definition.table);
   store_new_query(definition, query);
   state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
@@ -162,6 +170,8 @@ void activate(const Definition& definition, bool fill) {
   catalog::refuse_cycles(definition);
   const auto compiled = refresh::compile(definition);
   check_plan(*compiled);
+  check_frozen_where(*compiled);
+  refresh::ensure_frozen_guard(definition);
   state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
   refresh::reconcile(*compiled, state);
   state::save(state);
@@ -177,15 +187,17 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
       query != nullptr &&
       (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(stored_query(old.query_view)));
   const auto properties = [](const Definition& d) {
-    return std::tie(d.schedule, d.mode, d.progressive, d.suspended, d.source_names);
+    return std::tie(d.schedule, d.mode, d.progressive, d.suspended, d.source_names, d.frozen_where);
   };
   if (query != nullptr) wanted.source_names = names_in(query);
+  const bool new_condition = old.frozen_where != wanted.frozen_where;
+  if (new_query || new_condition) prepare_frozen_rows(old, wanted, fill);
   if (new_query) {
     replace_query(wanted, query, fill);
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }
-  if (!new_query && old.mode != wanted.mode) activate(wanted, fill);
+  if (!new_query && (old.mode != wanted.mode || new_condition)) activate(wanted, fill);
   if (old.suspended == wanted.suspended) return;
   maintenance::narrow_at_commit();
   const state::State state = state::find_state(old.table).value_or(state::State{});

@@ -1,7 +1,9 @@
 // Keeps stream tables in step with users' DDL, at the end of each statement.
 #include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/object_access.hpp"
 #include "pg_trickle/capture/buffer.hpp"
+#include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -23,6 +25,13 @@ bool replaces_columns(Node* statement) {
                              });
 }
 
+bool changes_partitions(Node* statement) {
+  return IsA(statement, AlterTableStmt) &&
+         std::ranges::all_of(
+             pg::items<AlterTableCmd>(castNode(AlterTableStmt, statement)->cmds),
+             [](const AlterTableCmd* step) { return step->def != nullptr && IsA(step->def, PartitionCmd); });
+}
+
 void follow_columns(const catalog::Definition& definition, Node* statement) {
   const std::vector<OutputColumn> table = columns_of(definition.table);
   const std::vector<OutputColumn> query = columns_of(definition.query_view);
@@ -30,6 +39,11 @@ void follow_columns(const catalog::Definition& definition, Node* statement) {
       !std::ranges::equal(table, query, {}, &OutputColumn::type, &OutputColumn::type) ||
       PG(get_rel_persistence(definition.table)) != RELPERSISTENCE_PERMANENT) {
     refuse_reshaping(definition.table);
+  }
+  if (table != query && !definition.frozen_where.empty()) {
+    catalog::Definition renamed = definition;
+    renamed.frozen_where = renamed_frozen_where(definition);
+    catalog::store_properties(renamed);
   }
   for (size_t i = 0; i < table.size(); ++i) {
     if (table[i].name == query[i].name) continue;
@@ -116,7 +130,7 @@ PG_TRICKLE_FUNCTION(after_ddl) {
       "WHERE classid IN ('pg_class'::regclass, 'pg_trigger'::regclass)");
   for (const auto& row : touched) {
     const Oid relid = std::stoul(row[0]);
-    if (event.tag == CMDTAG_ALTER_TABLE) move_buffers_with(relid);
+    if (event.tag == CMDTAG_ALTER_TABLE && !changes_partitions(event.parsetree)) move_buffers_with(relid);
     // A dump of 0.87.0 restores a stage with its rows and without row security. Making its guard has locked
     // it.
     if (event.tag == CMDTAG_CREATE_TRIGGER && PG(get_rel_namespace(relid)) == pg::store_schema())

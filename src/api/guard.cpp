@@ -1,4 +1,5 @@
-// The trigger that refuses writes to a stream table, and notices those to its stages.
+// The trigger that refuses writes to a stream table but for its frozen rows, and notices those to its stages.
+#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/merger.hpp"
@@ -15,12 +16,22 @@ PG_TRICKLE_FUNCTION(guard) {
     state::record_gap(catalog::stream_table_of(table), catalog::gap_in(table, catalog::Gap::StageWritten));
     return 0;
   }
-  if (!catalog::find_definition(table)) return 0;
+  if (TRIGGER_FIRED_FOR_ROW(event->tg_event)) {
+    check_written_row(fcinfo);
+    return 0;
+  }
+  const auto definition = catalog::find_definition(table);
+  if (!definition) return 0;
   if (!TRIGGER_FIRED_BY_TRUNCATE(event->tg_event)) {
+    if (admit_write(table)) return 0;
     throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, "cannot change stream table " + pg::relation_name(table),
-                    "It holds the result of its query.", "Change the tables that the query reads.");
+                    "It holds the result of its query.",
+                    definition->frozen_where.empty()
+                        ? "Change the tables that the query reads."
+                        : "Refresh it first. Its frozen rows can then be written.");
   }
   state::record_gap(table, {catalog::Gap::TableTruncated});
+  before_truncate(*definition);
   return 0;
 }
 

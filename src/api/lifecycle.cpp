@@ -2,6 +2,7 @@
 #include "pg_trickle/api/adoption.hpp"
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/define.hpp"
+#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/stages.hpp"
@@ -22,6 +23,12 @@ Definition lock_for_replacing(Oid table) {
   return lock_stream_table(stream_table(table).table);
 }
 
+// The functions lack it until the extension is updated from 0.87.0.
+std::optional<std::string> frozen_where_argument(FunctionCallInfo fcinfo) {
+  constexpr int kPosition = 6;
+  return PG_NARGS() > kPosition ? pg::text_argument(fcinfo, kPosition) : std::nullopt;
+}
+
 void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   require_writable_server();
   RangeVar* name = parse_name(required_text(fcinfo, 0, "name"));
@@ -38,9 +45,11 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   const bool initialize = PG_ARGISNULL(4) || PG_GETARG_BOOL(4);
   parse_visibility(pg::text_argument(fcinfo, 5).value_or("atomic"), wanted);
   Query* query = parse_query(required_text(fcinfo, 1, "query"));
+  if (const auto text = frozen_where_argument(fcinfo)) parse_frozen_where(*text, query, wanted);
   if (replacing) return redefine(old, wanted, query, initialize);
   create(name, query, wanted);
   activate(wanted, initialize);
+  notice_partitions(*refresh::compile(stream_table(wanted.table)));
 }
 
 Definition locked_argument(FunctionCallInfo fcinfo) {
@@ -110,7 +119,10 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
     if (const auto text = pg::text_argument(fcinfo, position++)) parse(*text, wanted);
   }
   const auto text = pg::text_argument(fcinfo, 1);
-  redefine(old, wanted, text ? parse_query(*text) : nullptr, true);
+  Query* query = text ? parse_query(*text) : nullptr;
+  if (const auto condition = frozen_where_argument(fcinfo))
+    parse_frozen_where(*condition, text ? query : stored_query(old.query_view), wanted);
+  redefine(old, wanted, query, true);
   catalog::announce_definition(old.table);
   return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/query_text.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -159,7 +160,8 @@ bool Migration::retype_columns(const Definition& definition, Query* query) {
     pg::in_subtransaction([&] { cast_columns(definition.table, wanted); });
     return true;
   } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
+    // Frozen rows could not be derived again.
+    if (!pg::is_query_error(error) || !definition.frozen_where.empty()) throw;
   }
   empty_and_retype(definition.table, wanted);
   return false;
@@ -174,6 +176,7 @@ void Migration::rebind(Reader& reader) {
   catalog::refuse_cycles(definition);
 
   const auto compiled = refresh::compile(definition);
+  check_frozen_where(*compiled);
   state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
   const auto retyped = std::ranges::find_if(
       reader.inputs, [](const auto& input) { return type_and_collation(input.first) != input.second; });

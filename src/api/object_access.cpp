@@ -1,8 +1,8 @@
 #include "pg_trickle/api/object_access.hpp"
 
+#include "pg_trickle/api/partition_ddl.hpp"
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/triggers.hpp"
-#include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
@@ -15,7 +15,6 @@ using fmt::format;
 
 std::set<Oid> orphans;
 
-// A table can join a tree, take writes that no trigger of ours sees, and leave again between two refreshes.
 void on_inheritance_change(Oid child, Oid parent) {
   if (pg::store_schema() == InvalidOid || PG(get_rel_relkind(parent)) == RELKIND_PARTITIONED_INDEX) return;
   for (const Oid table : {child, parent}) {
@@ -29,12 +28,7 @@ void on_inheritance_change(Oid child, Oid parent) {
   pg::scan(RelationRelationId, ClassOidIndexId, {child}, SnapshotSelf, [&](Relation, HeapTuple tuple) {
     temporary = pg::form<FormData_pg_class>(tuple)->relpersistence == RELPERSISTENCE_TEMP;
   });
-  if (temporary) return;
-  for (const Oid table : pg::with_ancestors(parent)) {
-    if (!capture::find_capture({table})) continue;
-    capture::mark_gap({table}, catalog::Gap::MembersChanged);
-    maintenance::start_capture_at_commit({table});
-  }
+  if (!temporary) on_partition_change(child, parent);
 }
 
 // Within the transaction that made a trigger, its catalog version does not show that it was switched off and
@@ -104,6 +98,8 @@ void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int colu
       on_inheritance_change(object, static_cast<ObjectAccessPostAlter*>(argument)->auxiliary_id);
     } else if ((access == OAT_POST_CREATE || access == OAT_POST_ALTER) && catalog == ConstraintRelationId) {
       on_constraint_change(object);
+    } else if (access == OAT_POST_ALTER && catalog == RelationRelationId && column == 0) {
+      on_relation_change(object);
     } else if (access == OAT_POST_ALTER && catalog == TriggerRelationId) {
       on_trigger_change(object);
     } else if (access == OAT_DROP && catalog == RelationRelationId && column == 0 &&

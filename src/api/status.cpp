@@ -141,7 +141,7 @@ PG_TRICKLE_FUNCTION(stream_table_definitions) {
   const pg::ResultSet rows(fcinfo);
   for (const TableStatus& table : watched_tables()) {
     const catalog::Definition& definition = table.definition;
-    const Value frozen_where = std::nullopt;
+    const Value frozen_where = pg::text_or_null(definition.frozen_where);
     rows.add({ObjectIdGetDatum(definition.table), ObjectIdGetDatum(definition.query_view),
               text_datum(definition.schedule), text_datum(catalog::mode_name(definition.mode)),
               text_datum(definition.progressive ? "progressive" : "atomic"), frozen_where,

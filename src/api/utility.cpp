@@ -2,6 +2,7 @@
 
 #include "pg_trickle/api/alter_table.hpp"
 #include "pg_trickle/api/dependency_errors.hpp"
+#include "pg_trickle/api/partition_ddl.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
@@ -40,10 +41,12 @@ void after_reassign_owned() {
   }
 }
 
-// The statements that a stream table's query can stand in the way of.
+// The statements that a stream table's query can stand in the way of, or that concern its sources' tables.
 [[gnu::cold]] void run_ddl(Node* statement, void (*run)(Node*, void*), void* argument) {
   pg::entry([&] {
-    const auto execute = [&](Node* chosen) { naming_stream_tables([&] { PG(run(chosen, argument)); }); };
+    const auto execute = [&](Node* chosen) {
+      following_tables(chosen, [&] { naming_stream_tables([&] { PG(run(chosen, argument)); }); });
+    };
     IsA(statement, AlterTableStmt) ? alter_table(castNode(AlterTableStmt, statement), execute)
                                    : execute(statement);
   });
@@ -64,7 +67,9 @@ void after_reassign_owned() {
     run(statement, argument);
     return pg::entry(after_reassign_owned);
   }
-  if (IsA(statement, AlterTableStmt) || IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt))
+  if (IsA(statement, AlterTableStmt) || IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt) ||
+      IsA(statement, VacuumStmt) || IsA(statement, ClusterStmt) ||
+      (IsA(statement, CreateStmt) && castNode(CreateStmt, statement)->partbound != nullptr))
     return run_ddl(statement, run, argument);
   if (!dumps_stage(statement)) return run(statement, argument);
   const int settings = NewGUCNestLevel();

@@ -1,5 +1,6 @@
 #include "pg_trickle/capture/registry.hpp"
 
+#include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
 
@@ -17,7 +18,6 @@ Capture read(catalog::LedgerRow& row) {
     capture.since[static_cast<int>(since[i])] = {since[i + 1], static_cast<CommandId>(since[i + 2]),
                                                  since[i + 3] != 0};
   capture.triggers = row.integers();
-  capture.triggers_version = DatumGetInt64(row.datum());
   const Integers segments = row.integers();
   for (size_t i = 0; i < segments.size(); i += 3) {
     capture.segments.push_back({static_cast<Oid>(segments[i]), segments[i + 1], segments[i + 2]});
@@ -66,6 +66,11 @@ Oid Capture::active_segment(Oid table) const {
   return found;
 }
 
+bool Capture::uses_trigger(Oid trigger) const {
+  const auto found = std::ranges::lower_bound(triggers, trigger_stamp(trigger, 0));
+  return found != triggers.end() && stamped_trigger(*found) == trigger;
+}
+
 bool Capture::records(const Columns& columns) const {
   return all_started(*this, columns, [](const Start&) { return true; });
 }
@@ -112,8 +117,8 @@ void save(const Capture& capture) {
   const catalog::Ledger::Key key = key_of(capture.source);
   catalog::Ledger("captures")
       .put(key, {ObjectIdGetDatum(key[0]), ObjectIdGetDatum(key[1]), catalog::integers_datum(since),
-                 catalog::integers_datum(capture.triggers), Int64GetDatum(capture.triggers_version),
-                 catalog::integers_datum(segments), Int64GetDatum(capture.retired_bytes)});
+                 catalog::integers_datum(capture.triggers), catalog::integers_datum(segments),
+                 Int64GetDatum(capture.retired_bytes)});
 }
 
 void forget(SourceId source) {
@@ -125,7 +130,13 @@ std::vector<Oid> member_tables(SourceId source, LOCKMODE lock) {
   if (lock != NoLock) PG(LockRelationOid(source.relid, lock));
   if (PG(get_rel_relkind(source.relid)) == '\0') return {};
   if (source.only || !PG(has_subclass(source.relid))) return {source.relid};
-  return pg::inheritors(source.relid, lock);
+  if (lock != NoLock) return pg::inheritors(source.relid, lock);
+  static pg::Cache<Oid, std::vector<Oid>> trees;
+  return trees.get(source.relid, [&](pg::Watch& watch) {
+    std::vector<Oid> tables = pg::inheritors(source.relid, NoLock);
+    for (const Oid table : tables) watch.relation(table);
+    return tables;
+  });
 }
 
 }  // namespace pg_trickle::capture

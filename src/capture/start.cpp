@@ -123,6 +123,16 @@ bool is_started(const std::optional<Capture>& capture, const Columns& columns) {
   return capture && capture->records(columns) && triggers_in_place(*capture);
 }
 
+// The registry and the catalogs are read at different moments.
+std::optional<Capture> find_settled_capture(SourceId source) {
+  auto capture = find_capture(source);
+  for (int tries = 0; tries < 2 && capture && !triggers_in_place(*capture); ++tries) {
+    PG(AcceptInvalidationMessages());
+    capture = find_capture(source);
+  }
+  return capture;
+}
+
 std::vector<Oid> tables_to_tell(SourceId source, const Columns& columns) {
   const auto capture = find_capture(source);
   if (capture && capture->records(columns) && !capture->awaits_validation() && buffer_intact(*capture))

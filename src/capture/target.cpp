@@ -26,6 +26,7 @@ void describe_fields(Target& target, const Capture& capture, TupleDesc columns) 
     attnums.push_back(attnum);
   }
   target.layout = encode_columns(attnums);
+  if (target.table != target.source.relid) target.layout += encode_table(target.table);
 }
 
 void load(Target& target, const Trigger& trigger, Relation table) {
@@ -38,7 +39,7 @@ void load(Target& target, const Trigger& trigger, Relation table) {
   target.segment = capture->active_segment(target.table);
   target.beside_intake = storage_of(target.segment) == kIntakeStorage;
   target.retired_bytes = capture->retired_bytes;
-  target.capturing = capture->records({}) && std::ranges::count(capture->triggers, trigger.tgoid) > 0;
+  target.capturing = capture->records({}) && capture->uses_trigger(trigger.tgoid);
   describe_fields(target, *capture, table->rd_att);
   for (const Oid relid : {target.source.relid, target.table, target.segment}) watch.relation(relid);
   target.watch = std::move(watch);

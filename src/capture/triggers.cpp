@@ -31,14 +31,14 @@ struct Placement {
   std::string name;
   Oid oid = InvalidOid;
   bool enabled = false;
-  uint64 version = 0;
+  int64 stamp = 0;
 };
 
 // Reads the catalog and not the tables, so that it needs no lock. Anyone may take a name, so ours end in
 // their OID.
-std::vector<Placement> placements(SourceId source) {
+std::vector<Placement> placements(SourceId source, const std::vector<Oid>& tables) {
   std::vector<Placement> wanted;
-  for (const Oid table : member_tables(source, NoLock)) {
+  for (const Oid table : tables) {
     const size_t first = wanted.size();
     for (const Kind& kind :
          std::span(kKinds).first(PG(get_rel_relkind(table)) == RELKIND_RELATION ? kKinds.size() : 1))
@@ -51,22 +51,33 @@ std::vector<Placement> placements(SourceId source) {
           continue;
         placement.oid = trigger->oid;
         placement.enabled = trigger->tgenabled == placement.kind->enabled;
-        placement.version =
-            hash_bytes_uint32_extended(HeapTupleHeaderGetRawXmin(tuple->t_data), trigger->oid);
+        placement.stamp = trigger_stamp(trigger->oid, HeapTupleHeaderGetRawXmin(tuple->t_data));
       }
     });
   }
   return wanted;
 }
 
-// Nothing if a trigger is missing or switched.
-std::optional<int64> version_of(const std::vector<Placement>& placed) {
-  uint64 version = 0;
-  for (const Placement& placement : placed) {
-    if (!placement.enabled) return std::nullopt;
-    version += placement.version;
-  }
-  return static_cast<int64>(version);
+std::vector<Placement> placements(SourceId source) {
+  return placements(source, member_tables(source, NoLock));
+}
+
+// In order, with 0 for a trigger that is missing or switched.
+catalog::Integers stamps_of(const std::vector<Placement>& placed) {
+  catalog::Integers stamps;
+  for (const Placement& placement : placed) stamps.push_back(placement.enabled ? placement.stamp : 0);
+  std::ranges::sort(stamps);
+  return stamps;
+}
+
+catalog::Integers wanted_stamps(SourceId source) {
+  static pg::Cache<SourceId, catalog::Integers> stamps;
+  return stamps.get(source, [&](pg::Watch& watch) {
+    const std::vector<Placement> wanted = placements(source);
+    watch.relation(source.relid);
+    for (const Placement& placement : wanted) watch.relation(placement.table);
+    return stamps_of(wanted);
+  });
 }
 
 // WHEN (capture_insert(address, NEW.ctid))
@@ -146,35 +157,49 @@ SourceId source_named_in(std::string_view trigger_name) {
 }
 
 bool triggers_in_place(const Capture& capture) {
-  static pg::Cache<SourceId, std::optional<int64>> versions;
-  return capture.triggers_version == versions.get(capture.source, [&](pg::Watch& watch) {
-    const std::vector<Placement> wanted = placements(capture.source);
-    watch.relation(capture.source.relid);
-    for (const Placement& placement : wanted) watch.relation(placement.table);
-    return version_of(wanted);
-  });
+  const catalog::Integers wanted = wanted_stamps(capture.source);
+  return !wanted.empty() && std::ranges::includes(capture.triggers, wanted);
 }
 
 std::vector<Oid> tables_lacking_triggers(const Capture& capture) {
-  const std::set<int64> used(capture.triggers.begin(), capture.triggers.end());
   std::set<Oid> tables;
   for (const Placement& placement : placements(capture.source)) {
-    if (!placement.enabled || !used.contains(placement.oid)) tables.insert(placement.table);
+    if (!placement.enabled || !capture.uses_trigger(placement.oid)) tables.insert(placement.table);
   }
   return {tables.begin(), tables.end()};
 }
 
 void place_triggers(Capture& capture) {
-  for (const Placement& placement : placements(capture.source)) {
+  capture.triggers.clear();
+  add_triggers(capture, member_tables(capture.source, NoLock));
+}
+
+void add_triggers(Capture& capture, const std::vector<Oid>& tables) {
+  release_triggers(capture, tables);
+  for (const Placement& placement : placements(capture.source, tables)) {
     if (placement.enabled) continue;
     placement.oid == InvalidOid ? create_trigger(placement) : enable_trigger(placement);
     PG(CacheInvalidateRelcacheByRelid(placement.table));
   }
   PG(CommandCounterIncrement());
-  const std::vector<Placement> placed = placements(capture.source);
-  capture.triggers.clear();
-  for (const Placement& placement : placed) capture.triggers.push_back(placement.oid);
-  capture.triggers_version = version_of(placed).value_or(0);
+  const catalog::Integers added = stamps_of(placements(capture.source, tables));
+  const auto first = capture.triggers.insert(capture.triggers.end(), added.begin(), added.end());
+  std::ranges::inplace_merge(capture.triggers, first);
+}
+
+void release_triggers(Capture& capture, const std::vector<Oid>& tables) {
+  if (capture.triggers.empty()) return;
+  std::set<Oid> released;
+  for (const Placement& placement : placements(capture.source, tables)) released.insert(placement.oid);
+  std::erase_if(capture.triggers, [&](int64 stamp) { return released.contains(stamped_trigger(stamp)); });
+}
+
+bool release_spare_triggers(Capture& capture) {
+  catalog::Integers wanted = wanted_stamps(capture.source);
+  if (wanted.size() >= capture.triggers.size() || !std::ranges::includes(capture.triggers, wanted))
+    return false;
+  capture.triggers = std::move(wanted);
+  return true;
 }
 
 void drop_stray_triggers() {
@@ -186,7 +211,7 @@ void drop_stray_triggers() {
            });
   const auto spare_those_in_use = [&] {
     for (const Capture& capture : all_captures()) {
-      for (const int64 trigger : capture.triggers) strays.erase(static_cast<Oid>(trigger));
+      for (const int64 stamp : capture.triggers) strays.erase(stamped_trigger(stamp));
     }
   };
   if (!strays.empty()) spare_those_in_use();

@@ -17,6 +17,7 @@
 #include <bit>
 
 #include "pg_trickle/capture/append.hpp"
+#include "pg_trickle/capture/events.hpp"
 #include "pg_trickle/capture/recorder.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/settings.hpp"
@@ -39,7 +40,7 @@ Batch* batches = nullptr;
 constexpr const char* kOnlyOurTriggers = "only pg_trickle's own triggers may capture changes";
 
 void record_event(Target& target, const TriggerData& event) {
-  if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) return append_gap(target, catalog::Gap::SourceTruncated);
+  if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) return append_truncation(target);
   Recorder recorder(target);
   if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) {
     recorder.add(nullptr, event.tg_trigslot);

@@ -2,7 +2,7 @@
 // this transaction's memory. Reading them writes nothing, and needs no transaction id.
 #pragma once
 
-#include "pg_trickle/changes/change_source.hpp"
+#include "membership.hpp"
 #include "removed_values.hpp"
 
 namespace pg_trickle::changes {
@@ -14,9 +14,14 @@ class RowDecoder {
   // Visits every pending record. False if they turned out incomplete.
   using Records = std::function<bool(const RecordVisitor&)>;
 
-  RowDecoder(const capture::Columns& columns, TupleTableSlot* row, const ChangeSource::Visitor& visit,
-             Records records)
-      : columns_(columns), row_(row), visit_(visit), records_(std::move(records)) {}
+  RowDecoder(const Question& question, const Membership& membership, const Sieve& sieve, TupleTableSlot* row,
+             const ChangeSource::Visitor& visit, Records records)
+      : question_(question),
+        membership_(membership),
+        sieve_(sieve),
+        row_(row),
+        visit_(visit),
+        records_(std::move(records)) {}
 
   bool run() {
     return records_([&](std::string_view record) { decode(record); }) && complete_;
@@ -24,10 +29,15 @@ class RowDecoder {
 
  private:
   void decode(std::string_view record) {
-    if (reader_.open(record)) locate_columns();
+    if (reader_.open(record)) located_ = false;
+    table_ = reader_.table() != InvalidOid ? reader_.table() : question_.capture.source.relid;
+    const bool departed = !membership_.is_settled(table_);
+    if (departed && (!sieve_ || membership_.arrived.contains(table_))) return;
+    if (!std::exchange(located_, true)) locate_columns();
     for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
-      if (change != capture::Change::Insert) emit(reader_.before(), -1);
-      if (change != capture::Change::Delete) emit(reader_.after(), 1);
+      if (change != capture::Change::Insert)
+        emit(reader_.before(), -1, {change == capture::Change::Delete, departed});
+      if (change != capture::Change::Delete) emit(reader_.after(), 1, {false, departed});
       if (std::exchange(allocated_, false)) values_.reset();
     }
   }
@@ -35,7 +45,8 @@ class RowDecoder {
   void locate_columns() {
     const std::vector<int>& stored = reader_.columns();
     positions_.clear();
-    for (const int attnum : columns_) {
+    for (const int attnum : question_.columns) {
+      if (attnum == delta::kPartitionAttnum) continue;
       const auto found = std::ranges::find(stored, attnum);
       complete_ = complete_ && found != stored.end();
       positions_.push_back(found - stored.begin());
@@ -43,9 +54,9 @@ class RowDecoder {
   }
 
   // The slot still has an update's old row when its new one comes.
-  void emit(const capture::RecordReader::Row& values, int sign) {
+  void emit(const capture::RecordReader::Row& values, int sign, Origin origin) {
     ExecClearTuple(row_);
-    const int count = static_cast<int>(positions_.size());
+    int count = static_cast<int>(positions_.size());
     for (int i = 0; i < count; ++i) {
       const capture::RecordValue& value = values[positions_[i]];
       if (value.tag == capture::Tag::Same) continue;
@@ -53,9 +64,14 @@ class RowDecoder {
       row_->tts_values[i] =
           row_->tts_isnull[i] ? 0 : to_datum(value, *TupleDescAttr(row_->tts_tupleDescriptor, i));
     }
+    if (positions_.size() < question_.columns.size()) {
+      row_->tts_values[count] = ObjectIdGetDatum(table_);
+      row_->tts_isnull[count++] = false;
+    }
     row_->tts_values[count] = Int32GetDatum(sign);
     row_->tts_isnull[count] = false;
-    if (complete_) visit_(ExecStoreVirtualTuple(row_));
+    ExecStoreVirtualTuple(row_);
+    if (complete_ && (!sieve_ || sieve_(row_, origin))) visit_(row_);
   }
 
   Datum to_datum(const capture::RecordValue& value, const FormData_pg_attribute& column) {
@@ -76,6 +92,7 @@ class RowDecoder {
   }
 
   Datum follow(std::string_view pointer) {
+    complete_ = complete_ && membership_.keeps_values(table_);
     if (!removed_) {
       RemovedValues& removed = removed_.emplace();
       const bool whole =
@@ -86,7 +103,9 @@ class RowDecoder {
     return complete_ ? removed_->fetch(pointer) : 0;
   }
 
-  const capture::Columns& columns_;
+  const Question& question_;
+  const Membership& membership_;
+  const Sieve& sieve_;
   TupleTableSlot* row_;
   const ChangeSource::Visitor& visit_;
   Records records_;
@@ -94,23 +113,45 @@ class RowDecoder {
   std::vector<size_t> positions_;
   pg::Arena values_;
   std::optional<RemovedValues> removed_;
+  Oid table_ = InvalidOid;  // of the current record
+  bool located_ = false;
   bool allocated_ = false;
   bool complete_ = true;
 };
 
 class BufferedChanges : public ChangeSource {
  public:
-  explicit BufferedChanges(Question question) : question_(std::move(question)) {}
+  explicit BufferedChanges(const Question& question)
+      : question_(question), membership_(question, look_through()) {}
 
+  [[nodiscard]] capture::Pending pending() const override { return pending_; }
+  [[nodiscard]] const Membership& membership() const { return membership_; }
+  void sift(Sieve sieve) { sieve_ = std::move(sieve); }
+
+  bool read(TupleTableSlot* row, const Visitor& visit) const override { return read(row, sieve_, visit); }
+
+  bool read(TupleTableSlot* row, const Sieve& sieve, const Visitor& visit) const {
+    Snapshot snapshot = GetActiveSnapshot();
+    const auto records = [&](const RowDecoder::RecordVisitor& each) {
+      if (!kept_) return read_records(snapshot, each);
+      for (capture::ByteReader rest(*kept_); !rest.at_end();) each(rest.take(rest.varint()));
+      return true;
+    };
+    return RowDecoder(question_, membership_, sieve, row, visit, records).run();
+  }
+
+ private:
   // Keeps the records while they are few, so that read() need not go through the buffers again.
-  [[nodiscard]] capture::Pending pending() const override {
-    capture::Pending pending;
+  std::vector<capture::TableEvent> look_through() {
+    std::vector<capture::TableEvent> events;
+    capture::Pending& pending = pending_;
     const Oid source = question_.capture.source.relid;
     std::string kept;
     bool all_kept = true;
     const bool whole = read_entries([&](const capture::Entry& entry) {
       pending.rows += std::max(entry.changes, 0);
       if (pending.oldest == 0 || entry.written < pending.oldest) pending.oldest = entry.written;
+      if (entry.changes == capture::Entry::Event) return events.push_back(capture::event_in(entry));
       if (entry.changes == capture::Entry::Gap && !pending.gap) {
         catalog::Gap::Cause cause{};
         std::memcpy(&cause, entry.record.data(), sizeof cause);
@@ -124,20 +165,9 @@ class BufferedChanges : public ChangeSource {
     });
     if (!whole) pending.gap = catalog::gap_in(source, catalog::Gap::BufferLost);
     if (whole && all_kept) kept_ = std::move(kept);
-    return pending;
+    return events;
   }
 
-  bool read(TupleTableSlot* row, const Visitor& visit) const override {
-    Snapshot snapshot = GetActiveSnapshot();
-    const auto records = [&](const RowDecoder::RecordVisitor& each) {
-      if (!kept_) return read_records(snapshot, each);
-      for (capture::ByteReader rest(*kept_); !rest.at_end();) each(rest.take(rest.varint()));
-      return true;
-    };
-    return RowDecoder(question_.columns, row, visit, records).run();
-  }
-
- private:
   bool read_entries(const std::function<void(const capture::Entry&)>& visit,
                     Snapshot snapshot = GetActiveSnapshot()) const {
     return capture::read_entries(question_.capture, question_.since, snapshot, visit);
@@ -149,7 +179,7 @@ class BufferedChanges : public ChangeSource {
     bool gap = false;
     const auto join = [&](const capture::Entry& entry) {
       gap = gap || entry.changes == capture::Entry::Gap;
-      if (gap) return;
+      if (gap || entry.changes == capture::Entry::Event) return;
       if (entry.changes > 0 && !unfinished.contains(entry.transaction)) return visit(entry.record);
       const std::string& record = unfinished[entry.transaction].append(entry.record);
       if (entry.changes == capture::Entry::Continued) return;
@@ -159,8 +189,11 @@ class BufferedChanges : public ChangeSource {
     return read_entries(join, snapshot) && !gap && unfinished.empty();
   }
 
-  Question question_;
-  mutable std::optional<std::string> kept_;  // each record after its length
+  const Question& question_;
+  capture::Pending pending_;
+  std::optional<std::string> kept_;  // each record after its length
+  Membership membership_;            // made last, by look_through()
+  Sieve sieve_;
 };
 
 }  // namespace pg_trickle::changes

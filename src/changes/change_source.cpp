@@ -1,19 +1,27 @@
 #include "pg_trickle/changes/change_source.hpp"
 
+#include "arrived.hpp"
 #include "buffered.hpp"
 
 namespace pg_trickle::changes {
 namespace {
 
-class AllChanges : public ChangeSource {
+class AllChanges : public Changes {
  public:
-  explicit AllChanges(const Question& question) {
-    // The list of change sources.
-    parts_.push_back(std::make_unique<BufferedChanges>(question));
+  explicit AllChanges(Question question) : question_(std::move(question)) {}
+
+  [[nodiscard]] const std::vector<Withdrawal>& withdrawals() const override {
+    return membership_.withdrawals;
+  }
+  [[nodiscard]] bool has_events() const override { return membership_.differs; }
+  void sift(Sieve sieve) override { buffered_.sift(std::move(sieve)); }
+  bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
+    return buffered_.read(row, sieve, [](TupleTableSlot*) {});
   }
 
   [[nodiscard]] capture::Pending pending() const override {
-    capture::Pending all;
+    capture::Pending all{.rows = std::ssize(withdrawals())};
+    if (question_.partitions && !membership_.known) all.gap = catalog::Gap{catalog::Gap::NoState};
     for (const auto& part : parts_) {
       const capture::Pending pending = part->pending();
       all.rows += pending.rows;
@@ -29,12 +37,35 @@ class AllChanges : public ChangeSource {
   }
 
  private:
-  std::vector<std::unique_ptr<ChangeSource>> parts_;
+  Question question_;
+  BufferedChanges buffered_{question_};
+  const Membership& membership_ = buffered_.membership();
+  ArrivedPartitions arrived_{question_, membership_};
+  // The list of change sources.
+  std::array<const ChangeSource*, 2> parts_{&buffered_, &arrived_};
 };
 
 }  // namespace
 
-std::unique_ptr<ChangeSource> open_changes(const Question& question) {
+bool remembered_on(Oid reader, Oid source, Snapshot snapshot) {
+  return catalog::Ledger("partitions").unchanged_since({reader, source}, snapshot);
+}
+
+bool are_remembered(Oid reader, Oid source, const analyze::Partitions& partitions) {
+  bool same = false;
+  catalog::Ledger("partitions").read({reader, source}, [&](catalog::LedgerRow& row) {
+    row.value();
+    row.value();
+    same = DatumGetInt64(row.datum()) == partitions.digest;
+  });
+  return same;
+}
+
+void remember_partitions(Oid reader, Oid source, const analyze::Partitions& partitions) {
+  if (!are_remembered(reader, source, partitions)) Membership::remember(reader, source, partitions);
+}
+
+std::unique_ptr<Changes> open_changes(const Question& question) {
   return std::make_unique<AllChanges>(question);
 }
 

@@ -1,6 +1,7 @@
 
 #include "pg_trickle/delta/plan.hpp"
 #include "pg_trickle/delta/keys.hpp"
+#include "pg_trickle/delta/lineage.hpp"
 #include "pg_trickle/delta/prune.hpp"
 #include "pg_trickle/delta/rewrite.hpp"
 #include "pg_trickle/delta/split.hpp"
@@ -146,6 +147,7 @@ Plan plan(Query query, const std::vector<std::string>& output_names) {
   for (Stage& stage : result.stages) {
     choose_locators(result, stage);
     stage.rule.choose_indexes(result, stage);
+    index_partition_keys(result.query, stage);
   }
   return result;
 }

@@ -10,7 +10,7 @@ void rewrite(Query& query) {
   Rel root = prune(query.root, set_of(query.outputs));
   root = expose_join_keys(query, push_filters_down(root));
   root = bound_ranks(query, decorrelate_aggregates(query, root));
-  query.root = separate_aggregates(query, root);
+  query.root = divide_by_partition(query, separate_aggregates(query, root));
 }
 
 Rel transform_with_binders(const Rel& root, const std::function<Rel(const Rel&, const Binders&)>& change) {

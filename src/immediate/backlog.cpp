@@ -3,6 +3,7 @@
 #include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/source_locks.hpp"
 #include "pg_trickle/refresh/trust.hpp"
 
 namespace pg_trickle::immediate {
@@ -122,7 +123,13 @@ void Backlog::look_at_source(int number, const EState* reader) {
   const auto capture = capture::find_capture(source);
   if (!capture || !state_.frontier || !is_covered(source, capture))
     refuse(catalog::gap_in(source.relid, Gap::NotCaptured));
-  auto changes = changes::open_changes({*capture, compiled_.needs.at(source), *state_.frontier});
+  const auto partitions = compiled_.dependencies->partitions_of(source.relid, source.only);
+  auto changes = changes::open_changes(
+      {*capture, compiled_.needs.at(source), *state_.frontier, state_.table, partitions});
+  // The list of partitions that it compares with is that of the latest state, which need not be ours.
+  if (!changes->withdrawals().empty() ||
+      (partitions && !changes::remembered_on(state_.table, source.relid, GetActiveSnapshot())))
+    throw Unfoldable(fmt::format("the partitions of {} have changed", pg::relation_name(source.relid)));
   const capture::Pending pending = changes->pending();
   if (pending.gap) refuse(*pending.gap);
   if (pending.rows == 0) return;
@@ -150,6 +157,7 @@ void Backlog::require_retained() const {
   };
   if (!std::ranges::all_of(compiled_.needs, [&](const auto& need) { return is_kept(need.first); }))
     throw Unfoldable("change buffers were recycled after the snapshot");
+  if (!refresh::has_current_partitions(compiled_)) throw Unfoldable("partitions changed during the read");
 }
 
 }  // namespace pg_trickle::immediate

@@ -5,6 +5,7 @@
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/row_finder.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 #include "pg_trickle/refresh/statements.hpp"
@@ -120,6 +121,7 @@ class Fold : pg::Scope {
 std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, const Backlog& backlog) {
   const AsOwnerUnheard owner(compiled.definition);
   const pg::SpiConnection connection;
+  const refresh::OnlyPartitions listed(compiled.dependencies->partitions);
   return Fold(compiled).run(backlog);
 }
 

@@ -27,6 +27,7 @@ struct Unwatched {
 struct Agenda {
   std::vector<Unwatched> refreshes;
   std::set<SourceId> to_start;
+  std::vector<std::function<void()>> tasks;
   bool narrow = false;
 };
 
@@ -102,6 +103,7 @@ void close_gaps(std::vector<Unwatched> refreshes, const std::map<SourceId, std::
 void before_commit(Agenda due) {
   if (!catalog::store_is_usable()) return;
   const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
+  for (const auto& task : due.tasks) task();
   const ReadersBySource all_readers =
       due.narrow || !due.to_start.empty() ? find_readers() : ReadersBySource{};
   if (due.narrow) narrow_captures(all_readers);
@@ -114,7 +116,8 @@ void before_commit(Agenda due) {
 }
 
 void on_transaction_event(XactEvent event, void* /*argument*/) {
-  if (agenda().refreshes.empty() && agenda().to_start.empty() && !agenda().narrow) return;
+  if (agenda().refreshes.empty() && agenda().to_start.empty() && agenda().tasks.empty() && !agenda().narrow)
+    return;
   pg::entry([&] {
     const Agenda due = std::exchange(agenda(), {});
     // A prepared transaction would keep those locks for as long as it stays prepared.
@@ -145,6 +148,8 @@ void start_captures_at_commit(const state::State& state, const std::set<SourceId
 }
 
 void start_capture_at_commit(SourceId source) { agenda().to_start.insert(source); }
+
+void do_at_commit(std::function<void()> task) { agenda().tasks.push_back(std::move(task)); }
 
 void narrow_at_commit() { agenda().narrow = true; }
 

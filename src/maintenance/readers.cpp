@@ -25,6 +25,7 @@ bool captures_too_much(const Capture& capture, const ReadersBySource& all_reader
 }
 
 void narrow(Capture& capture, const Readers& readers) {
+  capture::release_spare_triggers(capture);
   std::erase_if(capture.since, [&](const auto& entry) { return !wants(readers, entry.first); });
   const auto unused = [](const Segment& segment) {
     return PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock));
@@ -75,8 +76,9 @@ void without_new_readers(capture::SourceId source,
 }
 
 void narrow_captures(const ReadersBySource& all_readers) {
-  for (const Capture& capture : capture::all_captures()) {
-    if (captures_too_much(capture, all_readers)) without_new_readers(capture.source, narrow);
+  for (Capture& capture : capture::all_captures()) {
+    if (captures_too_much(capture, all_readers) || capture::release_spare_triggers(capture))
+      without_new_readers(capture.source, narrow);
   }
   capture::drop_stray_triggers();
 }

@@ -13,15 +13,48 @@ bool has_persistence(Oid relid, char persistence) {
 
 }  // namespace
 
+std::vector<Child> children(Oid parent) {
+  std::vector<Child> found;
+  scan(InheritsRelationId, InheritsParentIndexId, {parent}, nullptr, [&](Relation, HeapTuple tuple) {
+    const auto* link = form<FormData_pg_inherits>(tuple);
+    found.push_back({link->inhrelid, link->inhdetachpending});
+  });
+  std::ranges::sort(found, {}, &Child::table);
+  return found;
+}
+
 std::vector<Oid> inheritors(Oid relid, LOCKMODE lock) {
-  std::vector<Oid> tables = oids(PG(find_all_inheritors(relid, lock, nullptr)));
-  std::erase_if(tables, [](Oid table) { return has_persistence(table, RELPERSISTENCE_TEMP); });
+  std::vector<Oid> tables{relid};
+  std::set<Oid> seen{relid};
+  for (size_t i = 0; i < tables.size(); ++i) {
+    if (const CatalogRow<FormData_pg_class> parent(RELOID, tables[i]); !parent || !parent->relhassubclass)
+      continue;
+    for (const Child child : children(tables[i])) {
+      if (!seen.insert(child.table).second || has_persistence(child.table, RELPERSISTENCE_TEMP)) continue;
+      if (lock != NoLock) PG(LockRelationOid(child.table, lock));
+      if (relation_owner(child.table) != InvalidOid) tables.push_back(child.table);
+    }
+  }
   return tables;
 }
 
 std::vector<Oid> indexes_of(Oid table) {
   const OpenRelation relation(table, AccessShareLock);
   return oids(PG(RelationGetIndexList(relation.get())));
+}
+
+bool may_have_rows(Oid table) {
+  if (!PG(ConditionalLockRelationOid(table, AccessShareLock))) return true;
+  // A standby has no file for an unlogged table.
+  const bool readable =
+      PG(get_rel_relkind(table)) == RELKIND_RELATION && !(is_unlogged(table) && RecoveryInProgress());
+  bool has_pages = true;
+  if (readable) {
+    const OpenRelation relation(table, NoLock);
+    has_pages = PG(RelationGetNumberOfBlocks(relation.get())) > 0;
+  }
+  PG(UnlockRelationOid(table, AccessShareLock));
+  return has_pages;
 }
 
 bool is_unlogged(Oid relid) { return has_persistence(relid, RELPERSISTENCE_UNLOGGED); }

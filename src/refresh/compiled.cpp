@@ -175,7 +175,8 @@ std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
   unmeasured().insert(definition.table);
   if (entry.compiled) {
     for (const capture::SourceId source : entry.compiled->analysis.sources)
-      capture::member_tables(source, AccessShareLock);
+      capture::member_tables({source.relid, source.only || pg::is_partitioned(source.relid)},
+                             AccessShareLock);
   }
   pg::Watch table;
   table.relation(definition.table);

@@ -31,7 +31,8 @@ class Assessor {
     if (!gap && lost_unlogged_rows(*state)) gap = {catalog::Gap::Crash};
     if (gap) behind(result, refreshed, "a rebuild: " + gap->summary());
     if (state->queued_timestamp != 0) behind(result, refreshed, "the rest of a progressive refresh");
-    for (const auto& [source, columns] : state->needs) assess_source(*state, source, columns, result);
+    for (const auto& [source, columns] : state->needs)
+      assess_source(definition, *state, source, columns, result);
     if (state->always_stale) behind(result, refreshed, "a query whose result can change without a write");
     for (const Oid table : catalog::upstream_tables(definition)) {
       const auto upstream = catalog::find_definition(table);
@@ -48,8 +49,8 @@ class Assessor {
     if (result.pending.empty()) result.pending = what;
   }
 
-  static void assess_source(const state::State& state, capture::SourceId source,
-                            const capture::Columns& columns, Freshness& result) {
+  static void assess_source(const catalog::Definition& definition, const state::State& state,
+                            capture::SourceId source, const capture::Columns& columns, Freshness& result) {
     Backlog& backlog = result.backlogs.emplace_back(Backlog{source.relid});
     const auto capture = capture::find_capture(source);
     const bool started = capture::is_started(capture, columns);
@@ -61,7 +62,10 @@ class Assessor {
         if (name != nullptr) backlog.captured_columns.emplace_back(name);
       }
       if (started && state.frontier && capture->covers(columns, *state.frontier)) {
-        pending = changes::open_changes({*capture, columns, *state.frontier})->pending();
+        const auto partitions =
+            analyze::dependencies_of(definition.query_view)->partitions_of(source.relid, source.only);
+        pending =
+            changes::open_changes({*capture, columns, *state.frontier, state.table, partitions})->pending();
       }
     }
     backlog.pending_rows = pending.rows;

@@ -13,6 +13,17 @@ namespace {
 bool planning_ours = false;
 // The queries of the functions that the planner calls are not ours.
 bool awaiting_planner = false;
+const OnlyPartitions* only_partitions = nullptr;
+
+// The table that the statement names. UNION ALL makes children too, of what is no table.
+Oid top_table(const PlannerInfo* query, Index child) {
+  Oid table = InvalidOid;
+  for (const AppendRelInfo* link = query->append_rel_array[child];
+       link != nullptr && link->parent_reloid != InvalidOid;
+       link = query->append_rel_array[link->parent_relid])
+    table = link->parent_reloid;
+  return table;
+}
 
 }  // namespace
 
@@ -41,6 +52,16 @@ OwnStatement::~OwnStatement() {
   return pg::entry([&] { return analyze::with_exact_floats(query); });
 }
 
+OnlyPartitions::OnlyPartitions(Lists lists)
+    : lists_(std::move(lists)), outer_(std::exchange(only_partitions, this)) {}
+
+OnlyPartitions::~OnlyPartitions() { only_partitions = outer_; }
+
+bool OnlyPartitions::hides(Oid scanned, Oid partition) const {
+  const auto list = lists_.find(scanned);
+  return list != lists_.end() && !list->second->contains(partition);
+}
+
 // Without statistics the planner expects 200 distinct keys among any number of changed rows, and would probe
 // a large table with thousands rather than filter them by a small one first.
 bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
@@ -51,11 +72,13 @@ bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
   return true;
 }
 
-[[gnu::hot]] void adjust_paths(RelOptInfo* rows, const RangeTblEntry& relation) {
+[[gnu::hot]] void adjust_paths(PlannerInfo* query, RelOptInfo* rows, const RangeTblEntry& relation) {
   if (!planning_ours) return;
   // A scan of a parent takes in this session's temporary children, whose rows no other session sees.
   if (rows->reloptkind == RELOPT_OTHER_MEMBER_REL && relation.rtekind == RTE_RELATION &&
-      get_rel_persistence(relation.relid) == RELPERSISTENCE_TEMP) {
+      (get_rel_persistence(relation.relid) == RELPERSISTENCE_TEMP ||
+       (only_partitions != nullptr &&
+        only_partitions->hides(top_table(query, rows->relid), relation.relid)))) {
     mark_dummy_rel(rows);
   }
   // The planner guesses that a condition leaves one row of a delta, and then repeats a join for each that it

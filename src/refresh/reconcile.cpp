@@ -8,6 +8,7 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/frozen_guard.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -51,11 +52,12 @@ TransactionId ensure_guard(Oid table) {
 
 int64 storage_of(Oid table, const std::vector<Oid>& stages, TransactionId (*guard_version)(Oid)) {
   uint64 fingerprint = guard_version(table);
+  uint64 files = 0;
   for (const Oid stage : stages) {
-    fingerprint = hash_combine64(fingerprint, pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode);
+    files += pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode;
     fingerprint = hash_combine64(fingerprint, guard_version(stage));
   }
-  return static_cast<int64>(fingerprint);
+  return static_cast<int64>(fingerprint + files);
 }
 
 std::string tablespace_of(Oid table) { return pg::tablespace_clause(PG(get_rel_tablespace(table))); }
@@ -309,6 +311,7 @@ void reconcile(Compiled& compiled, State& state) {
   adopt_store_objects(definition);
   match_publications(definition);
   compiled.stage_tables = stage_tables(definition);
+  ensure_frozen_guard(definition);
   for (const Oid stage : compiled.stage_tables) PG(LockRelationOid(stage, RowExclusiveLock));
   compiled.storage = storage_of(definition.table, compiled.stage_tables, ensure_guard);
   compiled.stage_tables.push_back(definition.table);

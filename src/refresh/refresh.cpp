@@ -112,19 +112,32 @@ void tolerating_failure(Oid table, bool tolerate, const std::function<void()>& s
   }
 }
 
-Outcome refresh_locked(const Closure& closure, const Request& request) {
-  const Oid asked_for = closure.upstream_first.back();
-  std::vector<std::pair<Oid, std::unique_ptr<TableRefresh>>> parts;
+using Parts = std::vector<std::pair<Oid, std::unique_ptr<TableRefresh>>>;
+
+Parts prepare_parts(const Closure& closure, const Request& request) {
+  Parts parts;
   for (const Oid table : closure.upstream_first) {
     const auto definition = catalog::find_definition(table);
     if (!definition || (definition->suspended && request.scheduled)) continue;
-    tolerating_failure(table, request.scheduled && table != asked_for, [&] {
+    tolerating_failure(table, request.scheduled && table != closure.upstream_first.back(), [&] {
       parts.emplace_back(table, std::make_unique<TableRefresh>(*definition, request));
     });
   }
-  if (parts.empty() || parts.back().first != asked_for) return Outcome::Gone;
+  return parts;
+}
 
-  const pg::UseSnapshot snapshot(PG(GetTransactionSnapshot()));
+Outcome refresh_locked(const Closure& closure, const Request& request) {
+  const Oid asked_for = closure.upstream_first.back();
+  Parts parts;
+  std::optional<pg::UseSnapshot> snapshot;
+  // The snapshot must not see a transaction that attached or truncated a partition unknown to the parts.
+  do {
+    snapshot.reset();
+    parts = prepare_parts(closure, request);
+    if (parts.empty() || parts.back().first != asked_for) return Outcome::Gone;
+    snapshot.emplace(PG(GetTransactionSnapshot()));
+  } while (!std::ranges::all_of(parts, [](const auto& part) { return part.second->is_current(); }));
+
   Outcome outcome = Outcome::NothingToDo;
   for (const auto& part : parts) {
     const bool last = part.first == asked_for;

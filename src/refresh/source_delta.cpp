@@ -10,8 +10,11 @@ TupleDesc describe(Oid source, const capture::Columns& columns) {
   const pg::OpenRelation table(source, NoLock);
   TupleDesc result = PG(CreateTemplateTupleDesc(static_cast<int>(columns.size())));
   AttrNumber next = 0;
-  for (const int attnum : columns)
-    PG(TupleDescCopyEntry(result, ++next, table->rd_att, static_cast<AttrNumber>(attnum)));
+  for (const int attnum : columns) {
+    attnum == delta::kPartitionAttnum
+        ? PG(TupleDescInitEntry(result, ++next, "partition", OIDOID, -1, 0))
+        : PG(TupleDescCopyEntry(result, ++next, table->rd_att, static_cast<AttrNumber>(attnum)));
+  }
   return result;
 }
 
@@ -101,16 +104,18 @@ class Collector {
 
 }  // namespace
 
-SourceDelta source_delta(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns) {
-  TupleDesc stored = describe(source, columns);
-  TupleDesc output = pg::numbered_columns(stored, {{"w", INT4OID}});
+TupleTableSlot* change_slot(Oid source, const capture::Columns& columns) {
+  TupleDesc output = pg::numbered_columns(describe(source, columns), {{"w", INT4OID}});
   int position = 0;
-  for (const int attnum : columns) {
+  for (const int attnum : columns)
     PG(namestrcpy(&TupleDescAttr(output, position++)->attname, psprintf("a%d", attnum)));
-  }
-  Collector collector(stored, output);
-  const bool complete = changes.read(PG(MakeSingleTupleTableSlot(output, &TTSOpsVirtual)),
-                                     [&](TupleTableSlot* row) { collector.add(row); });
+  return PG(MakeSingleTupleTableSlot(output, &TTSOpsVirtual));
+}
+
+SourceDelta source_delta(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns) {
+  TupleTableSlot* slot = change_slot(source, columns);
+  Collector collector(describe(source, columns), slot->tts_tupleDescriptor);
+  const bool complete = changes.read(slot, [&](TupleTableSlot* row) { collector.add(row); });
   SourceDelta delta = std::move(collector).finish();
   if (!complete) delta.rows.reset();
   return delta;

@@ -6,10 +6,12 @@
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
+#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/loader.hpp"
 #include "pg_trickle/refresh/merger.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
+#include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 #include "pg_trickle/refresh/statements.hpp"
 
@@ -69,7 +71,8 @@ class Runner {
     if (method_ == Work::Deltas && rule.has_deltas) read_sources(stage);
     delta::Changed changed;
     std::ranges::set_intersection(stage.inputs, changed_, std::inserter(changed, changed.end()));
-    if (changed.empty() && !stage.always && method_ != Work::Rebuild) return;
+    if (changed.empty() && !stage.always && method_ != Work::Rebuild && !work_.withdrawn.contains(index))
+      return;
     done_.ran = done_.ran || rule.has_deltas || rule.recomputes;
     if (rule.recomputes && done_.recomputed.empty()) done_.recomputed = stage.why;
     if (method_ == Work::Deltas && rule.has_deltas) {
@@ -131,6 +134,7 @@ class Runner {
     std::optional<delta::Variant> variant = delta::Variant{0};
     std::unique_ptr<Cursor> changes;
     const auto failure = attempt([&] {
+      if (changed.empty()) return;
       if (appending_) {
         const auto sql = [&] { return delta::append_sql(plan_, stage); };
         changes = std::make_unique<Cursor>([&] { return compiled_.statement("append" + key, sql); },
@@ -139,7 +143,9 @@ class Runner {
         changes = statements.open_delta(*variant);
       }
     });
-    if (!failure && variant && (!changes || apply(index, *changes))) return true;
+    const Screen screen(compiled_, work_, index, Screen::Delta);
+    const bool nothing = !changes && !work_.withdrawn.contains(index);
+    if (!failure && variant && (nothing || apply(index, changes.get(), screen))) return true;
     give_up_deltas(failure    ? "the delta failed: " + *failure
                    : !variant ? "recomputing is cheaper: the change reaches much of a recursion"
                               : "a row to remove was missing");
@@ -151,8 +157,11 @@ class Runner {
     const auto sql = [&] { return delta::recompute_sql(plan_, plan_.stages[index]); };
     std::unique_ptr<Cursor> changes;
     std::optional<int64> loaded;
+    const Screen screen(compiled_, work_, index, Screen::Recompute);
     const auto failure = attempt([&] {
-      if (method_ == Work::Rebuild && !work_.queue && can_load(compiled_.stage_tables[index])) {
+      if (screen.is_needed()) {
+        changes = screen.open_recompute();
+      } else if (method_ == Work::Rebuild && !work_.queue && can_load(compiled_.stage_tables[index])) {
         loaded = load(compiled_, index, !request_.scheduled, after_batch(index));
       } else {
         changes = std::make_unique<Cursor>(
@@ -168,7 +177,7 @@ class Runner {
       done_.gap = {catalog::Gap::StageFailed, "", *failure};
       done_.recomputed = done_.gap->reason();
     }
-    apply(index, *changes);
+    apply(index, changes.get(), failure ? Screen(compiled_, work_, index, Screen::WholeQuery) : screen);
   }
 
   std::function<void(int64)> after_batch(size_t index) {
@@ -188,7 +197,8 @@ class Runner {
     return merger;
   }
 
-  bool apply(size_t index, Cursor& changes) {
+  // Without `changes`, there is only what the screen adds.
+  bool apply(size_t index, Cursor* changes, const Screen& screen) {
     const bool last = index + 1 == plan_.stages.size();
     std::unique_ptr<pg::RowStore> applied;
     if (!last && method_ == Work::Deltas) {
@@ -196,11 +206,11 @@ class Runner {
       applied = std::make_unique<pg::RowStore>(
           pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}}));
     }
-    std::unique_ptr<DeltaSink> sink = sink_for(index, applied.get());
-    if (appending_ && method_ == Work::Deltas) {
-      changes.for_each_batch([&](pg::RowStore& rows) { sink->take_additions(rows); });
-    } else {
-      changes.net([&](std::span<Netter::Version> versions) { sink->take(versions); });
+    std::unique_ptr<DeltaSink> sink = screen.around(sink_for(index, applied.get()));
+    if (changes != nullptr && appending_ && method_ == Work::Deltas) {
+      changes->for_each_batch([&](pg::RowStore& rows) { sink->take_additions(rows); });
+    } else if (changes != nullptr) {
+      changes->net([&](std::span<Netter::Version> versions) { sink->take(versions); });
     }
     const std::optional<catalog::RowCounts> counts = sink->finish();
     if (!counts) return false;
@@ -238,18 +248,29 @@ class Runner {
 Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
   const AsOwner owner(compiled.definition);
   const pg::SpiConnection connection;
+  if (work.freezing != nullptr) work.freezing->survey(work);
   return Runner(compiled, work, request).run();
 }
 
 Difference compare_with_query(Compiled& compiled) {
   const pg::SpiConnection connection;
-  Difference difference;
-  Cursor rows([&] { return whole_query(compiled); }, compiled.plan().stages.back().layout());
-  rows.net([&](std::span<Netter::Version> versions) {
-    for (const Netter::Version& version : versions) {
-      (version.weight > 0 ? difference.missing : difference.extra) += std::abs(version.weight);
+  struct Counter : DeltaSink {
+    Difference& difference;
+    explicit Counter(Difference& total) : difference(total) {}
+    void take(std::span<Netter::Version> versions) override {
+      for (const Netter::Version& version : versions)
+        (version.weight > 0 ? difference.missing : difference.extra) += std::abs(version.weight);
     }
-  });
+    std::optional<catalog::RowCounts> finish() override { return std::nullopt; }
+  };
+  Difference difference;
+  const auto freezing = Freezing::of(compiled, false);
+  const size_t last = compiled.plan().stages.size() - 1;
+  const auto counter = Screen(compiled, {.freezing = freezing.get()}, last, Screen::WholeQuery)
+                           .around(std::make_unique<Counter>(difference));
+  const OnlyPartitions listed(compiled.dependencies->partitions);
+  Cursor rows([&] { return whole_query(compiled); }, compiled.plan().stages[last].layout());
+  rows.net([&](std::span<Netter::Version> versions) { counter->take(versions); });
   return difference;
 }
 

@@ -9,10 +9,14 @@
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/refresh/freezing.hpp"
+#include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/source_locks.hpp"
 #include "pg_trickle/refresh/trust.hpp"
+#include "pg_trickle/refresh/withdrawal.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
 namespace pg_trickle::refresh {
@@ -61,12 +65,10 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
   if (!request.scheduled) refuse_while_writing(definition.table);
   if (is_subscribed(definition.table)) lasting_gap_ = {Gap::Subscribed};
   for (const auto& [source, columns] : compiled_->needs) {
-    for (const Oid table : request.scheduled ? std::vector<Oid>{} : capture::member_tables(source, NoLock)) {
-      refuse_while_writing(table);
-      if (has_changes_in_flight(table)) lasting_gap_ = catalog::gap_in(table, Gap::TriggersQueued);
-    }
+    if (!request.scheduled) check_writes_in_progress(source);
     // A table that was rewritten after a snapshot was taken looks empty to it.
-    if (IsolationUsesXactSnapshot() && state_.recorded != compiled_->dependencies->digest())
+    if (IsolationUsesXactSnapshot() &&
+        (state_.recorded != compiled_->dependencies->digest() || has_other_partitions(source)))
       unwatched_.insert(source);
     // The capture could be stopped, and its buffer emptied, while we read it.
     if (definition.suspended) pg::lock(pg::Lock::Retention, source.relid, ShareLock);
@@ -76,15 +78,31 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
     if (IsolationUsesXactSnapshot()) unwatched_.insert(source);
   }
   reconcile(*compiled_, state_);
+  lock_sources(*compiled_, state_.gap || !state_.frontier || IsolationUsesXactSnapshot());
   // An older snapshot could gain nothing by it.
   if (!IsolationUsesXactSnapshot() && !definition.suspended) prepare_captures();
+}
+
+bool TableRefresh::is_current() const { return has_current_partitions(*compiled_); }
+
+void TableRefresh::check_writes_in_progress(capture::SourceId source) {
+  for (const Oid table : capture::member_tables(source, NoLock)) {
+    if (!pg::holds_lock(table, RowExclusiveLock, RowExclusiveLock)) continue;
+    refuse_while_writing(table);
+    if (has_changes_in_flight(table)) lasting_gap_ = catalog::gap_in(table, Gap::TriggersQueued);
+  }
+}
+
+bool TableRefresh::has_other_partitions(capture::SourceId source) const {
+  const auto partitions = compiled_->dependencies->partitions_of(source.relid, source.only);
+  return partitions && !changes::are_remembered(state_.table, source.relid, *partitions);
 }
 
 // A capture that is valid before the snapshot is taken makes this rebuild the last.
 void TableRefresh::prepare_captures() {
   std::vector<capture::SourceId> awaited;
   for (const auto& [source, columns] : compiled_->needs) {
-    const auto capture = capture::find_capture(source);
+    const auto capture = capture::find_settled_capture(source);
     if (capture::is_started(capture, columns) && capture->is_valid(columns)) continue;
     if (!maintenance::start_under_own_locks(source, columns)) awaited.push_back(source);
   }
@@ -99,7 +117,7 @@ void TableRefresh::rebuild(const Gap& gap) {
 void TableRefresh::look_at_source(int number) {
   const capture::SourceId source = compiled_->analysis.sources[number];
   const capture::Columns& columns = compiled_->needs.at(source);
-  const auto capture = capture::find_capture(source);
+  const auto capture = capture::find_settled_capture(source);
   if (!capture::is_started(capture, columns) || !capture->is_valid(columns)) {
     unwatched_.insert(source);
     return rebuild(catalog::gap_in(source.relid, Gap::NotCaptured));
@@ -110,9 +128,13 @@ void TableRefresh::look_at_source(int number) {
   };
   if (work_.method == Work::Rebuild || !state_.frontier || !capture->covers(columns, *state_.frontier))
     return incomplete(catalog::gap_in(source.relid, Gap::CaptureBeganLater));
-  auto changes = changes::open_changes({*capture, columns, *state_.frontier});
+  if (IsolationUsesXactSnapshot() && has_other_partitions(source))
+    return incomplete(catalog::gap_in(source.relid, Gap::MembersChanged));
+  auto changes = changes::open_changes({*capture, columns, *state_.frontier, state_.table,
+                                        compiled_->dependencies->partitions_of(source.relid, source.only)});
   const capture::Pending pending = changes->pending();
   if (pending.gap) return incomplete(*pending.gap);
+  has_events_ = has_events_ || changes->has_events();
   if (pending.rows == 0) return;
   work_.changed_sources.emplace(number, std::move(changes));
   pending_rows_ += pending.rows;
@@ -127,6 +149,8 @@ bool TableRefresh::is_worth_timing() const {
 void TableRefresh::choose_by_cost() {
   const catalog::Mode mode = compiled_->definition.mode;
   if ((mode != catalog::Mode::Auto && mode != catalog::Mode::Immediate) || !is_worth_timing()) return;
+  // Only deltas can keep deletes from the rows that are freezing.
+  if (work_.freezing != nullptr && work_.freezing->advances()) return;
   const double delta_ms =
       state_.delta_ms_per_row * static_cast<double>(std::max(pending_rows_, kSmallChange));
   if (largest_share_ >= (delta_ms > 0 ? kOverwhelmingShare : kUntimedShare)) {
@@ -147,7 +171,13 @@ void TableRefresh::find_work() {
   for (const auto& source : compiled_->plan().captured) look_at_source(source.first);
   capture::note_buffers_read();
 
-  if (work_.method == Work::Deltas) choose_by_cost();
+  if (work_.method != Work::Deltas) return;
+  if (const Oid source = plan_withdrawals(*compiled_, work_)) {
+    reason_ = fmt::format("a partition of {} was dropped, detached or truncated", pg::relation_name(source));
+    work_.method = Work::RecomputeChanged;
+    return;
+  }
+  choose_by_cost();
 }
 
 bool TableRefresh::applied_large_delta(const Done& done) const {
@@ -193,6 +223,8 @@ void TableRefresh::save_state(const Done& done) {
   if (state_.needs != compiled_->needs) maintenance::narrow_at_commit();
   state_.needs = compiled_->needs;
   remember_dependencies(state_, *compiled_->dependencies, compiled_->analysis.implicit);
+  for (const auto& [source, partitions] : compiled_->dependencies->partitions)
+    changes::remember_partitions(state_.table, source, *partitions);
   state_.owner = compiled_->owner;
   state_.storage = compiled_->storage;
   // The clock that the query reads, and an old snapshot, both date from the start of the transaction.
@@ -215,19 +247,25 @@ Outcome TableRefresh::run(bool asked_for) {
   PG(CommandCounterIncrement());
   const pg::UseSnapshot with_upstream_changes(GetActiveSnapshot());
   PG(UpdateActiveSnapshotCommandId());
+  const std::unique_ptr<Freezing> freezing = Freezing::of(*compiled_);
+  work_.freezing = freezing.get();
   find_work();
   work_.queue = asked_for && request_.scheduled && definition.progressive;
   const bool always_stale = std::ranges::any_of(stages, &delta::Stage::always);
   if (work_.method != Work::Deltas && request_.before_recompute)
     request_.before_recompute(state_.recompute_seconds);
   const double cpu_before = cpu_milliseconds();
-  const bool idle = work_.method == Work::Deltas && work_.changed_sources.empty() && !always_stale;
+  const bool idle =
+      work_.method == Work::Deltas && work_.changed_sources.empty() && !always_stale && !has_events_;
   std::optional<Progress> progress;
   if (!idle) progress.emplace(definition.table, phase_of(state_, work_), stages.size());
+  const OnlyPartitions listed(compiled_->dependencies->partitions);
   const Done done = idle ? Done{} : run_stages(*compiled_, work_, request_);
+  if (!idle) check_partitions_read(*compiled_);
+  if (freezing) freezing->finish(!request_.scheduled || work_.method == Work::Rebuild);
   if (done.ran || !request_.scheduled) record(done);
   // A table that reads the clock is never idle: only its state can say when the bound was last looked at.
-  if (idle) return Outcome::NothingToDo;
+  if (idle) return freezing && freezing->reads_clock() ? Outcome::Refreshed : Outcome::NothingToDo;
 
   learn_costs(done, cpu_milliseconds() - cpu_before);
   state_.always_stale = always_stale;

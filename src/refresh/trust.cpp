@@ -1,5 +1,6 @@
 #include "pg_trickle/refresh/trust.hpp"
 
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
 extern "C" {
@@ -15,6 +16,13 @@ using catalog::Gap;
 double estimated_rows(capture::SourceId source) {
   double total = 0;
   for (const Oid member : capture::member_tables(source, NoLock)) {
+    // Only those that were never counted are worth a lock of their own.
+    if (!pg::holds_lock(member, AccessShareLock)) {
+      const pg::CatalogRow<FormData_pg_class> known(RELOID, member);
+      total += known ? std::max(known->reltuples, 0.0F) : 0;
+      if (!known || known->reltuples > 0 || !PG(ConditionalLockRelationOid(member, AccessShareLock)))
+        continue;
+    }
     const pg::OpenRelation table(member, AccessShareLock);
     BlockNumber pages = 0;
     double rows = 0;
@@ -57,9 +65,8 @@ bool is_subscribed(Oid table) {
 }
 
 bool is_being_written(Oid table, int idle_uses) {
-  const pg::OpenRelation relation(table, NoLock);
-  return relation->rd_refcnt > 1 + idle_uses &&
-         PG(CheckRelationLockedByMe(relation.get(), RowExclusiveLock, false));
+  return pg::holds_lock(table, RowExclusiveLock, RowExclusiveLock) &&
+         pg::OpenRelation(table, NoLock)->rd_refcnt > 1 + idle_uses;
 }
 
 double changed_share(capture::SourceId source, int64 changes) {

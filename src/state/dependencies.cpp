@@ -1,5 +1,7 @@
 #include "pg_trickle/state/dependencies.hpp"
 
+#include "pg_trickle/capture/events.hpp"
+
 namespace pg_trickle::state {
 namespace {
 
@@ -68,6 +70,22 @@ std::optional<Gap> first_difference(const Versions& then, const Versions& now) {
   return std::nullopt;
 }
 
+// VACUUM FULL and CLUSTER change no row.
+Versions after_moves(Versions then, const Versions& now, const State& state) {
+  std::vector<capture::TableEvent> events;
+  for (const auto& need : state.needs) {
+    const auto capture = capture::find_capture(need.first);
+    if (capture && state.frontier)
+      std::ranges::copy(pending_events(*capture, *state.frontier), std::back_inserter(events));
+  }
+  for (auto& [dependency, file] : then) {
+    if (dependency.kind == Dependency::Storage && now.contains(dependency) &&
+        only_moved(events, dependency.object, static_cast<Oid>(file), static_cast<Oid>(now.at(dependency))))
+      file = now.at(dependency);
+  }
+  return then;
+}
+
 }  // namespace
 
 void remember_dependencies(State& state, const analyze::Dependencies& recorded,
@@ -87,7 +105,7 @@ std::optional<Gap> find_changed_dependency(const State& state, const analyze::De
   std::optional<Gap> gap = Gap{Gap::NoState};
   catalog::Ledger("dependencies").read({state.table}, [&](catalog::LedgerRow& row) {
     row.value();
-    gap = first_difference(decoded(row.integers()), recorded.versions);
+    gap = first_difference(after_moves(decoded(row.integers()), recorded.versions, state), recorded.versions);
     if (!gap && implicit != nullptr) gap = first_difference(decoded(row.integers()), implicit->versions);
   });
   return gap;

@@ -16,6 +16,8 @@ create by_hand 'SELECT sum(n) FROM t'
 # Its stage has an index of our operator class.
 sql "CREATE TABLE word(w text); CREATE TABLE banned(w text); INSERT INTO word VALUES ('a'), ('b')"
 create allowed 'SELECT count(*) FROM word WHERE NOT EXISTS (SELECT FROM banned WHERE banned.w = word.w)' 100ms
+sql "SELECT pgtrickle.create_stream_table('kept', 'SELECT g, sum(n) FROM t GROUP BY g', 'manual', frozen_where => 'g > 1');
+     DELETE FROM kept WHERE g = 2; INSERT INTO kept VALUES (3, 30)" >/dev/null
 sql "INSERT INTO t VALUES (1, 10)"
 pg_ctl stop --silent
 
@@ -36,6 +38,8 @@ sql "INSERT INTO banned VALUES ('a')"
 expect 1 sql "TABLE allowed"
 sql "SELECT pgtrickle.refresh_stream_table('by_hand')" >/dev/null
 expect 113 sql "TABLE by_hand"
+sql "SELECT pgtrickle.refresh_stream_table('kept')" >/dev/null
+expect $'1|111\n3|30' sql "TABLE kept ORDER BY 1"
 sql "INSERT INTO t VALUES (2, 1)"
 expect_delta by_hand 'SELECT sum(n) FROM t'
 echo "pg_upgrade to $(sql 'SHOW server_version'): stream tables resumed"

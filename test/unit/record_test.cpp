@@ -46,6 +46,19 @@ TEST(Record, KeepsIntegersOfEverySize) {
   }
 }
 
+TEST(Record, NamesItsPartition) {
+  const std::string change{static_cast<char>(Change::Insert), static_cast<char>(Tag::Null)};
+  const std::string of_partition = encode_columns({1}) + encode_table(UINT32_MAX) + change;
+  const std::string of_source = encode_columns({1}) + change;
+  RecordReader reader;
+  reader.open(of_partition);
+  EXPECT_EQ(reader.table(), UINT32_MAX);
+  EXPECT_EQ(reader.next(), Change::Insert);
+  reader.open(of_source);
+  EXPECT_EQ(reader.table(), 0U);
+  EXPECT_EQ(reader.next(), Change::Insert);
+}
+
 TEST(Entries, AreReadAsTheyWereWritten) {
   const std::vector<Entry> entries{{int64_t{1} << 40, 1000, 32768, 0, 1, "first"},
                                    {int64_t{1} << 40, 1000, 32760, 1, 700, "second"},

@@ -1,6 +1,7 @@
 // Everything in the catalogs whose change can alter a query's result or its SQL. Takes no locks on it.
 #pragma once
 
+#include "pg_trickle/analyze/partitions.hpp"
 #include "pg_trickle/pg/cache.hpp"
 
 namespace pg_trickle::analyze {
@@ -20,6 +21,8 @@ struct Dependencies {
   uint64 catalog_version = 0;
   std::set<Oid> tables;   // under any views
   bool unlogged = false;  // a crash empties one of them
+  // Of the partitioned ones. They are not among `versions`, since their coming and going are changes.
+  std::map<Oid, std::shared_ptr<const Partitions>> partitions;
   pg::Watch watch;
 
   // Follow what the catalogs record, and the names in functions' bodies.
@@ -30,6 +33,11 @@ struct Dependencies {
   // Every configuration and dictionary, since a query can choose among them row by row.
   void add_text_search();
 
+  // Null unless the source has partitions.
+  [[nodiscard]] std::shared_ptr<const Partitions> partitions_of(Oid source, bool only) const {
+    const auto found = partitions.find(source);
+    return only || found == partitions.end() ? nullptr : found->second;
+  }
   // Of `versions`.
   [[nodiscard]] int64 digest() const;
 };

@@ -23,6 +23,7 @@ void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted);
 // The names, unquoted, of the columns that reshape() would drop, if only to add them again.
 std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColumn>& wanted);
 // Gives the table these columns, keeping what users have attached to those that it had already.
-void reshape(Oid table, const std::vector<OutputColumn>& wanted);
+// It is emptied unless it is to `keep_rows`, whose values then go by their columns' names.
+void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows);
 
 }  // namespace pg_trickle::api

@@ -13,9 +13,9 @@
 namespace pg_trickle::capture {
 
 struct Entry {
-  // A Gap's record is its cause. Any other value of `changes` is the number of source rows in the record
-  // that this entry completes.
-  enum Kind : int32_t { Continued = 0, Gap = -1 };
+  // A Gap's record is its cause, and an Event's a TableEvent. Any other value of `changes` is the number of
+  // source rows in the record that this entry completes.
+  enum Kind : int32_t { Continued = 0, Gap = -1, Event = -2 };
 
   int64_t transaction = 0;  // top-level, with its epoch
   int64_t written = 0;      // no later than the start of its statement

@@ -1,11 +1,13 @@
 // The format of one statement's changes to one table. A record is
 //
 //   columns                     a bit for each attribute number from 1 on, seven to a byte as in a varint
+//   [4:u8 table:varint]         for the rows of a partition or child
 //   {change:u8 {value} *} *     a value for each column; an update has the old row and then the new
 //
 // Each value begins with a Tag, and gives its own length. Nothing is aligned. This header needs no server.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -44,6 +46,13 @@ inline std::string encode_columns(const std::vector<int>& attnums) {
   return bits;
 }
 
+inline constexpr uint8_t kTableMark = static_cast<uint8_t>(Change::Update) + 1;
+
+inline std::string encode_table(uint32_t table) {
+  std::array<char, 1 + kMaxVarintBytes> bytes{kTableMark};
+  return {bytes.data(), put_varint(bytes.data() + 1, table)};
+}
+
 // Writes at most 1 + kMaxVarintBytes, and returns their end.
 inline char* put_integer(char* out, int64_t value) {
   const uint64_t folded = zigzag(value);
@@ -62,6 +71,11 @@ class RecordReader {
     rest_ = ByteReader(record);
     size_t length = 1;
     while (rest_.byte() >= kVarintMore) ++length;
+    table_ = 0;
+    if (record.size() > length && record[length] == kTableMark) {
+      rest_.byte();
+      table_ = static_cast<uint32_t>(rest_.varint());
+    }
     if (record.substr(0, length) == bits_) return false;
     bits_ = record.substr(0, length);
     columns_.clear();
@@ -84,6 +98,8 @@ class RecordReader {
     return change;
   }
 
+  // 0 for the source itself.
+  [[nodiscard]] uint32_t table() const { return table_; }
   [[nodiscard]] const std::vector<int>& columns() const { return columns_; }
   [[nodiscard]] const Row& before() const { return before_; }
   [[nodiscard]] const Row& after() const { return after_; }
@@ -103,6 +119,7 @@ class RecordReader {
   }
 
   ByteReader rest_{{}};
+  uint32_t table_ = 0;
   std::string bits_;
   std::vector<int> columns_;
   Row before_;

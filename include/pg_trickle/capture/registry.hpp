@@ -31,12 +31,17 @@ struct Start {
   bool operator==(const Start&) const = default;
 };
 
+inline int64 trigger_stamp(Oid trigger, TransactionId version) {
+  return static_cast<int64>(uint64{trigger} << 32 | version);
+}
+inline Oid stamped_trigger(int64 stamp) { return static_cast<Oid>(static_cast<uint64>(stamp) >> 32); }
+
 struct Capture {
   SourceId source;
   // By column. Column 0 stands for the rows themselves; without it the triggers do nothing.
   std::map<int, Start> since{};
+  // In order. Each is a trigger's OID in the upper half, and the version of its catalog row in the lower.
   catalog::Integers triggers{};
-  int64 triggers_version = 0;
   std::vector<Segment> segments{};  // oldest first
   int64 retired_bytes = 0;
 
@@ -44,6 +49,7 @@ struct Capture {
   [[nodiscard]] std::vector<Oid> active_segments() const;
   // The one that writers of `table` use; InvalidOid if there is none.
   [[nodiscard]] Oid active_segment(Oid table) const;
+  [[nodiscard]] bool uses_trigger(Oid trigger) const;
   [[nodiscard]] bool records(const Columns& columns) const;
   [[nodiscard]] bool is_valid(const Columns& columns) const;
   [[nodiscard]] bool awaits_validation() const;

@@ -9,6 +9,8 @@ namespace pg_trickle::capture {
 
 // Whether writers that begin now record `columns`.
 bool is_started(const std::optional<Capture>& capture, const Columns& columns);
+// The same as find_capture(), but not misled by a partition that joins or leaves just then.
+std::optional<Capture> find_settled_capture(SourceId source);
 // The member tables whose writers would have to hear of a start of these columns.
 std::vector<Oid> tables_to_tell(SourceId source, const Columns& columns);
 // Returns those tables; or nothing, having changed nothing, if it could not soon get its locks. They last

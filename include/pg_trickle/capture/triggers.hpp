@@ -23,6 +23,12 @@ bool triggers_in_place(const Capture& capture);
 std::vector<Oid> tables_lacking_triggers(const Capture& capture);
 // The caller holds at least SHARE UPDATE EXCLUSIVE on those.
 void place_triggers(Capture& capture);
+// The same for just the tables that have joined the source.
+void add_triggers(Capture& capture, const std::vector<Oid>& tables);
+// These leave triggers in the catalog, doing nothing. The second finds for itself those of the tables that
+// have left, and says whether there were any.
+void release_triggers(Capture& capture, const std::vector<Oid>& tables);
+bool release_spare_triggers(Capture& capture);
 // Drops what triggers no capture uses, where that needs no wait.
 void drop_stray_triggers();
 

@@ -34,6 +34,8 @@ struct Definition {
   PinnedSettings pinned_settings;
   // What the query's relations were called when it was given. It follows renames, so these show a swap.
   RelationNames source_names{};
+  std::string frozen_where{};
+  TimestampTz frozen_at = 0;  // see watermark.hpp
 };
 
 const char* mode_name(Mode mode);

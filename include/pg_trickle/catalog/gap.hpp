@@ -38,6 +38,7 @@ struct Gap {
     ChangeTooLarge,
     BufferFull,
     BufferLost,
+    FrozenWhereChanged,
   };
 
   Cause cause;

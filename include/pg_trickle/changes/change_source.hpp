@@ -1,16 +1,45 @@
 // A refresh's only way in: where the changes to a source since a frontier come from.
 #pragma once
 
+#include "pg_trickle/analyze/partitions.hpp"
 #include "pg_trickle/capture/buffer.hpp"
 
 namespace pg_trickle::changes {
 
 // What one stream table wants to know of one source.
 struct Question {
+  // Nothing has a default: without the partitions, one that was dropped would go unnoticed.
+  Question(capture::Capture captured, capture::Columns wanted, capture::Frontier frontier, Oid stream_table,
+           std::shared_ptr<const analyze::Partitions> scanned)
+      : capture(std::move(captured)),
+        columns(std::move(wanted)),
+        since(std::move(frontier)),
+        reader(stream_table),
+        partitions(std::move(scanned)) {}
+
   capture::Capture capture;
   capture::Columns columns;
   capture::Frontier since;
+  Oid reader;
+  // What the reader's scans take in; null unless the source is partitioned.
+  std::shared_ptr<const analyze::Partitions> partitions;
 };
+
+// A partition whose rows as of the frontier are gone, so that no change source can give them. Whatever was
+// derived from them must be derived again.
+struct Withdrawal {
+  analyze::Leaf leaf;
+  // As it is now, if it is still a partition. Its present rows are not given either.
+  std::optional<analyze::Leaf> successor;
+};
+
+// Where a captured row comes from, for a reader that treats some of them differently.
+struct Origin {
+  bool deleted;   // by a DELETE, and not as the old row of an update
+  bool departed;  // its partition has been withdrawn, or has come and gone
+};
+// Decides which captured rows are given. Without one, all are but the departed.
+using Sieve = std::function<bool(TupleTableSlot*, Origin)>;
 
 // Each change that the active snapshot sees and the frontier did not comes from exactly one of these.
 class ChangeSource {
@@ -24,7 +53,25 @@ class ChangeSource {
   virtual bool read(TupleTableSlot* row, const Visitor& visit) const = 0;
 };
 
-// All of them as one.
-std::unique_ptr<ChangeSource> open_changes(const Question& question);
+// The changes of all of them.
+class Changes : public ChangeSource {
+ public:
+  // Unless the caller deals with these, the changes are incomplete.
+  [[nodiscard]] virtual const std::vector<Withdrawal>& withdrawals() const = 0;
+  // Whether the frontier should move on even if no row is pending, as after a new, empty partition.
+  [[nodiscard]] virtual bool has_events() const = 0;
+  // For the reads from now on.
+  virtual void sift(Sieve sieve) = 0;
+  // Shows the captured rows to `sieve`, and gives none. False as for read().
+  virtual bool survey(TupleTableSlot* row, const Sieve& sieve) const = 0;
+};
+
+std::unique_ptr<Changes> open_changes(const Question& question);
+
+// Call with each new frontier.
+void remember_partitions(Oid reader, Oid source, const analyze::Partitions& partitions);
+// Whether the latest list is the one that `snapshot` sees.
+bool remembered_on(Oid reader, Oid source, Snapshot snapshot);
+bool are_remembered(Oid reader, Oid source, const analyze::Partitions& partitions);
 
 }  // namespace pg_trickle::changes

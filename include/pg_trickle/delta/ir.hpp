@@ -19,6 +19,9 @@ using ColumnId = int;
 using ColumnSet = std::set<ColumnId>;
 using ColumnList = std::vector<ColumnId>;
 
+// The attribute number under which a source's rows tell their partition. No real column has it.
+inline constexpr int kPartitionAttnum = 1601;
+
 inline constexpr int kMaxOperators = 2000;
 
 // A construct that has no delta rule. what() names it.
@@ -387,12 +390,22 @@ struct SourceIndex {
   std::set<std::string> where{};
 };
 
+// Of a source that is partitioned by ranges or lists.
+struct Partitioning {
+  int range_attnum;  // that the ranges are of, or 0
+  // Set if its rows may be asked for their partition.
+  std::optional<Type> partition;
+  Type count;
+  Type number;
+};
+
 struct Source {
   std::string table;                            // as written in FROM
   std::string uncaptured{};                     // why its changes cannot be seen
   std::vector<std::vector<int>> unique_keys{};  // attribute numbers
   // These decide the SQL of a delta, but never what is stored, so that a new index causes no rebuild.
   std::vector<SourceIndex> indexes{};
+  std::optional<Partitioning> partitioning{};
 };
 
 struct Query {

@@ -13,6 +13,7 @@ Rel expose_join_keys(Query& query, const Rel& root);
 Rel decorrelate_aggregates(Query& query, const Rel& root);
 Rel bound_ranks(Query& query, const Rel& root);
 Rel separate_aggregates(Query& query, const Rel& root);
+Rel divide_by_partition(Query& query, const Rel& root);
 
 // Like transform(), but `change` also gets the left inputs whose rows the node can refer to, innermost last,
 // and may give those more columns.

@@ -22,6 +22,8 @@ struct RuleTraits {
   bool recomputes = false;
   // Whether its rows are updated so often that pages should keep room for their next versions.
   bool updates_in_place = false;
+  // Whether its delta follows from the changed rows, without their groups being read again.
+  bool adds_up = false;
   // Whether its delta is made of ordered probes, for which no scan can be the better plan.
   bool probes = false;
 };

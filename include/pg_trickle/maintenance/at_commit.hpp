@@ -12,6 +12,7 @@ void start_captures_at_commit(const state::State& state, const std::set<capture:
                               bool close_gap);
 // Starts or repairs the capture of whatever the source's readers need.
 void start_capture_at_commit(capture::SourceId source);
+void do_at_commit(std::function<void()> task);
 // Runs narrow_captures().
 void narrow_at_commit();
 

@@ -6,13 +6,23 @@
 namespace pg_trickle::pg {
 
 // The table and all below it, without temporary children: their rows are one session's, and never a source's.
+// Partitions that are being detached count, whatever the snapshot.
 std::vector<Oid> inheritors(Oid relid, LOCKMODE lock);
+struct Child {
+  Oid table;
+  bool detaching;
+};
+// In OID order.
+std::vector<Child> children(Oid parent);
+inline bool is_partitioned(Oid relid) { return PG(get_rel_relkind(relid)) == RELKIND_PARTITIONED_TABLE; }
 std::set<Oid> with_ancestors(Oid table);
 std::vector<Oid> indexes_of(Oid table);
 // InvalidOid for a relation that is gone.
 Oid relation_owner(Oid relid);
 // False for a relation that is gone.
 bool is_unlogged(Oid relid);
+// False only for a table without pages. It neither waits for a lock nor keeps one.
+bool may_have_rows(Oid table);
 // " TABLESPACE x", or nothing for the database's default.
 std::string tablespace_clause(Oid tablespace);
 // Sets a flag in pg_class, without the lock that the DDL for it would take.

@@ -34,7 +34,7 @@ class Compiled {
   // Set by reconcile(), with the stream table last.
   std::vector<Oid> stage_tables;
   std::vector<Oid> row_indexes;
-  int64 storage = 0;  // as in State
+  int64 storage = 0;  // as in State; the numbers of the files are simply added to the rest
   std::optional<pg::Watch> reconciled;
   std::optional<pg::Watch> located;  // those were set by locate_stages()
   // While changes are folded into a read, whose plans see stages through overlays and are kept apart.
@@ -52,7 +52,8 @@ class Compiled {
   std::vector<std::string> keys_;  // oldest first
 };
 
-// Locks the sources, and checks the owner's privileges if anything that bears on them has changed.
+// Locks the sources, without their partitions, and checks the owner's privileges if anything that bears on
+// them has changed.
 std::shared_ptr<Compiled> compile(const catalog::Definition& definition);
 // Evicts the least recently used entries until the cache is within its ceiling.
 void enforce_cache_budget();

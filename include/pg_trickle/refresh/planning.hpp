@@ -1,6 +1,7 @@
 // What the planner cannot know about a refresh's statements.
 #pragma once
 
+#include "pg_trickle/analyze/partitions.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
 extern "C" {
@@ -34,9 +35,23 @@ class OwnStatement : pg::Scope {
   int from_limit_ = from_collapse_limit;
 };
 
+// While it lasts, our statements read no other partitions of these tables than those listed. Attaching one
+// does not wait for a refresh, and its rows would otherwise be counted now and again by the next.
+class OnlyPartitions : pg::Scope {
+ public:
+  using Lists = std::map<Oid, std::shared_ptr<const analyze::Partitions>>;
+  explicit OnlyPartitions(Lists lists);
+  ~OnlyPartitions();
+  [[nodiscard]] bool hides(Oid scanned, Oid partition) const;
+
+ private:
+  Lists lists_;
+  const OnlyPartitions* outer_;
+};
+
 // For the planner's hooks. They raise errors the server's way.
 Query* prepare_for_planning(Query* query);
 bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts);
-void adjust_paths(RelOptInfo* rows, const RangeTblEntry& relation);
+void adjust_paths(PlannerInfo* query, RelOptInfo* rows, const RangeTblEntry& relation);
 
 }  // namespace pg_trickle::refresh

@@ -11,6 +11,9 @@ struct SourceDelta {
   bool only_additions = false;
 };
 
+// For a change source to fill.
+TupleTableSlot* change_slot(Oid source, const capture::Columns& columns);
+
 // With the columns that delta::delta_name() describes.
 SourceDelta source_delta(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns);
 

@@ -4,9 +4,22 @@
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/changes/change_source.hpp"
 #include "pg_trickle/refresh/compiled.hpp"
+#include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 
 namespace pg_trickle::refresh {
+
+class Freezing;
+
+// The rows of a stage that may have come from withdrawn partitions of one source.
+struct WithdrawnPart {
+  delta::Expr rows;  // never NULL
+  // Unless `rederive`, no row is left of them. Otherwise they come from the source rows within the `bounds`,
+  // and within `partitions` if it lists any.
+  bool rederive = true;
+  delta::Exprs bounds{};
+  OnlyPartitions::Lists partitions{};
+};
 
 struct Work {
   enum Method {
@@ -14,8 +27,10 @@ struct Work {
     RecomputeChanged,  // the stages that the changed sources feed
     Rebuild,           // every stage
   } method = Deltas;
-  std::map<int, std::unique_ptr<changes::ChangeSource>> changed_sources{};  // as numbered in the plan
+  std::map<int, std::unique_ptr<changes::Changes>> changed_sources{};  // as numbered in the plan
 
+  std::map<size_t, std::vector<WithdrawnPart>> withdrawn{};  // by stage
+  Freezing* freezing = nullptr;
   bool queue = false;  // the last stage's changes, where that is possible
 };
 
@@ -34,7 +49,7 @@ struct Difference {
   int64 missing = 0;
   int64 extra = 0;
 };
-// Compares the table with its query, as the owner and on the active snapshot.
+// Compares the rows that are not frozen with the query, as the owner and on the active snapshot.
 Difference compare_with_query(Compiled& compiled);
 
 }  // namespace pg_trickle::refresh

@@ -9,12 +9,16 @@ class TableRefresh {
  public:
   // Before the snapshot, holding the table's Refresh lock. Locks the sources and repairs derived objects.
   TableRefresh(const catalog::Definition& definition, const Request& request);
+  // False if partitions have changed since, so that it must be made again.
+  [[nodiscard]] bool is_current() const;
   // On the active snapshot. Only the table that was asked for may queue its changes.
   Outcome run(bool asked_for);
 
  private:
   void save_state(const Done& done);
   void prepare_captures();
+  void check_writes_in_progress(capture::SourceId source);
+  [[nodiscard]] bool has_other_partitions(capture::SourceId source) const;
   void find_work();
   void look_at_source(int number);
   void rebuild(const catalog::Gap& gap);
@@ -32,6 +36,7 @@ class TableRefresh {
   std::string reason_;
   std::set<capture::SourceId> unwatched_;    // sources that may change unseen after the snapshot
   std::optional<catalog::Gap> lasting_gap_;  // one that this refresh cannot close
+  bool has_events_ = false;
   int64 pending_rows_ = 0;
   double largest_share_ = 0;  // of a source's rows that changed
 };

@@ -16,7 +16,7 @@ namespace pg_trickle::delta::rules {
 
 class Accumulate : public Basics {
  public:
-  static constexpr RuleTraits kTraits{.name = "accumulate", .updates_in_place = true};
+  static constexpr RuleTraits kTraits{.name = "accumulate", .updates_in_place = true, .adds_up = true};
 
   Accumulate(Query& query, const Stage& stage)
       : Basics(query, stage), state_(choose_accumulators(query, *stage.body->as<Aggregate>())) {
@@ -78,15 +78,28 @@ class Accumulate : public Basics {
     return {Cost::Change, "the changed rows, and one stored row for each of their groups"};
   }
 
-  void write_delta(Builder& builder, const Variant& /*variant*/) const {
+  // A statement that names a partitioned table locks and plans all of its partitions, even if it reads none.
+  std::optional<Variant> prepare(const Plan& plan, const Stage& stage, Steps& steps) const {
+    Exprs doubts;
+    for (const Accumulator& state : state_.all) {
+      if (!state.doubt.sql.empty()) doubts.push_back(state.doubt);
+    }
+    const Scan* scan = scan_under(stage.body->inputs[0]);
+    if (doubts.empty() || scan == nullptr || scan->input.kind != Input::Source ||
+        !plan.query.sources[scan->input.index].partitioning)
+      return Variant{0};
+    const Variant found = steps.bind("doubts", [&](Builder& builder) {
+      const Rel groups = with_stored(builder, builder.fresh(group_keys(*stage.body).size())).second;
+      return builder.query(first_rows(filter(groups, {any_of(doubts)}), {}), {{"0"}});
+    });
+    return Variant{found.empty() ? kNoDoubts : 0};
+  }
+
+  void write_delta(Builder& builder, const Variant& variant) const {
     const Stage& stage = builder.stage;
     const ColumnList& keys = group_keys(*stage.body);
     const ColumnList sought = builder.fresh(keys.size());
-    Stored stored = builder.stored(builder.fresh(stage.columns.size()));
-    for (const Accumulator& state : state_.all) stored.columns[stage.position(state.column)] = state.old;
-    const Rel both = make(LeftJoin{{}, stored.ctid}, {changes_by_group(builder, sought),
-                                                      first_rows(builder.stored_group(stored, sought), {})});
-
+    const auto [stored, both] = with_stored(builder, sought);
     Map merge;
     ColumnList values = stage.columns;
     for (size_t i = 0; i < keys.size(); ++i) {
@@ -97,7 +110,9 @@ class Accumulate : public Basics {
     }
     Exprs doubts;
     for (const Accumulator& state : state_.all)
-      merge.columns.push_back({state.column, new_value(builder, state, sought, doubts)});
+      merge.columns.push_back({state.column, variant.contains(kNoDoubts)
+                                                 ? state.merged
+                                                 : new_value(builder, state, sought, doubts)});
     const ColumnId doubt = builder.fresh();
     merge.columns.push_back({doubt, sql("({}) IS TRUE", any_of(doubts))});
     const Rel merged = make(builder.with("merged", make(merge, {both}),
@@ -117,6 +132,8 @@ class Accumulate : public Basics {
   }
 
  private:
+  static constexpr int kNoDoubts = 1;
+
   static bool has_extremes(const Aggregate& aggregate) {
     return std::ranges::any_of(aggregate.calls, &AggregateCall::is_extreme);
   }
@@ -165,6 +182,17 @@ class Accumulate : public Basics {
     Aggregate aggregate{group_keys(*stage.body), {}};
     for (const Accumulator& state : state_.all) aggregate.calls.push_back({state.column, state.whole});
     return make(aggregate, {input});
+  }
+
+  // Each changed group beside its stored row.
+  std::pair<Stored, Rel> with_stored(Builder& builder, const ColumnList& sought) const {
+    const Stage& stage = builder.stage;
+    Stored stored = builder.stored(builder.fresh(stage.columns.size()));
+    for (const Accumulator& state : state_.all) stored.columns[stage.position(state.column)] = state.old;
+    const Rel both = make(LeftJoin{{}, stored.ctid}, {changes_by_group(builder, sought),
+                                                      first_rows(builder.stored_group(stored, sought), {})});
+
+    return {stored, both};
   }
 
   // One row for each group that has a change.

@@ -10,7 +10,7 @@ namespace pg_trickle::delta::rules {
 
 struct Weights : Basics {
   using Basics::Basics;
-  static constexpr RuleTraits kTraits{.name = "weights"};
+  static constexpr RuleTraits kTraits{.name = "weights", .adds_up = true};
 
   static bool handles(const Query& /*query*/, const Stage& stage) {
     return stage.body->shape == Shape::Linear;

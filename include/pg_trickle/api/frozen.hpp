@@ -1,0 +1,25 @@
+// frozen_where as users meet it: giving it, changing it, and writing the rows that it has frozen.
+#pragma once
+
+#include "pg_trickle/refresh/compiled.hpp"
+
+namespace pg_trickle::api {
+
+// Sets the property, for a table with the columns of `query`. An empty text removes it.
+void parse_frozen_where(const std::string& text, Query* query, catalog::Definition& definition);
+// Throws unless the condition suits the query.
+void check_frozen_where(const refresh::Compiled& compiled);
+// Call before the table gets another condition or query, and store `wanted` afterwards.
+void prepare_frozen_rows(const catalog::Definition& old, catalog::Definition& wanted, bool may_refresh);
+// The condition in terms of the table's names for its columns, while its query still has the earlier ones.
+std::string renamed_frozen_where(const catalog::Definition& definition);
+
+// For the guard. The first is false if the table has no rows that users may write.
+bool admit_write(Oid table);
+void check_written_row(FunctionCallInfo fcinfo);
+void before_truncate(const catalog::Definition& definition);
+
+// Tells the creator of a table what will become of it when partitions go.
+void notice_partitions(const refresh::Compiled& compiled);
+
+}  // namespace pg_trickle::api

@@ -1,0 +1,21 @@
+// The time as of which a stream table's rows are frozen.
+//
+// It can move at every refresh, so it lives in a ledger, which no dump carries. The definition has a copy
+// that may lag. After a restore, the rows between the two count as freezing, and a rebuild only adds the keys
+// that they lack. That could bring back a row that a user has deleted, so the copy catches up before any such
+// write.
+#pragma once
+
+#include "pg_trickle/catalog/definition.hpp"
+
+namespace pg_trickle::catalog {
+
+// Nothing until a refresh has frozen rows.
+std::optional<TimestampTz> find_watermark(const Definition& definition);
+
+// These need the table's Refresh lock.
+void advance_watermark(Oid table, TimestampTz time);
+void copy_watermark_to_definition(Oid table);
+void forget_watermark(Oid table);
+
+}  // namespace pg_trickle::catalog

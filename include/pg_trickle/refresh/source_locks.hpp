@@ -1,0 +1,20 @@
+// Which tables of its sources a refresh locks.
+//
+// A table that is truncated or rewritten after a snapshot was taken looks empty to it, so whatever a refresh
+// will scan is locked before its snapshot. But most deltas over a partitioned source scan none of it, and
+// must not pay for each of its partitions. Then only the partitioned tables are locked, which keeps every
+// partition from being dropped or detached, and the server locks the rest if they are read after all.
+#pragma once
+
+#include "pg_trickle/refresh/compiled.hpp"
+
+namespace pg_trickle::refresh {
+
+// Before the snapshot.
+void lock_sources(const Compiled& compiled, bool will_recompute);
+// Whether its lists of partitions are still the catalog's.
+bool has_current_partitions(const Compiled& compiled);
+// After the stages have run. Throws if a partition that they locked late had been emptied by then.
+void check_partitions_read(const Compiled& compiled);
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,194 @@
+#include "pg_trickle/analyze/frozen_where.hpp"
+
+#include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::analyze {
+namespace {
+
+// The value of the time that a node reads, if it is one that reads it.
+Oid type_of_time(Node* node) {
+  if (IsA(node, SQLValueFunction)) {
+    const Oid type = castNode(SQLValueFunction, node)->type;
+    return type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID ? type : InvalidOid;
+  }
+  const Oid function = IsA(node, FuncExpr) ? castNode(FuncExpr, node)->funcid : InvalidOid;
+  return function == F_NOW || function == F_TRANSACTION_TIMESTAMP || function == F_STATEMENT_TIMESTAMP
+             ? TIMESTAMPTZOID
+             : InvalidOid;
+}
+
+bool is_timeless(Node* tree) { return stability(tree).why.empty(); }
+
+bool has_columns(Node* tree) { return PG(contain_var_clause(tree)); }
+
+bool is_positive(Node* constant) {
+  Node* number = PG(coerce_to_target_type(nullptr, constant, exprType(constant), FLOAT8OID, -1,
+                                          COERCION_IMPLICIT, COERCE_IMPLICIT_CAST, -1));
+  const Const* value = number != nullptr ? pg::evaluate(number) : nullptr;
+  return value != nullptr && !value->constisnull && DatumGetFloat8(value->constvalue) > 0;
+}
+
+bool names_rising_field(Node* field) {
+  const Const* name = pg::evaluate(field);
+  const char* word = name->constisnull ? "" : PG(TextDatumGetCString(name->constvalue));
+  return pg_strcasecmp(word, "epoch") == 0 || pg_strcasecmp(word, "year") == 0;
+}
+
+// Whether the result of a call rises with its argument at `moving`, while the others are constant.
+bool keeps_order(const std::string& name, const std::vector<Node*>& arguments, size_t moving) {
+  static const std::set<std::string> kOfFirst{"date", "timestamp", "timestamptz", "int4",
+                                              "int8", "numeric",   "float8",      "floor",
+                                              "ceil", "round",     "trunc"};
+  if (name == "date_trunc" || name == "date_bin" || name == "timezone") return moving == 1;
+  if (name == "extract" || name == "date_part") return moving == 1 && names_rising_field(arguments[0]);
+  if (kOfFirst.contains(name)) return moving == 0;
+  if (arguments.size() != 2) return false;
+  if (name == "*" || (name == "/" && moving == 0)) return is_positive(arguments[1 - moving]);
+  return name == "+" || (name == "-" && moving == 0);
+}
+
+bool rises_with_clock(Node* node) {
+  if (type_of_time(node) != InvalidOid) return true;
+  if (!IsA(node, FuncExpr) && !IsA(node, OpExpr)) return false;
+  const char category = PG(TypeCategory(exprType(node)));
+  const Oid type = PG(exprType(node));
+  if (category != TYPCATEGORY_NUMERIC && type != DATEOID && type != TIMESTAMPOID && type != TIMESTAMPTZOID)
+    return false;
+  const bool call = IsA(node, FuncExpr);
+  const std::vector<Node*> arguments =
+      pg::items(call ? castNode(FuncExpr, node)->args : castNode(OpExpr, node)->args);
+  const auto moving = std::ranges::find_if_not(arguments, is_timeless);
+  return moving != arguments.end() && std::all_of(moving + 1, arguments.end(), is_timeless) &&
+         keeps_order(call ? function_name(castNode(FuncExpr, node)->funcid)
+                          : PG(get_opname(castNode(OpExpr, node)->opno)),
+                     arguments, moving - arguments.begin()) &&
+         rises_with_clock(*moving);
+}
+
+// The lesser and the greater side of a comparison.
+std::optional<std::pair<Node*, Node*>> ordered_sides(Node* clause) {
+  if (!IsA(clause, OpExpr) || list_length(castNode(OpExpr, clause)->args) != 2) return std::nullopt;
+  const std::vector<Node*> sides = pg::items(castNode(OpExpr, clause)->args);
+  const std::string name = PG(get_opname(castNode(OpExpr, clause)->opno));
+  if (name == "<" || name == "<=") return std::pair(sides[0], sides[1]);
+  if (name == ">" || name == ">=") return std::pair(sides[1], sides[0]);
+  return std::nullopt;
+}
+
+void require_built_in(Node* node) {
+  if (IsA(node, SubLink) || IsA(node, Param)) refuse_frozen_where("It has a subquery.");
+  const auto is_foreign = [](Oid function, void*) { return !is_builtin(function); };
+  if (IsA(node, CoerceToDomain) || PG(check_functions_in_node(node, is_foreign, nullptr)))
+    refuse_frozen_where(
+        "It uses a function, an operator or a domain that is not built in, and so could be redefined.");
+}
+
+Node* with_time(Node* node, TimestampTz time) {
+  const Oid type = type_of_time(node);
+  if (type == InvalidOid)
+    return pg::replace_children(node, [&](Node* child) { return with_time(child, time); });
+  return PG(coerce_to_target_type(nullptr,
+                                  pg::node(makeConst(TIMESTAMPTZOID, -1, InvalidOid, sizeof time,
+                                                     TimestampTzGetDatum(time), false, true)),
+                                  TIMESTAMPTZOID, type, exprTypmod(node), COERCION_EXPLICIT,
+                                  COERCE_EXPLICIT_CAST, -1));
+}
+
+}  // namespace
+
+void refuse_frozen_where(const std::string& cause, int sqlstate) {
+  throw pg::Error(sqlstate, "invalid frozen_where", cause,
+                  "Compare a column that the query groups by with the clock, as in: day < current_date - 7");
+}
+
+FrozenWhere::FrozenWhere(const std::string& text, TupleDesc columns) : width_(columns->natts) {
+  pg::Bindings names;
+  for (int i = 0; i < width_; ++i)
+    names[NameStr(TupleDescAttr(columns, i)->attname)] = pg::column_of(columns, i);
+  try {
+    tree_ = pg::parse_expression(text, names);
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error)) throw;
+    refuse_frozen_where(
+        fmt::format("It cannot be read as a condition on the table's columns: {}.", error.what()),
+        error.sqlstate());
+  }
+  if (PG(exprType(tree_)) != BOOLOID)
+    refuse_frozen_where("It is not of type boolean.", ERRCODE_DATATYPE_MISMATCH);
+  std::set<int> used;
+  pg::walk(tree_, [&](Node* node, int) {
+    require_built_in(node);
+    if (IsA(node, Var)) used.insert(castNode(Var, node)->varattno - 1);
+    return true;
+  });
+  if (used.empty()) refuse_frozen_where("It uses none of the table's columns.");
+  positions_.assign(used.begin(), used.end());
+  check_clause(tree_);
+}
+
+void FrozenWhere::check_clause(Node* clause) {
+  const Stability moves = stability(clause);
+  if (moves.why.empty()) return;
+  if (!moves.only_clock)
+    refuse_frozen_where(fmt::format("It could turn false again, because of {}.", moves.why));
+  if (is_andclause(clause) || is_orclause(clause)) {
+    for (Node* part : pg::items(castNode(BoolExpr, clause)->args)) check_clause(part);
+    return;
+  }
+  const auto sides = ordered_sides(clause);
+  if (!sides || !is_timeless(sides->first) || has_columns(sides->second) ||
+      !rises_with_clock(sides->second)) {
+    refuse_frozen_where(
+        "It could turn false again as time passes. The clock must stand alone on the greater side of < or "
+        "<=, in a value that only rises.");
+  }
+  bounds_.push_back(sides->second);
+}
+
+std::string FrozenWhere::text(const std::vector<std::string>& names) const {
+  const pg::LocalSettings settings;
+  pg::print_exactly(settings.set("search_path", "pg_catalog, pg_temp"));
+  List* context = pg::deparse_context(names);
+  return PG(deparse_expression(tree_, context, false, false));
+}
+
+bool FrozenWhere::is_threshold() const {
+  const auto sides = ordered_sides(tree_);
+  return sides && IsA(sides->first, Var) && !has_columns(sides->second);
+}
+
+bool FrozenWhere::advances(TimestampTz from, TimestampTz to) const {
+  bool rose = false;
+  for (Node* bound : bounds_) {
+    const Const* before = pg::evaluate(with_time(bound, from));
+    const Const* after = pg::evaluate(with_time(bound, to));
+    if (before->constisnull || after->constisnull) continue;
+    const int order = DatumGetInt32(
+        PG(FunctionCall2(&lookup_type_cache(before->consttype, TYPECACHE_CMP_PROC_FINFO)->cmp_proc_finfo,
+                         before->constvalue, after->constvalue)));
+    if (order > 0) return false;
+    rose = rose || order < 0;
+  }
+  return rose;
+}
+
+FrozenWhere FrozenWhere::at(TimestampTz time) const {
+  const std::function<Node*(Node*)> fix = [&](Node* node) {
+    return std::ranges::count(bounds_, node) > 0 ? pg::node(pg::evaluate(with_time(node, time)))
+                                                 : pg::replace_children(node, fix);
+  };
+  FrozenWhere fixed = *this;
+  fixed.tree_ = fix(tree_);
+  fixed.bounds_.clear();
+  return fixed;
+}
+
+delta::Expr FrozenWhere::test(const delta::ColumnList& keys) const {
+  std::vector<std::string> names(width_, "unused");
+  for (size_t i = 0; i < keys.size(); ++i) names[positions_[i]] = delta::name(keys[i]);
+  return {fmt::format("(({}) IS TRUE)", text(names)), delta::set_of(keys)};
+}
+
+}  // namespace pg_trickle::analyze

@@ -1,0 +1,213 @@
+#include "pg_trickle/api/frozen.hpp"
+
+#include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/catalog/pinned_settings.hpp"
+#include "pg_trickle/catalog/watermark.hpp"
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/freezing.hpp"
+#include "pg_trickle/refresh/frozen_guard.hpp"
+#include "pg_trickle/refresh/withdrawal.hpp"
+
+extern "C" {
+#include <catalog/pg_partitioned_table.h>
+#include <replication/logicalworker.h>
+}
+
+namespace pg_trickle::api {
+namespace {
+
+using catalog::Definition;
+using fmt::format;
+
+std::vector<std::string> plain_names(const std::vector<OutputColumn>& columns) {
+  std::vector<std::string> names;
+  names.reserve(columns.size());
+  for (const OutputColumn& column : columns) names.push_back(column.plain_name);
+  return names;
+}
+
+// As of the watermark, and in terms of the table's columns. Needs the pinned settings.
+std::string frozen_rows_sql(const Definition& definition, TimestampTz watermark) {
+  return refresh::frozen_where(definition).at(watermark).text(plain_names(columns_of(definition.table)));
+}
+
+// How many frozen rows would not be so under `condition`.
+int64 count_thawing(const Definition& definition, const std::string& condition) {
+  const auto watermark = catalog::find_watermark(definition);
+  if (!watermark) return 0;
+  const refresh::AsOwner owner(definition);
+  Definition changed = definition;
+  changed.frozen_where = condition;
+  std::string kept = "false";
+  try {
+    if (!condition.empty()) pg::in_subtransaction([&] { kept = frozen_rows_sql(changed, *watermark); });
+  } catch (const pg::Error& error) {
+    // It needs a column that these rows do not have.
+    if (!pg::is_query_error(error)) throw;
+  }
+  return std::stoll(pg::select_latest(format("SELECT count(*) FROM {} WHERE ({}) AND ({}) IS NOT TRUE",
+                                             pg::relation_name(definition.table),
+                                             frozen_rows_sql(definition, *watermark), kept))[0][0]);
+}
+
+std::string frozen_rows_of(int64 count, Oid table) {
+  return format("{} frozen row{} of stream table {}", count, count == 1 ? "" : "s", pg::relation_name(table));
+}
+
+// One statement's test of its rows. It has no destructor.
+struct RowCheck {
+  pg::RowExpression is_frozen;
+  bool reads_settings;
+};
+
+RowCheck* make_row_check(const Definition& definition, TimestampTz watermark, TupleDesc columns) {
+  const refresh::AsOwner owner(definition);
+  pg::Bindings names;
+  for (int i = 0; i < columns->natts; ++i) {
+    if (!TupleDescAttr(columns, i)->attisdropped)
+      names[NameStr(TupleDescAttr(columns, i)->attname)] = pg::column_of(columns, i);
+  }
+  Node* test = pg::parse_expression(frozen_rows_sql(definition, watermark), names);
+  return new (PG(palloc(sizeof(RowCheck))))
+      RowCheck{pg::RowExpression(test), PG(contain_mutable_functions(test))};
+}
+
+bool is_range_partitioned(Oid table) {
+  const pg::CatalogRow<FormData_pg_partitioned_table> key(PARTRELID, table);
+  return key && key->partstrat == PARTITION_STRATEGY_RANGE;
+}
+
+}  // namespace
+
+void parse_frozen_where(const std::string& text, Query* query, Definition& definition) {
+  definition.frozen_where = text.find_first_not_of(" \t\r\n") == std::string::npos
+                                ? ""
+                                : analyze::FrozenWhere(text, PG(ExecCleanTypeFromTL(query->targetList)))
+                                      .text(plain_names(columns_of(query)));
+}
+
+void check_frozen_where(const refresh::Compiled& compiled) {
+  const Definition& definition = compiled.definition;
+  if (definition.frozen_where.empty()) return;
+  const refresh::AsOwner owner(definition);
+  const analyze::FrozenWhere condition = refresh::frozen_where(definition);
+  // The plan of mode FULL does not look into the query.
+  const std::vector<std::string>& names = compiled.plan().stages.back().column_names;
+  const delta::Plan plan = definition.mode == catalog::Mode::Full
+                               ? analyze::analyze(definition.query_view, names, "").plan
+                               : compiled.plan();
+  for (const int position : condition.positions()) {
+    const std::string why = why_not_key(plan, plan.stages.back().columns.at(position));
+    if (!why.empty())
+      analyze::refuse_frozen_where(
+          format("Column {} {}, so its rows cannot be frozen apart from the others.", names[position], why));
+  }
+}
+
+void prepare_frozen_rows(const Definition& old, Definition& wanted, bool may_refresh) {
+  if (old.frozen_where.empty()) return;
+  // The rebuild that follows would not bring pending changes to the rows that it finds frozen.
+  try {
+    if (may_refresh && !wanted.frozen_where.empty())
+      pg::in_subtransaction([&] { refresh::refresh(old.table, {}); });
+  } catch (const pg::Error& error) {
+    // That may be why the query is being replaced.
+    if (!pg::is_query_error(error)) throw;
+  }
+  if (old.frozen_where != wanted.frozen_where) {
+    if (const int64 count = count_thawing(old, wanted.frozen_where); count > 0) {
+      pg::warn(format("{} frozen_where discards {}", wanted.frozen_where.empty() ? "removing" : "changing",
+                      frozen_rows_of(count, old.table)),
+               "The query's present result takes their place, without the history whose source rows are "
+               "gone, and without any corrections.",
+               "Roll back to keep them.");
+    }
+    state::record_gap(old.table, {catalog::Gap::FrozenWhereChanged});
+  }
+  if (wanted.frozen_where.empty()) catalog::forget_watermark(old.table);
+  wanted.frozen_at = catalog::find_definition(old.table).value_or(old).frozen_at;
+}
+
+std::string renamed_frozen_where(const Definition& definition) {
+  if (definition.frozen_where.empty()) return "";
+  const refresh::AsOwner owner(definition);
+  return refresh::frozen_where(definition).text(plain_names(columns_of(definition.table)));
+}
+
+bool admit_write(Oid table) {
+  if (!refresh::has_frozen_guard(table)) return false;
+  // The watermark and the condition must stand until the write is committed.
+  pg::lock(pg::Lock::Refresh, table);
+  const auto definition = catalog::find_definition(table);
+  if (!definition || !catalog::find_watermark(*definition)) return false;
+  catalog::copy_watermark_to_definition(table);
+  return true;
+}
+
+void check_written_row(FunctionCallInfo fcinfo) {
+  const auto& event = *reinterpret_cast<TriggerData*>(fcinfo->context);
+  const auto definition = catalog::find_definition(RelationGetRelid(event.tg_relation));
+  // A subscription writes past the guard, and every refresh then rebuilds.
+  if (!definition || IsLogicalWorker()) return;
+  if (fcinfo->flinfo->fn_extra == nullptr) {
+    const auto watermark = catalog::find_watermark(*definition);
+    if (!watermark) return;
+    const pg::AllocateIn with_the_statement(fcinfo->flinfo->fn_mcxt);
+    fcinfo->flinfo->fn_extra = make_row_check(*definition, *watermark, event.tg_relation->rd_att);
+  }
+  const RowCheck& check = *static_cast<RowCheck*>(fcinfo->flinfo->fn_extra);
+  const pg::LocalSettings settings;
+  if (check.reads_settings) catalog::apply_pinned_settings(*definition, settings);
+  const bool was_frozen = check.is_frozen.holds(event.tg_trigslot);
+  if (was_frozen && (!TRIGGER_FIRED_BY_UPDATE(event.tg_event) || check.is_frozen.holds(event.tg_newslot)))
+    return;
+  throw pg::Error(
+      ERRCODE_WRONG_OBJECT_TYPE,
+      format(fmt::runtime(was_frozen ? "cannot unfreeze a row of stream table {}"
+                                     : "cannot change a row of stream table {} that is not frozen"),
+             pg::relation_name(definition->table)),
+      format("Only rows that met {} at the last refresh may be written.", definition->frozen_where),
+      was_frozen ? "Delete the row, and change the tables that the query reads."
+                 : "Change the tables that the query reads.");
+}
+
+void before_truncate(const Definition& definition) {
+  if (definition.frozen_where.empty()) return;
+  if (const int64 count = count_thawing(definition, ""); count > 0) {
+    pg::warn("TRUNCATE discards " + frozen_rows_of(count, definition.table),
+             "The next refresh fills the table from what its sources still hold.", "Roll back to keep them.");
+  }
+  catalog::forget_watermark(definition.table);
+}
+
+void notice_partitions(const refresh::Compiled& compiled) {
+  const std::string name = pg::relation_name(compiled.definition.table);
+  const std::vector<delta::Stage>& stages = compiled.plan().stages;
+  bool says_history =
+      compiled.definition.frozen_where.empty() && std::ranges::any_of(stages, [](const delta::Stage& stage) {
+        return stage.body->as<delta::Aggregate>() != nullptr;
+      });
+  for (const auto& entry : compiled.plan().captured) {
+    const capture::SourceId source = compiled.analysis.sources[entry.first];
+    if (source.only || !is_range_partitioned(source.relid)) continue;
+    if (std::exchange(says_history, false)) {
+      pg::notice(format("when a partition of {} is dropped, its rows will leave {} too",
+                        pg::relation_name(source.relid), name),
+                 "",
+                 "To keep that history, group by time and give a condition such as frozen_where => 'day < "
+                 "current_date - 7'.");
+    }
+    if (std::ranges::none_of(stages, &delta::Stage::is_recomputed) &&
+        !refresh::can_withdraw_partitions(compiled, entry.first)) {
+      pg::notice(format("{} will be recomputed when a partition of {} is dropped, detached or truncated",
+                        name, pg::relation_name(source.relid)),
+                 "",
+                 "That is not needed if the query selects or groups by the partition key, or a date_trunc() "
+                 "or date_bin() of it.");
+    }
+  }
+}
+
+}  // namespace pg_trickle::api

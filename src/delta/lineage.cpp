@@ -1,0 +1,193 @@
+#include "pg_trickle/delta/lineage.hpp"
+
+#include "pg_trickle/delta/indexes.hpp"
+
+#include <algorithm>
+
+namespace pg_trickle::delta {
+namespace {
+
+using Arrival = std::function<void(const Scan&, const Derivation&)>;
+
+// An ORDER BY alone has no groups, and changes no row.
+bool makes_groups(const Node& node) {
+  const auto* order = node.as<Order>();
+  if (order != nullptr) return !order->keys.empty() || !order->limit.sql.empty() || order->top;
+  return node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr;
+}
+
+Derivation into_branch(Derivation derivation, const Union& all, const ColumnList& branch) {
+  if (derivation.steps.empty()) return {all.in_branch(branch, derivation.keys)};
+  for (const ColumnId column : derivation.needs()) {
+    const ColumnId inner = all.in_branch(branch, {column}).at(0);
+    if (inner != column) derivation.steps.insert(derivation.steps.begin(), {column, reference(inner)});
+  }
+  return derivation;
+}
+
+void descend(const Rel& rel, Derivation derivation, const Arrival& arrive) {
+  const ColumnSet needs = derivation.needs();
+  if (needs.empty() || !rel->free.empty() || !std::ranges::includes(rel->columns, needs)) return;
+  if (const auto* scan = rel->as<Scan>()) return arrive(*scan, derivation);
+  if (const auto* all = rel->as<Union>()) {
+    for (size_t i = 0; i < rel->inputs.size(); ++i)
+      descend(rel->inputs[i], into_branch(derivation, *all, all->branches[i]), arrive);
+    return;
+  }
+  if (rel->inputs.empty() || rel->as<Recursive>() != nullptr ||
+      (makes_groups(*rel) && !std::ranges::includes(set_of(group_keys(*rel)), needs)))
+    return;
+  if (const auto* map = rel->as<Map>()) {
+    for (const Computed& computed : map->columns) {
+      if (!needs.contains(computed.column)) continue;
+      if (!computed.value.unstable.empty()) return;
+      derivation.steps.insert(derivation.steps.begin(), computed);
+    }
+  }
+  descend(rel->inputs[0], derivation, arrive);
+  if (rel->as<Join>() != nullptr) descend(rel->inputs[1], derivation, arrive);
+}
+
+size_t count_scans(const Rel& rel, Input input) {
+  size_t count = rel->as<Scan>() != nullptr && rel->as<Scan>()->input == input ? 1 : 0;
+  if (const auto* opaque = rel->as<Generate>(); opaque != nullptr && input.kind == Input::Source)
+    count += std::ranges::count(opaque->sources, input.index, &std::pair<int, ColumnList>::first);
+  for (const Rel& below : rel->inputs) count += count_scans(below, input);
+  return count;
+}
+
+bool are_alike(const Derivation& a, const Derivation& b) {
+  const auto same = [](const Computed& x, const Computed& y) {
+    return x.column == y.column && x.value.sql == y.value.sql;
+  };
+  return a.keys == b.keys && std::ranges::equal(a.steps, b.steps, same);
+}
+
+class KeyCheck {
+ public:
+  explicit KeyCheck(const Plan& plan) : plan_(plan) {}
+  std::string why;
+
+  void check(const Rel& rel, ColumnSet columns) {
+    columns = columns & rel->columns;
+    if (columns.empty() || !seen_.emplace(rel.get(), columns).second) return;
+    if (const auto* scan = rel->as<Scan>(); scan != nullptr && scan->input.kind == Input::Stage)
+      return check(plan_.stages[scan->input.index].body, columns);
+    if (const auto* all = rel->as<Union>()) {
+      for (size_t i = 0; i < rel->inputs.size(); ++i)
+        check(rel->inputs[i], set_of(all->in_branch(all->branches[i], list_of(columns))));
+      return;
+    }
+    if (rel->as<Recursive>() != nullptr) why = "comes out of a recursive query";
+    if (rel->free.empty() && makes_groups(*rel) &&
+        !std::ranges::includes(set_of(group_keys(*rel)), columns)) {
+      why = rel->as<Aggregate>() != nullptr ? "is not among the GROUP BY columns of an aggregate"
+            : rel->as<Window>() != nullptr  ? "is not among the PARTITION BY columns of a window"
+                                            : "does not divide the rows of a LIMIT, a rank or a DISTINCT ON";
+    }
+    if (const auto* map = rel->as<Map>()) {
+      for (const Computed& computed : map->columns) {
+        if (columns.contains(computed.column)) columns = std::move(columns) | computed.value.uses;
+      }
+    }
+    for (const Rel& input : rel->inputs) check(input, columns);
+  }
+
+ private:
+  const Plan& plan_;
+  std::set<std::pair<const Node*, ColumnSet>> seen_;
+};
+
+}  // namespace
+
+ColumnSet Derivation::needs() const {
+  ColumnSet columns = set_of(keys);
+  std::for_each(steps.rbegin(), steps.rend(), [&](const Computed& step) {
+    columns = (columns - ColumnSet{step.column}) | step.value.uses;
+  });
+  return columns;
+}
+
+Lineage trace_keys(const Plan& plan, const ColumnList& outputs) {
+  std::map<Input, std::vector<Derivation>> arrivals;
+  const auto agreed = [&](Input input) -> std::optional<Derivation> {
+    size_t scans = 0;
+    for (const Stage& stage : plan.stages) scans += count_scans(stage.body, input);
+    const std::vector<Derivation>& found = arrivals[input];
+    const auto like_first = [&](const Derivation& other) { return are_alike(found[0], other); };
+    return !found.empty() && found.size() == scans && std::ranges::all_of(found, like_first)
+               ? std::optional(found[0])
+               : std::nullopt;
+  };
+  Lineage lineage;
+  const int last = static_cast<int>(plan.stages.size()) - 1;
+  for (int stage = last; stage >= 0; --stage) {
+    const auto derivation = stage == last ? Derivation{outputs} : agreed({Input::Stage, stage});
+    if (!derivation) continue;
+    if (derivation->steps.empty()) lineage.stages[stage] = derivation->keys;
+    descend(plan.stages[stage].body, *derivation,
+            [&](const Scan& scan, const Derivation& there) { arrivals[scan.input].push_back(there); });
+  }
+  for (const auto& source : plan.captured) {
+    if (const auto derivation = agreed({Input::Source, source.first}))
+      lineage.sources[source.first] = *derivation;
+  }
+  return lineage;
+}
+
+std::string why_not_key(const Plan& plan, ColumnId output) {
+  KeyCheck keys(plan);
+  keys.check(plan.stages.back().body, {output});
+  const auto is_total = [](const Stage& stage) {
+    return makes_groups(*stage.body) && group_keys(*stage.body).empty();
+  };
+  if (keys.why.empty() && std::ranges::any_of(plan.stages, is_total))
+    return "does not divide a total over all rows";
+  return keys.why;
+}
+
+std::optional<OrderedKey> ordered_key(const Query& query, ColumnId column, const Derivation& derivation) {
+  const ColumnSet needs = derivation.needs();
+  ColumnId of = derivation.keys.at(0);
+  if (const auto& monotone = query.columns[of].monotone; monotone && !needs.contains(of)) of = monotone->of;
+  if (needs != ColumnSet{of}) return std::nullopt;
+  return OrderedKey{column, of, derivation};
+}
+
+std::vector<OrderedKey> ordered_keys(const Query& query, const Rel& rel, const ColumnList& columns,
+                                     int source) {
+  const Input input{Input::Source, source};
+  std::vector<OrderedKey> keys;
+  for (const ColumnId column : count_scans(rel, input) == 1 ? columns : ColumnList{}) {
+    descend(rel, {{column}}, [&](const Scan& scan, const Derivation& derivation) {
+      const auto key = scan.input == input ? ordered_key(query, column, derivation) : std::nullopt;
+      if (key) keys.push_back(*key);
+    });
+  }
+  return keys;
+}
+
+void index_partition_keys(const Query& query, Stage& stage) {
+  for (const Input input : stage.inputs) {
+    const auto partitioning =
+        input.kind == Input::Source ? query.sources[input.index].partitioning : std::nullopt;
+    if (!partitioning) continue;
+    for (const OrderedKey& key : ordered_keys(query, stage.body, stage.columns, input.index)) {
+      const int attnum = query.columns[key.of].attnum;
+      if (attnum != kPartitionAttnum && attnum != partitioning->range_attnum) continue;
+      if (stage.row_index.kind != Locator::Columns || stage.row_index.columns[0] != key.column)
+        index_stage(query, stage, {}, key.column);
+      break;
+    }
+  }
+}
+
+bool deltas_scan(const Plan& plan, int source) {
+  return std::ranges::any_of(plan.stages, [&](const Stage& stage) {
+    const Rel& rows = stage.body->as<Aggregate>() != nullptr ? stage.body->inputs[0] : stage.body;
+    return count_scans(stage.body, {Input::Source, source}) > 0 &&
+           !(stage.rule.traits().adds_up && scan_under(rows) != nullptr);
+  });
+}
+
+}  // namespace pg_trickle::delta

@@ -1,0 +1,244 @@
+#!/usr/bin/python3
+"""Checks stream tables over range partitions through random partition events, writes and freezing.
+
+    scripts/with-cluster.sh build test/random/series.py --seed 7 --count 100
+
+The partitions cover the next second or so, and rows freeze as the real clock passes them. So a seed draws the same
+statements each time, but they can meet other rows frozen. A failure prints what was run.
+"""
+
+import argparse
+import math
+import random
+import sys
+import time
+from collections import Counter
+
+import psycopg2
+
+import oracle
+
+SLOTS = 8
+SLOT_MS = 60
+BUCKETS = ["at", "date_bin('20 ms', at, '2000-01-01')", "date_bin('140 ms', at, '2000-01-01')"]
+# Each with whether a delta can take a partition out of it. Those that have a column `t` can be frozen by it.
+QUERIES = [
+    ("SELECT {t} AS t, n AS v FROM event WHERE n <> 3", True),
+    ("SELECT {t} AS t, sum(n) AS v FROM event GROUP BY 1", True),
+    ("SELECT {t} AS t, k, avg(n) AS v, min(n), count(DISTINCT n) FROM event GROUP BY 1, 2", True),
+    ("SELECT {t} AS t, w, sum(n) AS v FROM event JOIN kind USING (k) GROUP BY 1, 2", True),
+    ("SELECT {t} AS t, w, count(*) AS v FROM event LEFT JOIN kind USING (k) GROUP BY 1, 2", False),
+    ("SELECT {t} AS t, sum(n) OVER (PARTITION BY {t} ORDER BY n) AS v FROM event", True),
+    ("SELECT {t} AS t, percentile_disc(0.5) WITHIN GROUP (ORDER BY n) AS v FROM event GROUP BY 1", True),
+    ("SELECT {t} AS t, n AS v FROM event e WHERE NOT EXISTS (SELECT FROM kind WHERE kind.k = e.k)", True),
+    ("SELECT a.at AS t, b.n AS v FROM event a JOIN event b USING (k) WHERE a.n = 1 AND b.n < 2", False),
+    ("SELECT k, count(n), sum(n * 1.5), avg(n), bool_or(n > 2) FROM event GROUP BY 1", True),
+    ("SELECT count(*), avg(n) FILTER (WHERE k = 1), count(DISTINCT k) AS kinds FROM event", True),
+    ("SELECT w, sum(n) FROM event JOIN kind USING (k) GROUP BY 1 HAVING count(*) > 1", True),
+    ("SELECT k, max(n) FROM event GROUP BY 1", False),
+]
+
+
+class Wrong(Exception):
+    pass
+
+
+class Table:
+    """A stream table, with what it held after its last refresh and since when it has been frozen."""
+
+    def __init__(self, name, query, by_delta, frozen):
+        self.name, self.query, self.by_delta, self.frozen = name, query, by_delta, frozen
+        self.rows, self.watermark = Counter(), None
+        self.lost = self.rebuilds = False
+
+
+class Sequence:
+    def __init__(self, seed, cursor, counts):
+        self.rng, self.cursor, self.counts = random.Random(seed), cursor, counts
+        self.script, self.tables = [], []
+        # By slot: whether its table is attached.
+        self.partitions = {}
+        self.in_transaction = False
+        [(self.start,)] = self.run("SELECT now()::text")
+
+    def run(self, sql):
+        self.script.append(sql + ";")
+        return oracle.execute(self.cursor, sql)
+
+    def moment(self, milliseconds):
+        return f"timestamptz '{self.start}' + interval '{milliseconds} ms'"
+
+    def bounds(self, slot):
+        return f"FOR VALUES FROM ({self.moment(slot * SLOT_MS)}) TO ({self.moment((slot + 1) * SLOT_MS)})"
+
+    def slot(self, *states):
+        """One whose table is attached (True), detached (False) or missing (None)."""
+        slots = [slot for slot in range(SLOTS) if self.partitions.get(slot) in states]
+        return self.rng.choice(slots) if slots else None
+
+    def note_loss(self):
+        for table in self.tables:
+            table.lost = True
+
+    # Events
+
+    def insert(self, slot=None):
+        slot = self.slot(True, False) if slot is None else slot
+        if slot is not None:
+            offsets = self.rng.choices(range(0, SLOT_MS, 15), k=4)
+            rows = (f"({self.moment(slot * SLOT_MS + i)}, {self.rng.randrange(3)}, {self.rng.randrange(5)})" for i in offsets)
+            self.run(f"INSERT INTO event_{slot}(at, k, n) VALUES {', '.join(rows)}")
+
+    def update(self):
+        self.run(f"UPDATE event SET n = (n + 1) % 5 WHERE k = {self.rng.randrange(3)}")
+
+    def delete(self):
+        self.run(f"DELETE FROM event WHERE n = {self.rng.randrange(5)}")
+        self.note_loss()
+
+    def change_kinds(self):
+        self.run(f"UPDATE kind SET k = (k + 1) % 4 WHERE w = {self.rng.randrange(2)}")
+
+    def create_partition(self):
+        if (slot := self.slot(None)) is None:
+            return
+        name, divided = f"event_{slot}", self.rng.random() < 0.3
+        self.partitions[slot] = self.rng.random() < 0.7
+        layout = f"PARTITION OF event {self.bounds(slot)}" if self.partitions[slot] else "(n int, k int, at timestamptz)"
+        self.run(f"CREATE TABLE {name} {layout}" + divided * (
+            f" PARTITION BY LIST (k); CREATE TABLE {name}_a PARTITION OF {name} FOR VALUES IN (0); "
+            f"CREATE TABLE {name}_b PARTITION OF {name} DEFAULT"
+        ))
+        self.insert(slot)
+
+    def attach(self):
+        if (slot := self.slot(False)) is not None:
+            self.run(f"ALTER TABLE event ATTACH PARTITION event_{slot} {self.bounds(slot)}")
+            self.partitions[slot] = True
+
+    def detach(self):
+        if (slot := self.slot(True)) is not None:
+            concurrently = not self.in_transaction and self.rng.random() < 0.4
+            self.run(f"ALTER TABLE event DETACH PARTITION event_{slot}" + " CONCURRENTLY" * concurrently)
+            self.partitions[slot] = False
+            self.note_loss()
+
+    def drop(self):
+        if (slot := self.slot(True, False)) is not None:
+            self.run(f"DROP TABLE event_{slot}")
+            del self.partitions[slot]
+            self.note_loss()
+
+    def member(self):
+        return self.rng.choice(self.run("SELECT relid::text FROM pg_partition_tree('event') ORDER BY 1"))[0]
+
+    def truncate(self):
+        self.run(f"TRUNCATE {self.member()}")
+        self.note_loss()
+
+    def vacuum(self):
+        if not self.in_transaction:
+            self.run(f"VACUUM FULL {self.member()}")
+
+    def disturb(self):
+        table = self.rng.choice(self.tables)
+        self.run(f"ALTER TABLE {table.name} DISABLE TRIGGER pgtrickle_guard")
+        self.run(f"ALTER TABLE {table.name} ENABLE ALWAYS TRIGGER pgtrickle_guard")
+        table.lost = table.rebuilds = True
+
+    def edit(self):
+        table = self.rng.choice(self.tables)
+        if table.frozen and table.watermark:
+            verb = self.rng.choice(["DELETE FROM {}", "UPDATE {} SET v = v + 100"]).format(table.name)
+            self.run(f"{verb} WHERE t < '{table.watermark}' AND v::int % 2 = {self.rng.randrange(2)}")
+            table.rows = self.rows(table, f"TABLE {table.name}")
+
+    def begin_or_commit(self):
+        self.run("COMMIT" if self.in_transaction else "BEGIN")
+        self.in_transaction = not self.in_transaction
+
+    # Checks
+
+    def rows(self, table, query):
+        return Counter(self.run(f"SELECT {'t' if table.frozen else 'NULL'}, q::text FROM ({query}) q"))
+
+    def refresh(self, table=None):
+        table = table or self.rng.choice(self.tables)
+        [(now, _)] = self.run(f"SELECT now(), pgtrickle.refresh_stream_table('{table.name}')")
+        [(action, reason)] = self.run(f"SELECT action, refresh_reason FROM pgtrickle.get_refresh_history('{table.name}', 1)")
+        self.counts[action] += 1
+        if action == "REINITIALIZE" and not table.rebuilds or action == "FULL" and table.by_delta and table.watermark:
+            raise Wrong(f"{table.name} took a {action} refresh: {reason}")
+        stored, result = self.rows(table, f"TABLE {table.name}"), self.rows(table, table.query)
+
+        def part(rows, start, end):
+            return Counter({row: count for row, count in rows.items() if (not start or row[0] >= start) and (not end or row[0] < end)})
+
+        expected = result
+        if table.frozen and table.watermark:
+            freezing = part(result, table.watermark, now)
+            if table.lost:
+                # What they gain depends on the query. No time may vanish from them, and none that the query gives be missing.
+                freezing = part(stored, table.watermark, now)
+                times = {row[0] for row in part(result, table.watermark, now)}
+                times |= {row[0] for row in part(table.rows, table.watermark, now) if "GROUP BY" in table.query and " JOIN " not in table.query}
+                if not times <= {row[0] for row in freezing}:
+                    raise Wrong(f"{table.name} lacks freezing rows after a {action} refresh at {now}")
+            self.counts["freezing rows"] += freezing.total()
+            expected = part(table.rows, None, table.watermark) + freezing + part(result, now, None)
+        if stored != expected:
+            raise Wrong(f"{table.name} after a {action} refresh at {now}: lacks {expected - stored}, has extra {stored - expected}")
+        table.rows, table.watermark, table.lost, table.rebuilds = stored, now, False, False
+
+    def play(self):
+        self.run("CREATE TABLE event(at timestamptz, k int, n int) PARTITION BY RANGE (at)")
+        self.run("CREATE TABLE kind AS SELECT k, k % 2 AS w FROM generate_series(0, 2) k")
+        for _ in range(4):
+            self.create_partition()
+        for number, (pattern, by_delta) in enumerate(self.rng.sample(QUERIES, 2)):
+            query = pattern.format(t=self.rng.choice(BUCKETS))
+            frozen = " AS t," in query and self.rng.random() < 0.6
+            mode = self.rng.choice(["AUTO"] * 7 + ["FULL"])
+            table = Table(f"s{number}", query, by_delta and mode != "FULL", frozen)
+            condition = "t < now()" * frozen
+            self.run(f"SELECT pgtrickle.create_stream_table('{table.name}', $${query}$$, 'manual', '{mode}', false, frozen_where => '{condition}')")
+            self.tables.append(table)
+            self.refresh(table)
+        events = [self.insert, self.refresh] * 5 + [self.update, self.create_partition, self.attach, self.edit] * 2
+        events += [self.delete, self.change_kinds, self.detach, self.drop, self.truncate, self.vacuum, self.begin_or_commit]
+        events += [self.disturb] * (self.rng.random() < 0.3)
+        for event in self.rng.choices(events, k=40):
+            event()
+        for table in self.tables:
+            self.refresh(table)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--count", type=int, help="sequences to try (default: 100, or no limit with --seconds)")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no sequence after this long")
+    options = parser.parse_args()
+    count = options.count or (100 if options.seconds == math.inf else math.inf)
+
+    cursor = oracle.connect()
+    cursor.execute(f"CREATE EXTENSION pg_trickle; {oracle.SETTINGS}")
+    counts, started, tried, failed = Counter(), time.monotonic(), 0, 0
+    while tried < count and time.monotonic() - started < options.seconds:
+        sequence = Sequence(options.seed + tried, cursor, counts)
+        try:
+            sequence.play()
+        except (Wrong, psycopg2.Error) as error:
+            failed += 1
+            print(f"\n-- FAILED (--seed {options.seed + tried} --count 1): {error}", *sequence.script, sep="\n", flush=True)
+        tried += 1
+        cursor.execute("ROLLBACK")
+        cursor.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+
+    print(f"\nseed {options.seed}: {', '.join(f'{number} {kind}' for kind, number in counts.most_common())}")
+    print(f"{tried - failed} passed, {failed} failed")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
