@@ -78,6 +78,9 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   const Oid table = carries ? lock_with_readers(statement, columns) : InvalidOid;
   if (table == InvalidOid) return run(pg::node(statement));
   Migration migration("change the type of a column of " + pg::relation_name(table));
+  if (std::ranges::count(pg::items<AlterTableCmd>(statement->cmds), AT_AddColumn, &AlterTableCmd::subtype) >
+      0)
+    migration.expect_reordering(table);
   migration.release_readers(table, columns);
   run(pg::node(statement));
   PG(CommandCounterIncrement());

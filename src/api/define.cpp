@@ -187,7 +187,8 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
       query != nullptr &&
       (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(stored_query(old.query_view)));
   const auto properties = [](const Definition& d) {
-    return std::tie(d.schedule, d.mode, d.progressive, d.suspended, d.source_names, d.frozen_where);
+    return std::tie(d.schedule, d.mode, d.progressive, d.suspended, d.source_names, d.typed_query,
+                    d.frozen_where);
   };
   if (query != nullptr) wanted.source_names = names_in(query);
   const bool new_condition = old.frozen_where != wanted.frozen_where;

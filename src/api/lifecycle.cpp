@@ -44,7 +44,8 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   parse_mode(pg::text_argument(fcinfo, 3).value_or("AUTO"), wanted);
   const bool initialize = PG_ARGISNULL(4) || PG_GETARG_BOOL(4);
   parse_visibility(pg::text_argument(fcinfo, 5).value_or("atomic"), wanted);
-  Query* query = parse_query(required_text(fcinfo, 1, "query"));
+  wanted.typed_query = required_text(fcinfo, 1, "query");
+  Query* query = parse_query(wanted.typed_query);
   if (const auto text = frozen_where_argument(fcinfo)) parse_frozen_where(*text, query, wanted);
   if (replacing) return redefine(old, wanted, query, initialize);
   create(name, query, wanted);
@@ -120,6 +121,7 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
   }
   const auto text = pg::text_argument(fcinfo, 1);
   Query* query = text ? parse_query(*text) : nullptr;
+  wanted.typed_query = text.value_or(old.typed_query);
   if (const auto condition = frozen_where_argument(fcinfo))
     parse_frozen_where(*condition, text ? query : stored_query(old.query_view), wanted);
   redefine(old, wanted, query, true);

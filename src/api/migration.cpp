@@ -118,7 +118,9 @@ void Migration::release_readers(Oid table, const std::set<std::string>& columns)
 void Migration::release(Oid table) {
   Reader& reader = released_[table];
   reader.definition = stream_table(table);
-  reader.query = print_query(reader.definition);
+  // A * in the user's text would follow columns that move.
+  reader.query = reordered_ == InvalidOid && is_as_typed(reader.definition) ? reader.definition.typed_query
+                                                                            : print_query(reader.definition);
   reader.dependencies = analyze::dependencies_of(reader.definition.query_view);
   for (const ColumnAddress column : catalog::columns_read(reader.definition))
     reader.inputs[column] = type_and_collation(column);

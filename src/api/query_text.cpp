@@ -89,6 +89,20 @@ std::string print_query(const catalog::Definition& definition) {
   return PG(pg_get_querydef(written, false));
 }
 
+bool is_as_typed(const catalog::Definition& definition) {
+  bool same = false;
+  try {
+    pg::in_subtransaction([&] {
+      same = !definition.typed_query.empty() &&
+             pg::query_sql(analyze_again(definition, definition.typed_query)) ==
+                 pg::query_sql(stored_query(definition.query_view));
+    });
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error)) throw;
+  }
+  return same;
+}
+
 Query* analyze_again(const catalog::Definition& definition, const std::string& text) {
   const TextSettings settings(definition);
   Query* query = analyze_select(text);

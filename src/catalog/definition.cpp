@@ -44,6 +44,7 @@ std::optional<Definition> read_properties(Oid view) {
   definition.suspended = properties.flag("suspended");
   definition.pinned_settings = pairs_in(properties, "pinned_settings");
   definition.source_names = pairs_in(properties, "source_names");
+  definition.typed_query = properties.text("typed_query", "");
   definition.frozen_where = properties.text("frozen_where", "");
   definition.frozen_at = DatumGetInt64(properties.find("frozen_at", INT8OID).value_or(0));
   return definition;

@@ -238,5 +238,12 @@ TEST_F(Retype, AnOwnerMayDisableAllTriggersAndCaptureGoesOn) {
   EXPECT_TRUE(fails(owner, "ALTER TABLE t DISABLE TRIGGER ALL", "42501"));
 }
 
+TEST_F(Retype, ACastThatDidNothingComesToMatter) {
+  run("CREATE TABLE share(amount numeric); INSERT INTO share VALUES (10)");
+  create("quarter", "SELECT amount::numeric / 4 AS part FROM share");
+  run("ALTER TABLE share ALTER amount TYPE int");
+  EXPECT_TRUE(refreshes("quarter", "REINITIALIZE"));
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

@@ -20,7 +20,7 @@ class Migration {
   explicit Migration(std::string change) : change_(std::move(change)) {}
 
   void release_readers(Oid table, const std::set<std::string>& columns);
-  // For columns of `table` that come back in another order.
+  // For columns of `table` that are added, or come back in another order.
   void expect_reordering(Oid table) { reordered_ = table; }
   void rebind_readers();
   // Those that rebinding had to empty. Call last, when what they read is filled.

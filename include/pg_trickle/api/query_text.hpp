@@ -8,6 +8,8 @@ namespace pg_trickle::api {
 // Without the casts and the literals' types that the server chose: they suited the old columns, and could
 // round or overflow the new. Throws if the text would not mean the same.
 std::string print_query(const catalog::Definition& definition);
+// Whether the text that the user gave still means the stored query.
+bool is_as_typed(const catalog::Definition& definition);
 // Analyses such text as the table's owner, and names the results after the table's columns.
 Query* analyze_again(const catalog::Definition& definition, const std::string& text);
 

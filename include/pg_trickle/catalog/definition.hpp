@@ -34,6 +34,8 @@ struct Definition {
   PinnedSettings pinned_settings;
   // What the query's relations were called when it was given. It follows renames, so these show a swap.
   RelationNames source_names{};
+  // As it was given, with the casts that the server drops while they do nothing. It does not follow renames.
+  std::string typed_query{};
   std::string frozen_where{};
   TimestampTz frozen_at = 0;  // see watermark.hpp
 };
