@@ -36,7 +36,7 @@ STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
         test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
-        test-partman fuzz bench-packages bench bench-released gate module-released
+        test-partman fuzz ci-packages bench-packages bench bench-released gate module-released
 .NOTPARALLEL:
 
 all:
@@ -142,6 +142,9 @@ fuzz: test-packages
 	$(call build,build-fuzz,$(PG_CONFIG),$(FUZZING),fuzz_schedule fuzz_record)
 	cd build-fuzz && test/fuzz_schedule -max_total_time=$(FUZZ_SECONDS) -dict=$(CURDIR)/test/fuzz/schedule.dict
 	cd build-fuzz && test/fuzz_record -max_total_time=$(FUZZ_SECONDS)
+
+ci-packages: bench-packages
+	@scripts/install-packages.sh $(LINT_PACKAGES) postgresql-$(SERVER_MAJOR)-partman
 
 bench-packages: build-packages
 	@scripts/install-packages.sh python3-psycopg2 valgrind

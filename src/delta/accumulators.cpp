@@ -216,8 +216,8 @@ Accumulators choose_accumulators(Query& query, const Aggregate& aggregate) {
   Chooser chooser(query, !aggregate.keys.empty());
   // Sums first, so that an average finds the one that it needs.
   std::vector<AggregateCall> calls = aggregate.calls;
-  std::ranges::stable_partition(calls,
-                                [](const AggregateCall& call) { return call.kind == AggregateCall::Sum; });
+  std::stable_partition(calls.begin(), calls.end(),
+                        [](const AggregateCall& call) { return call.kind == AggregateCall::Sum; });
   for (const AggregateCall& call : calls) chooser.add(call);
   ColumnList inexact = aggregate.keys;
   std::erase_if(inexact, [&](ColumnId key) { return query.type(key).exact; });

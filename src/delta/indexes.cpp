@@ -11,14 +11,15 @@ constexpr size_t kMaxIndexColumns = 3;
 // The leaf that each column comes from, through what is computed from one leaf alone.
 std::map<ColumnId, const Node*> origins(const Rel& rel) {
   std::map<ColumnId, const Node*> found;
-  const std::vector<const Node*> all = nodes(rel);
-  for (auto node = all.rbegin(); node != all.rend(); ++node) {
-    if (const auto* map = (*node)->as<Map>()) {
+  std::vector<const Node*> all = nodes(rel);
+  std::ranges::reverse(all);
+  for (const Node* node : all) {
+    if (const auto* map = node->as<Map>()) {
       for (const Computed& computed : map->columns)
         found.emplace(computed.column,
-                      computed.value.uses.empty() ? *node : found[*computed.value.uses.begin()]);
-    } else if ((*node)->inputs.empty() || (*node)->as<Union>() != nullptr) {
-      for (const ColumnId column : (*node)->columns) found[column] = *node;
+                      computed.value.uses.empty() ? node : found[*computed.value.uses.begin()]);
+    } else if (node->inputs.empty() || node->as<Union>() != nullptr) {
+      for (const ColumnId column : node->columns) found[column] = node;
     }
   }
   return found;
@@ -39,7 +40,7 @@ void look_up_source(Plan& plan, int source, const ColumnList& columns) {
 }
 
 // Goes down to the tables that `wanted` are columns of.
-void index_below(Plan& plan, const Rel& rel, std::set<ColumnList> wanted) {
+void index_below(Plan& plan, const Rel& rel, const std::set<ColumnList>& wanted) {
   if (const Scan* scan = scan_under(rel)) {
     const bool source = scan->input.kind == Input::Source;
     const ColumnSet held = source ? rel->columns : set_of(scan->columns);

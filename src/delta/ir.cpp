@@ -234,7 +234,7 @@ bool depends_on_right(const Node& node) {
 }
 
 std::string SortKey::direction() const {
-  const std::string order = !by_operator.empty() ? " USING " + by_operator : descending ? " DESC" : "";
+  std::string order = !by_operator.empty() ? " USING " + by_operator : descending ? " DESC" : "";
   if (by_operator.empty() && nulls_first == descending) return order;
   return order + (nulls_first ? " NULLS FIRST" : " NULLS LAST");
 }

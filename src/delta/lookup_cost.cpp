@@ -24,7 +24,7 @@ bool are_tied(const Rel& body, const Node& node, bool ranges) {
   for (const Node* part : nodes(node.inputs[1])) right.insert(part->columns.begin(), part->columns.end());
   const ColumnSet left = node.inputs[0]->columns | node.free;
   for (const Node* part : nodes(body)) {
-    if (part->inputs.empty() && part->free != ColumnSet{} && !(part->columns & right).empty()) return true;
+    if (part->inputs.empty() && !part->free.empty() && !(part->columns & right).empty()) return true;
     for (const Expr* expr : expressions(part->op)) {
       const bool serves = !expr->sought.empty() || (ranges && expr->orders);
       // In a list of tables, the tie may be to one that comes later.

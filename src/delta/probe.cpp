@@ -67,8 +67,9 @@ Cost Probe::cost(const std::string& words) const {
   if (is_indexed()) return {Cost::Change, words};
   return {keys_.empty() ? Cost::Input : Cost::Group,
           fmt::format("{}, {}", keys_.empty() ? "its whole input" : "each changed group in full",
-                      on_source() && is_possible() ? "until the source gets the advised index"
-                                                   : "since no index can hold its order"),
+                      !on_source()    ? "since no index can hold its order"
+                      : is_possible() ? "until the source gets the advised index"
+                                      : "from its range of the source"),
           on_source() && is_possible()};
 }
 

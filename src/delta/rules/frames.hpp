@@ -212,7 +212,7 @@ class Frames : public Basics {
 
       const SortKeys by_position = sorted_like(order_, at);
       const auto neighbour = [&](Window& window, const char* function, const ColumnList& columns) {
-        const ColumnList values = builder_.fresh(columns.size());
+        ColumnList values = builder_.fresh(columns.size());
         for (size_t i = 0; i < columns.size(); ++i)
           window.calls.push_back({values[i], sql("{}({})", function, columns[i]), by_position});
         return values;

@@ -154,7 +154,10 @@ class Percentile : public Basics {
     ColumnList now;
     for (size_t i = 0; i < changes.size(); ++i)
       now.push_back(builder.compute(rows, sql("{} + {}", old[i], changes[i])));
-    const auto [count, below, ties, pivot] = std::tuple(now[1], now[2], now[3], old[4]);
+    const ColumnId count = now[1];
+    const ColumnId below = now[2];
+    const ColumnId ties = now[3];
+    const ColumnId pivot = old[4];
     if (!sought.empty()) rows = filter(rows, {sql("{} > 0", now[0])});
 
     const auto value = [&](const Expr& condition, bool backwards, const Expr& skipped) {
