@@ -24,6 +24,9 @@ INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
                        postgresql-$(SERVER_MAJOR)-postgis-3
 
 WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
+# $(call server_tests,DIRECTORY) shares the tests out among clusters that run side by side.
+server_tests = seq 0 $$(($(JOBS) - 1)) | GTEST_TOTAL_SHARDS=$(JOBS) xargs -P $(JOBS) -I @@ \
+               env GTEST_SHARD_INDEX=@@ scripts/with-cluster.sh $(1) $(BUILD)/server_tests $(TEST_FLAGS)
 # $(call build,DIRECTORY,PG_CONFIG,OPTIONS,TARGETS)
 build = cmake -S . -B $(1) -G Ninja --log-level=WARNING -DPG_CONFIG="$$(command -v $(2))" $(3) && \
         cmake --build $(1) --parallel $(JOBS) --target $(4)
@@ -74,13 +77,13 @@ demo: build-packages all
 test: test-programs
 	$(BUILD)/unit_tests --gtest_brief=1
 	PYTHONPATH=bench $(PYTHON) -m unittest discover --quiet -s test/unit -p "*_test.py"
-	$(WITH_CLUSTER) $(BUILD)/server_tests $(TEST_FLAGS)
+	$(call server_tests,$(BUILD))
 
 # The tests are only clients, so one build of them serves every version.
 test-versions: $(addprefix test-,$(VERSIONS))
 
 test-1%: test-programs module-1%
-	scripts/with-cluster.sh build-1$* $(BUILD)/server_tests $(TEST_FLAGS)
+	$(call server_tests,build-1$*)
 
 test-random: build-packages all
 	@scripts/install-packages.sh python3-psycopg2
