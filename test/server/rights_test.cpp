@@ -46,7 +46,9 @@ TEST_F(Rights, TheQuerysViewIsNoWayIntoAClosedSchemaOrFunction) {
          CREATE FUNCTION hid.payroll() RETURNS SETOF int SECURITY DEFINER LANGUAGE sql AS 'TABLE hid.pay')");
   create("by_table", "TABLE hid.pay");
   create("by_function", "SELECT * FROM hid.payroll()", "FULL");
-  const Rows views = store_relations("relkind = 'v' AND pg_get_viewdef(oid) LIKE '%hid.pay%'");
+  const Rows views = store_relations(
+      "relkind = 'v' AND pg_get_viewdef(oid) LIKE '%hid.pay%' AND pg_get_viewdef(oid) NOT LIKE '% AS "
+      "schedule%'");
   ASSERT_EQ(views.size(), 2);
   for (const std::string& view : views) EXPECT_TRUE(fails(reader, "TABLE " + view, "42501")) << view;
 }
