@@ -47,7 +47,7 @@ WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX partitions_key ON pgtrickle_store.partitions (stream_table, source);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.watermarks AS
-SELECT 0::oid AS stream_table, now() AS frozen_at
+SELECT 0::oid AS stream_table, now() AS frozen_at, now() AS restored_at
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX watermarks_key ON pgtrickle_store.watermarks (stream_table);
 

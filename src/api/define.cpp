@@ -41,12 +41,6 @@ void check_plan(const refresh::Compiled& compiled) {
 }
 
 void check_properties(const Definition& definition) {
-  if (definition.mode == catalog::Mode::Immediate && !definition.frozen_where.empty()) {
-    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot have frozen_where",
-                    "A read may run its query, which lacks the frozen rows.",
-                    "Use another refresh_mode. An IMMEDIATE table can join the frozen rows to the recent "
-                    "ones of the source.");
-  }
   if (definition.mode != catalog::Mode::Immediate || !definition.progressive) return;
   throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot be progressive",
                   "Its reads are always complete, and a progressive refresh shows a part at a time.",

@@ -13,6 +13,17 @@ void set_copy(Definition definition, TimestampTz time) {
   if (std::exchange(definition.frozen_at, time) != time) store_properties(definition);
 }
 
+// The watermark from before the ledger had one: that of a dump, or 0.
+TimestampTz restored_at(const Definition& definition) {
+  TimestampTz time = definition.frozen_at;
+  Ledger("watermarks").find({definition.table}, [&](LedgerRow& row) {
+    row.value();
+    row.value();
+    time = DatumGetTimestampTz(row.datum());
+  });
+  return time;
+}
+
 }  // namespace
 
 std::optional<TimestampTz> find_watermark(const Definition& definition) {
@@ -25,10 +36,22 @@ std::optional<TimestampTz> find_watermark(const Definition& definition) {
   return time != 0 ? std::optional(time) : std::nullopt;
 }
 
+std::optional<TimestampTz> find_watermark_on(const Definition& definition, Snapshot snapshot) {
+  TimestampTz time = restored_at(definition);
+  Ledger("watermarks").find_on({definition.table}, snapshot, [&](LedgerRow& row) {
+    row.value();
+    time = DatumGetTimestampTz(row.datum());
+  });
+  return time != 0 ? std::optional(time) : std::nullopt;
+}
+
 void advance_watermark(Oid table, TimestampTz time) {
-  Ledger("watermarks").put({table}, {ObjectIdGetDatum(table), TimestampTzGetDatum(time)});
-  if (const auto definition = find_definition(table); definition && time - definition->frozen_at > kMostLag)
-    set_copy(*definition, time);
+  const auto definition = find_definition(table);
+  if (!definition) return;
+  Ledger("watermarks")
+      .put({table}, {ObjectIdGetDatum(table), TimestampTzGetDatum(time),
+                     TimestampTzGetDatum(restored_at(*definition))});
+  if (time - definition->frozen_at > kMostLag) set_copy(*definition, time);
 }
 
 void copy_watermark_to_definition(Oid table) {

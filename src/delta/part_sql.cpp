@@ -43,6 +43,17 @@ std::string add_lacking_sql(const Plan& plan, const Stage& stage, const Expr& pa
   return builder.sorted();
 }
 
+std::string around_part_sql(const Plan& plan, const Stage& stage, const Expr& part, const Rel& rows,
+                            const Strings& names) {
+  Builder builder(plan, stage, stage.inputs);
+  Strings items;
+  for (size_t i = 0; i < names.size(); ++i)
+    items.push_back(fmt::format("{} AS {}", reference(stage.columns.at(i)).sql, names[i]));
+  return fmt::format("{}\nUNION ALL\n{}",
+                     select(plan, filter(make(builder.stored(stage.columns)), {part}), items),
+                     select(plan, filter(rows, {sql("NOT {}", part)}), items));
+}
+
 std::string count_part_sql(const Plan& plan, const Stage& stage, const Expr& part) {
   Builder builder(plan, stage, stage.inputs);
   return select(plan, filter(make(builder.stored(stage.columns)), {part}), {"count(*)"});

@@ -5,8 +5,10 @@
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/row_finder.hpp"
+#include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 #include "pg_trickle/refresh/statements.hpp"
 
@@ -18,12 +20,54 @@ using delta::Input;
 // Every session can be reading at once, so each gets a small part of what a refresh may use.
 constexpr int64 kFoldsPerPipeline = 16;
 
+class OverlaySink final : public refresh::DeltaSink {
+ public:
+  // The rows also go to `passed_on`, unless that is null.
+  OverlaySink(Relation table, Oid row_index, Overlay& overlay, pg::RowStore* passed_on, int64 room)
+      : finder_(table, row_index, AccessShareLock),
+        bare_(PG(MakeSingleTupleTableSlot(pg::live_columns(table), &TTSOpsVirtual))),
+        overlay_(overlay),
+        passed_on_(passed_on),
+        room_(room) {}
+
+  void take(std::span<refresh::Netter::Version> versions) override {
+    const int width = bare_->tts_tupleDescriptor->natts;
+    for (refresh::Netter::Version& version : versions) {
+      if (passed_on_ != nullptr) passed_on_->add(version.row, {refresh::weight_datum(version.weight)});
+      ExecClearTuple(bare_);
+      std::copy_n(version.row->tts_values, width, bare_->tts_values);
+      std::copy_n(version.row->tts_isnull, width, bare_->tts_isnull);
+      MinimalTuple row = PG(ExecCopySlotMinimalTuple(ExecStoreVirtualTuple(bare_)));
+      overlay_.put(row, version.weight);
+      pfree(row);
+      if (version.weight < 0 &&
+          !finder_.find(version, [&](ItemPointerData stored) { overlay_.hide(stored); }))
+        throw Unfoldable("a row to remove was missing");
+      if (overlay_.bytes() > room_) throw Unfoldable("the pending changes alter too many rows");
+    }
+  }
+
+  std::optional<catalog::RowCounts> finish() override {
+    return overlay_.seal() ? std::optional(catalog::RowCounts{}) : std::nullopt;
+  }
+
+ private:
+  refresh::RowFinder finder_;
+  TupleTableSlot* bare_;
+  Overlay& overlay_;
+  pg::RowStore* passed_on_;
+  int64 room_;
+};
+
 class Fold : pg::Scope {
  public:
   static inline const Fold* innermost = nullptr;
 
   explicit Fold(refresh::Compiled& compiled)
-      : compiled_(compiled), outer_(std::exchange(innermost, this)), was_reading_(compiled.reading) {
+      : compiled_(compiled),
+        freezing_(refresh::Freezing::of(compiled, false)),
+        outer_(std::exchange(innermost, this)),
+        was_reading_(compiled.reading) {
     compiled.reading = true;
   }
   ~Fold() {
@@ -83,32 +127,19 @@ class Fold : pg::Scope {
 
   void collect(size_t index, refresh::Cursor& changes, Overlay& overlay) {
     const pg::OpenRelation table(compiled_.stage_tables[index], NoLock);
-    TupleDesc columns = pg::live_columns(table.get());
-    refresh::RowFinder finder(table.get(), compiled_.row_indexes[index], AccessShareLock);
-    TupleTableSlot* bare = PG(MakeSingleTupleTableSlot(columns, &TTSOpsVirtual));
-    auto passed_on = table->rd_id == this->table()
-                         ? nullptr
-                         : std::make_unique<pg::RowStore>(pg::numbered_columns(columns, {{"w", INT4OID}}));
-    changes.net([&](std::span<refresh::Netter::Version> versions) {
-      for (refresh::Netter::Version& version : versions) {
-        if (passed_on) passed_on->add(version.row, {refresh::weight_datum(version.weight)});
-        ExecClearTuple(bare);
-        std::copy_n(version.row->tts_values, columns->natts, bare->tts_values);
-        std::copy_n(version.row->tts_isnull, columns->natts, bare->tts_isnull);
-        MinimalTuple row = PG(ExecCopySlotMinimalTuple(ExecStoreVirtualTuple(bare)));
-        overlay.put(row, version.weight);
-        pfree(row);
-        if (version.weight < 0 &&
-            !finder.find(version, [&](ItemPointerData stored) { overlay.hide(stored); }))
-          throw Unfoldable("a row to remove was missing");
-        if (overlay.bytes() > room_) throw Unfoldable("the pending changes alter too many rows");
-      }
-    });
-    if (!overlay.seal()) throw Unfoldable("a row to remove was missing");
+    auto passed_on = table->rd_id == this->table() ? nullptr
+                                                   : std::make_unique<pg::RowStore>(pg::numbered_columns(
+                                                         pg::live_columns(table.get()), {{"w", INT4OID}}));
+    const auto sink = refresh::Screen(compiled_, {.freezing = freezing_.get()}, index, refresh::Screen::Delta)
+                          .around(std::make_unique<OverlaySink>(table.get(), compiled_.row_indexes[index],
+                                                                overlay, passed_on.get(), room_));
+    changes.net([&](std::span<refresh::Netter::Version> versions) { sink->take(versions); });
+    if (!sink->finish()) throw Unfoldable("a row to remove was missing");
     if (passed_on) offer({Input::Stage, static_cast<int>(index)}, std::move(passed_on));
   }
 
   refresh::Compiled& compiled_;
+  std::unique_ptr<refresh::Freezing> freezing_;
   const Fold* outer_;
   bool was_reading_;
   refresh::Deltas deltas_;

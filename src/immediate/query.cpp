@@ -1,9 +1,11 @@
 #include "pg_trickle/immediate/query.hpp"
 
+#include "pg_trickle/delta/part_sql.hpp"
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 
 extern "C" {
@@ -13,6 +15,24 @@ extern "C" {
 
 namespace pg_trickle::immediate {
 namespace {
+
+std::string column_name(const catalog::Definition& definition, int position) {
+  return pg::quote_name(PG(get_attname(definition.query_view, static_cast<AttrNumber>(position + 1), false)));
+}
+
+// The query's rows, but the stored ones where they are frozen. Nothing if none are.
+std::optional<std::string> with_frozen_rows(refresh::Compiled& compiled) {
+  const auto freezing = refresh::Freezing::of(compiled, false);
+  const delta::Plan& plan = compiled.plan();
+  const auto frozen = freezing ? freezing->left_alone(plan.stages.size() - 1) : std::nullopt;
+  if (!frozen) return std::nullopt;
+  const delta::Stage& last = plan.stages.back();
+  delta::Strings names;
+  for (int i = 0; i < std::ssize(last.columns); ++i) names.push_back(column_name(compiled.definition, i));
+  const delta::Rel rows =
+      delta::make(delta::Generate{{analyze::select_from_view(compiled.definition.query_view)}, last.columns});
+  return fmt::format("SELECT * FROM ({}) query", around_part_sql(plan, last, *frozen, rows, names));
+}
 
 // The values travel as the one row of a named relation, so that the plan can be kept. The planner takes the
 // conditions as far into the query as it would for a view.
@@ -25,10 +45,9 @@ std::string narrowing(const catalog::Definition& definition, const std::vector<S
     const pg::CatalogRow<FormData_pg_operator> op(OPEROID, key.op);
     const auto number = static_cast<AttrNumber>(conditions.size() + 1);
     PG(TupleDescInitEntry(columns, number, psprintf("s%d", number), op->oprright, -1, 0));
-    const char* name =
-        PG(get_attname(definition.query_view, static_cast<AttrNumber>(key.position + 1), false));
-    conditions.push_back(fmt::format("query.{}::{} {} (SELECT s{} FROM sought)", pg::quote_name(name),
-                                     pg::type_name(op->oprleft, -1), pg::operator_name(key.op), number));
+    conditions.push_back(fmt::format("query.{}::{} {} (SELECT s{} FROM sought)",
+                                     column_name(definition, key.position), pg::type_name(op->oprleft, -1),
+                                     pg::operator_name(key.op), number));
   }
   TupleTableSlot* row = PG(MakeSingleTupleTableSlot(columns, &TTSOpsVirtual));
   for (size_t i = 0; i < sought.size(); ++i) {
@@ -56,9 +75,13 @@ void run_query(Oid table, Snapshot snapshot, const std::vector<Sought>& sought, 
     const AsOwnerUnheard owner(definition);
     const pg::SpiConnection connection;
     std::optional<pg::RowStore> values;
-    const std::string sql =
-        analyze::select_from_view(definition.query_view) + narrowing(definition, sought, values);
-    SPIPlanPtr statement = compiled->statement(sql, [&] { return std::string(sql); });
+    const auto with_frozen = with_frozen_rows(*compiled);
+    const std::string sql = with_frozen.value_or(analyze::select_from_view(definition.query_view)) +
+                            narrowing(definition, sought, values);
+    const StoredRowsOf stored(table);
+    // The watermark is in the text, so that plan is not worth keeping.
+    SPIPlanPtr statement = with_frozen ? compiled->prepare(sql, CURSOR_OPT_NO_SCROLL)
+                                       : compiled->statement(sql, [&] { return std::string(sql); });
     Portal portal = nullptr;
     {
       const refresh::OwnStatement planning;

@@ -65,6 +65,10 @@ bool reads_stored_rows(Oid table) {
   return exemption.every_table || exemption.table == table || am_walsender || refresh::is_running();
 }
 
+StoredRowsOf::StoredRowsOf(Oid table) : outer_(std::exchange(exemption.table, table)) {}
+
+StoredRowsOf::~StoredRowsOf() { exemption.table = outer_; }
+
 [[gnu::hot]] void around_utility(const Node* statement, void (*run)(void*), void* argument) {
   const Exemption own = exemption_of(statement);
   if (own.table == InvalidOid && !own.every_table) return run(argument);

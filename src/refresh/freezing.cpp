@@ -61,7 +61,8 @@ std::unique_ptr<Freezing> Freezing::of(Compiled& compiled, bool advance) {
 Freezing::Freezing(Compiled& compiled, bool advance)
     : compiled_(compiled),
       condition_(frozen_where(compiled.definition)),
-      from_(catalog::find_watermark(compiled.definition)) {
+      from_(advance ? catalog::find_watermark(compiled.definition)
+                    : catalog::find_watermark_on(compiled.definition, GetActiveSnapshot())) {
   delta::ColumnList outputs;
   for (const int position : condition_.positions())
     outputs.push_back(compiled.plan().stages.back().columns.at(position));

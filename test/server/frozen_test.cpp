@@ -148,11 +148,35 @@ TEST_F(Frozen, BadConditionsAreRefusedWithAnExample) {
   }
 }
 
-TEST_F(Frozen, AnImmediateTableCannotHaveThem) {
-  EXPECT_TRUE(fails(db(), frozen_call("daily", kDaily, kOld, "IMMEDIATE"), "22023", "IMMEDIATE"));
-  run(frozen_call("daily", kDaily, kOld));
-  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.alter_stream_table('daily', refresh_mode => 'IMMEDIATE')",
-                    "22023", "frozen_where"));
+TEST_F(Frozen, AnImmediateTableGivesThemBesideTheCurrentRows) {
+  run(frozen_call("daily", kDaily, kOld, "IMMEDIATE"));
+  run("SELECT pgtrickle.create_stream_table('total', 'SELECT sum(sum) FROM daily', 'manual', 'IMMEDIATE')");
+  edit_history();
+  run("INSERT INTO reading VALUES ('2019-05-01', 1, 100), ('2019-05-02', 9, 9), ('2999-01-01', 1, 6);"
+      "DELETE FROM reading WHERE device = 2");
+  const auto expect_current = [&](const std::string& how) {
+    EXPECT_THAT(db().run("EXPLAIN (ANALYZE) SELECT * FROM daily"), ::testing::Contains(HasSubstr(how)));
+    EXPECT_EQ(rows_of(db()), (Rows{"(2018-01-01,3,7)", "(2019-05-01,1,30)", "(2999-01-01,1,10)"})) << how;
+    EXPECT_EQ(value("SELECT sum(sum) FROM daily WHERE device = 1"), "40") << how;
+    EXPECT_EQ(value("TABLE total"), "47") << how;
+  };
+  expect_current("Changes Folded: 4");
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  expect_current("SERIALIZABLE");
+  run("COMMIT; DROP TABLE old");
+  expect_current("Query Run Because");
+  refresh("total");
+  expect_current("Changes Folded: 0");
+}
+
+TEST_F(Frozen, AnImmediateReadTakesTheWatermarkOfItsSnapshot) {
+  run(frozen_call("daily", kDaily, "", "IMMEDIATE"));
+  run("INSERT INTO reading VALUES ('2019-05-01', 1, 100)");
+  Session reader = connect();
+  reader.run("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1");
+  alter(fmt::format("frozen_where => {}", literal(kOld)));
+  refresh("daily");
+  EXPECT_EQ(rows_of(reader), (Rows{"(2019-05-01,1,103)", "(2019-05-01,2,5)", "(2999-01-01,1,4)"}));
 }
 
 TEST_F(Frozen, ANewQueryKeepsThemByTheirColumnsNames) {

@@ -12,6 +12,8 @@ namespace pg_trickle::catalog {
 
 // Nothing until a refresh has frozen rows.
 std::optional<TimestampTz> find_watermark(const Definition& definition);
+// The one that goes with the rows that `snapshot` sees.
+std::optional<TimestampTz> find_watermark_on(const Definition& definition, Snapshot snapshot);
 
 // These need the table's Refresh lock.
 void advance_watermark(Oid table, TimestampTz time);

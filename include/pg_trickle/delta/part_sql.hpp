@@ -13,6 +13,9 @@ std::string replace_part_sql(const Plan& plan, const Stage& stage, const Expr& p
 // Adds those of that part of `rows` whose `keys` no stored row has.
 std::string add_lacking_sql(const Plan& plan, const Stage& stage, const Expr& part, const Rel& rows,
                             const ColumnList& keys);
+// The stored rows of the part, and the others of `rows`. Its columns are called `names`.
+std::string around_part_sql(const Plan& plan, const Stage& stage, const Expr& part, const Rel& rows,
+                            const Strings& names);
 // One value: how many stored rows the part has.
 std::string count_part_sql(const Plan& plan, const Stage& stage, const Expr& part);
 

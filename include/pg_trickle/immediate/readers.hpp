@@ -11,6 +11,16 @@ catalog::Definition definition_being_read(Oid table);
 // it.
 bool reads_stored_rows(Oid table);
 
+// While it lasts, statements read that table's stored rows.
+class StoredRowsOf : pg::Scope {
+ public:
+  explicit StoredRowsOf(Oid table);
+  ~StoredRowsOf();
+
+ private:
+  Oid outer_;
+};
+
 // Runs a utility statement, noting whether it is one of those. It raises errors the server's way.
 void around_utility(const Node* statement, void (*run)(void*), void* argument);
 

@@ -20,7 +20,8 @@ analyze::FrozenWhere frozen_where(const catalog::Definition& definition);
 
 class Freezing {
  public:
-  // Null for a table without the condition. Unless it may `advance`, no row is freezing.
+  // Null for a table without the condition. Unless it may `advance`, it is as of the active snapshot, and no
+  // row is freezing.
   static std::unique_ptr<Freezing> of(Compiled& compiled, bool advance = true);
   Freezing(Compiled& compiled, bool advance);
 
