@@ -89,6 +89,15 @@ CREATE AGGREGATE pgtrickle_store.moments(integer, integer, float8, float8)
 COMMENT ON AGGREGATE pgtrickle_store.moments(integer, integer, float8, float8) IS
   'Exact sums of the powers and products of weighted floats.';
 
+CREATE FUNCTION pgtrickle_store.accumulate_sum_moments(internal, integer, bytea) RETURNS internal
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_accumulate_sum_moments';
+COMMENT ON FUNCTION pgtrickle_store.accumulate_sum_moments IS 'The transition function of sum_moments.';
+
+CREATE AGGREGATE pgtrickle_store.sum_moments(integer, bytea)
+  (SFUNC = pgtrickle_store.accumulate_sum_moments, STYPE = internal, SSPACE = 400,
+   FINALFUNC = pgtrickle_store.finish_moments, PARALLEL = SAFE);
+COMMENT ON AGGREGATE pgtrickle_store.sum_moments(integer, bytea) IS 'Adds up weighted results of moments.';
+
 CREATE FUNCTION pgtrickle_store.add_moments(bytea, bytea) RETURNS bytea
   LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_add_moments';
 COMMENT ON FUNCTION pgtrickle_store.add_moments IS 'Adds two results of moments.';

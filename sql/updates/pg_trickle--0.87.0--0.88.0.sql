@@ -44,7 +44,7 @@ WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX partitions_key ON pgtrickle_store.partitions (stream_table, source);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.watermarks AS
-SELECT 0::oid AS stream_table, now() AS frozen_at
+SELECT 0::oid AS stream_table, now() AS frozen_at, now() AS restored_at
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX watermarks_key ON pgtrickle_store.watermarks (stream_table);
 
@@ -92,6 +92,15 @@ CREATE AGGREGATE pgtrickle_store.moments(integer, integer, float8, float8)
    FINALFUNC = pgtrickle_store.finish_moments, PARALLEL = SAFE);
 COMMENT ON AGGREGATE pgtrickle_store.moments(integer, integer, float8, float8) IS
   'Exact sums of the powers and products of weighted floats.';
+
+CREATE FUNCTION pgtrickle_store.accumulate_sum_moments(internal, integer, bytea) RETURNS internal
+  LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_accumulate_sum_moments';
+COMMENT ON FUNCTION pgtrickle_store.accumulate_sum_moments IS 'The transition function of sum_moments.';
+
+CREATE AGGREGATE pgtrickle_store.sum_moments(integer, bytea)
+  (SFUNC = pgtrickle_store.accumulate_sum_moments, STYPE = internal, SSPACE = 400,
+   FINALFUNC = pgtrickle_store.finish_moments, PARALLEL = SAFE);
+COMMENT ON AGGREGATE pgtrickle_store.sum_moments(integer, bytea) IS 'Adds up weighted results of moments.';
 
 CREATE FUNCTION pgtrickle_store.add_moments(bytea, bytea) RETURNS bytea
   LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_add_moments';

@@ -76,9 +76,9 @@ std::optional<delta::Partitioning> describe_partitioning(Oid root) {
       !key || key->partstrat == PARTITION_STRATEGY_HASH)
     return std::nullopt;
   const bool reads_all = PG(pg_class_aclcheck(root, GetUserId(), ACL_SELECT)) == ACLCHECK_OK;
-  return delta::Partitioning{range_column(root, root),
-                             reads_all ? std::optional(describe_type({OIDOID})) : std::nullopt,
-                             describe_type({INT8OID}), describe_type({NUMERICOID})};
+  return delta::Partitioning{
+      range_column(root, root), reads_all ? std::optional(describe_type({OIDOID})) : std::nullopt,
+      describe_type({INT8OID}), describe_type({NUMERICOID}), describe_type({BYTEAOID})};
 }
 
 std::shared_ptr<const Partitions> read_partitions(Oid root) {

@@ -63,6 +63,15 @@ PG_TRICKLE_FUNCTION(accumulate_moments) {
   return PointerGetDatum(state);
 }
 
+// Transition function of sum_moments(weight, moments).
+PG_TRICKLE_FUNCTION(accumulate_sum_moments) {
+  return with_server_errors([&] {
+    MomentsState* state = state_argument(fcinfo);
+    if (!PG_ARGISNULL(1)) state->moments += moments_argument(fcinfo, 2) *= PG_GETARG_INT32(1);
+    return PointerGetDatum(state);
+  });
+}
+
 // Text and bytea are laid out alike.
 PG_TRICKLE_FUNCTION(finish_moments) {
   return pg::text_datum(PG_ARGISNULL(0) ? Moments().bytes() : state_argument(fcinfo)->moments.bytes());

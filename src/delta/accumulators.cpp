@@ -15,7 +15,11 @@ class Chooser {
 
   void add(const AggregateCall& call) {
     if (call.is_extreme()) return add_extreme(call);
-    if (call.kind == AggregateCall::Moments) return add_moments(call);
+    if (call.kind == AggregateCall::Moments) return add_statistic(call);
+    if (call.kind == AggregateCall::MomentsShare || call.kind == AggregateCall::MomentsTotal) {
+      add_moments(call, call.column);
+      return;
+    }
     const std::optional<Expr> x =
         call.arguments.empty() ? std::nullopt : std::optional(reference(call.arguments[0]));
     const Expr value = x.value_or(Expr{"*"});
@@ -143,22 +147,12 @@ class Chooser {
                sum(x, number), rows);
   }
 
-  // By the server's own steps, so that every digit is the same: it too works from exact sums.
   Expr variance(const Expr& x, const AggregateCall& call, const Expr& rows) {
     const bool small = call.number == Number::SmallInteger;
     const Expr plain = sql("({})::numeric", sum(x, call.number));
     const Expr squares = sum(sql(small ? "({0}::bigint * {0})" : "({0}::numeric * {0})", x),
                              small ? Number::BigInteger : call.number, x);
-    const int64_t lost = call.function.ends_with("_pop") ? 0 : 1;
-    const Expr spread = sql("({0} * {1} - {2} * {2})", rows, squares, plain);
-    Expr value = sql("{0} / ({1}::numeric * ({1} - {2}))", spread, rows, lost);
-    // More digits first, or the root would be rounded twice.
-    if (call.function.starts_with("stddev"))
-      value = sql("(SELECT round(sqrt(round(v, scale(v) + 20)), scale(v)) FROM (SELECT {} AS v OFFSET 0) v)",
-                  value);
-    return sql(
-        "CASE WHEN {} <= {} THEN NULL WHEN scale({}) IS NULL THEN 'NaN' WHEN {} <= 0 THEN 0 ELSE {} END",
-        rows, lost, plain, spread, value);
+    return exact_variance(call.function, rows, plain, squares);
   }
 
   Expr truth(const Expr& x, const AggregateCall& call, const Expr& rows) {
@@ -167,24 +161,16 @@ class Chooser {
                all ? "=" : ">");
   }
 
-  void add_moments(const AggregateCall& call) {
-    const bool paired = call.arguments.size() == 2;
-    const int64_t order = Moments::order_for(call.function);
-    const auto moments = [&](const Expr& weight) {
-      return sql("pgtrickle_store.moments({}, {}, {}, {})", order, weight, call.arguments[0],
-                 paired ? reference(call.arguments[1]) : Expr{"0"});
-    };
-    const Expr merged = once(moments({"1"}), [&] {
-      Accumulator& state = keep(helper("pg_catalog.bytea"), moments({"1"}));
-      return state.merged = sql("pgtrickle_store.add_moments({}, {})", state.old,
-                                over_changes(state, moments(reference(state_.weight))));
-    });
-    const std::string type = query_.type(call.column).name;
-    const auto statistic = [&](const Expr& state) {
-      return sql("pgtrickle_store.statistic('{}{}', {})::{}", call.function,
-                 std::string(type == "real" ? Moments::kSinglePrecision : ""), state, type);
-    };
-    keep(call.column, statistic(moments({"1"}))).merged = statistic(merged);
+  Expr add_moments(const AggregateCall& call, ColumnId column) {
+    Accumulator& state = keep(column, moments_of(call, {"1"}));
+    return state.merged = sql("pgtrickle_store.add_moments({}, {})", state.old,
+                              over_changes(state, moments_of(call, reference(state_.weight))));
+  }
+
+  void add_statistic(const AggregateCall& call) {
+    const Expr whole = moments_of(call, {"1"});
+    const Expr merged = once(whole, [&] { return add_moments(call, helper("pg_catalog.bytea")); });
+    keep(call.column, statistic_of(query_, call, whole)).merged = statistic_of(query_, call, merged);
   }
 
   void add_extreme(const AggregateCall& call) {
@@ -207,6 +193,31 @@ class Chooser {
 };
 
 }  // namespace
+
+Expr exact_variance(const std::string& function, const Expr& rows, const Expr& sum, const Expr& squares) {
+  const int64_t lost = function.ends_with("_pop") ? 0 : 1;
+  const Expr spread = sql("({0} * {1} - {2} * {2})", rows, squares, sum);
+  Expr value = sql("{0} / ({1}::numeric * ({1} - {2}))", spread, rows, lost);
+  // More digits first, or the root would be rounded twice.
+  if (function.starts_with("stddev"))
+    value = sql("(SELECT round(sqrt(round(v, scale(v) + 20)), scale(v)) FROM (SELECT {} AS v OFFSET 0) v)",
+                value);
+  return sql("CASE WHEN {} <= {} THEN NULL WHEN scale({}) IS NULL THEN 'NaN' WHEN {} <= 0 THEN 0 ELSE {} END",
+             rows, lost, sum, spread, value);
+}
+
+Expr moments_of(const AggregateCall& call, const Expr& weight) {
+  if (call.kind == AggregateCall::MomentsTotal)
+    return sql("pgtrickle_store.sum_moments({}, {})", weight, call.arguments[0]);
+  return sql("pgtrickle_store.moments({}, {}, {}, {})", int64_t{Moments::order_for(call.function)}, weight,
+             call.arguments[0], call.arguments.size() == 2 ? reference(call.arguments[1]) : Expr{"0"});
+}
+
+Expr statistic_of(const Query& query, const AggregateCall& call, const Expr& moments) {
+  const std::string& type = query.type(call.column).name;
+  return sql("pgtrickle_store.statistic('{}{}', {})::{}", call.function,
+             std::string(type == "real" ? Moments::kSinglePrecision : ""), moments, type);
+}
 
 bool can_accumulate(const AggregateCall& call) {
   return call.kind != AggregateCall::Other && call.kind != AggregateCall::Percentile && !call.distinct;

@@ -32,7 +32,8 @@ void look_up_source(Plan& plan, int source, const ColumnList& columns) {
     if (info.monotone && lookup.order.empty()) {
       lookup.order = {{info.monotone->of}};
       lookup.any_null_order = true;
-    } else if (!info.source_name.empty() && info.type.index != IndexMethod::None) {
+    } else if (!info.source_name.empty() && info.attnum != kPartitionAttnum &&
+               info.type.index != IndexMethod::None) {
       lookup.equal.push_back(column);
     }
   }

@@ -76,6 +76,14 @@ Moments& Moments::operator+=(const Moments& other) {
   return *this;
 }
 
+Moments& Moments::operator*=(int32_t weight) {
+  for (int64_t& count : counts_) {
+    if (__builtin_mul_overflow(count, weight, &count)) throw std::overflow_error("too many rows");
+  }
+  for (Dyadic& sum : sums_) sum = sum * Dyadic(weight, 0);
+  return *this;
+}
+
 std::optional<double> Moments::special_sum(Variable variable) const {
   const auto has = [&](int special) { return counts_[int{variable} * Specials + special] > 0; };
   if (has(NotANumber) || (has(Above) && has(Below))) return kNaN;

@@ -34,6 +34,8 @@ bool Probe::is_possible() const {
 
 SourceLookup Probe::lookup() const {
   SourceLookup wanted{scan_->input.index, keys_, order_, {}, any_null_order_};
+  // Each partition has an index of its own.
+  std::erase_if(wanted.equal, [&](ColumnId key) { return query_.columns[key].attnum == kPartitionAttnum; });
   for (const Node* node : nodes(input_)) {
     if (const auto* where = node->as<Filter>(); where != nullptr && !order_.empty())
       wanted.where.insert(where->condition.on_source.begin(), where->condition.on_source.end());

@@ -25,6 +25,23 @@ Oid top_table(const PlannerInfo* query, Index child) {
   return table;
 }
 
+// The server would test "tableoid = parameter" on each row of a partition. This has it tested once for the
+// scan.
+void gate_by_partition(PlannerInfo* query, const RelOptInfo& rows, Oid partition) {
+  for (int i = 0; i < list_length(rows.baserestrictinfo); ++i) {
+    auto* restriction = list_nth_node(RestrictInfo, rows.baserestrictinfo, i);
+    if (!is_opclause(restriction->clause) || list_length(castNode(OpExpr, restriction->clause)->args) != 2)
+      continue;
+    List* sides = castNode(OpExpr, restriction->clause)->args;
+    if (castNode(OpExpr, restriction->clause)->opfuncid != F_OIDEQ || !IsA(linitial(sides), Var) ||
+        linitial_node(Var, sides)->varattno != TableOidAttributeNumber || !IsA(lsecond(sides), Param))
+      continue;
+    linitial(sides) =
+        makeConst(OIDOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(partition), false, true);
+    restriction->pseudoconstant = query->hasPseudoConstantQuals = true;
+  }
+}
+
 }  // namespace
 
 OwnStatement::OwnStatement(const PlannerHints& hints) : outer_(std::exchange(planning_ours, true)) {
@@ -81,6 +98,8 @@ bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
         only_partitions->hides(top_table(query, rows->relid), relation.relid)))) {
     mark_dummy_rel(rows);
   }
+  if (rows->reloptkind == RELOPT_OTHER_MEMBER_REL && relation.relkind == RELKIND_RELATION)
+    gate_by_partition(query, *rows, relation.relid);
   // The planner guesses that a condition leaves one row of a delta, and then repeats a join for each that it
   // has.
   constexpr double kLeastShareKept = 0.1;

@@ -8,6 +8,7 @@ statements each time, but they can meet other rows frozen. A failure prints what
 """
 
 import argparse
+import io
 import math
 import random
 import sys
@@ -35,7 +36,10 @@ QUERIES = [
     ("SELECT k, count(n), sum(n * 1.5), avg(n), bool_or(n > 2) FROM event GROUP BY 1", True),
     ("SELECT count(*), avg(n) FILTER (WHERE k = 1), count(DISTINCT k) AS kinds FROM event", True),
     ("SELECT w, sum(n) FROM event JOIN kind USING (k) GROUP BY 1 HAVING count(*) > 1", True),
-    ("SELECT k, max(n) FROM event GROUP BY 1", False),
+    ("SELECT k, max(n), min(at), stddev(n), var_pop(n * 1.5), sum(n::float8) FROM event GROUP BY 1", True),
+    ("SELECT min(n), max(n) FILTER (WHERE k = 1), avg(n::float8), variance(n::bigint) FROM event", True),
+    ("SELECT w, max(n), min(n + w), count(*) FROM event JOIN kind USING (k) GROUP BY 1", True),
+    ("SELECT k, array_agg(n ORDER BY n) FROM event GROUP BY 1", False),
 ]
 
 
@@ -49,7 +53,7 @@ class Table:
     def __init__(self, name, query, by_delta, frozen):
         self.name, self.query, self.by_delta, self.frozen = name, query, by_delta, frozen
         self.rows, self.watermark = Counter(), None
-        self.lost = self.rebuilds = False
+        self.lost = self.rebuilds = self.immediate = False
 
 
 class Sequence:
@@ -151,7 +155,7 @@ class Sequence:
         if table.frozen and table.watermark:
             verb = self.rng.choice(["DELETE FROM {}", "UPDATE {} SET v = v + 100"]).format(table.name)
             self.run(f"{verb} WHERE t < '{table.watermark}' AND v::int % 2 = {self.rng.randrange(2)}")
-            table.rows = self.rows(table, f"TABLE {table.name}")
+            table.rows = self.stored(table)
 
     def begin_or_commit(self):
         self.run("COMMIT" if self.in_transaction else "BEGIN")
@@ -162,14 +166,36 @@ class Sequence:
     def rows(self, table, query):
         return Counter(self.run(f"SELECT {'t' if table.frozen else 'NULL'}, q::text FROM ({query}) q"))
 
+    def stored(self, table):
+        if not table.immediate:
+            return self.rows(table, f"TABLE {table.name}")
+        text = io.StringIO()
+        self.cursor.copy_expert(f"COPY {table.name} TO STDOUT", text)
+        self.cursor.execute(f"CREATE TEMP TABLE copied (LIKE {table.name})")
+        self.cursor.copy_expert("COPY copied FROM STDIN", io.StringIO(text.getvalue()))
+        rows = self.rows(table, "TABLE copied")
+        self.cursor.execute("DROP TABLE copied")
+        return rows
+
+    def read(self, table):
+        """An IMMEDIATE table has its frozen rows, and the query's others."""
+        edge = table.watermark if table.frozen else None
+        expected = Counter({row: count for row, count in table.rows.items() if edge and row[0] < edge})
+        expected += Counter({row: count for row, count in self.rows(table, table.query).items() if not edge or row[0] >= edge})
+        self.counts["current reads"] += 1
+        if (found := self.rows(table, f"TABLE {table.name}")) != expected:
+            raise Wrong(f"a read of {table.name} lacks {expected - found}, has extra {found - expected}")
+
     def refresh(self, table=None):
         table = table or self.rng.choice(self.tables)
+        if table.immediate:
+            self.read(table)
         [(now, _)] = self.run(f"SELECT now(), pgtrickle.refresh_stream_table('{table.name}')")
         [(action, reason)] = self.run(f"SELECT action, refresh_reason FROM pgtrickle.get_refresh_history('{table.name}', 1)")
         self.counts[action] += 1
         if action == "REINITIALIZE" and not table.rebuilds or action == "FULL" and table.by_delta and table.watermark:
             raise Wrong(f"{table.name} took a {action} refresh: {reason}")
-        stored, result = self.rows(table, f"TABLE {table.name}"), self.rows(table, table.query)
+        stored, result = self.stored(table), self.rows(table, table.query)
 
         def part(rows, start, end):
             return Counter({row: count for row, count in rows.items() if (not start or row[0] >= start) and (not end or row[0] < end)})
@@ -198,8 +224,9 @@ class Sequence:
         for number, (pattern, by_delta) in enumerate(self.rng.sample(QUERIES, 2)):
             query = pattern.format(t=self.rng.choice(BUCKETS))
             frozen = " AS t," in query and self.rng.random() < 0.6
-            mode = self.rng.choice(["AUTO"] * 7 + ["FULL"])
+            mode = self.rng.choice(["AUTO"] * 5 + ["IMMEDIATE"] * 2 + ["FULL"])
             table = Table(f"s{number}", query, by_delta and mode != "FULL", frozen)
+            table.immediate = mode == "IMMEDIATE"
             condition = "t < now()" * frozen
             self.run(f"SELECT pgtrickle.create_stream_table('{table.name}', $${query}$$, 'manual', '{mode}', false, frozen_where => '{condition}')")
             self.tables.append(table)

@@ -7,7 +7,9 @@ namespace {
 
 constexpr const char* kByTime =
     "SELECT date_trunc('hour', at) AS hour, count(*), max(n), avg(n) FROM event GROUP BY 1";
-constexpr const char* kByDevice = "SELECT device, count(*), sum(n), avg(n) FROM event GROUP BY 1";
+constexpr const char* kByDevice =
+    "SELECT device, count(*), sum(n), avg(n), min(n), max(at), stddev(n), sum(n::float8) AS f, "
+    "avg(n * 0.5::float8) AS g FROM event GROUP BY 1";
 
 // Partition event_N holds day N of the year 2000.
 class PartitionEvents : public DatabaseTest {
@@ -147,6 +149,14 @@ TEST_F(PartitionEvents, AGroupThatSpansPartitionsKeepsTheRest) {
   expect_delta("DROP TABLE event_10", 2 * 6 * kRowsEach);
 }
 
+TEST_F(PartitionEvents, ALostExtremeIsSoughtInItsOwnPartition) {
+  make_events(40);
+  run("CREATE INDEX ON event(device, n); ANALYZE event");
+  keep("greatest", "SELECT device, max(n) FROM event GROUP BY 1");
+  expect_delta("DELETE FROM event_7 WHERE n % 48 = 47", kRowsEach);
+  expect_delta("DROP TABLE event_39", 0);
+}
+
 TEST_F(PartitionEvents, AtAnyDepth) {
   make_events(2);
   run(fmt::format(
@@ -160,7 +170,7 @@ TEST_F(PartitionEvents, AtAnyDepth) {
   expect_delta("ALTER TABLE event_2 ATTACH PARTITION event_2b DEFAULT", kRowsEach);
   expect_delta("ALTER TABLE event DETACH PARTITION event_2", 0);
   expect_delta(attach(2), kRowsEach);
-  expect_delta("UPDATE event_2b SET n = n + 1 WHERE n = 1", 2 * kRowsEach);
+  expect_delta("UPDATE event_2b SET n = n + 1 WHERE n = 4", 2 * kRowsEach);
   expect_delta("DROP TABLE event_2", 0);
 }
 
@@ -267,8 +277,9 @@ TEST_F(PartitionEvents, SharesAddUpToWhatTheQueryGives) {
       "day 7 s', price = n WHERE device > 0");
   const std::string calls =
       "count(x), sum(x), avg(x), sum(big), avg(big), sum(span), avg(span), sum(price), bool_and(n < 47), "
-      "count(DISTINCT n)";
-  const std::string names = "q(a, b, c, d, e, f, g, h, i, j)";
+      "count(DISTINCT n), variance(x), stddev_pop(big), min(span), max(x), avg(n::float8), sum(n::real), "
+      "regr_count(x, n)";
+  const std::string names = "q(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, r)";
   keep("grouped",
        fmt::format("SELECT * FROM (SELECT {}, device FROM event GROUP BY device) {}", calls, names));
   keep("total", fmt::format("SELECT * FROM (SELECT {} FROM event) {}", calls, names));

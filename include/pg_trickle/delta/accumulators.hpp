@@ -24,6 +24,13 @@ struct Accumulators {
   std::vector<Accumulator> all;  // the first counts the group's rows
 };
 
+// The variance or deviation that `function` names, by the server's own steps, so that every digit is the
+// same.
+Expr exact_variance(const std::string& function, const Expr& rows, const Expr& sum, const Expr& squares);
+// The state of a call over floats, for rows of that weight, and its result from such a state.
+Expr moments_of(const AggregateCall& call, const Expr& weight);
+Expr statistic_of(const Query& query, const AggregateCall& call, const Expr& moments);
+
 bool can_accumulate(const AggregateCall& call);
 // Adds their columns to the query.
 Accumulators choose_accumulators(Query& query, const Aggregate& aggregate);

@@ -212,7 +212,22 @@ enum class Number { SmallInteger, BigInteger, FixedNumeric, Numeric, Money, Inte
 
 struct AggregateCall {
   // What the function computes, as far as that is known. Moments are the sums and statistics of floats.
-  enum Kind { Count, Sum, Average, Variance, Moments, Least, Greatest, All, Any, Percentile, Other };
+  // A MomentsShare is the state that one is computed from, and a MomentsTotal the sum of such states.
+  enum Kind {
+    Count,
+    Sum,
+    Average,
+    Variance,
+    Moments,
+    MomentsShare,
+    MomentsTotal,
+    Least,
+    Greatest,
+    All,
+    Any,
+    Percentile,
+    Other
+  };
 
   ColumnId column;
   Expr call;
@@ -397,6 +412,7 @@ struct Partitioning {
   std::optional<Type> partition;
   Type count;
   Type number;
+  Type bytes;
 };
 
 struct Source {

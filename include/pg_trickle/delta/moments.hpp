@@ -25,6 +25,7 @@ class Moments {
   // `x` counts only for Pairs.
   void add(Order order, int32_t weight, double y, double x);
   Moments& operator+=(const Moments& other);
+  Moments& operator*=(int32_t weight);
   [[nodiscard]] std::string bytes() const;
   // With PostgreSQL's rules for NULL, NaN and the infinities. Throws std::overflow_error.
   [[nodiscard]] std::optional<double> statistic(std::string_view function) const;

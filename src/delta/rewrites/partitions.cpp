@@ -1,9 +1,8 @@
 // An aggregate over a partitioned source, of which no key tells the partition, becomes a sum of each
 // partition's share. A partition that is dropped can then be taken out, though its rows can no longer be
 // read.
-//
-// An extreme is not divided, since no index would find the next one within a partition's share.
 #include <algorithm>
+#include "pg_trickle/delta/accumulators.hpp"
 
 #include "pg_trickle/delta/lineage.hpp"
 #include "pg_trickle/delta/rewrite.hpp"
@@ -11,13 +10,6 @@
 
 namespace pg_trickle::delta {
 namespace {
-
-bool is_divisible(const AggregateCall& call) {
-  const bool sums = call.kind == AggregateCall::Sum || call.kind == AggregateCall::Average;
-  return !call.distinct && (sums ? call.number != Number::Float
-                                 : call.kind == AggregateCall::Count || call.kind == AggregateCall::All ||
-                                       call.kind == AggregateCall::Any);
-}
 
 class Divider {
  public:
@@ -30,29 +22,60 @@ class Divider {
   }
 
   [[nodiscard]] Rel over(const Rel& rows) const {
-    return make(results_, {make(totals_, {make(shares_, {rows})})});
+    const Rel input = squares_.columns.empty() ? rows : make(squares_, {rows});
+    return make(results_, {make(totals_, {make(shares_, {input})})});
   }
 
  private:
   Expr result_of(const AggregateCall& call) {
     const Type type = query_.type(call.column);
-    if (call.kind == AggregateCall::Count)
-      return sql("coalesce({}, 0)::bigint", sum_of(call, types_.count, Number::BigInteger));
-    if (call.kind == AggregateCall::All || call.kind == AggregateCall::Any) {
-      AggregateCall total = like(call.kind, call.function, {.arguments = {share(call, type)}});
-      total.column = query_.add_column({type});
-      return reference(totals_.calls.emplace_back(total).column);
+    switch (call.kind) {
+      case AggregateCall::Count:
+        return sql("coalesce({}, 0)::bigint", add_up(call, types_.count, Number::BigInteger));
+      case AggregateCall::Sum:
+        return call.number == Number::SmallInteger ? sql("{}::bigint", sum(call, type))
+                                                   : reference(sum(call, type));
+      case AggregateCall::Average:
+        // The sum is NULL where the count is 0.
+        return sql(call.number == Number::Interval ? "{} / {}::float8" : "{} / {}", sum(call, type),
+                   count(call));
+      case AggregateCall::Variance:
+        return variance(call);
+      case AggregateCall::Moments:
+        return statistic(call);
+      default:  // The extreme of extremes, and the same for truth values.
+        return reference(total(like(call.kind, call.function, {.arguments = {share(call, type)}}), type));
     }
-    const bool small = call.number == Number::SmallInteger;
-    const Number number = small                               ? Number::BigInteger
-                          : call.number == Number::BigInteger ? Number::FixedNumeric
-                                                              : call.number;
-    const ColumnId sum = sum_of(like(AggregateCall::Sum, "sum", call), small ? types_.count : type, number);
-    if (call.kind == AggregateCall::Sum) return small ? sql("{}::bigint", sum) : reference(sum);
-    const ColumnId count =
-        sum_of(like(AggregateCall::Count, "count", call), types_.count, Number::BigInteger);
-    // The sum is NULL where the count is 0.
-    return sql(call.number == Number::Interval ? "{} / {}::float8" : "{} / {}", sum, count);
+  }
+
+  ColumnId count(const AggregateCall& call) {
+    return add_up(like(AggregateCall::Count, "count", call), types_.count, Number::BigInteger);
+  }
+
+  ColumnId sum(const AggregateCall& call, const Type& type) {
+    const AggregateCall shares = like(AggregateCall::Sum, "sum", call);
+    if (call.number == Number::SmallInteger) return add_up(shares, types_.count, Number::BigInteger);
+    return add_up(shares, type, call.number == Number::BigInteger ? Number::FixedNumeric : call.number);
+  }
+
+  Expr variance(const AggregateCall& call) {
+    const ColumnId square = query_.add_column({types_.number});
+    squares_.columns.push_back({square, sql("({0}::numeric * {0})", call.arguments[0])});
+    const AggregateCall squared{
+        .arguments = {square},
+        .number = call.number == Number::Numeric ? Number::Numeric : Number::FixedNumeric};
+    const Expr rows = sql("coalesce({}, 0)", count(call));
+    const Expr plain = reference(sum(call, types_.number));
+    return exact_variance(call.function, rows, plain, reference(sum(squared, types_.number)));
+  }
+
+  Expr statistic(const AggregateCall& call) {
+    AggregateCall state = call;
+    state.kind = AggregateCall::MomentsShare;
+    state.call = moments_of(state, {"1"});
+    AggregateCall states{.kind = AggregateCall::MomentsTotal, .arguments = {share(state, types_.bytes)}};
+    states.call = moments_of(states, {"1"});
+    return statistic_of(query_, call, reference(total(states, types_.bytes)));
   }
 
   static AggregateCall like(AggregateCall::Kind kind, const std::string& function, AggregateCall call) {
@@ -62,21 +85,26 @@ class Divider {
     return call;
   }
 
-  ColumnId share(AggregateCall call, const Type& type) {
+  // Calls that are the same are made once.
+  ColumnId add(Aggregate& aggregate, AggregateCall call, const Type& type) {
+    for (const AggregateCall& known : aggregate.calls) {
+      if (known.call.sql == call.call.sql) return known.column;
+    }
     call.column = query_.add_column({type});
-    return shares_.calls.emplace_back(call).column;
+    return aggregate.calls.emplace_back(call).column;
   }
 
-  ColumnId sum_of(const AggregateCall& call, const Type& type, Number number) {
-    const AggregateCall total{
-        .column = query_.add_column({number == Number::BigInteger ? types_.number : type}),
-        .arguments = {share(call, type)},
-        .number = number};
-    return totals_.calls.emplace_back(like(AggregateCall::Sum, "sum", total)).column;
+  ColumnId share(const AggregateCall& call, const Type& type) { return add(shares_, call, type); }
+  ColumnId total(const AggregateCall& call, const Type& type) { return add(totals_, call, type); }
+
+  ColumnId add_up(const AggregateCall& call, const Type& type, Number number) {
+    return total(like(AggregateCall::Sum, "sum", {.arguments = {share(call, type)}, .number = number}),
+                 number == Number::BigInteger ? types_.number : type);
   }
 
   Query& query_;
   const Partitioning& types_;
+  Map squares_;
   Aggregate shares_;
   Aggregate totals_;
   Map results_;
@@ -102,7 +130,7 @@ Rel divide(Query& query, const Rel& root, int source, const Partitioning& partit
       return query.columns[key.of].attnum == partitioning.range_attnum;
     };
     if (std::ranges::any_of(ordered_keys(query, rows, aggregate->keys, source), is_range)) return node;
-    in_vain = in_vain || !std::ranges::all_of(aggregate->calls, is_divisible) ||
+    in_vain = in_vain || !std::ranges::all_of(aggregate->calls, can_accumulate) ||
               ordered_keys(query, rows, {partition}, source).empty();
     divided = true;
     return in_vain ? node : Divider(query, partitioning, *aggregate, partition).over(rows);
