@@ -5,6 +5,7 @@
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/source_locks.hpp"
 #include "pg_trickle/refresh/trust.hpp"
+#include "pg_trickle/state/dependencies.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
@@ -97,9 +98,11 @@ void Backlog::require_sound_stages() {
   if (!refresh::locate_stages(compiled_)) throw Unfoldable("a stage is locked or needs repair");
   if (const auto gap = refresh::find_gap(compiled_, state_)) refuse(*gap);
   // The versions behind these digests are those of the latest state, which need not be ours.
-  if (state_.recorded != compiled_.dependencies->digest() ||
-      state_.implicit != compiled_.analysis.implicit.digest() || state_.layout != compiled_.layout)
-    refuse({Gap::PlanChanged});
+  if ((state_.recorded != compiled_.dependencies->digest() ||
+       state_.implicit != compiled_.analysis.implicit.digest()) &&
+      !state::dependencies_remembered_on(state_.table, GetActiveSnapshot()))
+    throw Unfoldable("something that it uses was altered after the snapshot");
+  if (state_.layout != compiled_.layout) refuse({Gap::PlanChanged});
   if (refresh::is_subscribed(state_.table)) refuse({Gap::Subscribed});
   for (const Oid table : compiled_.stage_tables) {
     if (is_altered_since(table, GetActiveSnapshot())) throw Unfoldable("it was altered after the snapshot");

@@ -45,9 +45,9 @@ std::string narrowing(const catalog::Definition& definition, const std::vector<S
     const pg::CatalogRow<FormData_pg_operator> op(OPEROID, key.op);
     const auto number = static_cast<AttrNumber>(conditions.size() + 1);
     PG(TupleDescInitEntry(columns, number, psprintf("s%d", number), op->oprright, -1, 0));
-    conditions.push_back(fmt::format("query.{}::{} {} (SELECT s{} FROM sought)",
+    conditions.push_back(fmt::format("query.{}::{} {} (SELECT s{}::{} FROM sought)",
                                      column_name(definition, key.position), pg::type_name(op->oprleft, -1),
-                                     pg::operator_name(key.op), number));
+                                     pg::operator_name(key.op), number, pg::type_name(op->oprright, -1)));
   }
   TupleTableSlot* row = PG(MakeSingleTupleTableSlot(columns, &TTSOpsVirtual));
   for (size_t i = 0; i < sought.size(); ++i) {

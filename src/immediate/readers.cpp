@@ -14,7 +14,7 @@ namespace {
 // What the running utility statement reads as it is stored. The tables that a policy consults stay current.
 struct Exemption {
   Oid table = InvalidOid;
-  bool every_table = false;
+  bool tables_with_keys = false;
 } exemption;
 
 // The server checks a foreign key with a join, which must see the rows that the key's triggers will.
@@ -29,6 +29,15 @@ bool validates_foreign_key(const AlterTableStmt& statement) {
   return false;
 }
 
+// To it or from it.
+bool has_foreign_key(Oid oid) {
+  const pg::OpenRelation table(oid, NoLock);
+  return table->trigdesc != nullptr &&
+         std::ranges::any_of(
+             std::span(table->trigdesc->triggers, table->trigdesc->numtriggers),
+             [](const Trigger& trigger) { return RI_FKey_trigger_type(trigger.tgfoid) != RI_TRIGGER_NONE; });
+}
+
 Exemption exemption_of(const Node* statement) {
   // Under row security the server makes a query of COPY table.
   if (IsA(statement, CopyStmt)) {
@@ -40,7 +49,7 @@ Exemption exemption_of(const Node* statement) {
     if (std::strcmp(cursor->portalname, "_pg_dump_cursor") == 0 && tables != NIL)
       return {linitial_node(RangeTblEntry, tables)->relid};
   } else if (IsA(statement, AlterTableStmt)) {
-    return {.every_table = validates_foreign_key(*castNode(AlterTableStmt, statement))};
+    return {.tables_with_keys = validates_foreign_key(*castNode(AlterTableStmt, statement))};
   }
   return {};
 }
@@ -62,7 +71,8 @@ catalog::Definition definition_being_read(Oid table) {
 }
 
 bool reads_stored_rows(Oid table) {
-  return exemption.every_table || exemption.table == table || am_walsender || refresh::is_running();
+  return (exemption.tables_with_keys && has_foreign_key(table)) || exemption.table == table || am_walsender ||
+         refresh::is_running();
 }
 
 StoredRowsOf::StoredRowsOf(Oid table) : outer_(std::exchange(exemption.table, table)) {}
@@ -71,7 +81,7 @@ StoredRowsOf::~StoredRowsOf() { exemption.table = outer_; }
 
 [[gnu::hot]] void around_utility(const Node* statement, void (*run)(void*), void* argument) {
   const Exemption own = exemption_of(statement);
-  if (own.table == InvalidOid && !own.every_table) return run(argument);
+  if (own.table == InvalidOid && !own.tables_with_keys) return run(argument);
   const Exemption outer = std::exchange(exemption, own);
   PG_TRY();
   run(argument);

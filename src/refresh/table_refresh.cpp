@@ -40,7 +40,7 @@ void refuse_while_writing(Oid table) {
   throw pg::Error(ERRCODE_OBJECT_IN_USE,
                   fmt::format("cannot refresh a stream table inside a statement that writes {}",
                               pg::relation_name(table)),
-                  "", "Refresh in a statement of its own.");
+                  "", "Refresh in a statement of its own, and close any cursor on that table first.");
 }
 
 // Costs are learnt in these, since time spent waiting for a busy machine says nothing about the next refresh.

@@ -111,4 +111,8 @@ std::optional<Gap> find_changed_dependency(const State& state, const analyze::De
   return gap;
 }
 
+bool dependencies_remembered_on(Oid table, Snapshot snapshot) {
+  return catalog::Ledger("dependencies").unchanged_since({table}, snapshot);
+}
+
 }  // namespace pg_trickle::state

@@ -42,6 +42,26 @@ TEST_F(Immediate, SeesOwnWritesUntilTheyAreRolledBack) {
   EXPECT_TRUE(sums_read(other, folded(2)));
 }
 
+TEST_F(Immediate, FoldsAfterASourceIsVacuumedInFull) {
+  change();
+  run("VACUUM FULL src");
+  EXPECT_TRUE(sums_read(folded(22)));
+}
+
+TEST_F(Immediate, TheQueryIsNarrowedByValuesOfAnyType) {
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  for (const char* one : {"1", "1::bigint", "1::smallint", "1"})
+    EXPECT_EQ(value(fmt::format("SELECT count(*) FROM sums WHERE g = {}", one)), "1");
+}
+
+TEST_F(Immediate, IsCurrentBesideAnotherTablesForeignKeyCheck) {
+  change();
+  run("CREATE FUNCTION groups() RETURNS int STABLE LANGUAGE sql RETURN (SELECT max(g) FROM sums);"
+      "CREATE TABLE k(i int PRIMARY KEY); INSERT INTO k VALUES (1);"
+      "ALTER TABLE k ADD n int DEFAULT groups(), ADD FOREIGN KEY (i) REFERENCES k");
+  EXPECT_EQ(value("SELECT n FROM k"), "9");
+}
+
 TEST_F(Immediate, FoldsByEveryRule) {
   run("CREATE TABLE names(g int PRIMARY KEY, name text); INSERT INTO names VALUES (1, 'a'), (2, 'b'), (9, "
       "'z')");

@@ -12,5 +12,7 @@ void remember_dependencies(State& state, const analyze::Dependencies& recorded,
 // Looks at the implicit ones only if they are given.
 std::optional<catalog::Gap> find_changed_dependency(const State& state, const analyze::Dependencies& recorded,
                                                     const analyze::Dependencies* implicit = nullptr);
+// Whether the versions that it compares with are those of the state that `snapshot` sees.
+bool dependencies_remembered_on(Oid table, Snapshot snapshot);
 
 }  // namespace pg_trickle::state
