@@ -39,6 +39,7 @@ QUERIES = [
     ("SELECT k, max(n), min(at), stddev(n), var_pop(n * 1.5), sum(n::float8) FROM event GROUP BY 1", True),
     ("SELECT min(n), max(n) FILTER (WHERE k = 1), avg(n::float8), variance(n::bigint) FROM event", True),
     ("SELECT w, max(n), min(n + w), count(*) FROM event JOIN kind USING (k) GROUP BY 1", True),
+    ("SELECT w, max(n), sum(n) FROM event JOIN kind USING (k) GROUP BY 1", True),
     ("SELECT k, array_agg(n ORDER BY n) FROM event GROUP BY 1", False),
 ]
 

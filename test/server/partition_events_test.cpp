@@ -125,6 +125,7 @@ TEST_F(PartitionEvents, PendingChangesGoWithTheirPartition) {
   keep("by_device", kByDevice);
   keep("rows", "SELECT at, n FROM event WHERE n % 5 <> 0");
   keep("joined", "SELECT at::date AS day, name, sum(n) FROM event JOIN device USING (device) GROUP BY 1, 2");
+  keep("by_name", "SELECT name, min(n), count(*) FROM event JOIN device USING (device) GROUP BY 1");
   keep("ranked", "SELECT at, rank() OVER (PARTITION BY at ORDER BY n) FROM event");
   const int64_t any = INT32_MAX;
   const std::string write = "UPDATE event SET n = n + 1; UPDATE device SET name = name || 'x'; ";

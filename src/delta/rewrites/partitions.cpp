@@ -114,12 +114,12 @@ class Divider {
 Rel divide(Query& query, const Rel& root, int source, const Partitioning& partitioning) {
   if (!partitioning.partition) return root;
   const ColumnId partition = query.add_column({*partitioning.partition, "tableoid", kPartitionAttnum});
-  std::set<const Node*> scans;
+  std::set<ColumnList> scans;  // copies of one have the same columns
   bool divided = false;
   bool in_vain = false;
   const Rel changed = transform(root, [&](const Rel& node) {
     if (const auto* scan = node->as<Scan>(); scan != nullptr && scan->input == Input{Input::Source, source}) {
-      scans.insert(node.get());
+      scans.insert(scan->columns);
       return make(Scan{scan->input, scan->columns + ColumnList{partition}});
     }
     const auto* aggregate = node->as<Aggregate>();
