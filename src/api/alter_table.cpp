@@ -2,12 +2,17 @@
 
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/store.hpp"
+
+extern "C" {
+#include <parser/parse_type.h>
+}
 
 namespace pg_trickle::api {
 namespace {
@@ -49,6 +54,27 @@ std::set<std::string> retyped_columns(const AlterTableStmt* statement) {
   return names;
 }
 
+// Schema tools write USING column::type where they mean no more than the cast.
+bool computes_new_values(const AlterTableCmd& step) {
+  const auto* column = castNode(ColumnDef, step.def);
+  const Node* value = column->raw_default;
+  if (value == nullptr) return false;
+  if (IsA(value, TypeCast) && PG(typenameTypeId(nullptr, castNode(TypeCast, value)->typeName) ==
+                                 typenameTypeId(nullptr, column->typeName)))
+    value = castNode(TypeCast, value)->arg;
+  if (!IsA(value, ColumnRef)) return true;
+  const auto* name = static_cast<const Node*>(llast(castNode(ColumnRef, value)->fields));
+  return !IsA(name, String) || std::strcmp(strVal(name), step.name) != 0;
+}
+
+void protect_frozen_rows(Oid table, const AlterTableStmt* statement) {
+  for (const AlterTableCmd* step : pg::items<AlterTableCmd>(statement->cmds)) {
+    if (step->subtype != AT_AlterColumnType || !computes_new_values(*step)) continue;
+    for (const Oid reader : column_readers(table, {step->name}))
+      refuse_using_under_frozen_rows(reader, step->name);
+  }
+}
+
 // Checks ownership before it locks anything. Readers come first, as in a refresh, so that the two cannot
 // deadlock and no writer waits while we wait for a refresh.
 Oid lock_with_readers(AlterTableStmt* statement, const std::set<std::string>& columns) {
@@ -77,6 +103,7 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
       !columns.empty() && !creating_extension && pg::preloaded() && catalog::store_is_usable();
   const Oid table = carries ? lock_with_readers(statement, columns) : InvalidOid;
   if (table == InvalidOid) return run(pg::node(statement));
+  protect_frozen_rows(table, statement);
   Migration migration("change the type of a column of " + pg::relation_name(table));
   if (std::ranges::count(pg::items<AlterTableCmd>(statement->cmds), AT_AddColumn, &AlterTableCmd::subtype) >
       0)

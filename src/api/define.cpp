@@ -123,7 +123,7 @@ void refuse_losing_used_columns(Oid table, const std::vector<OutputColumn>& want
   }
 }
 
-void replace_query(Definition& definition, Query* query, bool fill) {
+void replace_query(Definition& definition, Query* query, bool fill, int64 frozen_rows) {
   const std::vector<OutputColumn> columns = columns_of(query);
   if (columns != columns_of(definition.table)) PG(LockRelationOid(definition.table, AccessExclusiveLock));
   refuse_losing_used_columns(definition.table, columns);
@@ -133,6 +133,7 @@ void replace_query(Definition& definition, Query* query, bool fill) {
   reshape(definition.table, columns, !definition.frozen_where.empty());
   if (definition.query_view == InvalidOid) ensure_replica_identity(definition.table);
   store_new_query(definition, query);
+  refuse_thawing(definition, frozen_rows);
   state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
   migration.rebind_readers();
   activate(definition, fill);
@@ -188,7 +189,8 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   const bool new_condition = old.frozen_where != wanted.frozen_where;
   if (new_query || new_condition) prepare_frozen_rows(old, wanted, fill);
   if (new_query) {
-    replace_query(wanted, query, fill);
+    // prepare_frozen_rows() has said what another condition discards.
+    replace_query(wanted, query, fill, new_condition ? 0 : count_frozen_rows(old));
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }

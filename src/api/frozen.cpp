@@ -1,6 +1,7 @@
 #include "pg_trickle/api/frozen.hpp"
 
 #include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/pg/lock.hpp"
@@ -136,6 +137,35 @@ std::string renamed_frozen_where(const Definition& definition) {
   return refresh::frozen_where(definition).text(plain_names(columns_of(definition.table)));
 }
 
+int64 count_frozen_rows(const Definition& definition) { return count_thawing(definition, ""); }
+
+void refuse_thawing(const Definition& definition, int64 count) {
+  const int64 thawed = count > 0 ? count - count_frozen_rows(definition) : 0;
+  if (thawed <= 0) return;
+  throw pg::Error(
+      ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+      format("the new types would discard {}", frozen_rows_of(thawed, definition.table)),
+      format("Once converted, they no longer meet {}. Correct or delete them first, or change the condition.",
+             definition.frozen_where));
+}
+
+void refuse_using_under_frozen_rows(Oid reader, const std::string& column) {
+  PG(check_stack_depth());
+  const auto definition = catalog::find_definition(reader);
+  if (!definition) return;
+  if (count_frozen_rows(*definition) > 0) {
+    throw pg::Error(
+        ERRCODE_FEATURE_NOT_SUPPORTED,
+        format("cannot convert column {} with USING, since the frozen rows of stream table {} depend on it",
+               pg::quote_name(column), pg::relation_name(reader)),
+        "Frozen rows cannot be derived again, so they would keep the old values.",
+        "Change the type without USING, and then UPDATE both the source and the frozen rows.");
+  }
+  std::set<std::string> outputs;
+  for (const OutputColumn& output : columns_of(reader)) outputs.insert(output.plain_name);
+  for (const Oid next : column_readers(reader, outputs)) refuse_using_under_frozen_rows(next, column);
+}
+
 bool admit_write(Oid table) {
   if (!refresh::has_frozen_guard(table)) return false;
   // The watermark and the condition must stand until the write is committed.
@@ -175,7 +205,7 @@ void check_written_row(FunctionCallInfo fcinfo) {
 
 void before_truncate(const Definition& definition) {
   if (definition.frozen_where.empty()) return;
-  if (const int64 count = count_thawing(definition, ""); count > 0) {
+  if (const int64 count = count_frozen_rows(definition); count > 0) {
     pg::warn("TRUNCATE discards " + frozen_rows_of(count, definition.table),
              "The next refresh fills the table from what its sources still hold.", "Roll back to keep them.");
   }

@@ -5,6 +5,7 @@
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/query_text.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -121,6 +122,7 @@ void Migration::release(Oid table) {
   // A * in the user's text would follow columns that move.
   reader.query = reordered_ == InvalidOid && is_as_typed(reader.definition) ? reader.definition.typed_query
                                                                             : print_query(reader.definition);
+  reader.frozen_rows = count_frozen_rows(reader.definition);
   reader.dependencies = analyze::dependencies_of(reader.definition.query_view);
   for (const ColumnAddress column : catalog::columns_read(reader.definition))
     reader.inputs[column] = type_and_collation(column);
@@ -148,7 +150,7 @@ void Migration::refill_readers() {
 
 // The rows stay, converted, and the next refresh rebuilds them: a rebuild now would keep the source locked.
 // Only rows that no assignment cast converts must go, and then the result is false.
-bool Migration::retype_columns(const Definition& definition, Query* query) {
+bool Migration::retype_columns(Definition& definition, Query* query, int64 frozen_rows) {
   const std::vector<OutputColumn> wanted = columns_of(query);
   const std::vector<OutputColumn> present = columns_of(definition.table);
   std::set<std::string> changed;
@@ -162,9 +164,13 @@ bool Migration::retype_columns(const Definition& definition, Query* query) {
     pg::in_subtransaction([&] { cast_columns(definition.table, wanted); });
     return true;
   } catch (const pg::Error& error) {
-    // Frozen rows could not be derived again.
-    if (!pg::is_query_error(error) || !definition.frozen_where.empty()) throw;
+    if (!pg::is_query_error(error)) throw;
+    if (frozen_rows > 0)
+      throw pg::Error(error.sqlstate(), format("its frozen rows do not convert ({})", error.what()));
   }
+  // The watermark stands, so that erased rows stay erased. It comes back when the definition is stored.
+  definition.frozen_at = catalog::find_watermark(definition).value_or(0);
+  catalog::forget_watermark(definition.table);
   empty_and_retype(definition.table, wanted);
   return false;
 }
@@ -173,12 +179,13 @@ void Migration::rebind(Reader& reader) {
   Definition definition = stream_table(reader.definition.table);
   Query* query = analyze_again(definition, reader.query);
   if (reordered_ != InvalidOid) refuse_positional_aliases(query, reordered_);
-  const bool rows_kept = retype_columns(definition, query);
+  const bool rows_kept = retype_columns(definition, query, reader.frozen_rows);
   catalog::store_query(definition, query);
   catalog::refuse_cycles(definition);
 
   const auto compiled = refresh::compile(definition);
   check_frozen_where(*compiled);
+  refuse_thawing(definition, reader.frozen_rows);
   state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
   const auto retyped = std::ranges::find_if(
       reader.inputs, [](const auto& input) { return type_and_collation(input.first) != input.second; });

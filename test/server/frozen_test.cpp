@@ -194,6 +194,40 @@ TEST_F(Frozen, ANewQueryKeepsThemByTheirColumnsNames) {
               HasSubstr("frozen_where => '(\"The Day\" <"));
 }
 
+TEST_F(Frozen, AMigrationCastsThemAndRefusesAUsingThatTheyDependOn) {
+  run("ALTER TABLE reading ADD note text");
+  create("recent", "SELECT day, device, n FROM reading");
+  run(frozen_call("daily", "SELECT day, device, sum(n) FROM recent GROUP BY 1, 2", kOld));
+  edit_history();
+  for (const char* conversion : {"n * 100", "device", "n::int2", "(n + 1)::bigint"}) {
+    EXPECT_TRUE(fails(db(), fmt::format("ALTER TABLE reading ALTER n TYPE bigint USING {}", conversion),
+                      "0A000", "frozen rows of stream table public.daily"));
+  }
+  run("ALTER TABLE reading ALTER note TYPE int USING length(note), ALTER n TYPE bigint USING CAST(n AS "
+      "int8)");
+  run("ALTER TABLE reading ALTER device TYPE text");
+  EXPECT_EQ(after_refresh(), edited_);
+  EXPECT_TRUE(fails(db(), "ALTER TABLE reading ALTER device TYPE int USING device::int", "42804",
+                    "frozen rows do not convert"));
+}
+
+TEST_F(Frozen, WithNoneYetAMigrationIsFree) {
+  run(frozen_call("daily", kDaily, "day < '2000-01-01'"));
+  run("ALTER TABLE reading ALTER device TYPE text USING device * 10");
+  refresh("daily");
+  run("ALTER TABLE reading ALTER device TYPE int USING device::int");
+  EXPECT_EQ(after_refresh(), (Rows{"(2019-05-01,10,3)", "(2019-05-01,20,5)", "(2999-01-01,10,4)"}));
+}
+
+TEST_F(Frozen, ACastThatWouldThawOneIsRefused) {
+  run("CREATE TABLE t(d numeric); INSERT INTO t VALUES (9.6), (20)");
+  run(frozen_call("s", "SELECT d, count(*) FROM t GROUP BY 1", "d < 10"));
+  EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER d TYPE int", "55000", "discard 1 frozen row"));
+  EXPECT_TRUE(fails(db(),
+                    "SELECT pgtrickle.alter_stream_table('s', 'SELECT d::int, count(*) FROM t GROUP BY 1')",
+                    "55000", "discard 1 frozen row"));
+}
+
 TEST_F(Frozen, TheConditionCanBeAddedAfterTheSourceHasLostRows) {
   create("daily", kDaily);
   run("DROP TABLE old");

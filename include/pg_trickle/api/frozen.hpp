@@ -14,6 +14,12 @@ void prepare_frozen_rows(const catalog::Definition& old, catalog::Definition& wa
 // The condition in terms of the table's names for its columns, while its query still has the earlier ones.
 std::string renamed_frozen_where(const catalog::Definition& definition);
 
+int64 count_frozen_rows(const catalog::Definition& definition);
+// After its columns have changed type, for a table that had `count` of them.
+void refuse_thawing(const catalog::Definition& definition, int64 count);
+// For a reader of a column that USING converts. Throws if it, or a table downstream, has frozen rows.
+void refuse_using_under_frozen_rows(Oid reader, const std::string& column);
+
 // For the guard. The first is false if the table has no rows that users may write.
 bool admit_write(Oid table);
 void check_written_row(FunctionCallInfo fcinfo);

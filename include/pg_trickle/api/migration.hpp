@@ -30,6 +30,7 @@ class Migration {
   struct Reader {
     catalog::Definition definition;
     std::string query;
+    int64 frozen_rows = 0;
     std::map<catalog::ColumnAddress, std::pair<Oid, Oid>> inputs;  // their types and collations
     std::set<Oid> upstream;                                        // at any distance
     std::shared_ptr<const analyze::Dependencies> dependencies;
@@ -37,7 +38,7 @@ class Migration {
 
   void release(Oid table);
   void rebind(Reader& reader);
-  bool retype_columns(const catalog::Definition& definition, Query* query);
+  bool retype_columns(catalog::Definition& definition, Query* query, int64 frozen_rows);
   void on_behalf_of(Oid table, const std::function<void()>& step) const;
 
   std::string change_;
