@@ -36,6 +36,7 @@ object_access_hook_type next_access = nullptr;
 get_relation_stats_hook_type next_statistics = nullptr;
 get_relation_info_hook_type next_relation = nullptr;
 set_rel_pathlist_hook_type next_paths = nullptr;
+set_join_pathlist_hook_type next_join = nullptr;
 planner_hook_type next_planner = nullptr;
 
 [[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
@@ -100,6 +101,12 @@ planner_hook_type next_planner = nullptr;
   immediate::on_paths(root, rows, *relation);
 }
 
+[[gnu::hot]] void on_join_paths(PlannerInfo* root, RelOptInfo* rows, RelOptInfo* outer, RelOptInfo* inner,
+                                JoinType type, JoinPathExtraData* join) {
+  if (next_join != nullptr) next_join(root, rows, outer, inner, type, join);
+  refresh::adjust_join(rows, *join, outer->rows * inner->rows);
+}
+
 }  // namespace
 }  // namespace pg_trickle
 
@@ -116,6 +123,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   next_relation = std::exchange(get_relation_info_hook, on_relation_info);
   next_planner = std::exchange(planner_hook, on_planner);
   next_paths = std::exchange(set_rel_pathlist_hook, on_paths);
+  next_join = std::exchange(set_join_pathlist_hook, on_join_paths);
   if (!process_shared_preload_libraries_in_progress) return;
   RegisterXactCallback(capture::on_transaction_end, nullptr);
   RegisterSubXactCallback(capture::on_subtransaction_end, nullptr);

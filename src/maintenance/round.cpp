@@ -21,6 +21,8 @@ using capture::Segment;
 using capture::SourceId;
 
 constexpr int64 kSmallSegment = int64{256} * 1024;
+// Going through this much is a twentieth of what a small fold costs a read.
+constexpr int64 kWorthRecycling = int64{64} * 1024;
 constexpr int64 kSegmentsPerCeiling = 256;
 // Each truncation makes the server search all of shared_buffers. This many take a few milliseconds.
 constexpr double kBuffersSearchedPerRound = 500'000;
@@ -61,7 +63,7 @@ bool worth_rotating(const Capture& capture, const Readers& readers, int64 active
   // A single page costs less to read again than to recycle.
   if (active_bytes <= BLCKSZ) return false;
   if (has_retired(capture)) return active_bytes >= kSmallSegment && follows_open_load(capture);
-  return active_bytes >= kSmallSegment ||
+  return active_bytes >= kWorthRecycling ||
          (resting && std::ranges::all_of(capture.active_segments(), [&](Oid segment) {
             return read_by_all(capture, {segment, Segment::Active}, readers);
           }));

@@ -81,7 +81,7 @@ std::string server_value(config_generic* setting) {
 SessionOf::SessionOf(Oid role) {
   Values values = login_values(role);
   for (config_generic* setting : PG(compat::all_settings())) {
-    if (!is_custom(setting->name)) continue;
+    if (setting->group != CUSTOM_OPTIONS || !is_custom(setting->name)) continue;
     const std::string name = folded(setting->name);
     // Those that need a privilege, such as what to audit, stay as the caller has them.
     if (setting->context != PGC_USERSET) {

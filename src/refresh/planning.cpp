@@ -25,6 +25,12 @@ Oid top_table(const PlannerInfo* query, Index child) {
   return table;
 }
 
+void expect_at_least(RelOptInfo* rows, double count) {
+  rows->rows = std::max(rows->rows, count);
+  for (int i = 0; i < list_length(rows->pathlist); ++i)
+    static_cast<Path*>(list_nth(rows->pathlist, i))->rows = rows->rows;
+}
+
 // The server would test "tableoid = parameter" on each row of a partition. This has it tested once for the
 // scan.
 void gate_by_partition(PlannerInfo* query, const RelOptInfo& rows, Oid partition) {
@@ -104,9 +110,15 @@ bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
   // has.
   constexpr double kLeastShareKept = 0.1;
   if (relation.rtekind != RTE_NAMEDTUPLESTORE || IS_DUMMY_REL(rows)) return;
-  rows->rows = std::max(rows->rows, std::ceil(rows->tuples * kLeastShareKept));
-  for (int i = 0; i < list_length(rows->pathlist); ++i)
-    static_cast<Path*>(list_nth(rows->pathlist, i))->rows = rows->rows;
+  expect_at_least(rows, std::ceil(rows->tuples * kLeastShareKept));
+}
+
+// The planner may pair the changes of a semi-join with a table that nothing ties them to. It then expects
+// only that table's rows, where there are all of the pairs.
+[[gnu::hot]] void adjust_join(RelOptInfo* rows, const JoinPathExtraData& join, double pairs) {
+  if (planning_ours && join.sjinfo->jointype == JOIN_SEMI && join.restrictlist == NIL &&
+      !bms_is_subset(join.sjinfo->min_lefthand, rows->relids) && !IS_DUMMY_REL(rows))
+    expect_at_least(rows, pairs);
 }
 
 }  // namespace pg_trickle::refresh

@@ -53,5 +53,6 @@ class OnlyPartitions : pg::Scope {
 Query* prepare_for_planning(Query* query);
 bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts);
 void adjust_paths(PlannerInfo* query, RelOptInfo* rows, const RangeTblEntry& relation);
+void adjust_join(RelOptInfo* rows, const JoinPathExtraData& join, double pairs);
 
 }  // namespace pg_trickle::refresh
