@@ -196,7 +196,7 @@ void Migration::rebind(Reader& reader) {
     remember_dependencies(state, *compiled->dependencies, compiled->analysis.implicit);
   } else {
     refresh::discard_queue(state);
-    if (!state.gap || state.gap->cause == catalog::Gap::TableTruncated) {
+    if (!state.has_certain_gap() || state.gap == catalog::Gap{catalog::Gap::TableTruncated}) {
       state.gap = {catalog::Gap::Redefined,
                    "a column of " + (retyped != reader.inputs.end() ? pg::relation_name(retyped->first.table)
                                                                     : std::string("a source"))};

@@ -17,7 +17,11 @@ class Membership {
   Membership(const Question& question, std::vector<capture::TableEvent> events)
       : source_(question.capture.source.relid), now_(question.partitions), events_(std::move(events)) {
     differs = !events_.empty();
-    if (!now_) return;
+    if (!now_) {
+      std::ranges::copy(capture::member_tables(question.capture.source, NoLock),
+                        std::inserter(members_, members_.end()));
+      return;
+    }
     std::optional<Leaves> then;
     catalog::Ledger("partitions").read({question.reader, source_}, [&](catalog::LedgerRow& row) {
       row.value();
@@ -39,6 +43,9 @@ class Membership {
         .put({reader, source}, {ObjectIdGetDatum(reader), ObjectIdGetDatum(source),
                                 Int64GetDatum(partitions.digest), catalog::integers_datum(values)});
   }
+
+  // A child under plain inheritance keeps its triggers for a while after it has left.
+  [[nodiscard]] bool is_former_child(Oid table) const { return !now_ && !members_.contains(table); }
 
   // Whether the captured changes to one of the source's tables are all that happened to it.
   [[nodiscard]] bool is_settled(Oid table) const {
@@ -98,6 +105,7 @@ class Membership {
   std::shared_ptr<const analyze::Partitions> now_;
   std::vector<capture::TableEvent> events_;
   std::set<Oid> replaced_;
+  std::set<Oid> members_;  // of a source without partitions
 };
 
 }  // namespace pg_trickle::changes

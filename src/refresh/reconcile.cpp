@@ -305,7 +305,7 @@ void reconcile(Compiled& compiled, State& state) {
   const Definition& definition = compiled.definition;
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
   if (state.layout != compiled.layout || !stages_fit(compiled)) create_stages(compiled);
-  if (!state.gap && state.frontier && state.layout != compiled.layout)
+  if (!state.has_certain_gap() && state.frontier && state.layout != compiled.layout)
     state.gap = {catalog::Gap::PlanChanged};
   state.layout = compiled.layout;
   adopt_store_objects(definition);

@@ -57,6 +57,8 @@ std::vector<State> all_states() {
 }
 
 void save(const State& state) {
+  // Afterwards the newer state would pass for this transaction's own.
+  require_current_state(state.table);
   Integers needs;
   for (const auto& [source, columns] : state.needs) {
     needs.insert(needs.end(), {source.code(), 0});
@@ -88,8 +90,7 @@ void save(const State& state) {
 void record_gap(Oid table, const catalog::Gap& gap) {
   pg::lock(pg::Lock::Refresh, table);
   auto state = find_state(table);
-  // The first cause is the one to report.
-  if (!state || state->gap) return;
+  if (!state || state->has_certain_gap()) return;
   state->gap = gap;
   save(*state);
 }

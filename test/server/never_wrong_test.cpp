@@ -26,6 +26,51 @@ TEST_F(NeverWrong, TruncateInTheTransactionThatMadeTheSource) {
   EXPECT_TRUE(refreshes("v", "REINITIALIZE"));
 }
 
+TEST_F(NeverWrong, TruncateOfAStreamTableInTheTransactionThatMadeIt) {
+  run("CREATE TABLE t AS SELECT 1 AS n");
+  run("BEGIN");
+  create("v", kTotals);
+  run("TRUNCATE v; COMMIT");
+  EXPECT_TRUE(refreshes("v", "REINITIALIZE"));
+}
+
+TEST_F(NeverWrong, RetypingASourceInTheTransactionThatMadeItsReader) {
+  run("CREATE TABLE t AS SELECT 1 AS n");
+  run("BEGIN");
+  create("v", kTotals);
+  run("ALTER TABLE t ALTER n TYPE smallint USING n * 10; COMMIT");
+  EXPECT_TRUE(refreshes("v", "REINITIALIZE"));
+}
+
+TEST_F(NeverWrong, WritesToAFormerChild) {
+  run("CREATE TABLE t(n int); CREATE TABLE child() INHERITS (t); CREATE TABLE grandchild() INHERITS (child)");
+  create("v", kTotals);
+  run("ALTER TABLE child NO INHERIT t");
+  EXPECT_TRUE(refreshes("v", "REINITIALIZE"));
+  run("INSERT INTO child VALUES (1); INSERT INTO grandchild VALUES (2); INSERT INTO t VALUES (4)");
+  EXPECT_TRUE(refreshes("v"));
+}
+
+TEST_F(NeverWrong, AChildThatLeftComesBackWithARollback) {
+  run("CREATE TABLE t(n int); CREATE TABLE child() INHERITS (t); INSERT INTO child VALUES (1)");
+  create("v", kTotals);
+  for (const char* leaving : {"DROP TABLE child", "ALTER TABLE child NO INHERIT t"}) {
+    run(fmt::format("BEGIN; {}; {}; ROLLBACK; INSERT INTO child VALUES (2)", leaving, refresh_call("v")));
+    EXPECT_TRUE(refreshes("v")) << leaving;
+  }
+}
+
+TEST_F(NeverWrong, ATableNewerThanTheSnapshotCannotBeAlteredOrRepaired) {
+  run("CREATE TABLE t AS SELECT 1 AS n");
+  for (const char* call : {"alter_stream_table('v', refresh_mode => 'FULL')", "repair_stream_table('v')"}) {
+    Session old = connect();
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    create("v", "TABLE t");
+    EXPECT_TRUE(fails(old, fmt::format("SELECT pgtrickle.{}", call), "40001"));
+    run("DROP TABLE v");
+  }
+}
+
 TEST_F(NeverWrong, ALoadWithTriggersOffBeforeAnotherReaderRestartsCapture) {
   run("CREATE TABLE t(n int); INSERT INTO t VALUES (1)");
   create("other", "TABLE t");

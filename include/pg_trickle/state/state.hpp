@@ -33,6 +33,9 @@ struct State {
   int64 rows_changed = 0;
   double refresh_seconds = 0;
   double recompute_seconds = 0;  // by the clock, of the last one
+
+  // The first cause is the one to report, unless a commit may yet find that it was none.
+  [[nodiscard]] bool has_certain_gap() const { return gap && gap->cause != catalog::Gap::CaptureBeganLater; }
 };
 
 // Changes need the table's Refresh lock.
