@@ -50,7 +50,8 @@ void follow_partition(Oid partition, capture::SourceId source) {
   capture::save(*capture);
   for (const Oid table : joined ? tables : std::vector<Oid>{}) {
     if (pg::is_partitioned(table)) continue;
-    capture::mark_event(source, {TableEvent::Replaced, table});
+    capture::mark_event(source,
+                        {pg::may_have_rows(table) ? TableEvent::Filled : TableEvent::Replaced, table});
     const capture::Storage buffer = capture::storage_of(capture->active_segment(table));
     if (buffer.tablespace != PG(get_rel_tablespace(table)) || (pg::is_unlogged(table) && !buffer.unlogged))
       maintenance::start_capture_at_commit(source);

@@ -31,9 +31,9 @@ class RowDecoder {
   void decode(std::string_view record) {
     if (reader_.open(record)) located_ = false;
     table_ = reader_.table() != InvalidOid ? reader_.table() : question_.capture.source.relid;
-    if (membership_.is_former_child(table_)) return;
+    if (membership_.is_stranger(table_)) return;
     const bool departed = !membership_.is_settled(table_);
-    if (departed && (!sieve_ || membership_.arrived.contains(table_))) return;
+    if (departed && !sieve_) return;
     if (!std::exchange(located_, true)) locate_columns();
     for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
       if (change != capture::Change::Insert)

@@ -44,8 +44,11 @@ class Membership {
                                 Int64GetDatum(partitions.digest), catalog::integers_datum(values)});
   }
 
-  // A child under plain inheritance keeps its triggers for a while after it has left.
-  [[nodiscard]] bool is_former_child(Oid table) const { return !now_ && !members_.contains(table); }
+  // Whether the table's records say nothing about rows that the reader has. A child under plain inheritance
+  // keeps its triggers for a while after it has left.
+  [[nodiscard]] bool is_stranger(Oid table) const {
+    return now_ ? arrived.contains(table) || unread_.contains(table) : !members_.contains(table);
+  }
 
   // Whether the captured changes to one of the source's tables are all that happened to it.
   [[nodiscard]] bool is_settled(Oid table) const {
@@ -85,7 +88,9 @@ class Membership {
   void compare(const Leaves& then) {
     differs = true;
     for (const capture::TableEvent& event : events_) {
-      if (event.kind == capture::TableEvent::Replaced) replaced_.insert(event.table);
+      if (event.kind != capture::TableEvent::Moved) replaced_.insert(event.table);
+      if (event.kind == capture::TableEvent::Filled && !then.contains(event.table))
+        unread_.insert(event.table);
     }
     for (const auto& [table, leaf] : then) {
       const auto present = now_->leaves.find(table);
@@ -105,6 +110,7 @@ class Membership {
   std::shared_ptr<const analyze::Partitions> now_;
   std::vector<capture::TableEvent> events_;
   std::set<Oid> replaced_;
+  std::set<Oid> unread_;   // came with rows of their own, and may be gone again
   std::set<Oid> members_;  // of a source without partitions
 };
 

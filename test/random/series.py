@@ -194,7 +194,9 @@ class Sequence:
         [(now, _)] = self.run(f"SELECT now(), pgtrickle.refresh_stream_table('{table.name}')")
         [(action, reason)] = self.run(f"SELECT action, refresh_reason FROM pgtrickle.get_refresh_history('{table.name}', 1)")
         self.counts[action] += 1
-        if action == "REINITIALIZE" and not table.rebuilds or action == "FULL" and table.by_delta and table.watermark:
+        # Costs are timed, so a slow machine can choose either way.
+        by_delta = table.by_delta and table.watermark and "cheaper" not in (reason or "")
+        if action == "REINITIALIZE" and not table.rebuilds or action == "FULL" and by_delta:
             raise Wrong(f"{table.name} took a {action} refresh: {reason}")
         stored, result = self.stored(table), self.rows(table, table.query)
 

@@ -353,6 +353,13 @@ TEST_F(Freezing, EvenFromAPartitionThatIsGone) {
   EXPECT_EQ(after_refresh("lists"), (Rows{"1|{1,2,3}", "9|{1,2}"}));
 }
 
+TEST_F(Freezing, NotUpdatesToAPartitionWhoseRowsWereNeverRead) {
+  create_all({{"sums", kSums}});
+  run("DROP TABLE near; CREATE TABLE passing AS SELECT at, 1 AS device, 100 AS n FROM moment;"
+      "ALTER TABLE tick ATTACH PARTITION passing DEFAULT; UPDATE passing SET n = 0; DROP TABLE passing");
+  EXPECT_EQ(after_refresh("sums"), (Rows{"1|6", "9|3"}));
+}
+
 TEST_F(Freezing, ADeleteElsewhereKeepsNothingFromThem) {
   create_all({{"lists", kLists}});
   write();

@@ -10,6 +10,7 @@ struct TableEvent {
   enum Kind : int32 {
     Replaced,  // a partition was attached or truncated, so that its records do not tell all that changed
     Moved,     // VACUUM FULL or CLUSTER has put the same rows in another file
+    Filled,    // as Replaced, for one that was attached with rows in it
   } kind;
   Oid table;
   Oid from_file = InvalidOid;
