@@ -134,7 +134,7 @@ test-integration: build-packages all
 # The server is not built with the sanitizers, so their runtime has to be loaded ahead of it. The empty
 # library starts that runtime before any other library does; without it the server hangs at start.
 test-sanitizers: test-programs
-	$(call build,build-sanitizers,$(PG_CONFIG),-DCMAKE_CXX_FLAGS='$(SANITIZERS)',pg_trickle)
+	$(call build,build-sanitizers,$(PG_CONFIG),-DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS='$(SANITIZERS)',pg_trickle)
 	$(CXX) -xc++ /dev/null -shared -fsanitize=address -Wl,-z,initfirst,--no-as-needed -o build-sanitizers/first.so
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $(CURDIR)/build-sanitizers/first.so" \
 	ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1 \

@@ -42,6 +42,15 @@ TEST_F(NeverWrong, RetypingASourceInTheTransactionThatMadeItsReader) {
   EXPECT_TRUE(refreshes("v", "REINITIALIZE"));
 }
 
+TEST_F(NeverWrong, AWindowWhoseHardestCallIsNeverRead) {
+  run("CREATE TABLE t(a int, b int); INSERT INTO t VALUES (1, 1), (2, 3), (3, 5)");
+  create("v",
+         "WITH w AS (SELECT y.b, lag(y.b) OVER o, ntile(2) OVER o FROM t x FULL JOIN t y ON x.a = y.b "
+         "WINDOW o AS (ORDER BY y.b)) SELECT b, one.lag FROM w one JOIN w other USING (b)");
+  run("INSERT INTO t VALUES (5, 2); DELETE FROM t WHERE a = 1");
+  EXPECT_TRUE(refreshes("v"));
+}
+
 TEST_F(NeverWrong, WritesToAFormerChild) {
   run("CREATE TABLE t(n int); CREATE TABLE child() INHERITS (t); CREATE TABLE grandchild() INHERITS (child)");
   create("v", kTotals);

@@ -148,8 +148,8 @@ class Frames : public Basics {
 
   // A source's constraint says nothing of a stage, in which an outer join may have padded the column.
   static bool is_never_null(const Plan& plan, const Stage& stage, ColumnId column) {
-    return scan_under(stage.body->inputs[0])->input.kind == Input::Source &&
-           plan.query.columns[column].not_null;
+    const Scan* scan = scan_under(stage.body->inputs[0]);
+    return scan != nullptr && scan->input.kind == Input::Source && plan.query.columns[column].not_null;
   }
 
   // As many columns as one row comparison can take. A NULL in any but the first would go unnoticed.
