@@ -94,8 +94,11 @@ class Inliner {
       function->funcexpr = descend(function->funcexpr);
       return pg::node(function);
     }
+    const Query* outer = std::exchange(query_, IsA(tree, Query) ? castNode(Query, tree) : query_);
     Node* node = descend(tree);
-    if (IsA(node, FuncExpr)) return inline_call(castNode(FuncExpr, node));
+    query_ = outer;
+    if (IsA(node, FuncExpr))
+      return inline_call(castNode(FuncExpr, node), takes_computed_key(castNode(FuncExpr, tree)));
     // A subquery's rows would not have the function's type.
     if (IsA(node, Query) && !pg::contains(node, is_whole_row)) {
       for (RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) inline_rows(entry);
@@ -157,14 +160,24 @@ class Inliner {
     return result;
   }
 
-  Node* inline_call(FuncExpr* original) {
+  // The server lets a subquery use the columns that its query groups by, but not the expressions.
+  [[nodiscard]] bool takes_computed_key(const FuncExpr* call) const {
+    if (is_builtin(call->funcid)) return false;
+    return std::ranges::any_of(pg::items<SortGroupClause>(query_->groupClause), [&](SortGroupClause* group) {
+      const Node* key = PG(get_sortgroupclause_expr(group, query_->targetList));
+      return !IsA(key, Var) &&
+             pg::contains(pg::node(call->args), [&](Node* node, int) { return PG(equal(node, key)); });
+    });
+  }
+
+  Node* inline_call(FuncExpr* original, bool has_computed_key) {
     FuncExpr* call = is_builtin(original->funcid) || original->funcretset ? nullptr : pg::copy(original);
     Query* body = call != nullptr ? body_of(call) : nullptr;
     Node* value = body != nullptr ? as_expression(body) : nullptr;
     if (value == nullptr) return pg::node(original);
     const bool nested = has_query(value);
     const bool immovable =
-        PG(expression_returns_set(pg::node(call->args))) ||
+        (nested && has_computed_key) || PG(expression_returns_set(pg::node(call->args))) ||
         pg::contains(pg::node(call->args), [&](Node* node, int) {
           return IsA(node, CaseTestExpr) ||
                  (nested && (IsA(node, Aggref) || IsA(node, WindowFunc) || IsA(node, GroupingFunc)));
@@ -203,6 +216,7 @@ class Inliner {
   Dependencies& implicit_;
   std::vector<Oid> open_;  // the functions whose bodies are being visited
   int nodes_ = 0;
+  const Query* query_ = nullptr;  // the innermost
 };
 
 }  // namespace

@@ -51,6 +51,15 @@ TEST_F(NeverWrong, AWindowWhoseHardestCallIsNeverRead) {
   EXPECT_TRUE(refreshes("v"));
 }
 
+TEST_F(NeverWrong, AFunctionThatReadsATableTakesAGroupedExpression) {
+  run("CREATE TABLE t(id int, n int); INSERT INTO t VALUES (1, 1);"
+      "CREATE FUNCTION n_of(key int) RETURNS int LANGUAGE sql STABLE RETURN (SELECT n FROM t WHERE id = "
+      "key)");
+  create("v", "SELECT count(*) FROM (SELECT FROM t GROUP BY n % 2 HAVING n_of(n % 2) > 0) q", "AUTO");
+  run("INSERT INTO t VALUES (0, 2)");
+  EXPECT_TRUE(refreshes("v", "FULL"));
+}
+
 TEST_F(NeverWrong, WritesToAFormerChild) {
   run("CREATE TABLE t(n int); CREATE TABLE child() INHERITS (t); CREATE TABLE grandchild() INHERITS (child)");
   create("v", kTotals);
