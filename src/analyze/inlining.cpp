@@ -94,6 +94,7 @@ class Inliner {
       function->funcexpr = descend(function->funcexpr);
       return pg::node(function);
     }
+    if (IsA(tree, Query)) PG(pg::compat::flatten_grouping(castNode(Query, tree)));
     const Query* outer = std::exchange(query_, IsA(tree, Query) ? castNode(Query, tree) : query_);
     Node* node = descend(tree);
     query_ = outer;

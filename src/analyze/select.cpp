@@ -80,7 +80,6 @@ Table Translator::subquery(Query* query, Level* parent) {
   if (level.depth > kMaxQueryDepth)
     throw Unsupported(fmt::format("a query nested more than {} deep", kMaxQueryDepth));
   try {
-    PG(pg::compat::flatten_grouping(level.query));
     level.whole_rows = whole_rows_used(level.query);
     return select(level);
   } catch (const Unsupported& construct) {

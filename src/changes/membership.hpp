@@ -44,10 +44,10 @@ class Membership {
                                 Int64GetDatum(partitions.digest), catalog::integers_datum(values)});
   }
 
-  // Whether the table's records say nothing about rows that the reader has. A child under plain inheritance
-  // keeps its triggers for a while after it has left.
+  // Whether the table's records say nothing about the reader's rows. A table can keep its triggers for a
+  // while after it has left.
   [[nodiscard]] bool is_stranger(Oid table) const {
-    return now_ ? arrived.contains(table) || unread_.contains(table) : !members_.contains(table);
+    return arrived.contains(table) || !((now_ && now_->leaves.contains(table)) || members_.contains(table));
   }
 
   // Whether the captured changes to one of the source's tables are all that happened to it.
@@ -89,10 +89,13 @@ class Membership {
     differs = true;
     for (const capture::TableEvent& event : events_) {
       if (event.kind != capture::TableEvent::Moved) replaced_.insert(event.table);
-      if (event.kind == capture::TableEvent::Filled && !then.contains(event.table))
-        unread_.insert(event.table);
+    }
+    members_ = replaced_;
+    for (const capture::TableEvent& event : events_) {
+      if (event.kind == capture::TableEvent::Filled) members_.erase(event.table);
     }
     for (const auto& [table, leaf] : then) {
+      members_.insert(table);
       const auto present = now_->leaves.find(table);
       if (present == now_->leaves.end()) {
         withdrawals.push_back({leaf, std::nullopt});
@@ -110,8 +113,9 @@ class Membership {
   std::shared_ptr<const analyze::Partitions> now_;
   std::vector<capture::TableEvent> events_;
   std::set<Oid> replaced_;
-  std::set<Oid> unread_;   // came with rows of their own, and may be gone again
-  std::set<Oid> members_;  // of a source without partitions
+  // Without partitions, the source's tables. With them, those that it had at the frontier or has gained
+  // empty.
+  std::set<Oid> members_;
 };
 
 }  // namespace pg_trickle::changes

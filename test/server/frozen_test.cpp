@@ -360,6 +360,17 @@ TEST_F(Freezing, NotUpdatesToAPartitionWhoseRowsWereNeverRead) {
   EXPECT_EQ(after_refresh("sums"), (Rows{"1|6", "9|3"}));
 }
 
+TEST_F(Freezing, NotWritesToAPartitionThatLeftEarlier) {
+  run(R"(CREATE TABLE tick(at timestamptz, device int, n int) PARTITION BY RANGE (at);
+         CREATE TABLE near PARTITION OF tick FOR VALUES FROM (MINVALUE) TO (MAXVALUE))");
+  run(frozen_call("sums", kSums, "at < now()"));
+  run("ALTER TABLE tick DETACH PARTITION near CONCURRENTLY");
+  refresh("sums");
+  run("INSERT INTO near VALUES (now(), 1, 1)");
+  refresh("sums");
+  EXPECT_EQ(run("TABLE sums"), Rows{});
+}
+
 TEST_F(Freezing, ADeleteElsewhereKeepsNothingFromThem) {
   create_all({{"lists", kLists}});
   write();
