@@ -190,6 +190,12 @@ std::optional<Monotone> Translator::monotone(Node* resolved) {
     case F_DATE_TIMESTAMPTZ: {
       const std::string start = function == F_DATE_TIMESTAMP ? "{0}::timestamp" : "{0}::timestamptz";
       bounds = widened(start, start + " + interval '24 hours'", function == F_DATE_TIMESTAMPTZ);
+      // A search for any of the day's rows would first go through the whole margin, which few days need.
+      if (function == F_DATE_TIMESTAMPTZ) {
+        bounds->first = fmt::format(
+            "CASE WHEN extract(timezone FROM {0}) = extract(timezone FROM {1}) THEN {0} ELSE {1} END", start,
+            bounds->first);
+      }
       varying = 0;
       break;
     }

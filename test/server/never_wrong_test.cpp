@@ -60,6 +60,16 @@ TEST_F(NeverWrong, AFunctionThatReadsATableTakesAGroupedExpression) {
   EXPECT_TRUE(refreshes("v", "FULL"));
 }
 
+// Havana's clocks went back from one o'clock to midnight that day.
+TEST_F(NeverWrong, ADayWhoseMidnightCameTwice) {
+  run("SET TimeZone = 'America/Havana'; CREATE TABLE t(at timestamptz); CREATE INDEX ON t(at);"
+      "CREATE TABLE days AS SELECT date '2023-11-05' AS day;"
+      "INSERT INTO t VALUES ('2023-11-05 00:30-04'), ('2023-11-05 12:00-05')");
+  create("v", "SELECT day, count(at), max(at) FROM days LEFT JOIN t ON at::date = day GROUP BY 1");
+  run("DELETE FROM t WHERE at > '2023-11-05 06:00-05'");
+  EXPECT_TRUE(refreshes("v"));
+}
+
 TEST_F(NeverWrong, WritesToAFormerChild) {
   run("CREATE TABLE t(n int); CREATE TABLE child() INHERITS (t); CREATE TABLE grandchild() INHERITS (child)");
   create("v", kTotals);
