@@ -114,7 +114,7 @@ def time_scheduled(db: Session, shapes: list[Shape]) -> None:
     for _ in range(1 + ROUNDS[SMALL]):
         db.run("CALL change(%s)", SMALL)
         changed = db.value("SELECT clock_timestamp()")
-        done = "SELECT bool_or(start_time > %s AND status = 'COMPLETED') FROM pgtrickle.get_refresh_history(%s, 1)"
+        done = "SELECT data_timestamp > %s FROM pgtrickle.pgt_stream_tables WHERE pgt_name = %s"
         for shape in shapes:
             while not db.value(done, changed, shape.name):
                 time.sleep(0.5)
