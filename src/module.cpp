@@ -3,6 +3,7 @@
 #include "pg_trickle/api/utility.hpp"
 #include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/capture/writer.hpp"
+#include "pg_trickle/immediate/constraints.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -91,8 +92,8 @@ planner_hook_type next_planner = nullptr;
 }
 
 [[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
-  return (next_planner != nullptr ? next_planner : standard_planner)(refresh::prepare_for_planning(query),
-                                                                     text, options, parameters);
+  return immediate::plan_query(next_planner != nullptr ? next_planner : standard_planner,
+                               refresh::prepare_for_planning(query), text, options, parameters);
 }
 
 [[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, Index index, RangeTblEntry* relation) {

@@ -15,6 +15,14 @@ using fmt::format;
 
 std::set<Oid> orphans;
 
+// The server invalidates no parent that a child leaves, so a rollback would not tell the caches that it is
+// back.
+void invalidate_with_ancestors(Oid table) {
+  for (const Oid member : pg::with_ancestors(table)) {
+    if (PG(get_rel_relkind(member)) == RELKIND_RELATION) PG(CacheInvalidateRelcacheByRelid(member));
+  }
+}
+
 void on_inheritance_change(Oid child, Oid parent) {
   if (pg::store_schema() == InvalidOid || PG(get_rel_relkind(parent)) == RELKIND_PARTITIONED_INDEX) return;
   for (const Oid table : {child, parent}) {
@@ -23,8 +31,7 @@ void on_inheritance_change(Oid child, Oid parent) {
                     format("stream table {} cannot be a partition or take part in inheritance",
                            pg::relation_name(table)));
   }
-  // The server does not when a child leaves, and so a rollback would not tell the caches that it is back.
-  if (!pg::is_partitioned(parent)) PG(CacheInvalidateRelcacheByRelid(parent));
+  invalidate_with_ancestors(parent);
   // A new table's own row is not visible yet.
   bool temporary = false;
   pg::scan(RelationRelationId, ClassOidIndexId, {child}, SnapshotSelf, [&](Relation, HeapTuple tuple) {
@@ -86,11 +93,8 @@ void on_constraint_change(Oid oid) {
 }
 
 void on_relation_drop(Oid relid) {
-  // As above.
-  for (const Oid above : pg::with_ancestors(relid)) {
-    if (above != relid && PG(get_rel_relkind(above)) == RELKIND_RELATION)
-      PG(CacheInvalidateRelcacheByRelid(above));
-  }
+  if (pg::store_schema() == InvalidOid) return;
+  invalidate_with_ancestors(relid);
   if (PG(get_rel_relkind(relid)) != RELKIND_VIEW || PG(get_rel_namespace(relid)) != pg::store_schema())
     return;
   if (const Oid table = catalog::stream_table_of(relid)) orphans.insert(table);

@@ -37,11 +37,12 @@ std::optional<TimestampTz> find_watermark(const Definition& definition) {
 }
 
 std::optional<TimestampTz> find_watermark_on(const Definition& definition, Snapshot snapshot) {
-  TimestampTz time = restored_at(definition);
+  std::optional<TimestampTz> seen;
   Ledger("watermarks").find_on({definition.table}, snapshot, [&](LedgerRow& row) {
     row.value();
-    time = DatumGetTimestampTz(row.datum());
+    seen = DatumGetTimestampTz(row.datum());
   });
+  const TimestampTz time = seen ? *seen : restored_at(definition);
   return time != 0 ? std::optional(time) : std::nullopt;
 }
 

@@ -19,7 +19,7 @@ class Membership {
     differs = !events_.empty();
     if (!now_) {
       std::ranges::copy(capture::member_tables(question.capture.source, NoLock),
-                        std::inserter(members_, members_.end()));
+                        std::inserter(inheritors_, inheritors_.end()));
       return;
     }
     std::optional<Leaves> then;
@@ -47,7 +47,8 @@ class Membership {
   // Whether the table's records say nothing about the reader's rows. A table can keep its triggers for a
   // while after it has left.
   [[nodiscard]] bool is_stranger(Oid table) const {
-    return arrived.contains(table) || !((now_ && now_->leaves.contains(table)) || members_.contains(table));
+    if (!now_) return !inheritors_.contains(table);
+    return arrived.contains(table) || !(now_->leaves.contains(table) || accounted_.contains(table));
   }
 
   // Whether the captured changes to one of the source's tables are all that happened to it.
@@ -90,12 +91,12 @@ class Membership {
     for (const capture::TableEvent& event : events_) {
       if (event.kind != capture::TableEvent::Moved) replaced_.insert(event.table);
     }
-    members_ = replaced_;
+    accounted_ = replaced_;
     for (const capture::TableEvent& event : events_) {
-      if (event.kind == capture::TableEvent::Filled) members_.erase(event.table);
+      if (event.kind == capture::TableEvent::Filled) accounted_.erase(event.table);
     }
     for (const auto& [table, leaf] : then) {
-      members_.insert(table);
+      accounted_.insert(table);
       const auto present = now_->leaves.find(table);
       if (present == now_->leaves.end()) {
         withdrawals.push_back({leaf, std::nullopt});
@@ -113,9 +114,8 @@ class Membership {
   std::shared_ptr<const analyze::Partitions> now_;
   std::vector<capture::TableEvent> events_;
   std::set<Oid> replaced_;
-  // Without partitions, the source's tables. With them, those that it had at the frontier or has gained
-  // empty.
-  std::set<Oid> members_;
+  std::set<Oid> inheritors_;  // of a source that is not partitioned, and itself
+  std::set<Oid> accounted_;   // the partitions that it had at the frontier, or has gained empty
 };
 
 }  // namespace pg_trickle::changes

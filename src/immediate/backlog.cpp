@@ -31,6 +31,20 @@ int times_opened_by(const EState* statement, Oid table) {
                             [&](Relation open) { return open != nullptr && open->rd_id == table; }));
 }
 
+// A window's delta relies on its source's NOT NULL, which rows that are not stored have yet to pass.
+bool breaks_not_null(Oid oid, const Overlay& overlay) {
+  const pg::OpenRelation table(oid, NoLock);
+  for (int attnum = 1; attnum <= table->rd_att->natts; ++attnum) {
+    if (!TupleDescAttr(table->rd_att, attnum - 1)->attnotnull) continue;
+    const int position = pg::live_position(table->rd_att, attnum);
+    for (const Overlay::Row& row : overlay.added()) {
+      if ((row.tuple()->t_infomask & HEAP_HASNULL) != 0 && att_isnull(position, row.tuple()->t_bits))
+        return true;
+    }
+  }
+  return false;
+}
+
 // The captured changes to an IMMEDIATE source, if any, and then the ones that it has yet to store.
 class UpstreamChanges final : public changes::ChangeSource {
  public:
@@ -97,7 +111,7 @@ void Backlog::require_sound_stages() {
   if (state_.queued_timestamp != 0) throw Unfoldable("a progressive refresh is unfinished");
   if (!refresh::locate_stages(compiled_)) throw Unfoldable("a stage is locked or needs repair");
   if (const auto gap = refresh::find_gap(compiled_, state_)) refuse(*gap);
-  // The versions behind these digests are those of the latest state, which need not be ours.
+  // find_gap() has excused a changed digest by the latest versions, which our snapshot must see too.
   if ((state_.recorded != compiled_.dependencies->digest() ||
        state_.implicit != compiled_.analysis.implicit.digest()) &&
       !state::dependencies_remembered_on(state_.table, GetActiveSnapshot()))
@@ -143,10 +157,14 @@ void Backlog::look_at_source(int number, const EState* reader) {
 
 void Backlog::add_upstream(int source, std::shared_ptr<const Overlay> overlay) {
   if (overlay->empty()) return;
+  const Oid table = compiled_.analysis.sources[source].relid;
+  if (breaks_not_null(table, *overlay))
+    throw Unfoldable(
+        fmt::format("the current rows of {} break a NOT NULL constraint", pg::relation_name(table)));
   changes_ += std::ssize(overlay->added()) + std::ssize(overlay->removed());
   std::unique_ptr<changes::ChangeSource>& changes = sources_[source];
-  changes = std::make_unique<UpstreamChanges>(std::move(changes), compiled_.analysis.sources[source].relid,
-                                              compiled_.plan().captured.at(source), std::move(overlay));
+  changes = std::make_unique<UpstreamChanges>(std::move(changes), table, compiled_.plan().captured.at(source),
+                                              std::move(overlay));
 }
 
 // Buffers keep what the latest frontier has not seen. An earlier frontier is safe until one is recycled.

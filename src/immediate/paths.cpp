@@ -2,6 +2,7 @@
 
 #include "pg_trickle/capture/registry.hpp"
 #include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/immediate/constraints.hpp"
 #include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
@@ -191,14 +192,12 @@ void wrap_paths(PlannerInfo* root, RelOptInfo* rows) {
 
 }  // namespace
 
-// Constraints hold for the stored rows only, so the planner must draw no conclusions from them.
 [[gnu::hot]] void on_relation_info(PlannerInfo* root, Oid table, RelOptInfo* rows) {
   if (!has_overlay(root, rows, table)) return;
   keep_copies(root, rows->relid);
-  pg::compat::forget_not_null(rows);
+  forget_constraints(root, rows);
   for (int i = 0; i < list_length(rows->indexlist); ++i) {
     IndexOptInfo* index = list_nth_node(IndexOptInfo, rows->indexlist, i);
-    index->unique = false;
     std::fill_n(index->canreturn, index->ncolumns, false);
   }
 }

@@ -123,6 +123,42 @@ TEST_F(Immediate, IsNotBoundByTheStoredRowsKeys) {
   expect_as_view(db(), "SELECT count(*) FROM src LEFT JOIN {0} s ON total = v");
 }
 
+TEST_F(Immediate, KeepsCurrentRowsThatBreakItsConstraints) {
+  const std::string query = "SELECT g, v FROM src WHERE id % 100 = 1";
+  create("bound", query, "IMMEDIATE");
+  run("ALTER TABLE bound ADD PRIMARY KEY (g), ADD CHECK (v > 0), ALTER v SET NOT NULL;"
+      "INSERT INTO src VALUES (101, 1, -1), (201, 1, NULL), (301, 1, 1)");
+  for (const auto& [exclusion, hashing] : {std::pair("partition", "on"), {"on", "off"}}) {
+    run(fmt::format("SET constraint_exclusion = {}; SET enable_hashagg = {}", exclusion, hashing));
+    for (const char* statement :
+         {"SELECT g, v, count(*) FROM {0} s GROUP BY g, v ORDER BY v",
+          "SELECT count(*) FROM {0} s JOIN src USING (g) GROUP BY g, s.v, id ORDER BY 1",
+          "SELECT count(*) FROM (SELECT g FROM {0} s GROUP BY g, v) grouped",
+          "SELECT g, v, count(*) FROM {0} s GROUP BY ROLLUP (g, v) ORDER BY 1, 2, 3",
+          "SELECT v FROM {0} s WHERE v < 0", "SELECT g FROM {0} s WHERE v IS NULL",
+          "SELECT * FROM (SELECT v FROM {0} s UNION ALL SELECT id FROM src) u WHERE v < 0",
+          "SELECT * FROM (SELECT v FROM {0} s UNION ALL SELECT id FROM src) u WHERE v IS NULL",
+          "SELECT count(*) FROM {0} a JOIN {0} b USING (g)"})
+      expect_as_view(db(), statement, "bound", query);
+    EXPECT_TRUE(fails(
+        db(),
+        "SELECT FROM (TABLE bound UNION ALL TABLE bound) u, src WHERE id = 1 / (length(current_user) * 0)",
+        "22012"));
+    EXPECT_EQ(value("SHOW constraint_exclusion"), exclusion);
+  }
+}
+
+TEST_F(Immediate, DoesNotRelyOnTheNotNullOfAnImmediateSource) {
+  run("ALTER TABLE sums ALTER g SET NOT NULL");
+  const std::string query = "SELECT g, sum(total) OVER (ORDER BY g) FROM {}";
+  create("running", fmt::format(fmt::runtime(query), "sums"), "IMMEDIATE");
+  const std::string whole = fmt::format(fmt::runtime(query), fmt::format("({}) s", kSums));
+  run("INSERT INTO src VALUES (200, 2, 1)");
+  EXPECT_TRUE(reads(db(), "running", whole, folded(2)));
+  run("INSERT INTO src VALUES (201, NULL, 1)");
+  EXPECT_TRUE(reads(db(), "running", whole, by_query("the current rows of public.sums break a NOT NULL")));
+}
+
 TEST_F(Immediate, IndexesServePointAndOrderedReads) {
   run("INSERT INTO src SELECT i, i, i FROM generate_series(101, 5000) i");
   create("copied", "SELECT id, v FROM src", "IMMEDIATE");

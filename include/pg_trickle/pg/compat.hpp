@@ -36,6 +36,7 @@ inline std::span<config_generic*> all_settings() {
   return {settings, settings + count};
 }
 inline void remove_view_itself(Query* /*query*/) {}
+inline List*& grouping_of(PlannerInfo* root) { return root->processed_groupClause; }
 inline Oid new_file_number() { return GetNewRelFileNumber(InvalidOid, nullptr, RELPERSISTENCE_PERMANENT); }
 inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* oldest) {
   table_relation_set_new_filelocator(table, &table->rd_locator, RELPERSISTENCE_PERMANENT, frozen, oldest);
@@ -76,6 +77,7 @@ inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* o
   table_relation_set_new_filenode(table, &table->rd_node, RELPERSISTENCE_PERMANENT, frozen, oldest);
   RelationAssumeNewRelfilenode(table);
 }
+inline List*& grouping_of(PlannerInfo* root) { return root->parse->groupClause; }
 // A view's stored query begins with two entries for the view, OLD and NEW.
 inline void remove_view_itself(Query* query) {
   query->rtable = list_copy_tail(query->rtable, 2);

@@ -2,8 +2,8 @@
 // partition's share. A partition that is dropped can then be taken out, though its rows can no longer be
 // read.
 #include <algorithm>
-#include "pg_trickle/delta/accumulators.hpp"
 
+#include "pg_trickle/delta/accumulators.hpp"
 #include "pg_trickle/delta/lineage.hpp"
 #include "pg_trickle/delta/rewrite.hpp"
 #include "pg_trickle/delta/sql.hpp"
