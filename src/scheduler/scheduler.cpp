@@ -47,7 +47,7 @@ class Scheduler {
       if (every(kListPeriod, listed_at_, now)) follow_database_list();
       read_ring(now);
       for (const policy::TableKey key : take_reads()) timetable_.hasten(key, now);
-      quiescence_.check();
+      quiescence_.check(now);
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);
       dispatch(now);
@@ -119,7 +119,7 @@ class Scheduler {
     if (job.kind == Job::Kind::Refresh)
       timetable_.finish(job.turn.key, report.result, now, report.large_delta);
     if (job.kind != Job::Kind::Discovery)
-      quiescence_.note(job.turn.key, report.idle || job.kind == Job::Kind::Maintenance);
+      quiescence_.note(job.turn.key, report.idle || job.kind == Job::Kind::Maintenance, now - elapsed);
     const auto found = databases_.find(oid);
     if (found == databases_.end()) return;
     shares_.charge(oid, elapsed);
