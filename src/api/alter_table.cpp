@@ -69,9 +69,8 @@ bool computes_new_values(const AlterTableCmd& step) {
 
 void protect_frozen_rows(Oid table, const AlterTableStmt* statement) {
   for (const AlterTableCmd* step : pg::items<AlterTableCmd>(statement->cmds)) {
-    if (step->subtype != AT_AlterColumnType || !computes_new_values(*step)) continue;
-    for (const Oid reader : column_readers(table, {step->name}))
-      refuse_using_under_frozen_rows(reader, step->name);
+    if (step->subtype == AT_AlterColumnType && computes_new_values(*step))
+      refuse_using_under_frozen_rows(table, {step->name}, step->name);
   }
 }
 

@@ -4,6 +4,7 @@
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
+#include "pg_trickle/delta/prune.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -55,6 +56,30 @@ int64 count_thawing(const Definition& definition, const std::string& condition) 
 
 std::string frozen_rows_of(int64 count, Oid table) {
   return format("{} frozen row{} of stream table {}", count, count == 1 ? "" : "s", pg::relation_name(table));
+}
+
+// The columns of the table that can differ once those of a source do. Any source's of that name counts.
+std::set<std::string> outputs_affected(const Definition& definition, const std::set<std::string>& changed) {
+  const auto compiled = refresh::compile(definition);
+  const delta::Query& query = compiled->plan().query;
+  std::set<std::string> quoted;
+  for (const std::string& name : changed) quoted.insert(pg::quote_name(name));
+  const auto reads_changed = [&](const delta::Node* node) {
+    if (node->as<delta::Shared>() != nullptr) return true;
+    return node->as<delta::Scan>() != nullptr &&
+           std::ranges::any_of(node->columns, [&](delta::ColumnId column) {
+             return quoted.contains(query.columns[column].source_name);
+           });
+  };
+  const bool is_opaque = std::ranges::any_of(compiled->plan().stages, &delta::Stage::is_recomputed);
+  const std::vector<OutputColumn> outputs = columns_of(definition.table);
+  std::set<std::string> affected;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const delta::Rel needed = delta::prune(query.root, {query.outputs.at(i)});
+    if (is_opaque || std::ranges::any_of(delta::nodes(needed), reads_changed))
+      affected.insert(outputs[i].plain_name);
+  }
+  return affected;
 }
 
 // One statement's test of its rows. It has no destructor.
@@ -149,21 +174,22 @@ void refuse_thawing(const Definition& definition, int64 count) {
              definition.frozen_where));
 }
 
-void refuse_using_under_frozen_rows(Oid reader, const std::string& column) {
+void refuse_using_under_frozen_rows(Oid table, const std::set<std::string>& changed,
+                                    const std::string& column) {
   PG(check_stack_depth());
-  const auto definition = catalog::find_definition(reader);
-  if (!definition) return;
-  if (count_frozen_rows(*definition) > 0) {
-    throw pg::Error(
-        ERRCODE_FEATURE_NOT_SUPPORTED,
-        format("cannot convert column {} with USING, since the frozen rows of stream table {} depend on it",
-               pg::quote_name(column), pg::relation_name(reader)),
-        "Frozen rows cannot be derived again, so they would keep the old values.",
-        "Change the type without USING, and then UPDATE both the source and the frozen rows.");
+  for (const Oid reader : column_readers(table, changed)) {
+    const auto definition = catalog::find_definition(reader);
+    if (!definition) continue;
+    if (count_frozen_rows(*definition) > 0) {
+      throw pg::Error(
+          ERRCODE_FEATURE_NOT_SUPPORTED,
+          format("cannot convert column {} with USING, since the frozen rows of stream table {} depend on it",
+                 pg::quote_name(column), pg::relation_name(reader)),
+          "Frozen rows cannot be derived again, so they would keep the old values.",
+          "Change the type without USING, and then UPDATE both the source and the frozen rows.");
+    }
+    refuse_using_under_frozen_rows(reader, outputs_affected(*definition, changed), column);
   }
-  std::set<std::string> outputs;
-  for (const OutputColumn& output : columns_of(reader)) outputs.insert(output.plain_name);
-  for (const Oid next : column_readers(reader, outputs)) refuse_using_under_frozen_rows(next, column);
 }
 
 bool admit_write(Oid table) {

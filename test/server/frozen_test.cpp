@@ -211,6 +211,23 @@ TEST_F(Frozen, AMigrationCastsThemAndRefusesAUsingThatTheyDependOn) {
                     "frozen rows do not convert"));
 }
 
+TEST_F(Frozen, AUsingPassesThemByWhereTheyReadOnlyOtherColumns) {
+  run("ALTER TABLE reading ADD cents int DEFAULT 150, ADD grade int DEFAULT 1, ADD shown int DEFAULT 1");
+  create("recent",
+         "SELECT day, device, grade, sum(n) AS n, max(cents) AS price FROM reading WHERE shown > 0 GROUP BY "
+         "1, 2, 3");
+  create("copy", "SELECT day, device, n, price + 1 AS asked FROM recent");
+  run(frozen_call("daily", "SELECT day, device, sum(n) FROM copy GROUP BY 1, 2", kOld));
+  edit_history();
+  for (const char* column : {"n", "grade", "shown"}) {
+    EXPECT_TRUE(fails(db(), fmt::format("ALTER TABLE reading ALTER {0} TYPE bigint USING -{0}", column),
+                      "0A000", "frozen rows of stream table public.daily"));
+  }
+  run("ALTER TABLE reading ALTER cents TYPE numeric(5, 2) USING cents / 100.0");
+  EXPECT_EQ(after_refresh(), edited_);
+  EXPECT_EQ(value("SELECT DISTINCT asked FROM copy"), "2.50");
+}
+
 TEST_F(Frozen, WithNoneYetAMigrationIsFree) {
   run(frozen_call("daily", kDaily, "day < '2000-01-01'"));
   run("ALTER TABLE reading ALTER device TYPE text USING device * 10");

@@ -17,8 +17,10 @@ std::string renamed_frozen_where(const catalog::Definition& definition);
 int64 count_frozen_rows(const catalog::Definition& definition);
 // After its columns have changed type, for a table that had `count` of them.
 void refuse_thawing(const catalog::Definition& definition, int64 count);
-// For a reader of a column that USING converts. Throws if it, or a table downstream, has frozen rows.
-void refuse_using_under_frozen_rows(Oid reader, const std::string& column);
+// Throws if a stream table with frozen rows reads the `changed` columns, or any that follow from them.
+// `column` is the one that USING converts.
+void refuse_using_under_frozen_rows(Oid table, const std::set<std::string>& changed,
+                                    const std::string& column);
 
 // For the guard. The first is false if the table has no rows that users may write.
 bool admit_write(Oid table);
