@@ -80,15 +80,17 @@ std::string server_value(config_generic* setting) {
 
 SessionOf::SessionOf(Oid role) {
   Values values = login_values(role);
-  for (config_generic* setting : PG(compat::all_settings())) {
-    if (setting->group != CUSTOM_OPTIONS || !is_custom(setting->name)) continue;
-    const std::string name = folded(setting->name);
-    // Those that need a privilege, such as what to audit, stay as the caller has them.
-    if (setting->context != PGC_USERSET) {
-      values.erase(name);
-    } else if (setting->source >= PGC_S_GLOBAL && !values.contains(name)) {
+  // Those that need a privilege, such as what to audit, stay as the caller has them.
+  std::erase_if(values, [](const auto& entry) {
+    const config_generic* setting = PG(compat::find_setting(entry.first.c_str()));
+    return setting != nullptr && setting->context != PGC_USERSET;
+  });
+  for (config_generic* setting : items<config_generic>(PG(compat::changed_settings()))) {
+    if (setting->group != CUSTOM_OPTIONS || setting->context != PGC_USERSET ||
+        setting->source < PGC_S_GLOBAL || !is_custom(setting->name))
+      continue;
+    if (const std::string name = folded(setting->name); !values.contains(name))
       values[name] = server_value(setting);
-    }
   }
   // A login only warns of a value that is no longer valid.
   for (const auto& entry : values) {

@@ -30,10 +30,24 @@ inline void check_privileges(Query* query) { ExecCheckPermissions(query->rtable,
 inline void check_as(ParseState* state, RangeTblEntry* entry, Oid role) {
   getRTEPermissionInfo(state->p_rteperminfos, entry)->checkAsUser = role;
 }
-inline std::span<config_generic*> all_settings() {
-  int count = 0;
-  config_generic** settings = get_guc_variables(&count);
-  return {settings, settings + count};
+inline config_generic* find_setting(const char* name) { return find_option(name, false, true, ERROR); }
+// Those that are not at their default. get_guc_variables() sorts them all, which would be an eighth of a
+// small refresh. The server's list of them is private, so its head is found as the link that belongs to no
+// setting.
+inline List* changed_settings() {
+  static dlist_node* head = nullptr;
+  if (head == nullptr) {
+    int count = 0;
+    config_generic** all = get_guc_variables(&count);
+    head = &find_setting("config_file")->nondef_link;
+    while (
+        std::any_of(all, all + count, [](const config_generic* each) { return &each->nondef_link == head; }))
+      head = head->next;
+  }
+  List* found = NIL;
+  for (dlist_node* link = head->next; link != head; link = link->next)
+    found = lappend(found, reinterpret_cast<char*>(link) - offsetof(config_generic, nondef_link));
+  return found;
 }
 inline void remove_view_itself(Query* /*query*/) {}
 inline List*& grouping_of(PlannerInfo* root) { return root->processed_groupClause; }
@@ -69,8 +83,18 @@ inline const Bitmapset* selected_columns(Query* /*query*/, RangeTblEntry* entry)
 }
 inline void check_privileges(Query* query) { ExecCheckRTPerms(query->rtable, true); }
 inline void check_as(ParseState* /*state*/, RangeTblEntry* entry, Oid role) { entry->checkAsUser = role; }
-inline std::span<config_generic*> all_settings() {
-  return {get_guc_variables(), static_cast<size_t>(GetNumConfigOptions())};
+inline config_generic* find_setting(const char* name) {
+  for (config_generic* setting : std::span(get_guc_variables(), GetNumConfigOptions())) {
+    if (pg_strcasecmp(setting->name, name) == 0) return setting;
+  }
+  return nullptr;
+}
+inline List* changed_settings() {
+  List* found = NIL;
+  for (config_generic* setting : std::span(get_guc_variables(), GetNumConfigOptions())) {
+    if (setting->source != PGC_S_DEFAULT) found = lappend(found, setting);
+  }
+  return found;
 }
 inline Oid new_file_number() { return GetNewRelFileNode(InvalidOid, nullptr, RELPERSISTENCE_PERMANENT); }
 inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* oldest) {
