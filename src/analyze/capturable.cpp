@@ -51,7 +51,7 @@ std::string kind_if_uncapturable(Oid relid) {
   if (!table || table->relkind == RELKIND_PARTITIONED_TABLE) return "";
   if (is_builtin(relid) || table->relnamespace == pg::store_schema()) return "the system table ";
   if (table->relkind == RELKIND_FOREIGN_TABLE) return "the foreign table ";
-  if (table->relkind == RELKIND_MATVIEW) return "the materialized view ";
+  if (table->relkind == RELKIND_MATVIEW) return kMaterializedView;
   if (table->relkind != RELKIND_RELATION) return "the sequence ";
   const bool heap = pg::CatalogRow<FormData_pg_am>(AMOID, table->relam)->amhandler == F_HEAP_TABLEAM_HANDLER;
   return heap ? "" : "the access method of ";

@@ -46,10 +46,10 @@ AlterTableStmt* sparing_capture(AlterTableStmt* statement) {
   return changed;
 }
 
-std::set<std::string> retyped_columns(const AlterTableStmt* statement) {
+std::set<std::string> columns_in(const AlterTableStmt* statement, AlterTableType action) {
   std::set<std::string> names;
   for (const AlterTableCmd* step : pg::items<AlterTableCmd>(statement->cmds)) {
-    if (step->subtype == AT_AlterColumnType) names.insert(step->name);
+    if (step->subtype == action) names.insert(step->name);
   }
   return names;
 }
@@ -96,7 +96,7 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   // The server says so itself, and before it locks anything.
   if (XactReadOnly || IsInParallelMode()) return run(pg::node(statement));
   statement = sparing_capture(statement);
-  const std::set<std::string> columns = retyped_columns(statement);
+  const std::set<std::string> columns = columns_in(statement, AT_AlterColumnType);
   // What an extension's script creates becomes that extension's.
   const bool carries =
       !columns.empty() && !creating_extension && pg::preloaded() && catalog::store_is_usable();
@@ -107,7 +107,7 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   if (std::ranges::count(pg::items<AlterTableCmd>(statement->cmds), AT_AddColumn, &AlterTableCmd::subtype) >
       0)
     migration.expect_reordering(table);
-  migration.release_readers(table, columns);
+  migration.release_readers(table, columns, columns_in(statement, AT_DropColumn));
   run(pg::node(statement));
   PG(CommandCounterIncrement());
   migration.rebind_readers();

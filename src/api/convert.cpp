@@ -59,7 +59,7 @@ void convert(Oid view, catalog::Definition& definition) {
   turn_into_table(view);
   definition.table = view;
   define(definition, query);
-  activate(definition, true);
+  activate(definition, true, /*converting=*/true);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "pg_trickle/api/define.hpp"
 
+#include "pg_trickle/analyze/capturable.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
@@ -23,7 +24,7 @@ namespace {
 using catalog::Definition;
 using fmt::format;
 
-void check_plan(const refresh::Compiled& compiled) {
+void check_plan(const refresh::Compiled& compiled, bool converting) {
   if (const Oid source = compiled.analysis.lacks_trigger_privilege) {
     throw pg::Error(
         ERRCODE_INSUFFICIENT_PRIVILEGE, "permission denied for table " + pg::relation_name(source),
@@ -33,6 +34,9 @@ void check_plan(const refresh::Compiled& compiled) {
   const catalog::Mode mode = compiled.definition.mode;
   for (const delta::Stage& stage : compiled.plan().stages) {
     if (!stage.is_recomputed() || mode == catalog::Mode::Auto || mode == catalog::Mode::Full) continue;
+    // Its turn may come next.
+    if (converting && mode == catalog::Mode::Immediate && stage.why.starts_with(analyze::kMaterializedView))
+      continue;
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                     format("stream table {} cannot be refreshed differentially because of {}",
                            pg::relation_name(compiled.definition.table), stage.why),
@@ -67,6 +71,8 @@ void notice_plan(const refresh::Compiled& compiled) {
                  stages[i].why.ends_with(analyze::kOpaqueFunction)
                      ? "If its result depends only on its arguments, declare it IMMUTABLE. If it reads "
                        "tables, write it as one SELECT in LANGUAGE sql, without SECURITY DEFINER or SET."
+                 : stages[i].why.starts_with(analyze::kMaterializedView)
+                     ? "Convert that too, with pgtrickle.convert_materialized_view()."
                      : "pgtrickle.explain_st() shows the stages.");
     } else if (cost.extent != delta::Cost::Change && !cost.cured_by_advice) {
       pg::notice(format("{} may cost more than its changes. It reads: {}", part, cost.words), "",
@@ -161,10 +167,10 @@ void define(Definition& definition, Query* query) {
   state::save({.table = definition.table, .gap = catalog::Gap{catalog::Gap::NotFilled}});
 }
 
-void activate(const Definition& definition, bool fill) {
+void activate(const Definition& definition, bool fill, bool converting) {
   catalog::refuse_cycles(definition);
   const auto compiled = refresh::compile(definition);
-  check_plan(*compiled);
+  check_plan(*compiled, converting);
   check_frozen_where(*compiled);
   refresh::ensure_frozen_guard(definition);
   state::State state = state::find_state(definition.table).value_or(state::State{definition.table});

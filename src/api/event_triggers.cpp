@@ -1,6 +1,7 @@
 // Keeps stream tables in step with users' DDL, at the end of each statement.
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/frozen.hpp"
+#include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/api/object_access.hpp"
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
@@ -157,9 +158,7 @@ PG_TRICKLE_FUNCTION(after_drop) {
     state::forget(table);
     maintenance::narrow_at_commit();
     catalog::announce_definition(table);
-    if (!refresh::has_guard(table)) continue;
-    pg::notice("drop cascades to stream table " + pg::relation_name(table));
-    pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
+    if (refresh::has_guard(table)) drop_in_cascade(table);
   }
   return 0;
 }

@@ -6,6 +6,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/stages.hpp"
+#include "pg_trickle/scheduler/records.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -59,8 +60,11 @@ Definition locked_argument(FunctionCallInfo fcinfo) {
 
 // A refresh takes its own locks, in an order that cannot deadlock.
 void refresh_now(Oid table, const refresh::Request& request = {}) {
-  if (refresh::refresh(table, request) != refresh::Outcome::Gone) return;
-  throw pg::Error(ERRCODE_UNDEFINED_TABLE, "the stream table was dropped while its refresh waited");
+  if (refresh::refresh(table, request) == refresh::Outcome::Gone)
+    throw pg::Error(ERRCODE_UNDEFINED_TABLE, "the stream table was dropped while its refresh waited");
+  // That ends a run of failures, and the scheduler's backing off.
+  const auto record = scheduler::find_record({MyDatabaseId, table});
+  if (record && record->consecutive_errors > 0) catalog::announce_definition(table);
 }
 
 void set_suspended(FunctionCallInfo fcinfo, bool suspended) {

@@ -9,6 +9,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
@@ -20,6 +21,11 @@ namespace {
 using catalog::ColumnAddress;
 using catalog::Definition;
 using fmt::format;
+
+// Its hint is the cure.
+struct Refusal : pg::Error {
+  using Error::Error;
+};
 
 // Zeros for a column that is gone.
 std::pair<Oid, Oid> type_and_collation(ColumnAddress column) {
@@ -50,6 +56,22 @@ void refuse_positional_aliases(Query* query, Oid table) {
     }
     return true;
   });
+}
+
+// The indexes, constraints and the like that the user has put on these columns.
+std::vector<std::string> objects_on_columns(Oid table, const std::set<std::string>& columns) {
+  std::set<std::string> found;
+  pg::scan(DependRelationId, DependReferenceIndexId, {RelationRelationId, table}, nullptr,
+           [&](Relation, HeapTuple tuple) {
+             const auto* use = pg::form<FormData_pg_depend>(tuple);
+             const char* column = PG(get_attname(table, static_cast<AttrNumber>(use->refobjsubid), true));
+             if (column == nullptr || !columns.contains(column) ||
+                 (use->classid == RelationRelationId && refresh::is_row_index(use->objid)))
+               return;
+             const ObjectAddress object{use->classid, use->objid, use->objsubid};
+             found.insert(PG(getObjectDescription(&object, false)));
+           });
+  return {found.begin(), found.end()};
 }
 
 // Whether nothing differs but the view that holds the query. A rewritten source would.
@@ -88,6 +110,11 @@ std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns) {
   return readers;
 }
 
+void drop_in_cascade(Oid table) {
+  pg::notice("drop cascades to stream table " + pg::relation_name(table));
+  pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
+}
+
 // An error can quote the data of a table that the migration's role has no right to.
 void Migration::on_behalf_of(Oid table, const std::function<void()>& step) const {
   const std::string name = pg::relation_name(table);
@@ -99,20 +126,25 @@ void Migration::on_behalf_of(Oid table, const std::function<void()>& step) const
     const bool structural = ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_FEATURE_NOT_SUPPORTED ||
                             error.sqlstate() == ERRCODE_UNDEFINED_FUNCTION;
     const char* detail = error.data()->detail;
-    throw pg::Error(
-        error.sqlstate(),
-        format("cannot {} because of stream table {}: {}", change_, name,
-               own || structural ? error.what() : "the error is for its owner to see"),
-        (own || structural) && detail != nullptr ? detail : "",
-        "Drop any object named here, or first give the stream table a query that suits the change, with "
-        "pgtrickle.alter_stream_table().");
+    throw pg::Error(error.sqlstate(),
+                    format("cannot {} because of stream table {}: {}", change_, name,
+                           own || structural ? error.what() : "the error is for its owner to see"),
+                    (own || structural) && detail != nullptr ? detail : "",
+                    dynamic_cast<const Refusal*>(&error) != nullptr
+                        ? error.data()->hint
+                        : "Drop any view or key named here, or first give the stream table a query that "
+                          "suits the change, with "
+                          "pgtrickle.alter_stream_table().");
   }
 }
 
-void Migration::release_readers(Oid table, const std::set<std::string>& columns) {
+void Migration::release_readers(Oid table, const std::set<std::string>& columns,
+                                const std::set<std::string>& dropped) {
+  const std::set<Oid> left = column_readers(table, dropped);
   for (const Oid reader : column_readers(table, columns)) {
     lock_against_refreshes(reader);
-    if (catalog::find_definition(reader)) on_behalf_of(reader, [&] { release(reader); });
+    if (!left.contains(reader) && catalog::find_definition(reader))
+      on_behalf_of(reader, [&] { release(reader); });
   }
 }
 
@@ -120,8 +152,12 @@ void Migration::release(Oid table) {
   Reader& reader = released_[table];
   reader.definition = stream_table(table);
   // A * in the user's text would follow columns that move.
-  reader.query = reordered_ == InvalidOid && is_as_typed(reader.definition) ? reader.definition.typed_query
-                                                                            : print_query(reader.definition);
+  if (reordered_ == InvalidOid && is_as_typed(reader.definition)) {
+    reader.query = reader.definition.typed_query;
+  } else {
+    reader.query = print_query(reader.definition);
+    reader.lost_casts.emplace(reader.definition, reader.query);
+  }
   reader.frozen_rows = count_frozen_rows(reader.definition);
   reader.dependencies = analyze::dependencies_of(reader.definition.query_view);
   for (const ColumnAddress column : catalog::columns_read(reader.definition))
@@ -139,7 +175,14 @@ void Migration::rebind_readers() {
   while (!released_.empty()) {
     const auto next = std::ranges::min_element(released_, {}, waits);
     auto entry = released_.extract(next);
-    if (catalog::find_definition(entry.key())) on_behalf_of(entry.key(), [&] { rebind(entry.mapped()); });
+    if (!catalog::find_definition(entry.key())) continue;
+    // A CASCADE in the statement has taken a table upstream, and did not see this one while it was released.
+    if (std::ranges::any_of(entry.mapped().upstream,
+                            [](Oid table) { return pg::relation_owner(table) == InvalidOid; })) {
+      drop_in_cascade(entry.key());
+    } else {
+      on_behalf_of(entry.key(), [&] { rebind(entry.mapped()); });
+    }
   }
 }
 
@@ -166,12 +209,23 @@ bool Migration::retype_columns(Definition& definition, Query* query, int64 froze
   } catch (const pg::Error& error) {
     if (!pg::is_query_error(error)) throw;
     if (frozen_rows > 0)
-      throw pg::Error(error.sqlstate(), format("its frozen rows do not convert ({})", error.what()));
+      throw Refusal(error.sqlstate(), format("its frozen rows do not convert ({})", error.what()), "",
+                    "Correct or delete those rows first, or choose a type that they can be assigned to.");
   }
   // The watermark stands, so that erased rows stay erased. It comes back when the definition is stored.
   definition.frozen_at = catalog::find_watermark(definition).value_or(0);
   catalog::forget_watermark(definition.table);
-  empty_and_retype(definition.table, wanted);
+  const std::vector<std::string> users = objects_on_columns(definition.table, changed);
+  try {
+    empty_and_retype(definition.table, wanted);
+  } catch (const pg::Error& error) {
+    if (users.empty() ||
+        (error.sqlstate() != ERRCODE_UNDEFINED_FUNCTION && error.sqlstate() != ERRCODE_DATATYPE_MISMATCH))
+      throw;
+    throw Refusal(error.sqlstate(), error.what(),
+                  format("The columns are used by {}.", fmt::join(users, ", ")),
+                  "Drop whichever does not suit the new type, and create it again afterwards.");
+  }
   return false;
 }
 
@@ -179,6 +233,13 @@ void Migration::rebind(Reader& reader) {
   Definition definition = stream_table(reader.definition.table);
   Query* query = analyze_again(definition, reader.query);
   if (reordered_ != InvalidOid) refuse_positional_aliases(query, reordered_);
+  if (reader.lost_casts && reader.lost_casts->matter_to(query)) {
+    const char* message = "its query could change its meaning";
+    const char* detail = "PostgreSQL keeps no cast to a value's own type, and the new types may need one.";
+    if (reordered_ != InvalidOid) throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, message, detail);
+    throw Refusal(ERRCODE_FEATURE_NOT_SUPPORTED, message, detail,
+                  "First give it its query again, with any such casts, by pgtrickle.alter_stream_table().");
+  }
   const bool rows_kept = retype_columns(definition, query, reader.frozen_rows);
   catalog::store_query(definition, query);
   catalog::refuse_cycles(definition);

@@ -4,6 +4,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -21,15 +22,41 @@ bool may_be_written_by_others(Oid view) {
               .empty();
 }
 
-// The owner can write through any simple view, so only these signs tell that someone does.
-std::string why_written_through(Oid oid) {
-  const pg::OpenRelation view(oid, NoLock);
-  if (view->trigdesc != nullptr) return "It has a trigger.";
-  if (view->rd_rules->numLocks > 1) return "It has a rule.";
+// The views whose writes the server passes on to this one.
+std::set<Oid> updatable_views_over(Oid view) {
+  const pg::RunAs caller(GetUserId());
+  std::set<Oid> found;
+  for (const auto& row : pg::select_latest(format(R"(
+    SELECT DISTINCT ev_class FROM pg_depend JOIN pg_rewrite r ON r.oid = objid JOIN pg_class c ON c.oid = ev_class
+    WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass AND refobjid = {0}
+      AND ev_class <> {0} AND relkind = 'v' AND relnamespace <> {1})",
+                                                  view, pg::store_schema()))) {
+    const auto above = static_cast<Oid>(std::stoul(row[0]));
+    Query* query = stored_query(above);
+    if (PG(view_query_is_auto_updatable(query, false)) == nullptr &&
+        rt_fetch(linitial_node(RangeTblRef, query->jointree->fromlist)->rtindex, query->rtable)->relid ==
+            view)
+      found.insert(above);
+  }
+  return found;
+}
+
+// The owner can write through any simple view, so only these signs tell that someone does. A trigger or
+// rule of a view `above` need not write to the one below.
+std::string why_written_through(Oid oid, bool above = false) {
+  PG(check_stack_depth());
+  const pg::OpenRelation view(oid, AccessShareLock);
+  if (!above && view->trigdesc != nullptr) return "It has a trigger.";
+  if (!above && view->rd_rules->numLocks > 1) return "It has a rule.";
   if (RelationHasCheckOption(view.get())) return "It has a check option.";
   if (view->rd_att->constr != nullptr && view->rd_att->constr->num_defval > 0)
     return "It has a column default.";
-  return may_be_written_by_others(oid) ? "Another role may insert, update or delete through it." : "";
+  if (may_be_written_by_others(oid)) return "Another role may insert, update or delete through it.";
+  for (const Oid next : updatable_views_over(oid)) {
+    if (const std::string why = why_written_through(next, true); !why.empty())
+      return format("View {} passes writes on to it. {}", pg::relation_name(next), why);
+  }
+  return "";
 }
 
 bool asks_about_session(Oid oid) {

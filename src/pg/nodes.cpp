@@ -49,6 +49,17 @@ void walk(Node* root, const std::function<bool(Node*, int)>& visit) {
   if (root != nullptr) walk_from(root, 0, visit);
 }
 
+void walk_raw(Node* root, const std::function<void(Node*)>& visit) {
+  visit(root);
+  const std::function<bool(Node*)> descend = [&](Node* child) {
+    walk_raw(child, visit);
+    return false;
+  };
+  Callback<bool> callback{descend};
+  PG(raw_expression_tree_walker(root, Callback<bool>::as<compat::Walker>(), &callback));
+  callback.rethrow();
+}
+
 Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace) {
   Callback<Node*> callback{replace};
   const auto mutator = Callback<Node*>::as<compat::Mutator>();

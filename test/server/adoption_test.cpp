@@ -41,6 +41,17 @@ TEST_F(Adoption, ChainsAreConvertedInAnyOrder) {
   }
 }
 
+TEST_F(Adoption, AViewIsConvertedAheadOfTheMaterializedViewThatItReads) {
+  run(fmt::format("CREATE MATERIALIZED VIEW fine AS {}; CREATE VIEW coarse AS SELECT sum(n) AS n FROM fine",
+                  kFine));
+  run("SELECT pgtrickle.convert_view('coarse', schedule => 'manual')");
+  EXPECT_THAT(db().take_notices(), HasSubstr("convert_materialized_view"));
+  run("INSERT INTO t VALUES (3, 3); REFRESH MATERIALIZED VIEW fine");
+  EXPECT_TRUE(is_right("coarse"));
+  run("SELECT pgtrickle.convert_materialized_view('fine', 'manual')");
+  expect_deltas("coarse");
+}
+
 TEST_F(Adoption, AViewKeepsItsGrantsCommentsAndDependants) {
   Session reader = connect_as_new_role("view_reader");
   run(fmt::format(R"(CREATE VIEW fine WITH (security_barrier) AS {}; GRANT SELECT ON fine TO view_reader;
@@ -87,6 +98,8 @@ TEST_F(Adoption, AViewWhoseMeaningATableCannotKeepIsRefused) {
   const std::map<std::string, std::string> reasons{
       {"AS TABLE t WITH CHECK OPTION", "check option"},
       {"AS TABLE t; GRANT UPDATE (n) ON v TO PUBLIC", "Another role may"},
+      {"AS TABLE t; CREATE VIEW w AS TABLE v; CREATE VIEW x AS TABLE w; GRANT INSERT ON x TO PUBLIC",
+       "View public.x passes writes on"},
       {"AS TABLE t; ALTER VIEW v ALTER n SET DEFAULT 1", "default"},
       {"AS TABLE t; CREATE RULE r AS ON DELETE TO v DO INSTEAD NOTHING", "rule"},
       {"AS TABLE t; CREATE TRIGGER i INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION instead()",
@@ -99,8 +112,13 @@ TEST_F(Adoption, AViewWhoseMeaningATableCannotKeepIsRefused) {
   for (const auto& [definition, reason] : reasons) {
     owner.run("CREATE VIEW v " + definition);
     EXPECT_TRUE(fails(owner, convert_call("v"), "0A000", reason)) << definition;
-    owner.run("DROP VIEW v");
+    owner.run("DROP VIEW v CASCADE");
   }
+  owner.run(
+      "CREATE VIEW v AS TABLE t; CREATE VIEW w AS SELECT * FROM t WHERE g IN (SELECT g FROM v);"
+      "GRANT INSERT ON w TO PUBLIC; " +
+      convert_call("v") + "; INSERT INTO w VALUES (1, 2)");
+  EXPECT_EQ(number("SELECT count(*) FROM w"), 2);
 }
 
 TEST_F(Adoption, BadArgumentsChangeNothing) {

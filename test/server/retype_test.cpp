@@ -109,6 +109,74 @@ TEST_F(Retype, LiteralsFollowTheColumnThatTheyAreComparedWith) {
   EXPECT_TRUE(refreshes("st"));
 }
 
+TEST_F(Retype, ACastThatDidNothingIsNeverLost) {
+  run("CREATE TABLE sale(price numeric, amount int, note varchar(5)); INSERT INTO sale VALUES (10, 4, 'a')");
+  const std::string query = "SELECT amount, price::numeric / amount AS each, note::varchar(5) FROM sale";
+  create("renamed", query);
+  run("ALTER TABLE sale RENAME TO sales");
+  for (const char* change : {"price TYPE int", "note TYPE varchar(9)"})
+    EXPECT_TRUE(
+        fails(db(), fmt::format("ALTER TABLE sales ALTER {}", change), "0A000", "give it its query again"));
+  run("ALTER TABLE sales RENAME TO sale");
+  requery("renamed", query);
+  run("ALTER TABLE sale ALTER price TYPE int");
+  EXPECT_TRUE(refreshes("renamed", "REINITIALIZE"));
+
+  create("starred", "SELECT *, price::int * 1000000000::bigint AS nanos, price::text AS shown FROM sale");
+  run("ALTER TABLE sale ADD other int");
+  EXPECT_TRUE(fails(db(), "ALTER TABLE sale ALTER price TYPE numeric", "0A000", "public.starred"));
+  run("ALTER TABLE sale ALTER amount TYPE bigint");
+  EXPECT_EQ(types("starred"), "integer, bigint, character varying(5), bigint, text");
+}
+
+TEST_F(Retype, ACastThatIsKeptSurvivesARename) {
+  create("st", "SELECT g, sum(n)::numeric / 4 AS quarter, count(*)::bigint FROM t GROUP BY g");
+  run("ALTER TABLE t RENAME n TO m; ALTER TABLE t ALTER m TYPE smallint");
+  remember("st", "SELECT g, sum(m)::numeric / 4, count(*) FROM t GROUP BY g");
+  EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+}
+
+TEST_F(Retype, AConvertedViewDoesNotComeToDivideIntegers) {
+  const std::string query = "SELECT price::numeric / amount AS each FROM sale";
+  run("CREATE TABLE sale(price numeric, amount int); INSERT INTO sale VALUES (10, 4); CREATE VIEW v AS " +
+      query);
+  run("SELECT pgtrickle.convert_view('v', 'AUTO', 'manual'); ALTER TABLE sale ALTER amount TYPE bigint");
+  EXPECT_TRUE(fails(db(), "ALTER TABLE sale ALTER price TYPE bigint", "0A000", "give it its query again"));
+  requery("v", query);
+  run("ALTER TABLE sale ALTER price TYPE bigint");
+  EXPECT_TRUE(refreshes("v", "REINITIALIZE"));
+  EXPECT_EQ(value("SELECT each = 2.5 FROM v"), "t");
+}
+
+TEST_F(Retype, ADropInTheSameStatementActsAsItWouldAlone) {
+  create("both_columns", "SELECT g, n FROM t");
+  create("below", "SELECT n FROM both_columns JOIN t USING (n)");
+  create("one_column", "SELECT n FROM t");
+  EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER n TYPE bigint, DROP g, ADD g text", "2BP01",
+                    "stream table public.both_columns"));
+  run("ALTER TABLE t ALTER n TYPE bigint, DROP g CASCADE");
+  EXPECT_EQ(run("SELECT pgt_name FROM pgtrickle.pgt_stream_tables"), Rows{"one_column"});
+  EXPECT_EQ(value("SELECT to_regclass('both_columns')"), "");
+  expect_rebuild_then_deltas("one_column", "INSERT INTO t VALUES (5000000000)");
+}
+
+TEST_F(Retype, AnIndexInTheWayIsNamed) {
+  run("ALTER TABLE t ALTER g TYPE text; CREATE TYPE grade AS ENUM ('a', 'b')");
+  create("st", "SELECT g, n FROM t");
+  run("CREATE INDEX only_a ON st(n) WHERE g = 'a'");
+  EXPECT_TRUE(
+      fails(db(), "ALTER TABLE t ALTER g TYPE grade USING g::grade", "42883", "used by index only_a."));
+}
+
+TEST_F(Retype, JoinedKeysChangeOneByOneUnderACast) {
+  run("CREATE TABLE a AS SELECT md5('1') AS id; CREATE TABLE b AS TABLE a");
+  create("st", "SELECT count(*) FROM a JOIN b USING (id)");
+  EXPECT_TRUE(fails(db(), "ALTER TABLE a ALTER id TYPE uuid USING id::uuid", "", "public.st"));
+  requery("st", "SELECT count(*) FROM a JOIN b ON a.id::uuid = b.id::uuid");
+  run("ALTER TABLE a ALTER id TYPE uuid USING id::uuid; ALTER TABLE b ALTER id TYPE uuid USING id::uuid");
+  expect_rebuild_then_deltas("st", "INSERT INTO b TABLE a");
+}
+
 TEST_F(Retype, AScheduledTableRebuildsByItself) {
   create("st", "SELECT g, sum(n) FROM t GROUP BY g", "AUTO", "100ms");
   run("SELECT pgtrickle.alter_stream_table('st', visibility => 'progressive')");

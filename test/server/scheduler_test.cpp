@@ -67,6 +67,18 @@ TEST_F(Scheduler, FailingTableReachesErrorAndRecoversByItself) {
   wait_for_status("st", "status = 'ACTIVE' AND consecutive_errors = 0 AND last_error IS NULL");
 }
 
+TEST_F(Scheduler, AManualRefreshEndsARunOfFailures) {
+  create("st", "SELECT id, 100 / v AS ratio FROM src", "AUTO", "100ms");
+  run("UPDATE src SET v = 0 WHERE id = 1");
+  wait_for_status("st", "status = 'ERROR'");
+  set("pg_trickle.enabled", "off");
+  wait_for_health("scheduler_running", "severity <> 'OK'");
+  wait_until(db(), "SELECT running_refreshes = 0 FROM pgtrickle.scheduler_status()");
+  run(kChange);
+  refresh("st");
+  EXPECT_EQ(value("SELECT status, consecutive_errors FROM pgtrickle.pgt_status()"), "ACTIVE|0");
+}
+
 TEST_F(Scheduler, IgnoresTheDatabasesTransactionDefaults) {
   run(
       fmt::format("ALTER DATABASE {0} SET default_transaction_isolation = serializable;"

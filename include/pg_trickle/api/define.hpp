@@ -10,7 +10,7 @@ void create(RangeVar* name, Query* query, catalog::Definition& definition);
 // The same for a table that exists, and has the query's columns.
 void define(catalog::Definition& definition, Query* query);
 // Checks the plan, tells the user what to expect of it, and with `fill` refreshes the table.
-void activate(const catalog::Definition& definition, bool fill);
+void activate(const catalog::Definition& definition, bool fill, bool converting = false);
 // Moves the stream table from `old` to `wanted`, and to `query` if that is not null.
 void redefine(const catalog::Definition& old, catalog::Definition wanted, Query* query, bool fill);
 // A copy of the query of a view or materialized view, as if just parsed. Parsing its text again could run the

@@ -7,19 +7,23 @@
 #pragma once
 
 #include "pg_trickle/analyze/dependencies.hpp"
-#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/api/lost_casts.hpp"
 
 namespace pg_trickle::api {
 
 // The stream tables whose queries use one of these columns of `table`, or of a table below it.
 std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns);
+// For a stream table that has lost something that its query reads, whoever owns it.
+void drop_in_cascade(Oid table);
 
 class Migration {
  public:
   // `change` completes "cannot ...", in the error for a reader that does not survive.
   explicit Migration(std::string change) : change_(std::move(change)) {}
 
-  void release_readers(Oid table, const std::set<std::string>& columns);
+  // Those that also read a `dropped` column are left to the server, which refuses or cascades.
+  void release_readers(Oid table, const std::set<std::string>& columns,
+                       const std::set<std::string>& dropped = {});
   // For columns of `table` that are added, or come back in another order.
   void expect_reordering(Oid table) { reordered_ = table; }
   void rebind_readers();
@@ -30,6 +34,7 @@ class Migration {
   struct Reader {
     catalog::Definition definition;
     std::string query;
+    std::optional<LostCasts> lost_casts;  // if that is not as typed
     int64 frozen_rows = 0;
     std::map<catalog::ColumnAddress, std::pair<Oid, Oid>> inputs;  // their types and collations
     std::set<Oid> upstream;                                        // at any distance

@@ -39,6 +39,8 @@ List* list_of(const std::vector<T*>& elements) {
 // Visits `root` and what is below it, parents first, until `visit` returns false for a node. `depth` counts
 // the queries entered below `root`.
 void walk(Node* root, const std::function<bool(Node*, int depth)>& visit);
+// The same for a statement that is parsed, but not analysed.
+void walk_raw(Node* root, const std::function<void(Node*)>& visit);
 // A copy of an expression or a query with `replace` applied to each child.
 Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace);
 
