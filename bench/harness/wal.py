@@ -1,8 +1,10 @@
 """The WAL of a fixed number of pgbench transactions. Noise cannot move this figure."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from harness.servers import Configuration, Templates, call
+from harness.servers import Configuration, Server, Templates, call
 
 TRANSACTIONS = 5000
 POSITION = "SELECT (pg_current_wal_insert_lsn() - '0/0')::float8"
@@ -10,11 +12,22 @@ POSITION = "SELECT (pg_current_wal_insert_lsn() - '0/0')::float8"
 SETTLING_SECONDS = 3
 
 
+@contextmanager
+def counting(server: Server, written: list[float], *options: object) -> Iterator[None]:
+    with server.running(*options, stop="fast"), server.connect() as session:
+        before = session.value(POSITION)
+        yield
+        written.append(float(session.value(POSITION) - before))
+
+
 def per_transaction(templates: Templates, configuration: Configuration) -> float:
     """With nothing refreshing, this includes the move of every change from the intake: the worst case."""
-    with templates.running_copy(configuration) as server, server.connect() as session:
-        session.configure(autovacuum="off")
-        before = session.value(POSITION)
-        call(*server.pgbench(f"--transactions={TRANSACTIONS}", "--random-seed=1"))
-        time.sleep(SETTLING_SECONDS)
-        return float(session.value(POSITION) - before) / TRANSACTIONS
+    written: list[float] = []
+    with templates.stopped_copy(configuration) as server:
+        server.configure({"autovacuum": "off"})
+        # Each round of maintenance writes a little, and a slower machine would have more of them during the run.
+        with counting(server, written, "--options=--max_worker_processes=0"):
+            call(*server.pgbench(f"--transactions={TRANSACTIONS}", "--random-seed=1"))
+        with counting(server, written):
+            time.sleep(SETTLING_SECONDS)
+    return sum(written) / TRANSACTIONS

@@ -71,9 +71,9 @@ LostCasts::LostCasts(const catalog::Definition& definition, const std::string& p
     integer_divisions_ = count_integer_divisions(stored_query(definition.query_view));
     return;
   }
-  for (const auto [table, number] : catalog::columns_read(definition)) {
-    if (const char* name = PG(get_attname(table, number, true)))
-      input_types_[{table, name}] = type_of(table, name);
+  for (const catalog::ColumnAddress column : catalog::columns_read(definition)) {
+    if (const char* name = PG(get_attname(column.table, column.number, true)))
+      input_types_[{column.table, name}] = type_of(column.table, name);
   }
   const refresh::AsOwner owner(definition);
   auto kept = casts_in(printed);
