@@ -1,12 +1,14 @@
 #include "pg_trickle/api/frozen.hpp"
 
 #include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/define.hpp"
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/delta/prune.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/frozen_guard.hpp"
@@ -56,6 +58,23 @@ int64 count_thawing(const Definition& definition, const std::string& condition) 
 
 std::string frozen_rows_of(int64 count, Oid table) {
   return format("{} frozen row{} of stream table {}", count, count == 1 ? "" : "s", pg::relation_name(table));
+}
+
+// The server records no use of a column for a query that takes the whole row.
+std::set<Oid> readers_of_values(Oid table, const std::set<std::string>& columns) {
+  std::set<Oid> readers = column_readers(table, columns);
+  const std::vector<Oid> members = pg::inheritors(table, NoLock);
+  const auto is_whole_row = [](Node* node, int) {
+    return IsA(node, Var) && castNode(Var, node)->varattno == 0;
+  };
+  for (const Definition& definition :
+       columns.empty() ? std::vector<Definition>{} : catalog::all_definitions()) {
+    const std::vector<Oid> read = catalog::tables_read(definition);
+    if (std::ranges::find_first_of(read, members) != read.end() &&
+        pg::contains(pg::node(stored_query(definition.query_view)), is_whole_row))
+      readers.insert(definition.table);
+  }
+  return readers;
 }
 
 // The columns of the table that can differ once those of a source do. Any source's of that name counts.
@@ -177,7 +196,7 @@ void refuse_thawing(const Definition& definition, int64 count) {
 void refuse_using_under_frozen_rows(Oid table, const std::set<std::string>& changed,
                                     const std::string& column) {
   PG(check_stack_depth());
-  for (const Oid reader : column_readers(table, changed)) {
+  for (const Oid reader : readers_of_values(table, changed)) {
     const auto definition = catalog::find_definition(reader);
     if (!definition) continue;
     if (count_frozen_rows(*definition) > 0) {

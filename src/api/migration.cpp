@@ -35,6 +35,11 @@ std::pair<Oid, Oid> type_and_collation(ColumnAddress column) {
   return {attribute->atttypid, attribute->attcollation};
 }
 
+bool is_gone(ColumnAddress column) {
+  return column.number == 0 ? pg::relation_owner(column.table) == InvalidOid
+                            : type_and_collation(column).first == InvalidOid;
+}
+
 void add_upstream(const Definition& definition, std::set<Oid>& found) {
   PG(check_stack_depth());
   for (const Oid table : catalog::upstream_tables(definition)) {
@@ -140,6 +145,7 @@ void Migration::on_behalf_of(Oid table, const std::function<void()>& step) const
 
 void Migration::release_readers(Oid table, const std::set<std::string>& columns,
                                 const std::set<std::string>& dropped) {
+  drops_columns_ = drops_columns_ || !dropped.empty();
   const std::set<Oid> left = column_readers(table, dropped);
   for (const Oid reader : column_readers(table, columns)) {
     lock_against_refreshes(reader);
@@ -176,9 +182,9 @@ void Migration::rebind_readers() {
     const auto next = std::ranges::min_element(released_, {}, waits);
     auto entry = released_.extract(next);
     if (!catalog::find_definition(entry.key())) continue;
-    // A CASCADE in the statement has taken a table upstream, and did not see this one while it was released.
-    if (std::ranges::any_of(entry.mapped().upstream,
-                            [](Oid table) { return pg::relation_owner(table) == InvalidOid; })) {
+    // A CASCADE in the statement did not see the table while it was released.
+    if (drops_columns_ &&
+        std::ranges::any_of(entry.mapped().inputs, [](const auto& input) { return is_gone(input.first); })) {
       drop_in_cascade(entry.key());
     } else {
       on_behalf_of(entry.key(), [&] { rebind(entry.mapped()); });
@@ -234,11 +240,13 @@ void Migration::rebind(Reader& reader) {
   Query* query = analyze_again(definition, reader.query);
   if (reordered_ != InvalidOid) refuse_positional_aliases(query, reordered_);
   if (reader.lost_casts && reader.lost_casts->matter_to(query)) {
-    const char* message = "its query could change its meaning";
-    const char* detail = "PostgreSQL keeps no cast to a value's own type, and the new types may need one.";
-    if (reordered_ != InvalidOid) throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, message, detail);
-    throw Refusal(ERRCODE_FEATURE_NOT_SUPPORTED, message, detail,
-                  "First give it its query again, with any such casts, by pgtrickle.alter_stream_table().");
+    throw Refusal(
+        ERRCODE_FEATURE_NOT_SUPPORTED, "its query could change its meaning",
+        "PostgreSQL keeps no cast to a value's own type, and the new types may need one.",
+        reordered_ != InvalidOid
+            ? "Add columns and change types in separate statements, or first give it a query without such "
+              "casts."
+            : "First give it its query again, with any such casts, by pgtrickle.alter_stream_table().");
   }
   const bool rows_kept = retype_columns(definition, query, reader.frozen_rows);
   catalog::store_query(definition, query);

@@ -55,7 +55,11 @@ void untype_comparison(OpExpr* comparison) {
 void untype_list(ScalarArrayOpExpr* comparison) {
   const std::vector<Node*> sides = pg::items(comparison->args);
   Node* list = sides[1];
-  if (IsA(list, ArrayExpr) && std::ranges::all_of(pg::items(castNode(ArrayExpr, list)->elements), is_literal))
+  // One that has lost its cast no longer fits the array.
+  const auto is_element = [&](Node* item) {
+    return is_literal(item) && castNode(Const, item)->consttype == castNode(ArrayExpr, list)->element_typeid;
+  };
+  if (IsA(list, ArrayExpr) && std::ranges::all_of(pg::items(castNode(ArrayExpr, list)->elements), is_element))
     list = PG(eval_const_expressions(nullptr, list));
   if (!is_literal(list)) return;
   const Const* array = castNode(Const, list);

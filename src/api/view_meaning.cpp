@@ -22,23 +22,36 @@ bool may_be_written_by_others(Oid view) {
               .empty();
 }
 
-// The views whose writes the server passes on to this one.
-std::set<Oid> updatable_views_over(Oid view) {
+// The relations with a rule that uses the view, which includes the views over it.
+std::vector<Oid> relations_using(Oid view) {
   const pg::RunAs caller(GetUserId());
-  std::set<Oid> found;
+  std::vector<Oid> found;
   for (const auto& row : pg::select_latest(format(R"(
     SELECT DISTINCT ev_class FROM pg_depend JOIN pg_rewrite r ON r.oid = objid JOIN pg_class c ON c.oid = ev_class
     WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass AND refobjid = {0}
-      AND ev_class <> {0} AND relkind = 'v' AND relnamespace <> {1})",
-                                                  view, pg::store_schema()))) {
-    const auto above = static_cast<Oid>(std::stoul(row[0]));
-    Query* query = stored_query(above);
-    if (PG(view_query_is_auto_updatable(query, false)) == nullptr &&
-        rt_fetch(linitial_node(RangeTblRef, query->jointree->fromlist)->rtindex, query->rtable)->relid ==
-            view)
-      found.insert(above);
-  }
+      AND ev_class <> {0} AND relkind <> 'm' AND relnamespace <> {1} ORDER BY 1)",
+                                                  view, pg::store_schema())))
+    found.push_back(static_cast<Oid>(std::stoul(row[0])));
   return found;
+}
+
+// The relation that the server passes a view's writes on to, if any.
+Oid base_of(Oid view) {
+  if (PG(get_rel_relkind(view)) != RELKIND_VIEW) return InvalidOid;
+  Query* query = stored_query(view);
+  if (PG(view_query_is_auto_updatable(query, false)) != nullptr) return InvalidOid;
+  return rt_fetch(linitial_node(RangeTblRef, query->jointree->fromlist)->rtindex, query->rtable)->relid;
+}
+
+bool has_rule_that_writes(Oid oid, Oid view) {
+  const pg::OpenRelation relation(oid, AccessShareLock);
+  for (int i = 0; relation->rd_rules != nullptr && i < relation->rd_rules->numLocks; ++i) {
+    for (const Query* action : pg::items<Query>(relation->rd_rules->rules[i]->actions)) {
+      if (action->resultRelation != 0 && rt_fetch(action->resultRelation, action->rtable)->relid == view)
+        return true;
+    }
+  }
+  return false;
 }
 
 // The owner can write through any simple view, so only these signs tell that someone does. A trigger or
@@ -52,7 +65,9 @@ std::string why_written_through(Oid oid, bool above = false) {
   if (view->rd_att->constr != nullptr && view->rd_att->constr->num_defval > 0)
     return "It has a column default.";
   if (may_be_written_by_others(oid)) return "Another role may insert, update or delete through it.";
-  for (const Oid next : updatable_views_over(oid)) {
+  for (const Oid next : base_of(oid) != InvalidOid ? relations_using(oid) : std::vector<Oid>{}) {
+    if (has_rule_that_writes(next, oid)) return format("A rule of {} writes to it.", pg::relation_name(next));
+    if (base_of(next) != oid) continue;
     if (const std::string why = why_written_through(next, true); !why.empty())
       return format("View {} passes writes on to it. {}", pg::relation_name(next), why);
   }

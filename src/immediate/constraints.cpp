@@ -28,8 +28,10 @@ void group_by_every_column(PlannerInfo* root, Index number) {
     key->tleSortGroupRef = entry->ressortgroupref;
     get_sort_group_operators(column->vartype, false, false, false, &key->sortop, &key->eqop, nullptr,
                              &key->hashable);
+    // An aggregate with its own order needs the groups sorted.
+    if (key->sortop == InvalidOid && (!key->hashable || root->numOrderedAggs > 0)) continue;
     // In place, since on 15 the planner already holds the list, for the order to sort by.
-    if (key->eqop != InvalidOid) grouping = lappend(grouping, key);
+    grouping = lappend(grouping, key);
   }
 }
 

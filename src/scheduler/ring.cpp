@@ -29,7 +29,14 @@ void publish(const List* tables, bool prepared) {
   }
 }
 
+void forget_failures() {
+  for (int i = 0; i < list_length(changed_tables); ++i)
+    update_record({MyDatabaseId, list_nth_oid(changed_tables, i)},
+                  [](Record& record) { record.consecutive_errors = 0; });
+}
+
 void at_transaction_end(XactEvent event, void* /*argument*/) {
+  if (event == XACT_EVENT_PRE_COMMIT) pg::entry(forget_failures);
   if (event != XACT_EVENT_COMMIT && event != XACT_EVENT_PREPARE && event != XACT_EVENT_ABORT) return;
   const List* tables = std::exchange(changed_tables, NIL);
   if (tables == NIL || event == XACT_EVENT_ABORT) return;
@@ -42,7 +49,6 @@ void note_change(Oid table) {
   static bool registered = false;
   if (!registered) PG(RegisterXactCallback(at_transaction_end, nullptr));
   registered = true;
-  update_record({MyDatabaseId, table}, [](Record& record) { record.consecutive_errors = 0; });
   changing_xid = PG(GetTopTransactionId());
   const pg::AllocateIn transaction(TopTransactionContext);
   changed_tables = PG(list_append_unique_oid(changed_tables, table));

@@ -100,6 +100,8 @@ TEST_F(Adoption, AViewWhoseMeaningATableCannotKeepIsRefused) {
       {"AS TABLE t; GRANT UPDATE (n) ON v TO PUBLIC", "Another role may"},
       {"AS TABLE t; CREATE VIEW w AS TABLE v; CREATE VIEW x AS TABLE w; GRANT INSERT ON x TO PUBLIC",
        "View public.x passes writes on"},
+      {"AS TABLE t; CREATE RULE r AS ON INSERT TO guarded DO INSTEAD INSERT INTO v VALUES (new.g)",
+       "A rule of public.guarded"},
       {"AS TABLE t; ALTER VIEW v ALTER n SET DEFAULT 1", "default"},
       {"AS TABLE t; CREATE RULE r AS ON DELETE TO v DO INSTEAD NOTHING", "rule"},
       {"AS TABLE t; CREATE TRIGGER i INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION instead()",
@@ -119,6 +121,10 @@ TEST_F(Adoption, AViewWhoseMeaningATableCannotKeepIsRefused) {
       "GRANT INSERT ON w TO PUBLIC; " +
       convert_call("v") + "; INSERT INTO w VALUES (1, 2)");
   EXPECT_EQ(number("SELECT count(*) FROM w"), 2);
+  owner.run(fmt::format(
+      "CREATE VIEW fine AS {}; CREATE VIEW x AS TABLE fine; ALTER VIEW x ALTER g SET DEFAULT 1; {}", kFine,
+      convert_call("fine")));
+  expect_deltas("fine");
 }
 
 TEST_F(Adoption, BadArgumentsChangeNothing) {

@@ -228,6 +228,18 @@ TEST_F(Frozen, AUsingPassesThemByWhereTheyReadOnlyOtherColumns) {
   EXPECT_EQ(value("SELECT DISTINCT asked FROM copy"), "2.50");
 }
 
+TEST_F(Frozen, AUsingIsRefusedUnderAWholeRow) {
+  for (const auto& [upstream, frozen] :
+       {std::pair("SELECT day, n FROM reading", "SELECT day, to_jsonb(recent) FROM recent"),
+        {"SELECT day, to_jsonb(reading) FROM reading", "TABLE recent"}}) {
+    create("recent", upstream, "AUTO");
+    run(frozen_call("daily", frozen, kOld));
+    EXPECT_TRUE(
+        fails(db(), "ALTER TABLE reading ALTER n TYPE numeric USING n / 100.0", "0A000", "public.daily"));
+    run("DROP TABLE recent CASCADE");
+  }
+}
+
 TEST_F(Frozen, WithNoneYetAMigrationIsFree) {
   run(frozen_call("daily", kDaily, "day < '2000-01-01'"));
   run("ALTER TABLE reading ALTER device TYPE text USING device * 10");

@@ -148,6 +148,12 @@ TEST_F(Immediate, KeepsCurrentRowsThatBreakItsConstraints) {
   }
 }
 
+TEST_F(Immediate, ItsKeyStandsForAColumnThatCannotBeSorted) {
+  create("keyed", "SELECT id, v, g::text::xid AS x FROM src", "IMMEDIATE");
+  run("ALTER TABLE keyed ADD PRIMARY KEY (id)");
+  EXPECT_EQ(run("SELECT DISTINCT x, count(DISTINCT v) FROM keyed GROUP BY id").size(), 5);
+}
+
 TEST_F(Immediate, DoesNotRelyOnTheNotNullOfAnImmediateSource) {
   run("ALTER TABLE sums ALTER g SET NOT NULL");
   const std::string query = "SELECT g, sum(total) OVER (ORDER BY g) FROM {}";

@@ -129,11 +129,40 @@ TEST_F(Retype, ACastThatDidNothingIsNeverLost) {
   EXPECT_EQ(types("starred"), "integer, bigint, character varying(5), bigint, text");
 }
 
+TEST_F(Retype, ALostCastIsFoundHoweverItIsWritten) {
+  for (const char* query : {R"(SELECT "numeric"(price) / n FROM sale)",
+                            "SELECT n::numeric / 4 FROM (SELECT price AS n FROM sale WHERE n > 0) s",
+                            "SELECT n::numeric / 4 FROM (SELECT price FROM sale WHERE n > 0) s(n)",
+                            "SELECT n::numeric / 4 AS a, price::numeric / 4 AS b FROM sale GROUP BY 1, 2",
+                            "SELECT price::numeric / 4 FROM sale UNION ALL SELECT price::numeric / 4 FROM "
+                            "(SELECT n AS price FROM sale) s"}) {
+    run("CREATE TABLE sale(price numeric, n int)");
+    create("st", query);
+    run("ALTER TABLE sale RENAME TO sales");
+    EXPECT_TRUE(fails(db(), "ALTER TABLE sales ALTER price TYPE int", "0A000", "change its meaning"))
+        << query;
+    run("DROP TABLE sales CASCADE");
+  }
+}
+
+TEST_F(Retype, ListsOfAnotherTypeKeepTheirValues) {
+  run("ALTER TABLE t ADD price numeric DEFAULT 2, ADD at timestamp DEFAULT '2020-01-02'");
+  create("st",
+         "SELECT g, n FROM t WHERE price IN (1, 2) AND n IN (1.5, 2, 3) AND n = ANY (ARRAY[2, 2.5]) "
+         "AND at IN (date '2020-01-01', date '2020-01-02')");
+  run("ALTER TABLE t ALTER n TYPE bigint, ADD other int");
+  expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('c', 2)");
+  EXPECT_EQ(number("SELECT count(*) FROM st"), 2);
+}
+
 TEST_F(Retype, ACastThatIsKeptSurvivesARename) {
   create("st", "SELECT g, sum(n)::numeric / 4 AS quarter, count(*)::bigint FROM t GROUP BY g");
   run("ALTER TABLE t RENAME n TO m; ALTER TABLE t ALTER m TYPE smallint");
   remember("st", "SELECT g, sum(m)::numeric / 4, count(*) FROM t GROUP BY g");
   EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+  create("summed", "SELECT g, sum(m)::bigint FROM t GROUP BY g");
+  run("ALTER TABLE t RENAME m TO n; ALTER TABLE t ALTER g TYPE varchar(20)");
+  EXPECT_EQ(types("summed"), "character varying(20), bigint");
 }
 
 TEST_F(Retype, AConvertedViewDoesNotComeToDivideIntegers) {
@@ -152,6 +181,10 @@ TEST_F(Retype, ADropInTheSameStatementActsAsItWouldAlone) {
   create("both_columns", "SELECT g, n FROM t");
   create("below", "SELECT n FROM both_columns JOIN t USING (n)");
   create("one_column", "SELECT n FROM t");
+  run("ALTER TABLE t ADD size int GENERATED ALWAYS AS (length(g)) STORED; CREATE VIEW names AS SELECT g FROM "
+      "t");
+  create("by_view", "SELECT n FROM t, names");
+  create("by_generation", "SELECT n, size FROM t");
   EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER n TYPE bigint, DROP g, ADD g text", "2BP01",
                     "stream table public.both_columns"));
   run("ALTER TABLE t ALTER n TYPE bigint, DROP g CASCADE");

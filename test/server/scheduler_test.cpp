@@ -75,6 +75,8 @@ TEST_F(Scheduler, AManualRefreshEndsARunOfFailures) {
   wait_for_health("scheduler_running", "severity <> 'OK'");
   wait_until(db(), "SELECT running_refreshes = 0 FROM pgtrickle.scheduler_status()");
   run(kChange);
+  run("BEGIN; " + refresh_call("st") + "; ROLLBACK");
+  EXPECT_EQ(value("SELECT status FROM pgtrickle.pgt_status()"), "ERROR");
   refresh("st");
   EXPECT_EQ(value("SELECT status, consecutive_errors FROM pgtrickle.pgt_status()"), "ACTIVE|0");
 }

@@ -15,10 +15,13 @@ class LostCasts {
   [[nodiscard]] bool matter_to(Query* query) const;
 
  private:
-  std::map<std::pair<Oid, std::string>, std::string> input_types_;
-  std::set<std::string> cast_names_;  // of the columns under them, as typed
-  // Where the user's text is not known, the one change of meaning that can be told.
-  std::optional<int> integer_divisions_;
+  using Type = std::pair<Oid, int32>;  // with its modifier
+
+  std::map<std::pair<Oid, std::string>, Type> input_types_;
+  std::map<Type, std::set<std::string>> lost_;  // the names of the columns under them, as typed
+  std::set<std::string> aliases_;
+  // Where the user's text is not known, the one change of meaning that can be told: which are of integers.
+  std::optional<std::vector<bool>> divisions_;
 };
 
 }  // namespace pg_trickle::api

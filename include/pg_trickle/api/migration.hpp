@@ -48,6 +48,7 @@ class Migration {
 
   std::string change_;
   Oid reordered_ = InvalidOid;
+  bool drops_columns_ = false;
   std::map<Oid, Reader> released_;
   std::vector<Oid> emptied_;
 };
