@@ -329,7 +329,11 @@ TEST_F(PartitionEvents, ReadsOfAnImmediateTableFollow) {
                              "ALTER TABLE event DETACH PARTITION event_2 CONCURRENTLY"}) {
     run(change);
     EXPECT_TRUE(is_right("s")) << change;
-    EXPECT_TRUE(refreshes("s")) << change;
+    // The switch refreshes it. IMMEDIATE would choose between the delta and a recompute by their times.
+    run("SELECT pgtrickle.alter_stream_table('s', refresh_mode => 'DIFFERENTIAL')");
+    EXPECT_EQ(last_action(db(), "s"), "DIFFERENTIAL") << change;
+    EXPECT_TRUE(is_right("s")) << change;
+    run("SELECT pgtrickle.alter_stream_table('s', refresh_mode => 'IMMEDIATE')");
   }
   // Its stored rows are those from before the drop, which a later refresh has dealt with.
   Session earlier = connect();
