@@ -6,15 +6,8 @@ set -euo pipefail
 umask 022
 
 packages=$*
-# Not in a home directory: for root, the server runs as a user who cannot read that.
-tools=${PG_TRICKLE_TOOLS:-/var/tmp/pg_trickle-tools-$EUID}
-prefix=$tools/${packages//[= ]/-}
+prefix=$("$(dirname "$0")/tools-directory.sh")/${packages//[= ]/-}
 
-mkdir -p "$tools"
-if [[ ! -O $tools ]]; then
-  echo "$tools belongs to another user; set PG_TRICKLE_TOOLS to a directory of your own" >&2
-  exit 1
-fi
 if [[ ! -d $prefix/bin ]]; then
   if ! command -v micromamba >/dev/null; then
     echo "$packages must come from conda-forge, which needs micromamba on PATH" >&2

@@ -68,4 +68,4 @@ ALTER MATERIALIZED VIEW pgtrickle_store.history
   ALTER error_message SET STATISTICS 0, ALTER refresh_reason SET STATISTICS 0;
 
 -- The format of everything derived. The library touches none of it unless this is its own number.
-CREATE VIEW pgtrickle_store.format AS SELECT 2 AS version;
+CREATE VIEW pgtrickle_store.format AS SELECT 3 AS version;

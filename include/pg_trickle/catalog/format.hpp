@@ -9,7 +9,7 @@
 namespace pg_trickle::catalog {
 
 // Raise it, in the install and update scripts too, with any change to how those are stored.
-inline constexpr int kFormat = 2;
+inline constexpr int kFormat = 3;
 
 // False also where the extension is not installed.
 bool store_is_usable();
