@@ -39,11 +39,9 @@ void write_gap(Relation segment, Entry first, CommandId last, catalog::Gap::Caus
 
 [[gnu::hot]] Entry new_entry(SourceId source, int32 changes, std::string_view record) {
   return {static_cast<int64>(GetTopFullTransactionId().value),
-          GetCurrentStatementStartTimestamp(),
-          source.code(),
-          GetCurrentCommandId(true),
-          changes,
-          record};
+          // A procedure's statement can be older than its transaction.
+          std::max(GetCurrentStatementStartTimestamp(), GetCurrentTransactionStartTimestamp()), source.code(),
+          GetCurrentCommandId(true), changes, record};
 }
 
 // Only a retired segment is ever locked against writers, so a refusal means that ours is out of date.

@@ -1,5 +1,6 @@
 #include "pg_trickle/capture/buffer.hpp"
 
+#include "pg_trickle/capture/events.hpp"
 #include "pg_trickle/capture/intake.hpp"
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/unflushed.hpp"
@@ -39,6 +40,43 @@ int64 retired_bytes(const Capture& capture) {
   return bytes;
 }
 
+bool is_readable(const Entry& entry) {
+  if (entry.changes == Entry::Gap) return entry.record.size() == sizeof(catalog::Gap::Cause);
+  return entry.changes == Entry::Event ? entry.record.size() == sizeof(TableEvent) : entry.changes > 0;
+}
+
+// Passes on whole entries. A transaction writes the pieces of a record in order and to one segment, but other
+// entries can come between them: even its own, which maintenance has moved there.
+class PieceJoiner {
+ public:
+  explicit PieceJoiner(const std::function<void(const Entry&)>& visit) : visit_(visit) {}
+
+  bool take(Entry entry) {
+    if (entry.changes != Entry::Continued && entry.offset == 0) return pass_on(entry);
+    const std::pair writer(entry.transaction, entry.command);
+    std::string& record = unfinished_[writer];
+    if (record.size() != entry.offset) return readable_ = false;
+    entry.record = record.append(entry.record);
+    if (entry.changes == Entry::Continued) return true;
+    pass_on(entry);
+    unfinished_.erase(writer);
+    return readable_;
+  }
+
+  [[nodiscard]] bool is_complete() const { return readable_ && unfinished_.empty(); }
+
+ private:
+  bool pass_on(const Entry& entry) {
+    readable_ = is_readable(entry);
+    if (readable_) visit_(entry);
+    return readable_;
+  }
+
+  const std::function<void(const Entry&)>& visit_;
+  std::map<std::pair<int64, CommandId>, std::string> unfinished_;
+  bool readable_ = true;
+};
+
 }  // namespace
 
 // An entry is judged by its writer and not by its row, which may have been written later, or by a move.
@@ -50,10 +88,8 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
     return entry.source == source && !after.sees(entry.transaction, entry.command) &&
            now.sees(entry.transaction, entry.command);
   };
-  const EntryTest take = [&](const Entry& entry) {
-    visit(entry);
-    return true;
-  };
+  PieceJoiner joiner(visit);
+  const EntryTest take = [&](const Entry& entry) { return joiner.take(entry); };
   const IntakeView intake;
   std::vector<Oid> segments = intake.segments();
   // A move may have gone to a segment that is newer than `capture`.
@@ -65,12 +101,25 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
         !(segment.closed_by > 0 && after.keeps_up_with(now, segment.closed_by)))
       segments.push_back(segment.relid);
   }
-  if (!std::ranges::all_of(segments, [&](Oid segment) { return read_segment(segment, is_pending, take); }))
+  if (!std::ranges::all_of(segments, [&](Oid segment) {
+        return read_segment(segment, is_pending, take) && joiner.is_complete();
+      }))
     return false;
   for (const Entry& entry : unflushed_entries()) {
     if (is_pending(entry)) visit(entry);
   }
   return true;
+}
+
+bool fits_column(const RecordValue& value, const FormData_pg_attribute& column) {
+  if (column.attbyval || value.tag == Tag::Integer) return column.attbyval && value.tag == Tag::Integer;
+  if (column.attlen > 0) return column.attlen == std::ssize(value.bytes);
+  const std::string_view bytes = value.tag == Tag::Pointer ? value.pointer : value.bytes;
+  varlena header{};
+  bytes.copy(header.vl_len_, sizeof header.vl_len_);
+  if (VARATT_IS_EXTERNAL(&header) && !VARATT_IS_EXTERNAL_ONDISK(&header)) return false;
+  return VARATT_IS_EXTERNAL(&header) == (value.tag == Tag::Pointer) && !bytes.empty() &&
+         VARSIZE_ANY(&header) == bytes.size();
 }
 
 bool buffer_intact(const Capture& capture) {
@@ -122,13 +171,13 @@ bool needs(const Frontier& frontier, const Segment& segment) {
   if (lies_behind(segment, frontier)) return false;
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   bool unread = false;
-  read_segment(
+  const bool whole = read_segment(
       segment.relid, [&](const Entry& entry) { return !frontier.sees(entry.transaction, entry.command); },
       [&](const Entry&) {
         unread = true;
         return false;
       });
-  return unread;
+  return unread || !whole;
 }
 
 void trim(Capture& capture, const std::vector<Frontier>& readers) {

@@ -28,7 +28,6 @@ void mark_event(SourceId source, const TableEvent& event) {
 
 TableEvent event_in(const Entry& entry) {
   TableEvent event{};
-  if (entry.record.size() != sizeof event) malformed();
   std::memcpy(&event, entry.record.data(), sizeof event);
   return event;
 }

@@ -56,6 +56,9 @@ void write_header(Oid segment) {
 
 std::string_view payload_of(HeapTupleData& tuple) {
   const char* value = pg::form<char>(&tuple);
+  if (HeapTupleHasNulls(&tuple) || VARATT_IS_EXTERNAL(value) || VARATT_IS_COMPRESSED(value) ||
+      tuple.t_data->t_hoff + VARSIZE_ANY(value) > tuple.t_len)
+    malformed();
   return {VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value)};
 }
 
@@ -66,29 +69,35 @@ bool is_visible(HeapTupleData& tuple, Buffer buffer) {
   return HeapTupleSatisfiesVisibility(&tuple, &snapshot, buffer);
 }
 
-// Finds a pinned page's entries, and returns whether it has the header. A table scan would take predicate
-// locks, on which writers could fail.
+// Finds a pinned page's entries. False if a row is malformed, or the first page lacks the header. A table
+// scan would take predicate locks, on which writers could fail.
 bool find_entries(Relation segment, Buffer buffer, const EntryTest& wanted, std::vector<Entry>& found) {
-  bool header = false;
+  bool header = BufferGetBlockNumber(buffer) > 0;
+  bool whole = true;
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
   const OffsetNumber last = PageGetMaxOffsetNumber(BufferGetPage(buffer));
-  for (OffsetNumber offset = FirstOffsetNumber; offset <= last; ++offset) {
+  for (OffsetNumber offset = FirstOffsetNumber; whole && offset <= last; ++offset) {
     HeapTupleData tuple = pg::tuple_at(segment, buffer, offset);
     if (tuple.t_data == nullptr) continue;
-    const std::string_view payload = payload_of(tuple);
-    if (payload.starts_with(kHeaderByte)) {
-      header = true;
-      continue;
-    }
     const size_t before = found.size();
-    EntryCodec codec;
-    for (ByteReader rest(payload); !rest.at_end();) {
-      if (const Entry& entry = codec.take(rest); wanted(entry)) found.push_back(entry);
-    }
-    if (found.size() > before && !is_visible(tuple, buffer)) found.resize(before);
+    whole = well_formed([&] {
+      const std::string_view payload = payload_of(tuple);
+      if (!std::exchange(header, true)) {
+        header = payload.starts_with(kHeaderByte) &&
+                 HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId;
+        return;
+      }
+      EntryCodec codec;
+      for (ByteReader rest(payload); !rest.at_end();) {
+        if (const Entry& entry = codec.take(rest); wanted(entry)) found.push_back(entry);
+      }
+    });
+    if ((whole && found.size() == before) || is_visible(tuple, buffer)) continue;
+    found.resize(before);
+    whole = true;
   }
   LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-  return header;
+  return header && whole;
 }
 
 Relation try_open(Oid segment) {
@@ -111,7 +120,7 @@ bool read_pages(Oid segment, BlockNumber most, const EntryTest& wanted, const En
     pg::check_for_interrupts();
     const Buffer buffer = PG(ReadBufferExtended(relation, MAIN_FORKNUM, page, RBM_NORMAL, ring));
     found.clear();
-    whole = PG(find_entries(relation, buffer, wanted, found)) || whole;
+    whole = PG(find_entries(relation, buffer, wanted, found));
     more = whole && std::ranges::all_of(found, std::cref(visit));
     ReleaseBuffer(buffer);
   }
@@ -174,7 +183,8 @@ int64 segment_bytes(Oid segment) {
     end = codec.put(end, entry);
   };
   for (Entry entry : entries) {
-    for (; entry.record.size() > kMaxRecord; entry.record.remove_prefix(kMaxRecord)) {
+    for (; entry.record.size() > kMaxRecord;
+         entry.record.remove_prefix(kMaxRecord), entry.offset += kMaxRecord) {
       Entry piece = entry;
       piece.changes = Entry::Continued;
       piece.record = entry.record.substr(0, kMaxRecord);

@@ -24,10 +24,17 @@ class RowDecoder {
         records_(std::move(records)) {}
 
   bool run() {
-    return records_([&](std::string_view record) { decode(record); }) && complete_;
+    return each_record([&](std::string_view record) { decode(record); });
   }
 
  private:
+  bool each_record(const RecordVisitor& parse) {
+    const bool whole = records_([&](std::string_view record) {
+      if (complete_ && !capture::well_formed([&] { parse(record); })) complete_ = false;
+    });
+    return complete_ = complete_ && whole;
+  }
+
   void decode(std::string_view record) {
     if (reader_.open(record)) located_ = false;
     table_ = reader_.table() != InvalidOid ? reader_.table() : question_.capture.source.relid;
@@ -76,8 +83,7 @@ class RowDecoder {
   }
 
   Datum to_datum(const capture::RecordValue& value, const FormData_pg_attribute& column) {
-    complete_ = complete_ && column.attbyval == (value.tag == capture::Tag::Integer) &&
-                (column.attbyval || column.attlen < 0 || column.attlen == std::ssize(value.bytes));
+    complete_ = complete_ && capture::fits_column(value, column);
     if (!complete_) return 0;
     if (column.attbyval) {
       // Bits beyond the type's width can differ between two Datums of one value.
@@ -96,9 +102,7 @@ class RowDecoder {
     complete_ = complete_ && membership_.keeps_values(table_);
     if (!removed_) {
       RemovedValues& removed = removed_.emplace();
-      const bool whole =
-          records_([&](std::string_view record) { complete_ = complete_ && removed.collect(record); });
-      complete_ = complete_ && whole;
+      each_record([&](std::string_view record) { complete_ = removed.collect(record); });
     }
     const pg::AllocateIn with_the_row(values_.get());
     return complete_ ? removed_->fetch(pointer) : 0;
@@ -158,7 +162,8 @@ class BufferedChanges : public ChangeSource {
         std::memcpy(&cause, entry.record.data(), sizeof cause);
         pending.gap = catalog::gap_in(source, cause);
       }
-      all_kept = all_kept && entry.changes > 0 && kept.size() < static_cast<size_t>(work_mem) * 1024 / 4;
+      all_kept = all_kept && entry.changes > 0 &&
+                 kept.size() + entry.record.size() < static_cast<size_t>(work_mem) * 1024 / 4;
       if (!all_kept) return;
       std::array<char, capture::kMaxVarintBytes> length{};
       kept.append(length.data(), capture::put_varint(length.data(), entry.record.size()))
@@ -174,20 +179,13 @@ class BufferedChanges : public ChangeSource {
     return capture::read_entries(question_.capture, question_.since, snapshot, visit);
   }
 
-  // Joins the pieces of records that are larger than a page.
   bool read_records(Snapshot snapshot, const RowDecoder::RecordVisitor& visit) const {
-    std::map<int64, std::string> unfinished;  // by transaction
     bool gap = false;
-    const auto join = [&](const capture::Entry& entry) {
+    const auto each = [&](const capture::Entry& entry) {
       gap = gap || entry.changes == capture::Entry::Gap;
-      if (gap || entry.changes == capture::Entry::Event) return;
-      if (entry.changes > 0 && !unfinished.contains(entry.transaction)) return visit(entry.record);
-      const std::string& record = unfinished[entry.transaction].append(entry.record);
-      if (entry.changes == capture::Entry::Continued) return;
-      visit(record);
-      unfinished.erase(entry.transaction);
+      if (!gap && entry.changes > 0) visit(entry.record);
     };
-    return read_entries(join, snapshot) && !gap && unfinished.empty();
+    return read_entries(each, snapshot) && !gap;
   }
 
   const Question& question_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pg_trickle/capture/entry.hpp"
+#include "pg_trickle/capture/record.hpp"
 #include "pg_trickle/capture/registry.hpp"
 #include "pg_trickle/catalog/gap.hpp"
 
@@ -13,10 +14,12 @@ struct Pending {
   std::optional<catalog::Gap> gap{};
 };
 
-// Visits the source's entries that `snapshot` sees and `after` does not, in no order but that the pieces of a
-// record follow one another. False if some have been lost.
+// Visits the source's entries that `snapshot` sees and `after` does not, in no order, and each with its whole
+// record. False if some have been lost or cannot be read.
 bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapshot,
                   const std::function<void(const Entry&)>& visit);
+// Whether the server can take it for a value of the column without reading past its end.
+bool fits_column(const RecordValue& value, const FormData_pg_attribute& column);
 bool buffer_intact(const Capture& capture);
 int64 active_bytes(const Capture& capture);
 int64 buffer_bytes(const Capture& capture);

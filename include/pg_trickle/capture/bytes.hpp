@@ -25,7 +25,21 @@ inline char* put_varint(char* out, uint64_t value) {
   return out;
 }
 
-[[noreturn]] inline void malformed() { throw std::out_of_range("a change record is malformed"); }
+struct Malformed : std::out_of_range {
+  Malformed() : std::out_of_range("stored bytes are malformed") {}
+};
+[[noreturn]] inline void malformed() { throw Malformed(); }
+
+// False if `parse` came upon malformed bytes. What cannot be read is a gap, and never an error.
+template <class Parse>
+bool well_formed(const Parse& parse) {
+  try {
+    parse();
+  } catch (const Malformed&) {
+    return false;
+  }
+  return true;
+}
 
 class ByteReader {
  public:

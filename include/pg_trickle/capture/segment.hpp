@@ -36,7 +36,7 @@ int64 bytes_in_use(Relation segment);
 
 // Visits the `wanted` entries in the order written, until `visit` returns false. It reads the rows that the
 // active snapshot sees, and all of this transaction's own. `wanted` is asked first, under a page lock. False
-// if the segment has lost its rows.
+// if the segment has lost its rows, or one of them is malformed.
 using EntryTest = std::function<bool(const Entry&)>;
 bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit);
 bool has_header(Oid segment);
