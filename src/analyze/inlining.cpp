@@ -20,30 +20,6 @@ bool has_query(Node* tree) {
   return pg::contains(tree, [](Node* node, int) { return IsA(node, Query); });
 }
 
-// Null unless it is one statement.
-Query* parsed_body(const pg::CatalogRow<FormData_pg_proc>& function, FuncExpr* call) {
-  return pg::call([&]() -> Query* {
-    bool null = false;
-    const Datum stored = SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosqlbody, &null);
-    if (!null) {
-      Node* body = pg::node(stringToNode(TextDatumGetCString(stored)));
-      const List* statements =
-          IsA(body, List) ? static_cast<List*>(linitial(castNode(List, body))) : lappend(NIL, body);
-      return list_length(statements) == 1 ? linitial_node(Query, statements) : nullptr;
-    }
-    const char* source =
-        TextDatumGetCString(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null));
-    const List* statements = pg_parse_query(source);
-    if (list_length(statements) != 1 || !IsA(linitial_node(RawStmt, statements)->stmt, SelectStmt))
-      return nullptr;
-    ParseState* parser = make_parsestate(nullptr);
-    parser->p_sourcetext = source;
-    sql_fn_parser_setup(parser,
-                        prepare_sql_fn_parse_info(function.tuple(), pg::node(call), call->inputcollid));
-    return transformTopLevelStmt(parser, linitial_node(RawStmt, statements));
-  });
-}
-
 bool is_lone_expression(const Query& body) {
   return body.rtable == NIL && body.cteList == NIL && body.jointree->quals == nullptr && !body.hasAggs &&
          !body.hasWindowFuncs && !body.hasTargetSRFs && body.groupClause == NIL && body.groupingSets == NIL &&
@@ -221,6 +197,29 @@ class Inliner {
 };
 
 }  // namespace
+
+Query* parsed_body(const pg::CatalogRow<FormData_pg_proc>& function, FuncExpr* call) {
+  return pg::call([&]() -> Query* {
+    bool null = false;
+    const Datum stored = SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosqlbody, &null);
+    if (!null) {
+      Node* body = pg::node(stringToNode(TextDatumGetCString(stored)));
+      const List* statements =
+          IsA(body, List) ? static_cast<List*>(linitial(castNode(List, body))) : lappend(NIL, body);
+      return list_length(statements) == 1 ? linitial_node(Query, statements) : nullptr;
+    }
+    const char* source =
+        TextDatumGetCString(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null));
+    const List* statements = pg_parse_query(source);
+    if (list_length(statements) != 1 || !IsA(linitial_node(RawStmt, statements)->stmt, SelectStmt))
+      return nullptr;
+    ParseState* parser = make_parsestate(nullptr);
+    parser->p_sourcetext = source;
+    sql_fn_parser_setup(parser,
+                        prepare_sql_fn_parse_info(function.tuple(), pg::node(call), call->inputcollid));
+    return transformTopLevelStmt(parser, linitial_node(RawStmt, statements));
+  });
+}
 
 Query* with_functions_inlined(Query* query, Dependencies& implicit) {
   return castNode(Query, Inliner(implicit).visit(pg::node(query)));

@@ -6,6 +6,8 @@
 
 namespace pg_trickle::analyze {
 
+// The body of a function in LANGUAGE sql, for this call. Null unless it is one statement.
+Query* parsed_body(const pg::CatalogRow<FormData_pg_proc>& function, FuncExpr* call);
 // With the bodies of SQL functions in place of their calls. Adds what those read to `implicit`.
 Query* with_functions_inlined(Query* query, Dependencies& implicit);
 // With casts from text to times made to fail where they would read the clock, and with a call for each
