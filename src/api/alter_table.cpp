@@ -1,9 +1,9 @@
 #include "pg_trickle/api/alter_table.hpp"
 
-#include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
+#include "pg_trickle/api/reader_locks.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -74,9 +74,8 @@ void protect_frozen_rows(Oid table, const AlterTableStmt* statement) {
   }
 }
 
-// Checks ownership before it locks anything. Readers come first, as in a refresh, so that the two cannot
-// deadlock and no writer waits while we wait for a refresh.
-Oid lock_with_readers(AlterTableStmt* statement, const std::set<std::string>& columns) {
+// Checks ownership before it locks anything.
+Oid lock_altered_table(AlterTableStmt* statement, const std::set<std::string>& columns) {
   PG(AcceptInvalidationMessages());
   const Oid table = PG(AlterTableLookupRelation(statement, NoLock));
   if (table == InvalidOid) return table;
@@ -85,7 +84,7 @@ Oid lock_with_readers(AlterTableStmt* statement, const std::set<std::string>& co
     if (InSecurityRestrictedOperation()) return InvalidOid;
     refuse_reshaping(table);
   }
-  for (const Oid reader : column_readers(table, columns)) lock_against_refreshes(reader);
+  lock_with_readers(table, columns);
   return PG(AlterTableLookupRelation(statement, AccessExclusiveLock));
 }
 
@@ -100,7 +99,7 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   // What an extension's script creates becomes that extension's.
   const bool carries =
       !columns.empty() && !creating_extension && pg::preloaded() && catalog::store_is_usable();
-  const Oid table = carries ? lock_with_readers(statement, columns) : InvalidOid;
+  const Oid table = carries ? lock_altered_table(statement, columns) : InvalidOid;
   if (table == InvalidOid) return run(pg::node(statement));
   protect_frozen_rows(table, statement);
   Migration migration("change the type of a column of " + pg::relation_name(table));

@@ -7,6 +7,7 @@
 #include "pg_trickle/api/explain.hpp"
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
+#include "pg_trickle/api/reader_locks.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
@@ -131,7 +132,8 @@ void refuse_losing_used_columns(Oid table, const std::vector<OutputColumn>& want
 
 void replace_query(Definition& definition, Query* query, bool fill, int64 frozen_rows) {
   const std::vector<OutputColumn> columns = columns_of(query);
-  if (columns != columns_of(definition.table)) PG(LockRelationOid(definition.table, AccessExclusiveLock));
+  if (columns != columns_of(definition.table))
+    lock_with_readers(definition.table, displaced_columns(definition.table, columns));
   refuse_losing_used_columns(definition.table, columns);
   Migration migration("change the columns of " + pg::relation_name(definition.table));
   migration.expect_reordering(definition.table);

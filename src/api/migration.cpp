@@ -4,6 +4,7 @@
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/query_text.hpp"
+#include "pg_trickle/api/reader_locks.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -208,6 +209,7 @@ bool Migration::retype_columns(Definition& definition, Query* query, int64 froze
       changed.insert(entry->resname);
   }
   if (changed.empty()) return true;
+  lock_with_readers(definition.table, changed);
   release_readers(definition.table, changed);
   try {
     pg::in_subtransaction([&] { cast_columns(definition.table, wanted); });
