@@ -42,7 +42,25 @@ Oid lock_view(FunctionCallInfo fcinfo, char kind) {
   return view;
 }
 
+// The table is filled as it is converted, which takes rows in the materialized views that it reads.
+void populate_sources(Query* query) {
+  PG(check_stack_depth());
+  pg::walk(pg::node(query), [](Node* node, int) {
+    for (const RangeTblEntry* entry :
+         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+      if (entry->rtekind != RTE_RELATION) continue;
+      const bool is_empty = !pg::CatalogRow<FormData_pg_class>(RELOID, entry->relid)->relispopulated;
+      if (is_empty || PG(get_rel_relkind(entry->relid)) == RELKIND_VIEW)
+        populate_sources(stored_query(entry->relid));
+      if (is_empty && owns(entry->relid))
+        pg::execute("REFRESH MATERIALIZED VIEW " + pg::relation_name(entry->relid));
+    }
+    return true;
+  });
+}
+
 void convert(Oid view, catalog::Definition& definition) {
+  require_unpublished(view);
   const std::string name = pg::relation_name(view);
   Query* query = stored_query(view);
   if (const std::string lost = analyze::lost_in_print(query); !lost.empty()) {
@@ -52,6 +70,7 @@ void convert(Oid view, catalog::Definition& definition) {
                     "from its query.");
   }
   check_query(query);
+  populate_sources(query);
   // A table has no such options, and hides what its query leaves out without them.
   if (PG(get_rel_relkind(view)) == RELKIND_VIEW)
     pg::execute_unseen(GetUserId(),

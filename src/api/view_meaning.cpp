@@ -1,8 +1,9 @@
 #include "pg_trickle/api/view_meaning.hpp"
 
+#include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/define.hpp"
+#include "pg_trickle/api/reader_dependence.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
 
@@ -74,51 +75,42 @@ std::string why_written_through(Oid oid, bool above = false) {
   return "";
 }
 
-bool asks_about_session(Oid oid) {
-  const pg::CatalogRow<FormData_pg_proc> function(PROCOID, oid);
-  if (!function || function->provolatile == PROVOLATILE_IMMUTABLE) return false;
-  // Nothing says what such a function looks at.
-  if (oid >= FirstNormalObjectId) return function->prolang != ClanguageId;
-  static const std::set<std::string_view> kNames{
-      "current_setting",  "current_user",     "session_user",   "system_user",
-      "getpgusername",    "pg_has_role",      "current_schema", "current_schemas",
-      "inet_client_addr", "inet_client_port", "pg_backend_pid", "row_security_active"};
-  const std::string_view name = NameStr(function->proname);
-  return kNames.contains(name) || name.ends_with("_privilege") || name.ends_with("_is_visible");
-}
+// How a query's rows reach the view's reader.
+struct Route {
+  std::vector<Query*> levels{};  // the queries around it, innermost last
+  bool joined = false;
+  bool lateral = false;
+};
 
-std::string why_reader_matters(Node* node) {
-  if (IsA(node, SQLValueFunction) && castNode(SQLValueFunction, node)->type == NAMEOID &&
-      castNode(SQLValueFunction, node)->op != SVFOP_CURRENT_CATALOG)
-    return "It uses the current user or schema.";
-  const Oid function = IsA(node, FuncExpr) ? castNode(FuncExpr, node)->funcid
-                       : IsA(node, OpExpr) ? PG(get_opcode(castNode(OpExpr, node)->opno))
-                                           : InvalidOid;
-  if (function == InvalidOid || !asks_about_session(function)) return "";
-  return format("It calls {}, which is not IMMUTABLE.", PG(format_procedure(function)));
-}
-
-std::string why_reader_matters(Oid oid, std::set<Oid>& seen) {
-  if (!seen.insert(oid).second) return "";
+// A sort under a join is let pass if it is there to choose a row for each key.
+bool shows_order(Query* query, Route route) {
   PG(check_stack_depth());
-  const pg::OpenRelation view(oid, AccessShareLock);
-  if (RelationHasSecurityInvoker(view.get()))
-    return format("{} is a security_invoker view.", pg::relation_name(oid));
-  std::string why;
-  pg::walk(pg::node(stored_query(oid)), [&](Node* node, int) {
-    if (why.empty()) why = why_reader_matters(node);
-    for (const RangeTblEntry* entry :
-         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
-      if (!why.empty() || entry->rtekind != RTE_RELATION) continue;
-      if (PG(get_rel_relkind(entry->relid)) == RELKIND_VIEW) {
-        why = why_reader_matters(entry->relid, seen);
-      } else if (PG(check_enable_rls(entry->relid, view->rd_rel->relowner, true)) == RLS_ENABLED) {
-        why = format("Row security applies to {}.", pg::relation_name(entry->relid));
-      }
-    }
-    return why.empty();
+  const Node* count =
+      query->limitCount != nullptr ? PG(strip_implicit_coercions(query->limitCount)) : nullptr;
+  if (count != nullptr && IsA(count, Const) && query->limitOption != LIMIT_OPTION_WITH_TIES &&
+      analyze::constant_integer(query->limitCount) == 1)
+    return false;
+  if (query->sortClause != NIL)
+    return !(route.joined && (query->hasDistinctOn || (route.lateral && count != nullptr)));
+  if (query->hasAggs && query->groupClause == NIL) return false;
+  route.levels.push_back(query);
+  const std::vector<Node*> from = pg::items(query->jointree->fromlist);
+  route.joined = route.joined || from.size() > 1 || (!from.empty() && IsA(from[0], JoinExpr));
+  return std::ranges::any_of(pg::items<RangeTblEntry>(query->rtable), [&](const RangeTblEntry* entry) {
+    Route below = route;
+    below.lateral = route.lateral || entry->lateral;
+    if (entry->rtekind == RTE_SUBQUERY) return shows_order(entry->subquery, below);
+    if (entry->rtekind == RTE_RELATION)
+      return PG(get_rel_relkind(entry->relid)) == RELKIND_VIEW &&
+             shows_order(stored_query(entry->relid), below);
+    if (entry->rtekind != RTE_CTE || entry->self_reference) return false;
+    below.levels.resize(below.levels.size() - entry->ctelevelsup);
+    return std::ranges::any_of(pg::items<CommonTableExpr>(below.levels.back()->cteList),
+                               [&](const auto* with) {
+                                 return std::strcmp(with->ctename, entry->ctename) == 0 &&
+                                        shows_order(castNode(Query, with->ctequery), below);
+                               });
   });
-  return why;
 }
 
 }  // namespace
@@ -130,14 +122,25 @@ void require_table_can_replace(Oid view) {
                     format("cannot convert {} because it is written through", name), why,
                     "A stream table takes no writes. Remove that if nothing uses it, or keep the view.");
   }
-  std::set<Oid> seen;
-  if (const std::string why = why_reader_matters(view, seen); !why.empty()) {
+  require_same_for_all_readers(view);
+  if (shows_order(stored_query(view), {})) {
     throw pg::Error(
-        ERRCODE_FEATURE_NOT_SUPPORTED,
-        format("cannot convert {} because its rows can depend on who reads it", name), why,
-        "A stream table holds its owner's rows. Create one for the part that is the same for everyone, "
-        "and have the view select from it.");
+        ERRCODE_FEATURE_NOT_SUPPORTED, format("cannot convert {} because its rows have an order", name),
+        "It, or a view or subquery under it, has an ORDER BY. A table has no order.",
+        "Create a stream table for its rows, and have the view select from that with the ORDER BY.");
   }
+}
+
+void require_unpublished(Oid view) {
+  const std::vector<Oid> publications =
+      pg::oids(PG(list_concat(GetAllTablesPublications(), GetSchemaPublications(get_rel_namespace(view)))));
+  if (publications.empty()) return;
+  throw pg::Error(
+      ERRCODE_FEATURE_NOT_SUPPORTED,
+      format("cannot convert {} because publication {} would include it", pg::relation_name(view),
+             pg::quote_name(PG(get_publication_name(publications.front(), false)))),
+      "A subscriber stops at the first change to a relation that is not a table there.",
+      "Publish a list of tables instead, or create a stream table and give each subscriber a table for it.");
 }
 
 }  // namespace pg_trickle::api

@@ -5,7 +5,10 @@
 
 namespace pg_trickle::api {
 
-// Throws, with the reason, if the view is written through or its rows can depend on who reads it.
+// Throws, with the reason, if the view is written through, its rows can depend on who reads it, or they have
+// an order.
 void require_table_can_replace(Oid view);
+// Throws if a publication would take in the view or materialized view, once it is a table.
+void require_unpublished(Oid view);
 
 }  // namespace pg_trickle::api

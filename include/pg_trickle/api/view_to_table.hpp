@@ -8,7 +8,8 @@
 
 namespace pg_trickle::api {
 
-// The caller holds ACCESS EXCLUSIVE. A materialized view keeps its rows.
+// The caller holds ACCESS EXCLUSIVE. A materialized view keeps its rows. Other roles keep no privilege to
+// write.
 void turn_into_table(Oid view);
 
 }  // namespace pg_trickle::api
