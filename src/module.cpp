@@ -1,4 +1,5 @@
 // Loads the library, and installs every hook that it has.
+#include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/api/object_access.hpp"
 #include "pg_trickle/api/utility.hpp"
 #include "pg_trickle/capture/unflushed.hpp"
@@ -8,6 +9,8 @@
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/cache.hpp"
+#include "pg_trickle/pg/confinement.hpp"
+#include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"
@@ -39,6 +42,8 @@ get_relation_info_hook_type next_relation = nullptr;
 set_rel_pathlist_hook_type next_paths = nullptr;
 set_join_pathlist_hook_type next_join = nullptr;
 planner_hook_type next_planner = nullptr;
+needs_fmgr_hook_type next_lookup = nullptr;
+fmgr_hook_type next_call = nullptr;
 
 [[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
   (next_start != nullptr ? next_start : standard_ExecutorStart)(query, flags);
@@ -76,8 +81,23 @@ planner_hook_type next_planner = nullptr;
 [[gnu::hot]] void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column,
                                    void* argument) {
   if (next_access != nullptr) next_access(access, catalog, object, column, argument);
-  if (access != OAT_FUNCTION_EXECUTE && access != OAT_NAMESPACE_SEARCH)
-    api::on_object_access(access, catalog, object, column, argument);
+  if (access == OAT_FUNCTION_EXECUTE) return pg::before_function_lookup(object);
+  if (access != OAT_NAMESPACE_SEARCH) api::on_object_access(access, catalog, object, column, argument);
+}
+
+[[gnu::hot]] bool on_function_lookup(Oid function) {
+  return pg::entry([&] { return pg::must_watch(function); }) ||
+         (next_lookup != nullptr && next_lookup(function));
+}
+
+[[gnu::hot]] void on_function_call(FmgrHookEventType event, FmgrInfo* function, Datum* state) {
+  if (next_call != nullptr) next_call(event, function, state);
+  pg::entry([&] {
+    if (event != FHET_START) return pg::leave_function(event == FHET_ABORT);
+    const bool was_used = pg::has_been_used(function->fn_oid);
+    pg::enter_function(function->fn_oid);
+    if (pg::is_confined()) analyze::observe_call(function->fn_oid, was_used);
+  });
 }
 
 [[gnu::hot]] bool on_statistics(PlannerInfo* root, RangeTblEntry* relation, AttrNumber column,
@@ -92,6 +112,7 @@ planner_hook_type next_planner = nullptr;
 }
 
 [[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
+  if (!pg::running_functions().empty()) pg::entry([&] { analyze::observe_statement(query); });
   return immediate::plan_query(next_planner != nullptr ? next_planner : standard_planner,
                                refresh::prepare_for_planning(query), text, options, parameters);
 }
@@ -125,6 +146,8 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   next_planner = std::exchange(planner_hook, on_planner);
   next_paths = std::exchange(set_rel_pathlist_hook, on_paths);
   next_join = std::exchange(set_join_pathlist_hook, on_join_paths);
+  next_lookup = std::exchange(needs_fmgr_hook, on_function_lookup);
+  next_call = std::exchange(fmgr_hook, on_function_call);
   if (!process_shared_preload_libraries_in_progress) return;
   RegisterXactCallback(capture::on_transaction_end, nullptr);
   RegisterSubXactCallback(capture::on_subtransaction_end, nullptr);

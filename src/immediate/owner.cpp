@@ -15,7 +15,9 @@ void hiding_errors(Oid table, const std::function<void()>& body) {
   } catch (const pg::Error& error) {
     // A user's function can raise any SQLSTATE, with any text.
     const std::string_view raised_in = error.data()->filename != nullptr ? error.data()->filename : "";
-    if (!pg::is_query_error(error) && !raised_in.starts_with("pl")) {
+    // Our own refusals name only objects, and their cure.
+    const bool is_refusal = raised_in == "pg_trickle" && error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE;
+    if (is_refusal || (!pg::is_query_error(error) && !raised_in.starts_with("pl"))) {
       error.data()->context = nullptr;
       throw;
     }

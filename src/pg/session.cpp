@@ -59,8 +59,21 @@ std::string boot_value(config_generic* setting) {
   return text != nullptr ? text : "";
 }
 
-// The value before any login setting. A session that has such a setting has forgotten it.
-std::string server_value(config_generic* setting) {
+// One that no library defines, such as an application's.
+bool is_placeholder(const config_generic* setting) {
+  return (setting->flags & GUC_CUSTOM_PLACEHOLDER) != 0 &&
+         std::strchr(setting->name, compat::kHiddenMark) == nullptr;
+}
+
+// Hidden placeholders that the session never had, by name. The server would not free them, so they serve
+// again.
+std::map<std::string, config_generic*> spare_settings;
+// The placeholders that each role's own code has made, which its own connection would have from then on.
+std::map<Oid, std::set<std::string>> made_by_code;
+
+// The value before any login setting, if there is one. A session that has such a setting has forgotten it.
+std::optional<std::string> server_value(config_generic* setting) {
+  if (is_placeholder(setting) && setting->reset_source == PGC_S_DEFAULT) return std::nullopt;
   if (setting->reset_source < PGC_S_GLOBAL) {
     const char* value = PG(GetConfigOptionResetString(setting->name));
     return value != nullptr ? value : "";
@@ -69,7 +82,8 @@ std::string server_value(config_generic* setting) {
   ConfigVariable* last = nullptr;
   for (const char* file : std::initializer_list<const char*>{ConfigFileName, PG_AUTOCONF_FILENAME})
     PG(ParseConfigFile(file, false, nullptr, 0, 0, DEBUG1, &first, &last));
-  std::string value = boot_value(setting);
+  std::optional<std::string> value =
+      is_placeholder(setting) ? std::nullopt : std::optional(boot_value(setting));
   for (const ConfigVariable* line = first; line != nullptr; line = line->next) {
     if (line->name != nullptr && pg_strcasecmp(line->name, setting->name) == 0) value = line->value;
   }
@@ -78,29 +92,88 @@ std::string server_value(config_generic* setting) {
 
 }  // namespace
 
-SessionOf::SessionOf(Oid role) {
+SessionOf::SessionOf(Oid role) : confinement_(role), role_(role) {
   Values values = login_values(role);
+  for (const std::string& name : made_by_code[role]) values.try_emplace(name);
   // Those that need a privilege, such as what to audit, stay as the caller has them.
   std::erase_if(values, [](const auto& entry) {
     const config_generic* setting = PG(compat::find_setting(entry.first.c_str()));
     return setting != nullptr && setting->context != PGC_USERSET;
   });
+  for (const auto& entry : values) own_names_.insert(entry.first);
   for (config_generic* setting : items<config_generic>(PG(compat::changed_settings()))) {
+    const std::string name = folded(setting->name);
     if (setting->group != CUSTOM_OPTIONS || setting->context != PGC_USERSET ||
-        setting->source < PGC_S_GLOBAL || !is_custom(setting->name))
+        setting->source < PGC_S_GLOBAL || !is_custom(name) ||
+        name.find(compat::kHiddenMark) != std::string::npos || values.contains(name))
       continue;
-    if (const std::string name = folded(setting->name); !values.contains(name))
-      values[name] = server_value(setting);
+    const std::optional<std::string> value = server_value(setting);
+    values[name] = value.value_or("");
+    if (value) own_names_.insert(name);
   }
-  // A login only warns of a value that is no longer valid.
+  // A parallel worker would be given the hidden ones.
+  if (values.size() > own_names_.size()) settings_.set("max_parallel_workers_per_gather", "0");
   for (const auto& entry : values) {
+    define_missing(entry.first);
+    // A login only warns of a value that is no longer valid.
     PG(set_config_option(entry.first.c_str(), entry.second.c_str(), PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE,
                          true, DEBUG1, false));
   }
+  // Notices and logged plans can quote the role's data.
+  if (!PG(has_privs_of_role(GetUserId(), role))) settings_.set("client_min_messages", "error");
   become(Role(role), Role(InvalidOid));
+  innermost = this;
 }
 
-SessionOf::~SessionOf() { become(session_, current_); }
+SessionOf::~SessionOf() noexcept(false) {
+  innermost = outer_;
+  become(session_, current_);
+  hide_added_settings();
+  for (config_generic* setting : hidden_) compat::reveal_setting(setting);
+}
+
+void SessionOf::define_missing(const std::string& name) {
+  if (PG(compat::find_setting(name.c_str())) != nullptr) return;
+  if (const auto spare = spare_settings.extract(name)) {
+    compat::reveal_setting(spare.mapped());
+  } else {
+    PG(set_config_option(name.c_str(), "", PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, false, DEBUG1, false));
+  }
+  if (PG(compat::find_setting(name.c_str())) != nullptr) added_.insert(name);
+}
+
+void SessionOf::hide_lacking_settings() {
+  if (innermost == nullptr || innermost->listed_) return;
+  std::set<config_generic*>& listed = innermost->listed_.emplace();
+  for (config_generic* setting : PG(compat::all_settings())) {
+    if (!is_placeholder(setting)) continue;
+    listed.insert(setting);
+    // Otherwise it comes from the server's configuration, or from the SET clause of the function being
+    // entered.
+    const char* value = *reinterpret_cast<config_string*>(setting)->variable;
+    const bool is_blank = (value == nullptr || *value == '\0') &&
+                          (setting->source == PGC_S_DEFAULT || setting->source >= PGC_S_GLOBAL);
+    if (!is_blank || innermost->own_names_.contains(folded(setting->name))) continue;
+    innermost->hidden_.push_back(setting);
+    compat::hide_setting(setting);
+  }
+}
+
+// By name, since loading a library replaces its placeholders.
+void SessionOf::hide_added_settings() {
+  for (config_generic* setting :
+       listed_ && !unwinding() ? PG(compat::all_settings()) : std::span<config_generic*>()) {
+    if (!is_placeholder(setting) || (listed_ && listed_->contains(setting))) continue;
+    added_.insert(folded(setting->name));
+    made_by_code[role_].insert(folded(setting->name));
+  }
+  for (const std::string& name : added_) {
+    config_generic* setting = PG(compat::find_setting(name.c_str()));
+    if (setting == nullptr || !is_placeholder(setting)) continue;
+    compat::hide_setting(setting);
+    spare_settings[name] = setting;
+  }
+}
 
 void SessionOf::become(Role session, Role current) noexcept {
   Oid user = InvalidOid;

@@ -5,6 +5,7 @@
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/catalog/history.hpp"
+#include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
@@ -181,6 +182,8 @@ Report handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, Time
 }  // namespace
 
 Report run_scheduled_refresh(const policy::Turn& turn, Slot& slot) {
+  static bool has_refreshed = false;
+  const bool is_first = !std::exchange(has_refreshed, true);
   const TimestampTz start = GetCurrentTimestamp();
   try {
     const Report report = attempt(turn, slot);
@@ -192,7 +195,10 @@ Report run_scheduled_refresh(const policy::Turn& turn, Slot& slot) {
     }
     return report;
   } catch (const pg::Error& error) {
-    return handle(error, turn, slot, start);
+    // An earlier refresh is to blame, and the next worker will not have run it.
+    if (!pg::has_refused_function() || is_first) return handle(error, turn, slot, start);
+    abort_job();
+    return {Result::Busy};
   } catch (const std::exception& error) {
     return handle(pg::Error(ERRCODE_INTERNAL_ERROR, error.what()), turn, slot, start);
   }

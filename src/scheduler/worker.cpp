@@ -2,6 +2,7 @@
 #include "pg_trickle/pg/compat.hpp"
 
 #include "pg_trickle/maintenance/round.hpp"
+#include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/scheduler/discovery.hpp"
 #include "pg_trickle/scheduler/scheduled_refresh.hpp"
@@ -17,7 +18,8 @@ class Worker {
 
   void run() {
     if (!connect()) return;
-    while (employed()) {
+    // One that has had to refuse a function makes way for another.
+    while (employed() && !pg::has_refused_function()) {
       if (const std::optional<Job> job = take_job()) {
         deliver(perform(*job));
       } else {
@@ -101,7 +103,8 @@ class Worker {
       const Locked lock;
       if (slot_.ticket != ticket_) return;
       slot_.report = report;
-      slot_.state = Slot::State::Finished;
+      // Otherwise its exit ends the job, so that it is given no other.
+      if (!pg::has_refused_function()) slot_.state = Slot::State::Finished;
     }
     wake_scheduler();
   }

@@ -19,6 +19,9 @@ extern "C" {
 
 namespace pg_trickle::pg::compat {
 
+// In the name of a setting that hide_setting() has hidden.
+inline constexpr char kHiddenMark = '\1';
+
 #if PG_VERSION_NUM >= 160000
 using Walker = tree_walker_callback;
 using Mutator = tree_mutator_callback;
@@ -48,6 +51,19 @@ inline List* changed_settings() {
   for (dlist_node* link = head->next; link != head; link = link->next)
     found = lappend(found, reinterpret_cast<char*>(link) - offsetof(config_generic, nondef_link));
   return found;
+}
+inline std::span<config_generic*> all_settings() {
+  int count = 0;
+  config_generic** all = get_guc_variables(&count);
+  return {all, all + count};
+}
+// The server cannot forget a placeholder, but it does not find one whose name has been spoiled. Its hash
+// table has the name by its address.
+inline void hide_setting(config_generic* setting) {
+  *std::strchr(const_cast<char*>(setting->name), '.') = kHiddenMark;
+}
+inline void reveal_setting(config_generic* setting) {
+  *std::strchr(const_cast<char*>(setting->name), kHiddenMark) = '.';
 }
 inline void remove_view_itself(Query* /*query*/) {}
 inline List*& grouping_of(PlannerInfo* root) { return root->processed_groupClause; }
@@ -83,15 +99,30 @@ inline const Bitmapset* selected_columns(Query* /*query*/, RangeTblEntry* entry)
 }
 inline void check_privileges(Query* query) { ExecCheckRTPerms(query->rtable, true); }
 inline void check_as(ParseState* /*state*/, RangeTblEntry* entry, Oid role) { entry->checkAsUser = role; }
+inline std::span<config_generic*> all_settings() {
+  return std::span(get_guc_variables(), GetNumConfigOptions());
+}
+// The server searches a sorted array, in which a name with the mark at its end keeps its place.
+inline void hide_setting(config_generic* setting) {
+  const size_t length = std::strlen(setting->name);
+  auto* name = static_cast<char*>(std::realloc(const_cast<char*>(setting->name), length + 2));
+  if (name == nullptr) return;
+  name[length] = kHiddenMark;
+  name[length + 1] = '\0';
+  setting->name = name;
+}
+inline void reveal_setting(config_generic* setting) {
+  if (char* mark = std::strchr(const_cast<char*>(setting->name), kHiddenMark)) *mark = '\0';
+}
 inline config_generic* find_setting(const char* name) {
-  for (config_generic* setting : std::span(get_guc_variables(), GetNumConfigOptions())) {
+  for (config_generic* setting : all_settings()) {
     if (pg_strcasecmp(setting->name, name) == 0) return setting;
   }
   return nullptr;
 }
 inline List* changed_settings() {
   List* found = NIL;
-  for (config_generic* setting : std::span(get_guc_variables(), GetNumConfigOptions())) {
+  for (config_generic* setting : all_settings()) {
     if (setting->source != PGC_S_DEFAULT) found = lappend(found, setting);
   }
   return found;

@@ -94,10 +94,17 @@ class LocalSettings : Scope {
   int level_ = NewGUCNestLevel();
 };
 
+// While it lasts, users' functions are watched as they run for `role`. See confinement.hpp.
+class Confinement : Scope {
+ public:
+  explicit Confinement(Oid role);
+  ~Confinement() noexcept(false);
+};
+
 // Acts as `role` in a security-restricted operation, with only pg_catalog on the search path.
 class RunAs : Scope {
  public:
-  explicit RunAs(Oid role) {
+  explicit RunAs(Oid role) : confinement_(role) {
     GetUserIdAndSecContext(&user_, &flags_);
     SetUserIdAndSecContext(role, flags_ | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
     settings_.set("search_path", "pg_catalog, pg_temp");
@@ -105,6 +112,7 @@ class RunAs : Scope {
   ~RunAs() { SetUserIdAndSecContext(user_, flags_); }
 
  private:
+  Confinement confinement_;
   LocalSettings settings_;
   Oid user_ = InvalidOid;
   int flags_ = 0;

@@ -6,11 +6,15 @@
 namespace pg_trickle::pg {
 
 // Makes `role` the session user, and gives the settings of applications and of other extensions the values
-// that a new connection of that role would have. The current user is left to RunAs, which must follow.
+// that a new connection of that role would have. One that the role lacks does not exist meanwhile, and one
+// that only the role has does not exist afterwards. The current user is left to RunAs, which must follow.
 class SessionOf : Scope {
  public:
   explicit SessionOf(Oid role);
-  ~SessionOf();
+  ~SessionOf() noexcept(false);
+
+  // Call before running anything that may ask for a setting. Listing them all is too slow for every refresh.
+  static void hide_lacking_settings();
 
  private:
   struct Role {
@@ -21,6 +25,18 @@ class SessionOf : Scope {
 
   static void become(Role session, Role current) noexcept;
 
+  void define_missing(const std::string& name);
+  void hide_added_settings();
+
+  static inline SessionOf* innermost = nullptr;
+
+  Confinement confinement_;
+  Oid role_;
+  SessionOf* outer_ = innermost;
+  std::set<std::string> own_names_;                  // the role's settings, in lower case
+  std::set<std::string> added_;                      // for the role
+  std::vector<config_generic*> hidden_;              // from the role
+  std::optional<std::set<config_generic*>> listed_;  // the placeholders before its code ran
   Role session_{GetSessionUserId()};
   Role current_{GetCurrentRoleId()};
   LocalSettings settings_;

@@ -1,0 +1,106 @@
+#include "pg_trickle/pg/leftovers.hpp"
+
+#include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/scope.hpp"
+
+namespace pg_trickle::pg {
+namespace {
+
+// Listing locks holds up every other process for a moment, so one that has never asked for any is spared it.
+bool uses_advisory_locks = false;
+
+std::set<std::string> open_cursors() {
+  const Arena arena;
+  const AllocateIn scratch(arena.get());
+  ReturnSetInfo result{.type = T_ReturnSetInfo, .allowedModes = SFRM_Materialize};
+  TupleTableSlot* row = call([&] {
+    FmgrInfo function;
+    fmgr_info(F_PG_CURSOR, &function);
+    result.econtext = CreateStandaloneExprContext();
+    LOCAL_FCINFO(arguments, 0);
+    InitFunctionCallInfoData(*arguments, &function, 0, InvalidOid, nullptr, reinterpret_cast<Node*>(&result));
+    FunctionCallInvoke(arguments);
+    return MakeSingleTupleTableSlot(result.setDesc, &TTSOpsMinimalTuple);
+  });
+  std::set<std::string> names;
+  bool null = false;
+  while (PG(tuplestore_gettupleslot(result.setResult, true, false, row)))
+    names.insert(text_of(PG(slot_getattr(row, 1, &null))));
+  PG(tuplestore_end(result.setResult));
+  return names;
+}
+
+std::vector<LockInstanceData> advisory_locks() {
+  std::vector<LockInstanceData> own;
+  if (!uses_advisory_locks) return own;
+  const LockData* all = PG(GetLockStatusData());
+  std::copy_if(all->locks, all->locks + all->nelements, std::back_inserter(own), [](const auto& lock) {
+    return lock.pid == MyProcPid && lock.locktag.locktag_type == LOCKTAG_ADVISORY;
+  });
+  return own;
+}
+
+// Raises errors the server's way. A null `holder` stands for the session.
+void release_every_hold(const LOCKTAG& tag, LOCKMODE mode, ResourceOwner holder) {
+  ResourceOwner current = CurrentResourceOwner;
+  if (holder != nullptr) CurrentResourceOwner = holder;
+  while (compat::lock_held(tag, mode) && LockRelease(&tag, mode, holder == nullptr)) {
+  }
+  CurrentResourceOwner = current;
+}
+
+}  // namespace
+
+Leftovers::Leftovers(bool keeps_transaction_locks)
+    : keeps_transaction_locks_(keeps_transaction_locks), cursors_(open_cursors()), locks_(advisory_locks()) {}
+
+[[gnu::hot]] bool Leftovers::note_lookup(Oid function) {
+  const bool locks = is_advisory(function);
+  uses_advisory_locks = uses_advisory_locks || locks;
+  return locks;
+}
+
+void Leftovers::discard() const {
+  for (const std::string& name : open_cursors()) {
+    if (!cursors_.contains(name)) PG(PortalDrop(GetPortalByName(name.c_str()), false));
+  }
+  release_locks(!keeps_transaction_locks_);
+}
+
+void Leftovers::discard_at_abort() && {
+  static std::optional<Leftovers> waiting;
+  static const auto release = [] {
+    if (const auto leftovers = std::exchange(waiting, std::nullopt))
+      entry([&] { leftovers->release_locks(false); });
+  };
+  static bool registered = false;
+  if (!std::exchange(registered, true)) {
+    RegisterXactCallback([](XactEvent, void*) { release(); }, nullptr);
+    RegisterSubXactCallback([](SubXactEvent, SubTransactionId, SubTransactionId, void*) { release(); },
+                            nullptr);
+  }
+  waiting = std::move(*this);
+}
+
+void Leftovers::release_locks(bool of_transaction) const {
+  // The server warns of each holder that is tried in vain.
+  const int level = std::exchange(log_min_messages, ERROR);
+  const int client_level = std::exchange(client_min_messages, ERROR);
+  for (const LockInstanceData& lock : advisory_locks()) {
+    const auto before = std::ranges::find_if(locks_, [&](const auto& old) {
+      return std::memcmp(&old.locktag, &lock.locktag, sizeof(LOCKTAG)) == 0;
+    });
+    const LOCKMASK gained = lock.holdMask & ~(before != locks_.end() ? before->holdMask : 0);
+    for (const LOCKMODE mode : {ShareLock, ExclusiveLock}) {
+      if ((gained & LOCKBIT_ON(mode)) == 0) continue;
+      PG(release_every_hold(lock.locktag, mode, nullptr));
+      if (!of_transaction) continue;
+      PG(release_every_hold(lock.locktag, mode, CurrentResourceOwner));
+      PG(release_every_hold(lock.locktag, mode, CurTransactionResourceOwner));
+    }
+  }
+  log_min_messages = level;
+  client_min_messages = client_level;
+}
+
+}  // namespace pg_trickle::pg
