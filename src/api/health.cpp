@@ -192,6 +192,15 @@ Finding recomputed_tables(const Tables& tables) {
 }
 
 Finding buffer_growth(const Tables& tables) {
+  for (const TableStatus& table : tables) {
+    for (const refresh::Backlog& backlog : table.freshness.backlogs) {
+      if (!backlog.ran_out_of_space) continue;
+      return {"ERROR",
+              fmt::format("the tablespace of {} ran short of disk space, so its changes were not captured; "
+                          "free more than pg_trickle.min_free_space_mb, and refresh {}",
+                          pg::relation_name(backlog.source), table.name)};
+    }
+  }
   const refresh::Backlog largest = largest_buffer(tables);
   const int64 percent = largest.buffer_bytes * 100 / pg::limit_bytes(Component::ChangeBuffer);
   if (severity_of(percent) == "OK") {

@@ -90,12 +90,15 @@ void following_tables(Node* statement, const std::function<void()>& run) {
 
 // A new table's own rows are not visible yet, so the rest waits for the end of the statement.
 void on_partition_change(Oid partition, Oid parent) {
-  // After DETACH CONCURRENTLY a running refresh may still expect the triggers. Maintenance releases them.
-  if (pg::is_partitioned(parent) && pg::with_ancestors(partition).contains(parent) &&
-      !pg::holds_lock(parent, AccessExclusiveLock))
-    return;
+  const bool leaves = pg::is_partitioned(parent) && pg::with_ancestors(partition).contains(parent);
   for (const Oid table : pg::with_ancestors(parent)) {
     if (!capture::find_capture({table})) continue;
+    // A snapshot can see what happens to it from now on, and not its return. Its scans read it all the same.
+    for (const Oid member : leaves ? pg::inheritors(partition, NoLock) : std::vector<Oid>{}) {
+      if (!pg::is_partitioned(member)) capture::mark_event({table}, {TableEvent::Left, member});
+    }
+    // After DETACH CONCURRENTLY a running refresh may still expect the triggers. Maintenance releases them.
+    if (leaves && !pg::holds_lock(parent, AccessExclusiveLock)) continue;
     if (TableStatement::current != nullptr && pg::is_partitioned(parent)) {
       TableStatement::current->partitions.emplace(partition, table);
     } else {

@@ -4,6 +4,7 @@
 #include "pg_trickle/api/dependency_errors.hpp"
 #include "pg_trickle/api/partition_ddl.hpp"
 #include "pg_trickle/capture/writer.hpp"
+#include "pg_trickle/maintenance/vacuum.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
@@ -44,6 +45,9 @@ void after_reassign_owned() {
 // The statements that a stream table's query can stand in the way of, or that concern its sources' tables.
 [[gnu::cold]] void run_ddl(Node* statement, void (*run)(Node*, void*), void* argument) {
   pg::entry([&] {
+    if (IsA(statement, VacuumStmt))
+      statement = pg::node(maintenance::without_segments(castNode(VacuumStmt, statement)));
+    if (statement == nullptr) return;
     const auto execute = [&](Node* chosen) {
       following_tables(chosen, [&] { naming_stream_tables([&] { PG(run(chosen, argument)); }); });
     };

@@ -1,6 +1,7 @@
 #include "pg_trickle/capture/append.hpp"
 
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/pg/budget.hpp"
 
 namespace pg_trickle::capture {
@@ -12,13 +13,20 @@ std::map<Oid, TransactionId>& gaps_marked() {
   return *marked;
 }
 
-// Leaves the target's columns alone, since a record may be half made.
-Oid follow_rotation(Target& target) {
-  const auto capture = find_capture(target.source);
-  if (!capture) return InvalidOid;
+// Finds the segment that is still active once it is locked, if any. False where that would mean waiting. It
+// leaves the target's columns alone, since a record may be half made.
+bool follow_rotation(Target& target, Oid& locked) {
   target.watch.reset();
-  target.retired_bytes = capture->retired_bytes;
-  return target.segment = capture->active_segment(target.table);
+  while (true) {
+    PG(AcceptInvalidationMessages());
+    std::optional<Capture> capture;
+    if (!try_find_capture(target.source, capture)) return false;
+    target.segment = capture ? capture->active_segment(target.table) : InvalidOid;
+    target.retired_bytes = capture ? capture->retired_bytes : 0;
+    if (target.segment == InvalidOid || target.segment == locked) return true;
+    if (!PG(ConditionalLockRelationOid(target.segment, kAppendLock))) return false;
+    locked = target.segment;
+  }
 }
 
 // For the changes of a range of commands. A snapshot may see only the first, and a frontier lack only the
@@ -30,7 +38,7 @@ void write_gap(Relation segment, Entry first, CommandId last, catalog::Gap::Caus
   first.record = {reinterpret_cast<const char*>(&cause), sizeof cause};
   std::array<Entry, 2> ends{first, first};
   ends[1].command = last;
-  write_entries(segment, ends);
+  write_entries(segment, ends, GetCurrentTimestamp());
   // A gap for an earlier command may have been consumed already, and so stands for no later one.
   if (last == GetCurrentCommandId(false)) marked = GetCurrentTransactionId();
 }
@@ -39,38 +47,40 @@ void write_gap(Relation segment, Entry first, CommandId last, catalog::Gap::Caus
 
 [[gnu::hot]] Entry new_entry(SourceId source, int32 changes, std::string_view record) {
   return {static_cast<int64>(GetTopFullTransactionId().value),
-          // A procedure's statement can be older than its transaction.
-          std::max(GetCurrentStatementStartTimestamp(), GetCurrentTransactionStartTimestamp()), source.code(),
-          GetCurrentCommandId(true), changes, record};
+          time_in_transaction(),
+          source.code(),
+          GetCurrentCommandId(true),
+          changes,
+          record};
 }
 
-// Only a retired segment is ever locked against writers, so a refusal means that ours is out of date.
-[[gnu::hot]] Relation open_segment(Target& target) {
+[[gnu::hot]] Relation open_segment(Target& target, int64 bytes) {
   // Segment::closed_by relies on a writer having its id before its lock.
   GetTopTransactionId();
-  Oid relid = target.segment;
-  bool locked = relid != InvalidOid && ConditionalLockRelationOid(relid, RowExclusiveLock);
-  while (!locked || !target.is_current()) {
-    AcceptInvalidationMessages();
-    const Oid active = pg::entry([&] { return follow_rotation(target); });
-    if (active == InvalidOid) return nullptr;
-    if (active == relid && locked) break;
-    if (active == relid) LockRelationOid(relid, RowExclusiveLock);
-    locked = active == relid || ConditionalLockRelationOid(active, RowExclusiveLock);
-    relid = active;
-  }
-  return RelationIdGetRelation(relid);
+  Oid locked = target.segment != InvalidOid && ConditionalLockRelationOid(target.segment, kAppendLock)
+                   ? target.segment
+                   : InvalidOid;
+  const auto follow = [&] {
+    return try_or_stop(target.source, [&] { return follow_rotation(target, locked); });
+  };
+  if ((locked == InvalidOid || !target.is_current()) && (!pg::entry(follow) || target.segment == InvalidOid))
+    return nullptr;
+  Relation segment = RelationIdGetRelation(target.segment);
+  if (segment == nullptr || claim_space(segment->rd_rel->reltablespace, bytes)) return segment;
+  RelationClose(segment);
+  pg::entry([&] { stop(target.source, catalog::Gap::DiskFull); });
+  return nullptr;
 }
 
 [[gnu::hot]] bool append_entries(Target& target, std::span<const Entry> entries) {
-  Relation segment = open_segment(target);
-  if (segment == nullptr) return true;
+  int64 bytes = bytes_needed(entries);
+  Relation segment = open_segment(target, bytes);
+  if (segment == nullptr) return false;
   // The last two pages are kept for gap rows.
-  int64 bytes = target.retired_bytes + bytes_in_use(segment) + int64{2} * BLCKSZ;
-  for (const Entry& entry : entries) bytes += std::ssize(entry.record);
+  bytes += target.retired_bytes + bytes_in_use(segment) + int64{2} * BLCKSZ;
   const bool has_room = bytes <= pg::limit_bytes(pg::Component::ChangeBuffer);
   if (has_room) {
-    write_entries(segment, entries);
+    write_entries(segment, entries, GetCurrentTimestamp());
   } else {
     pg::count_limit_hit(pg::Component::ChangeBuffer);
     write_gap(segment, entries.front(), entries.back().command, catalog::Gap::BufferFull);
@@ -80,7 +90,7 @@ void write_gap(Relation segment, Entry first, CommandId last, catalog::Gap::Caus
 }
 
 void append_gap(Target& target, catalog::Gap::Cause cause) {
-  Relation segment = open_segment(target);
+  Relation segment = open_segment(target, BLCKSZ);
   if (segment == nullptr) return;
   const Entry gap = new_entry(target.source, Entry::Gap, {});
   write_gap(segment, gap, gap.command, cause);

@@ -40,6 +40,11 @@ int64 retired_bytes(const Capture& capture) {
   return bytes;
 }
 
+bool has_seen(const Frontier& frontier, const Entry& entry) {
+  return entry.changes == Entry::Unreadable ? frontier.sees_all(0, entry.transaction)
+                                            : frontier.sees(entry.transaction, entry.command);
+}
+
 bool is_readable(const Entry& entry) {
   if (entry.changes == Entry::Gap) return entry.record.size() == sizeof(catalog::Gap::Cause);
   return entry.changes == Entry::Event ? entry.record.size() == sizeof(TableEvent) : entry.changes > 0;
@@ -85,6 +90,7 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
   const Horizon now(snapshot);
   const int64 source = capture.source.code();
   const EntryTest is_pending = [&](const Entry& entry) {
+    if (entry.changes == Entry::Unreadable) return !has_seen(after, entry);
     return entry.source == source && !after.sees(entry.transaction, entry.command) &&
            now.sees(entry.transaction, entry.command);
   };
@@ -94,7 +100,10 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
   std::vector<Oid> segments = intake.segments();
   // A move may have gone to a segment that is newer than `capture`.
   const auto latest = find_capture(capture.source);
-  if (!latest) return false;
+  const auto began = [](const Capture& version) {
+    return version.records({}) ? version.since.at(0) : Start{};
+  };
+  if (!latest || began(*latest) != began(capture)) return false;
   for (const Segment& segment : latest->segments) {
     // A load that stays uncommitted keeps its segments from being sealed.
     if (!lies_behind(segment, after) &&
@@ -125,6 +134,14 @@ bool fits_column(const RecordValue& value, const FormData_pg_attribute& column) 
 bool buffer_intact(const Capture& capture) {
   return !capture.segments.empty() && std::ranges::all_of(capture.segments, [](const Segment& segment) {
     return segment.state == Segment::Free || has_header(segment.relid);
+  });
+}
+
+bool is_buffer_locked(const Capture& capture) {
+  return std::ranges::any_of(capture.segments, [](const Segment& segment) {
+    if (!PG(ConditionalLockRelationOid(segment.relid, AccessShareLock))) return true;
+    PG(UnlockRelationOid(segment.relid, AccessShareLock));
+    return false;
   });
 }
 
@@ -172,7 +189,7 @@ bool needs(const Frontier& frontier, const Segment& segment) {
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   bool unread = false;
   const bool whole = read_segment(
-      segment.relid, [&](const Entry& entry) { return !frontier.sees(entry.transaction, entry.command); },
+      segment.relid, [&](const Entry& entry) { return !has_seen(frontier, entry); },
       [&](const Entry&) {
         unread = true;
         return false;
@@ -185,7 +202,7 @@ void trim(Capture& capture, const std::vector<Frontier>& readers) {
   bool may_empty = true;
   for (Segment& segment : capture.segments) {
     // A writer that locks the segment from now on finds it retired, and moves on.
-    if (segment.state == Segment::Retired && pg::conflicting_transactions(segment.relid, ShareLock).empty()) {
+    if (segment.state == Segment::Retired && !has_writers(segment.relid)) {
       segment.state = current_transaction();
       changed = true;
     } else if (segment.state == Segment::Retired && segment.closed_by == 0) {

@@ -13,7 +13,7 @@ int64 widen(TransactionId xid, int64 recent) {
 Horizon::Horizon(Snapshot snapshot)
     : snapshot_(snapshot),
       own_(static_cast<int64>(GetTopFullTransactionIdIfAny().value)),
-      oldest_running_(widen(snapshot->xmin, static_cast<int64>(PG(ReadNextFullTransactionId()).value))),
+      oldest_running_(with_epoch(snapshot->xmin)),
       first_unstarted_(widen(snapshot->xmax, oldest_running_)) {}
 
 bool Horizon::sees(int64 transaction, CommandId command) const {
@@ -21,6 +21,10 @@ bool Horizon::sees(int64 transaction, CommandId command) const {
   return transaction < oldest_running_ ||
          (transaction < first_unstarted_ &&
           !PG(XidInMVCCSnapshot(static_cast<TransactionId>(transaction), snapshot_)));
+}
+
+int64 with_epoch(TransactionId xid) {
+  return widen(xid, static_cast<int64>(PG(ReadNextFullTransactionId()).value));
 }
 
 int64 current_transaction() { return static_cast<int64>(PG(GetTopFullTransactionId()).value); }

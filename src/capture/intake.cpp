@@ -2,6 +2,7 @@
 
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/store.hpp"
@@ -20,13 +21,16 @@ struct ActiveIntake {
   Oid segment = InvalidOid;
 } active_intake;
 
-void find_active_intake() {
+// False where that would mean waiting.
+bool find_active_intake() {
   pg::Watch watch;
   watch.relation(pg::store_relation("captures"));
-  const auto intake = find_capture(kIntake);
+  std::optional<Capture> intake;
+  if (!try_find_capture(kIntake, intake)) return false;
   active_intake.segment = intake ? intake->active_segment(InvalidOid) : InvalidOid;
   watch.relation(active_intake.segment);
   active_intake.watch = std::move(watch);
+  return true;
 }
 
 std::vector<Segment> intake_segments() { return find_capture(kIntake).value_or(Capture{}).segments; }
@@ -46,9 +50,9 @@ class Mover {
     for (const auto& group : std::exchange(waiting_, {})) {
       const SourceId source = SourceId::from_code(group.first);
       Target target{.source = source, .table = source.relid};
-      Relation segment = PG(open_segment(target));
+      Relation segment = PG(open_segment(target, bytes_needed(group.second)));
       if (segment == nullptr) continue;
-      PG(write_entries(segment, group.second));
+      PG(write_entries(segment, group.second, std::nullopt));
       RelationClose(segment);
     }
     records_.reset();
@@ -61,18 +65,20 @@ class Mover {
   size_t bytes_ = 0;
 };
 
-// False if the segment has lost its rows.
+// False if the segment has lost rows.
 bool move_entries(Oid segment, const std::function<Retained(const std::set<SourceId>&)>& retained) {
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   // Of each source, the range of its writers.
   std::map<int64, std::pair<int64, int64>> writers;
   const auto note = [&](const Entry& entry) {
+    if (entry.changes == Entry::Unreadable) return true;
     auto& [oldest, newest] = writers.try_emplace(entry.source, entry.transaction, 0).first->second;
     oldest = std::min(oldest, entry.transaction);
     newest = std::max(newest, entry.transaction);
     return false;
   };
-  if (!read_segment(segment, note, [](const Entry&) { return true; })) return false;
+  bool readable = true;
+  if (!read_segment(segment, note, [&](const Entry&) { return readable = false; }) || !readable) return false;
   std::set<SourceId> sources;
   for (const auto& range : writers) sources.insert(SourceId::from_code(range.first));
   const Retained frontiers = retained(sources);
@@ -110,16 +116,18 @@ bool move_entries(Oid segment, const std::function<Retained(const std::set<Sourc
 [[gnu::hot]] bool append_to_intake(std::span<const Entry> entries) {
   // Taking the lock brings the news of a rotation.
   for (bool locked = false; !locked || !active_intake.watch->is_current(); locked = true) {
-    if (!active_intake.watch || !active_intake.watch->is_current()) pg::entry(find_active_intake);
+    if ((!active_intake.watch || !active_intake.watch->is_current()) && !pg::entry(find_active_intake))
+      return false;
     if (active_intake.segment == InvalidOid ||
-        !ConditionalLockRelationOid(active_intake.segment, RowExclusiveLock))
+        !ConditionalLockRelationOid(active_intake.segment, kAppendLock))
       return false;
   }
   Relation segment = RelationIdGetRelation(active_intake.segment);
   if (segment == nullptr) return false;
   const bool has_room =
-      bytes_in_use(segment) < pg::limit_bytes(pg::Component::ChangeBuffer) / kIntakesPerCeiling;
-  if (has_room) write_entries(segment, entries);
+      bytes_in_use(segment) < pg::limit_bytes(pg::Component::ChangeBuffer) / kIntakesPerCeiling &&
+      claim_space(segment->rd_rel->reltablespace, bytes_needed(entries));
+  if (has_room) write_entries(segment, entries, GetCurrentTimestamp());
   RelationClose(segment);
   return has_room;
 }
@@ -166,8 +174,7 @@ void drain_intake(const std::function<Retained(const std::set<SourceId>&)>& reta
   if (!intake) return;
   bool changed = false;
   for (Segment& segment : intake->segments) {
-    if (segment.state != Segment::Retired || !pg::conflicting_transactions(segment.relid, ShareLock).empty())
-      continue;
+    if (segment.state != Segment::Retired || has_writers(segment.relid)) continue;
     if (!move_entries(segment.relid, retained)) {
       for (const Capture& capture : all_captures()) mark_gap(capture.source, catalog::Gap::BufferLost);
     }

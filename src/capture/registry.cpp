@@ -13,12 +13,12 @@ catalog::Ledger::Key key_of(SourceId source) { return {source.relid, source.only
 
 Capture read(catalog::LedgerRow& row) {
   Capture capture{{DatumGetObjectId(row.datum()), DatumGetObjectId(row.datum()) != 0}};
-  const Integers since = row.integers();
+  const Integers since = row.integers(4);
   for (size_t i = 0; i < since.size(); i += 4)
     capture.since[static_cast<int>(since[i])] = {since[i + 1], static_cast<CommandId>(since[i + 2]),
                                                  since[i + 3] != 0};
   capture.triggers = row.integers();
-  const Integers segments = row.integers();
+  const Integers segments = row.integers(3);
   for (size_t i = 0; i < segments.size(); i += 3) {
     capture.segments.push_back({static_cast<Oid>(segments[i]), segments[i + 1], segments[i + 2]});
   }
@@ -93,6 +93,13 @@ std::optional<Capture> find_capture(SourceId source) {
   std::optional<Capture> found;
   catalog::Ledger("captures").find(key_of(source), [&](catalog::LedgerRow& row) { found = read(row); });
   return found;
+}
+
+bool try_find_capture(SourceId source, std::optional<Capture>& found) {
+  found.reset();
+  return catalog::Ledger("captures").try_find(key_of(source), [&](catalog::LedgerRow& row) {
+    found = read(row);
+  });
 }
 
 bool untouched_since(SourceId source, Snapshot snapshot) {

@@ -1,6 +1,8 @@
 #include "pg_trickle/capture/segment.hpp"
 
+#include "pg_trickle/capture/frontier.hpp"
 #include "pg_trickle/catalog/history.hpp"
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -9,6 +11,7 @@
 namespace pg_trickle::capture {
 namespace {
 
+constexpr std::string_view kSegmentPrefix = "buffer_";
 constexpr size_t kDataOffset = MAXALIGN(SizeofHeapTupleHeader);
 
 // A logged table would be part of every FOR ALL TABLES publication; a materialized view cannot be unlogged.
@@ -69,35 +72,46 @@ bool is_visible(HeapTupleData& tuple, Buffer buffer) {
   return HeapTupleSatisfiesVisibility(&tuple, &snapshot, buffer);
 }
 
-// Finds a pinned page's entries. False if a row is malformed, or the first page lacks the header. A table
-// scan would take predicate locks, on which writers could fail.
+// Nobody but a superuser deletes from a segment.
+bool is_header(HeapTupleData& tuple) {
+  return tuple.t_len > kMaxPayload &&
+         reinterpret_cast<const char*>(tuple.t_data)[tuple.t_len - 1] == kHeaderByte &&
+         HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId;
+}
+
+void find_in_row(HeapTupleData& tuple, const EntryTest& wanted, std::vector<Entry>& found) {
+  const bool readable = well_formed([&] {
+    EntryCodec codec;
+    for (ByteReader rest(payload_of(tuple)); !rest.at_end();) {
+      if (const Entry& entry = codec.take(rest); wanted(entry)) found.push_back(entry);
+    }
+  });
+  if (readable) return;
+  const Entry lost{.transaction = with_epoch(HeapTupleHeaderGetRawXmin(tuple.t_data)),
+                   .changes = Entry::Unreadable};
+  if (wanted(lost)) found.push_back(lost);
+}
+
+// Finds a pinned page's entries. False if it is the first, and lacks the header. A table scan would take
+// predicate locks, on which writers could fail.
 bool find_entries(Relation segment, Buffer buffer, const EntryTest& wanted, std::vector<Entry>& found) {
-  bool header = BufferGetBlockNumber(buffer) > 0;
-  bool whole = true;
+  const bool is_first = BufferGetBlockNumber(buffer) == 0;
+  bool whole = !is_first;
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
   const OffsetNumber last = PageGetMaxOffsetNumber(BufferGetPage(buffer));
-  for (OffsetNumber offset = FirstOffsetNumber; whole && offset <= last; ++offset) {
+  for (OffsetNumber offset = FirstOffsetNumber; offset <= last; ++offset) {
     HeapTupleData tuple = pg::tuple_at(segment, buffer, offset);
     if (tuple.t_data == nullptr) continue;
+    if (is_first) {
+      whole = is_header(tuple);
+      break;
+    }
     const size_t before = found.size();
-    whole = well_formed([&] {
-      const std::string_view payload = payload_of(tuple);
-      if (!std::exchange(header, true)) {
-        header = payload.starts_with(kHeaderByte) &&
-                 HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId;
-        return;
-      }
-      EntryCodec codec;
-      for (ByteReader rest(payload); !rest.at_end();) {
-        if (const Entry& entry = codec.take(rest); wanted(entry)) found.push_back(entry);
-      }
-    });
-    if ((whole && found.size() == before) || is_visible(tuple, buffer)) continue;
-    found.resize(before);
-    whole = true;
+    find_in_row(tuple, wanted, found);
+    if (found.size() > before && !is_visible(tuple, buffer)) found.resize(before);
   }
   LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-  return header && whole;
+  return whole;
 }
 
 Relation try_open(Oid segment) {
@@ -131,8 +145,15 @@ bool read_pages(Oid segment, BlockNumber most, const EntryTest& wanted, const En
 
 }  // namespace
 
+bool has_writers(Oid segment) { return !pg::conflicting_transactions(segment, ExclusiveLock).empty(); }
+
+bool is_segment_name(std::string_view name) {
+  return name.starts_with(kSegmentPrefix) &&
+         name.find_first_not_of("0123456789_", kSegmentPrefix.size()) == std::string_view::npos;
+}
+
 Oid create_segment(Oid source, Storage storage) {
-  const std::string name = fmt::format("buffer_{}_{}", source, catalog::next_serial_number());
+  const std::string name = fmt::format("{}{}_{}", kSegmentPrefix, source, catalog::next_serial_number());
   const std::string object = fmt::format("{} pgtrickle_store.{}", kind_of(storage.unlogged), name);
   // With statistics, or without row security, pg_read_all_data could see the rows.
   pg::execute_as_store_owner(fmt::format(
@@ -171,7 +192,8 @@ int64 segment_bytes(Oid segment) {
   return std::max<int64>(pages - 1, 0) * BLCKSZ;
 }
 
-[[gnu::hot]] void write_entries(Relation segment, std::span<const Entry> entries) {
+[[gnu::hot]] void write_entries(Relation segment, std::span<const Entry> entries,
+                                std::optional<TimestampTz> written) {
   RowBuilder row;
   EntryCodec codec;
   char* end = row.payload();
@@ -183,6 +205,7 @@ int64 segment_bytes(Oid segment) {
     end = codec.put(end, entry);
   };
   for (Entry entry : entries) {
+    entry.written = written.value_or(entry.written);
     for (; entry.record.size() > kMaxRecord;
          entry.record.remove_prefix(kMaxRecord), entry.offset += kMaxRecord) {
       Entry piece = entry;

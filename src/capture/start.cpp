@@ -2,6 +2,7 @@
 
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/lock.hpp"
 
@@ -120,7 +121,7 @@ bool try_validate(SourceId source, int patience_ms) {
 }  // namespace
 
 bool is_started(const std::optional<Capture>& capture, const Columns& columns) {
-  return capture && capture->records(columns) && triggers_in_place(*capture);
+  return capture && capture->records(columns) && triggers_in_place(*capture) && !find_stop(capture->source);
 }
 
 // The registry and the catalogs are read at different moments.
@@ -135,7 +136,8 @@ std::optional<Capture> find_settled_capture(SourceId source) {
 
 std::vector<Oid> tables_to_tell(SourceId source, const Columns& columns) {
   const auto capture = find_capture(source);
-  if (capture && capture->records(columns) && !capture->awaits_validation() && buffer_intact(*capture))
+  if (capture && capture->records(columns) && !capture->awaits_validation() && !find_stop(source) &&
+      buffer_intact(*capture))
     return tables_lacking_triggers(*capture);
   return member_tables(source, NoLock);
 }
@@ -143,15 +145,21 @@ std::vector<Oid> tables_to_tell(SourceId source, const Columns& columns) {
 std::optional<std::vector<Oid>> start(SourceId source, const Columns& columns) {
   if (!with_patience([&] { lock_for_start(source); }) || member_tables(source, NoLock).empty())
     return std::nullopt;
+  const auto stopped = find_stop(source);
   std::vector<Oid> to_tell = tables_to_tell(source, columns);
   Capture capture = find_capture(source).value_or(Capture{source});
   const bool buffered = buffer_intact(capture);
+  const auto has_space = [](Oid segment) { return has_free_space(storage_of(segment).tablespace); };
+  if (stopped == catalog::Gap::DiskFull && is_well_placed(capture) &&
+      !std::ranges::all_of(capture.active_segments(), has_space))
+    return std::nullopt;
   if (buffered && is_started(capture, columns) && is_well_placed(capture)) return to_tell;
   if (!buffered) {
     for (const Segment& segment : std::exchange(capture.segments, {})) drop_segment(segment.relid);
   }
   if (!is_well_placed(capture)) rotate(capture);
-  if (!buffered || !triggers_in_place(capture)) {
+  if (stopped) clear_stops(source);
+  if (stopped || !buffered || !triggers_in_place(capture)) {
     for (auto& entry : capture.since) entry.second = now(false);
     place_triggers(capture);
   }

@@ -4,6 +4,7 @@
 
 #include "pg_trickle/capture/record.hpp"
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/store.hpp"
 
@@ -33,7 +34,8 @@ void load(Target& target, const Trigger& trigger, Relation table) {
   pg::Watch watch;
   target = {.source = source_named_in(trigger.tgname), .table = RelationGetRelid(table)};
   target.ours = PG(get_func_namespace(trigger.tgfoid)) == pg::store_schema();
-  const auto capture = target.ours ? find_capture(target.source) : std::nullopt;
+  std::optional<Capture> capture;
+  if (target.ours) try_or_stop(target.source, [&] { return try_find_capture(target.source, capture); });
   // Writers hear of changes through their segment, so one without a segment must look each time.
   if (!capture) return;
   target.segment = capture->active_segment(target.table);

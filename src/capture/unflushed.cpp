@@ -31,7 +31,8 @@ struct Held {
   }
 
   [[nodiscard]] bool fits(const Entry& entry) const {
-    return count < kMostHeld && bytes_used() + entry.record.size() <= bytes.size();
+    return count < kMostHeld && entry.record.size() <= kMaxRecord / 2 &&
+           bytes_used() + entry.record.size() <= bytes.size();
   }
 
   [[nodiscard]] size_t first_of(SubTransactionId subtransaction) const {
@@ -78,7 +79,7 @@ bool share_a_segment(size_t one, size_t other) {
 
 [[gnu::hot]] bool hold(Target& target, const Entry& entry) {
   // A library that a trigger has loaded may have registered its callback too late for this commit.
-  if (held.flushed || entry.record.size() > kMaxRecord / 2 || !pg::preloaded()) return false;
+  if (held.flushed || !pg::preloaded()) return false;
   const SubTransactionId current = GetCurrentSubTransactionId();
   // A row of a parent's changes would be lost if this sub-transaction rolled back.
   if (!held.fits(entry)) {

@@ -63,8 +63,14 @@ const char* wording(Gap::Cause cause) {
       return "frozen_where was changed";
     case Gap::BufferLost:
       return "the change buffer of {} was lost";
+    case Gap::StoreLocked:
+      return "{} was written while its change buffer or the list of buffers was locked";
+    case Gap::UpstreamUnstored:
+      return "it was computed from rows that {} has yet to store";
+    case Gap::DiskFull:
+      return "the change buffer of {} ran short of disk space";
   }
-  pg_unreachable();
+  return "something in the store could not be read";
 }
 
 }  // namespace

@@ -1,9 +1,68 @@
 #include "pg_trickle/catalog/ledger.hpp"
 
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::catalog {
+namespace {
+
+// ACCESS SHARE locks that last as long as the scope.
+class ReadLocks : pg::Scope {
+ public:
+  ReadLocks() = default;
+  ~ReadLocks() {
+    if (unwinding()) return;
+    for (const Oid relid : locked_) UnlockRelationOid(relid, AccessShareLock);
+  }
+
+  void take(Oid relid) {
+    PG(LockRelationOid(relid, AccessShareLock));
+    locked_.push_back(relid);
+  }
+
+  bool try_take(Oid relid) {
+    // The holder of another lock goes ahead of those who wait for it, but only if it asks to wait.
+    if (pg::holds_lock(relid, AccessShareLock)) {
+      take(relid);
+    } else if (PG(ConditionalLockRelationOid(relid, AccessShareLock))) {
+      locked_.push_back(relid);
+    } else {
+      return false;
+    }
+    return pg::relation_owner(relid) != InvalidOid;
+  }
+
+  bool try_take_with_indexes(Oid relid) {
+    if (!try_take(relid)) return false;
+    // Listing them takes the lock once more.
+    locked_.push_back(relid);
+    return std::ranges::all_of(pg::indexes_of(relid), [&](Oid index) { return try_take(index); });
+  }
+
+ private:
+  std::vector<Oid> locked_;
+};
+
+// GetLatestSnapshot() fails in a parallel plan. A catalog snapshot is taken anew for a relation with no
+// cache.
+Snapshot latest_snapshot(Oid ledger) {
+  return PG(IsInParallelMode() ? GetCatalogSnapshot(ledger) : GetLatestSnapshot());
+}
+
+auto as_rows(const std::function<void(LedgerRow&)>& visit) {
+  return [&visit](Relation ledger, HeapTuple tuple) {
+    LedgerRow row(ledger, tuple);
+    try {
+      visit(row);
+    } catch (const std::out_of_range&) {
+      return;
+    }
+  };
+}
+
+}  // namespace
 
 Datum integers_datum(const Integers& values) {
   std::vector<Datum> elements(values.begin(), values.end());
@@ -17,55 +76,73 @@ pg::Value LedgerRow::value() {
   return null ? pg::Value() : datum;
 }
 
-Integers LedgerRow::integers() {
-  const Datum stored = datum();
+Datum LedgerRow::present() {
+  const pg::Value stored = value();
+  if (!stored) throw std::out_of_range("a ledger's row lacks a value");
+  return *stored;
+}
+
+Integers LedgerRow::integers(size_t group) {
+  const Datum stored = present();
   ArrayType* array = PG(DatumGetArrayTypeP(stored));
+  const size_t count = ARR_NDIM(array) == 0 ? 0 : ARR_DIMS(array)[0];
+  if (ARR_HASNULL(array) || count % group != 0 ||
+      ARR_DATA_OFFSET(array) + count * sizeof(int64) != ARR_SIZE(array))
+    throw std::out_of_range("a ledger's row is malformed");
   const auto* first = reinterpret_cast<const int64*>(ARR_DATA_PTR(array));
-  return {first, first + (ARR_NDIM(array) == 0 ? 0 : ARR_DIMS(array)[0])};
+  return {first, first + count};
 }
 
 void LedgerRow::remove() const { PG(CatalogTupleDelete(ledger_, &tuple_->t_self)); }
 
 Ledger::Ledger(const std::string& name)
-    : relid_(store_is_usable() ? pg::store_relation(name) : InvalidOid),
-      index_(pg::store_relation(name + "_key")) {}
+    : name_(name), relid_(store_is_usable() ? pg::store_relation(name) : InvalidOid) {}
 
-void Ledger::scan_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit, int64 limit,
-                         ScanDirection direction) const {
+Oid Ledger::index() const { return pg::store_relation(name_ + "_key"); }
+
+void Ledger::scan(const Key& key, Snapshot snapshot, const std::function<void(Relation, HeapTuple)>& visit,
+                  int64 limit, ScanDirection direction) const {
   if (relid_ == InvalidOid) return;
-  const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
-  pg::scan(relid_, key.empty() ? InvalidOid : index_, key, GetActiveSnapshot(), visit, limit, direction);
+  ReadLocks locks;
+  locks.take(relid_);
+  std::optional<pg::UseSnapshot> latest;
+  if (snapshot == nullptr) latest.emplace(latest_snapshot(relid_));
+  pg::scan(relid_, key.empty() ? InvalidOid : index(), key, latest ? GetActiveSnapshot() : snapshot, visit,
+           limit, direction);
 }
 
 // Behind a long snapshot a row's old versions stay, and the newest is the last in the index.
-void Ledger::find_latest(const Key& key, const std::function<void(Relation, HeapTuple)>& visit) const {
-  scan_latest(key, visit, 1, BackwardScanDirection);
+void Ledger::find_row(const Key& key, Snapshot snapshot,
+                      const std::function<void(Relation, HeapTuple)>& visit) const {
+  scan(key, snapshot, visit, 1, BackwardScanDirection);
 }
 
 void Ledger::find(const Key& key, const std::function<void(LedgerRow&)>& visit) const {
-  find_latest(key, [&](Relation ledger, HeapTuple tuple) {
-    LedgerRow row(ledger, tuple);
-    visit(row);
-  });
+  find_row(key, nullptr, as_rows(visit));
+}
+
+bool Ledger::try_find(const Key& key, const std::function<void(LedgerRow&)>& visit) const {
+  if (relid_ == InvalidOid) return true;
+  ReadLocks locks;
+  if (!locks.try_take(relid_)) return false;
+  const Oid by_key = index();
+  const Oid usable = by_key != InvalidOid && locks.try_take(by_key) ? by_key : InvalidOid;
+  const pg::UseSnapshot latest(latest_snapshot(relid_));
+  bool readable = true;
+  const auto take = [&](Relation ledger, HeapTuple tuple) {
+    readable = !HeapTupleHasExternal(tuple) || locks.try_take_with_indexes(ledger->rd_rel->reltoastrelid);
+    if (readable) as_rows(visit)(ledger, tuple);
+  };
+  pg::scan(relid_, usable, key, GetActiveSnapshot(), take, 1, BackwardScanDirection);
+  return readable;
 }
 
 void Ledger::read(const Key& key, const std::function<void(LedgerRow&)>& visit, int64 limit) const {
-  scan_latest(
-      key,
-      [&](Relation ledger, HeapTuple tuple) {
-        LedgerRow row(ledger, tuple);
-        visit(row);
-      },
-      limit, ForwardScanDirection);
+  scan(key, nullptr, as_rows(visit), limit, ForwardScanDirection);
 }
 
 void Ledger::find_on(const Key& key, Snapshot snapshot, const std::function<void(LedgerRow&)>& visit) const {
-  if (relid_ == InvalidOid) return;
-  const auto each = [&](Relation ledger, HeapTuple tuple) {
-    LedgerRow row(ledger, tuple);
-    visit(row);
-  };
-  pg::scan(relid_, index_, key, snapshot, each, 1, BackwardScanDirection);
+  find_row(key, snapshot, as_rows(visit));
 }
 
 bool Ledger::untouched_since(const Key& key, Snapshot snapshot) const {
@@ -75,11 +152,19 @@ bool Ledger::untouched_since(const Key& key, Snapshot snapshot) const {
 }
 
 bool Ledger::unchanged_since(const Key& key, Snapshot snapshot) const {
+  if (relid_ == InvalidOid) return true;
+  // VACUUM FULL must not move the row between the two looks.
+  ReadLocks locks;
+  locks.take(relid_);
   ItemPointerData then{};
   ItemPointerData now{};
-  pg::scan(relid_, index_, key, snapshot, [&](Relation, HeapTuple tuple) { then = tuple->t_self; });
-  find_latest(key, [&](Relation, HeapTuple tuple) { now = tuple->t_self; });
+  find_row(key, snapshot, [&](Relation, HeapTuple tuple) { then = tuple->t_self; });
+  find_row(key, nullptr, [&](Relation, HeapTuple tuple) { now = tuple->t_self; });
   return std::memcmp(&then, &now, sizeof now) == 0;
+}
+
+void Ledger::lock_for_writing() const {
+  if (relid_ != InvalidOid) PG(LockRelationOid(relid_, RowExclusiveLock));
 }
 
 void Ledger::add(const std::vector<pg::Value>& row) const {
@@ -92,9 +177,9 @@ void Ledger::add(const std::vector<pg::Value>& row) const {
 
 void Ledger::put(const Key& key, const std::vector<pg::Value>& row) const {
   require_usable_store();
-  PG(LockRelationOid(relid_, RowExclusiveLock));
+  lock_for_writing();
   bool found = false;
-  find_latest(key, [&](Relation ledger, HeapTuple old) {
+  find_row(key, nullptr, [&](Relation ledger, HeapTuple old) {
     HeapTuple tuple = pg::form_tuple(ledger->rd_att, row);
     PG(CatalogTupleUpdate(ledger, &old->t_self, tuple));
     found = true;
@@ -105,7 +190,7 @@ void Ledger::put(const Key& key, const std::vector<pg::Value>& row) const {
 
 void Ledger::remove(const Key& key) const {
   if (relid_ == InvalidOid) return;
-  PG(LockRelationOid(relid_, RowExclusiveLock));
+  lock_for_writing();
   read(key, [](LedgerRow& row) { row.remove(); });
   PG(CommandCounterIncrement());
 }

@@ -67,10 +67,6 @@ std::map<SourceId, std::vector<Oid>> start_all(const std::vector<Unwatched>& ref
   return started;
 }
 
-bool commit_waits_for_standby() {
-  return SyncRepRequested() && SyncRepStandbyNames != nullptr && *SyncRepStandbyNames != '\0';
-}
-
 // Where the sources are quiet, this spares each table a rebuild. Writers wait from the lock until our commit,
 // so it is taken only for sources that have not been written since the snapshot.
 void close_gaps(std::vector<Unwatched> refreshes, const std::map<SourceId, std::vector<Oid>>& started) {
@@ -150,6 +146,10 @@ void start_captures_at_commit(const state::State& state, const std::set<SourceId
 void start_capture_at_commit(SourceId source) { agenda().to_start.insert(source); }
 
 void do_at_commit(std::function<void()> task) { agenda().tasks.push_back(std::move(task)); }
+
+bool commit_waits_for_standby() {
+  return SyncRepRequested() && SyncRepStandbyNames != nullptr && *SyncRepStandbyNames != '\0';
+}
 
 void narrow_at_commit() { agenda().narrow = true; }
 

@@ -1,8 +1,10 @@
 #include "pg_trickle/maintenance/readers.hpp"
 
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/relations.hpp"
 
@@ -25,14 +27,17 @@ bool captures_too_much(const Capture& capture, const ReadersBySource& all_reader
 }
 
 void narrow(Capture& capture, const Readers& readers) {
+  // Writers use the buffer until they hear that it is not wanted. A later round then drops it.
+  const bool in_use = capture.records({}) && commit_waits_for_standby();
   capture::release_spare_triggers(capture);
   std::erase_if(capture.since, [&](const auto& entry) { return !wants(readers, entry.first); });
   const auto unused = [](const Segment& segment) {
     return PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock));
   };
-  if (!readers.states.empty() || !std::ranges::all_of(capture.segments, unused))
+  if (in_use || !readers.states.empty() || !std::ranges::all_of(capture.segments, unused))
     return capture::save(capture);
   capture::forget(capture.source);
+  capture::clear_stops(capture.source);
   for (const Segment& segment : capture.segments) capture::drop_segment(segment.relid);
 }
 

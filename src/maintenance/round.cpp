@@ -3,6 +3,7 @@
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/maintenance/intake.hpp"
 #include "pg_trickle/maintenance/readers.hpp"
@@ -81,19 +82,33 @@ bool due_for_trimming(const Capture& capture, const Readers& readers) {
   return oldest != capture.segments.end() && read_by_all(capture, *oldest, readers);
 }
 
-// The readers that hold the oldest rows lose them and will rebuild, so that the others need not.
-void abandon_laggards(const Capture& capture, const Readers& readers) {
-  const auto oldest =
-      std::ranges::find_if(capture.segments, [](const Segment& s) { return s.state != Segment::Free; });
+// The readers whose frontiers are `lost` will rebuild, and keep no rows in the buffer until then.
+void abandon(const Readers& readers, const catalog::Gap& gap,
+             const std::function<bool(const capture::Frontier&)>& lost) {
   for (const state::State& reader : readers.states) {
     if (!pg::try_lock(pg::Lock::Refresh, reader.table)) continue;
     auto state = state::find_state(reader.table);
-    if (!state || !state->frontier || !capture::needs(*state->frontier, *oldest)) continue;
+    if (!state || !state->frontier || !lost(*state->frontier)) continue;
     state->frontier.reset();
-    state->gap = catalog::gap_in(capture.source.relid, catalog::Gap::BufferFull);
+    state->gap = gap;
     save(*state);
-    pg::count_limit_hit(pg::Component::ChangeBuffer);
+    if (gap.cause == catalog::Gap::BufferFull) pg::count_limit_hit(pg::Component::ChangeBuffer);
   }
+}
+
+// Those that hold the oldest rows, so that the others need not rebuild.
+void abandon_laggards(const Capture& capture, const Readers& readers) {
+  const auto oldest =
+      std::ranges::find_if(capture.segments, [](const Segment& s) { return s.state != Segment::Free; });
+  abandon(readers, catalog::gap_in(capture.source.relid, catalog::Gap::BufferFull),
+          [&](const capture::Frontier& frontier) { return capture::needs(frontier, *oldest); });
+}
+
+void abandon_if_stopped(SourceId source, const Readers& readers) {
+  // With the lock, nobody starts the capture again and rebuilds a reader in the meantime.
+  if (const auto cause =
+          pg::try_lock(pg::Lock::Capture, source.relid) ? capture::find_stop(source) : std::nullopt)
+    abandon(readers, catalog::gap_in(source.relid, *cause), [](const capture::Frontier&) { return true; });
 }
 
 // A refresh that is running does these for itself, and would have to rebuild twice if we came in between.
@@ -137,8 +152,15 @@ class Round {
   // `readers` must last until run().
   void plan(SourceId source, const Readers& readers) {
     const auto capture = capture::find_capture(source);
+    if (capture && readers.active &&
+        capture::storage_of(capture->active_segment(source.relid)) == capture::kIntakeStorage)
+      ++intake_sharers_;
+    // Waiting for one buffer would hold up the others.
+    if (capture && capture::is_buffer_locked(*capture)) return;
     const bool intact = capture && capture::buffer_intact(*capture);
     const bool started = intact && capture::is_started(capture, readers.columns);
+    if (!started && capture::find_stop(source))
+      steps_.emplace_back([source, &readers] { abandon_if_stopped(source, readers); });
     if (readers.active && !started) {
       steps_.emplace_back([source, &readers] {
         if (between_refreshes(readers)) capture::start(source, readers.columns);
@@ -150,9 +172,6 @@ class Round {
       });
     }
     if (!capture) return;
-    if (readers.active &&
-        capture::storage_of(capture->active_segment(source.relid)) == capture::kIntakeStorage)
-      ++intake_sharers_;
     watch_ceiling(*capture, readers);
     if (intact) plan_recycling(*capture, readers);
   }

@@ -107,7 +107,9 @@ void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
           const std::function<void(Relation, HeapTuple)>& visit, int64 limit, ScanDirection direction) {
   std::vector<ScanKeyData> keys(key.size());
   for (size_t i = 0; i < key.size(); ++i) {
-    const AttrNumber column = CatalogRow<FormData_pg_index>(INDEXRELID, index)->indkey.values[i];
+    const AttrNumber column = index != InvalidOid
+                                  ? CatalogRow<FormData_pg_index>(INDEXRELID, index)->indkey.values[i]
+                                  : static_cast<AttrNumber>(i + 1);
     PG(ScanKeyInit(&keys[i], column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(key[i])));
   }
   Relation relation = PG(table_open(relid, AccessShareLock));

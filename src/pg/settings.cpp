@@ -44,6 +44,9 @@ void define_settings() {
          1 << 24, 0, PGC_USERSET);
   define("pg_trickle.memory_budget_mb", "Megabytes from which every memory and buffer ceiling is derived.",
          current.memory_budget_mb, 16, 1 << 20);
+  define("pg_trickle.min_free_space_mb",
+         "Megabytes that change buffers leave free in a tablespace; -1 chooses by its size.",
+         current.min_free_space_mb, -1, INT_MAX);
   define("pg_trickle.max_refresh_workers", "Refresh worker processes in the cluster.",
          current.max_refresh_workers, 1, 64);
   define("pg_trickle.max_concurrent_refreshes", "Scheduled refreshes that run at once in the cluster.",

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/changes/change_source.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/state/dependencies.hpp"
@@ -68,6 +69,11 @@ class Assessor {
             changes::open_changes({*capture, columns, *state.frontier, state.table, partitions})->pending();
       }
     }
+    const auto stopped = started ? std::nullopt : capture::find_stop(source);
+    if (stopped) pending.gap = catalog::gap_in(source.relid, *stopped);
+    backlog.ran_out_of_space =
+        stopped == catalog::Gap::DiskFull || (state.gap && state.gap->cause == catalog::Gap::DiskFull &&
+                                              state.gap->object == pg::relation_name(source.relid));
     backlog.pending_rows = pending.rows;
     const std::string name = pg::relation_name(source.relid);
     const std::string blocker =

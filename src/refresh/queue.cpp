@@ -1,5 +1,6 @@
 #include "pg_trickle/refresh/queue.hpp"
 
+#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/merger.hpp"
@@ -12,7 +13,8 @@ namespace pg_trickle::refresh {
 namespace {
 
 // A batch is a run of tuples, each aligned, with the columns of the stage's SQL. A ctid is not kept, since
-// VACUUM FULL may come between the batches.
+// VACUUM FULL may come between the batches. Their hash comes last, so that damage is found before they are
+// read.
 class QueueWriter : public DeltaSink {
  public:
   QueueWriter(Oid table, delta::Layout layout)
@@ -54,6 +56,8 @@ class QueueWriter : public DeltaSink {
   }
 
   void flush() {
+    const uint64 hash = pg::text_hash({batch_->data, static_cast<size_t>(batch_->len)});
+    PG(appendBinaryStringInfo(batch_, reinterpret_cast<const char*>(&hash), sizeof hash));
     {
       const pg::AllocateIn scratch(arena_.get());
       catalog::Ledger("queue").add({ObjectIdGetDatum(table_), Int64GetDatum(++counts_.batches),
@@ -85,6 +89,11 @@ TupleDesc batch_columns(const Compiled& compiled, TupleDesc stored) {
 }
 
 bool apply(Compiled& compiled, std::string_view batch) {
+  uint64 hash = 0;
+  if (batch.size() < sizeof hash) return false;
+  std::memcpy(&hash, batch.data() + batch.size() - sizeof hash, sizeof hash);
+  batch.remove_suffix(sizeof hash);
+  if (hash != pg::text_hash(batch)) return false;
   const pg::SpiConnection connection;
   const pg::OpenRelation table(compiled.definition.table, RowExclusiveLock);
   TupleDesc stored = pg::live_columns(table.get());
@@ -117,14 +126,15 @@ void apply_next_batch(Compiled& compiled, State& state) {
   const pg::AllocateIn scratch(arena.get());
   varlena* batch = nullptr;
   int found = 0;
-  catalog::Ledger("queue").read(
+  const catalog::Ledger queue("queue");
+  queue.lock_for_writing();
+  queue.read(
       {state.table},
       [&](catalog::LedgerRow& row) {
         if (++found > 1) return;
         row.value();
         row.value();
-        const Datum rows = row.datum();
-        batch = PG(PG_DETOAST_DATUM_COPY(rows));
+        if (const Datum rows = row.datum()) batch = PG(PG_DETOAST_DATUM_COPY(rows));
         row.remove();
       },
       2);

@@ -295,9 +295,14 @@ bool locate_stages(Compiled& compiled) {
 }
 
 void reconcile(Compiled& compiled, State& state) {
-  if (compiled.reconciled && compiled.reconciled->is_current() && state.layout == compiled.layout &&
-      state.storage == compiled.storage)
-    return;
+  const auto is_known = [&] {
+    return compiled.reconciled && compiled.reconciled->is_current() && state.layout == compiled.layout &&
+           state.storage == compiled.storage;
+  };
+  // Until a stage is locked, REINDEX CONCURRENTLY can replace its row index.
+  for (const Oid stage : is_known() ? compiled.stage_tables : std::vector<Oid>{})
+    PG(LockRelationOid(stage, RowExclusiveLock));
+  if (is_known()) return;
   compiled.reconciled.reset();
   compiled.located.reset();
   pg::Watch watch;

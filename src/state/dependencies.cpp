@@ -105,8 +105,10 @@ std::optional<Gap> find_changed_dependency(const State& state, const analyze::De
   std::optional<Gap> gap = Gap{Gap::NoState};
   catalog::Ledger("dependencies").read({state.table}, [&](catalog::LedgerRow& row) {
     row.value();
-    gap = first_difference(after_moves(decoded(row.integers()), recorded.versions, state), recorded.versions);
-    if (!gap && implicit != nullptr) gap = first_difference(decoded(row.integers()), implicit->versions);
+    const Versions was_recorded = decoded(row.integers(4));
+    const Versions was_implicit = decoded(row.integers(4));
+    gap = first_difference(after_moves(was_recorded, recorded.versions, state), recorded.versions);
+    if (!gap && implicit != nullptr) gap = first_difference(was_implicit, implicit->versions);
   });
   return gap;
 }

@@ -16,7 +16,7 @@ State read(catalog::LedgerRow& row) {
                          row.text()};
   if (gap.cause != 0) state.gap = gap;
   state.fault = row.text();
-  const Integers needs = row.integers();
+  const Integers needs = row.integers(2);
   for (size_t i = 0; i < needs.size(); i += 2) {
     capture::Columns& columns = state.needs[capture::SourceId::from_code(needs[i])];
     if (needs[i + 1] != 0) columns.insert(static_cast<int>(needs[i + 1]));

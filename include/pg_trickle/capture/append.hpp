@@ -7,14 +7,19 @@
 
 namespace pg_trickle::capture {
 
+// A procedure's statement can be older than its transaction.
+inline TimestampTz time_in_transaction() {
+  return std::max(GetCurrentStatementStartTimestamp(), GetCurrentTransactionStartTimestamp());
+}
+
 // These four raise errors the server's way.
 
 // For what the current command has done.
 Entry new_entry(SourceId source, int32 changes, std::string_view record);
-// Locked until the transaction ends; the caller closes it. Null for a segment that is gone: that is a gap
-// which every reader finds for itself.
-Relation open_segment(Target& target);
-// False if there was no room for them, so that it has marked a gap instead.
+// For adding `bytes`. Locked until the transaction ends; the caller closes it. Null for a segment that is
+// gone, which is a gap that every reader finds for itself, and where it has had to stop the capture.
+Relation open_segment(Target& target, int64 bytes);
+// False if there was no room for them, so that readers will find a gap instead.
 bool append_entries(Target& target, std::span<const Entry> entries);
 void append_gap(Target& target, catalog::Gap::Cause cause);
 

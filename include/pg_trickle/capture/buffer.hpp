@@ -21,6 +21,8 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
 // Whether the server can take it for a value of the column without reading past its end.
 bool fits_column(const RecordValue& value, const FormData_pg_attribute& column);
 bool buffer_intact(const Capture& capture);
+// Whether a look at it would have to wait.
+bool is_buffer_locked(const Capture& capture);
 int64 active_bytes(const Capture& capture);
 int64 buffer_bytes(const Capture& capture);
 // Whether a reader at `frontier` still needs the segment.

@@ -13,12 +13,13 @@
 namespace pg_trickle::capture {
 
 struct Entry {
-  // A Gap's record is its cause, and an Event's a TableEvent. Any other value of `changes` is the number of
-  // source rows in the record that this entry completes.
-  enum Kind : int32_t { Continued = 0, Gap = -1, Event = -2 };
+  // A Gap's record is its cause, and an Event's a TableEvent. Unreadable stands for entries of any source, by
+  // this transaction or earlier ones. Any other value of `changes` is the number of source rows in the record
+  // that this entry completes.
+  enum Kind : int32_t { Continued = 0, Gap = -1, Event = -2, Unreadable = -3 };
 
   int64_t transaction = 0;  // top-level, with its epoch
-  int64_t written = 0;      // a time within that transaction
+  int64_t written = 0;      // within that transaction; in a segment, after the change
   int64_t source = 0;
   uint32_t command = 0;
   int32_t changes = 1;

@@ -11,6 +11,7 @@ struct TableEvent {
     Replaced,  // a partition was attached or truncated, so that its records do not tell all that changed
     Moved,     // VACUUM FULL or CLUSTER has put the same rows in another file
     Filled,    // as Replaced, for one that was attached with rows in it
+    Left,      // a partition was dropped or detached
   } kind;
   Oid table;
   Oid from_file = InvalidOid;

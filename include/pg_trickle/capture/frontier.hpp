@@ -50,6 +50,8 @@ class Frontier {
   catalog::Integers running_;  // sorted
 };
 
+// For an id that is not in the future.
+int64 with_epoch(TransactionId xid);
 // Assigns one if need be.
 int64 current_transaction();
 

@@ -13,7 +13,7 @@ namespace pg_trickle::capture {
 
 // These two raise errors the server's way.
 bool may_use_intake(const Target& target);
-// False if the intake is missing, locked or full.
+// False if the intake is missing, locked or full, or its disk is.
 bool append_to_intake(std::span<const Entry> entries);
 
 // Keeps the intake's entries from vanishing while it lasts, and makes a new snapshot the active one. To that

@@ -58,6 +58,8 @@ struct Capture {
 };
 
 std::optional<Capture> find_capture(SourceId source);
+// For writers: false where that would wait for a lock.
+bool try_find_capture(SourceId source, std::optional<Capture>& found);
 // False from the moment that a segment is about to be recycled.
 bool untouched_since(SourceId source, Snapshot snapshot);
 // Without the intake.

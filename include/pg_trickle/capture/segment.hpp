@@ -20,6 +20,12 @@ struct Storage {
 
 inline constexpr Storage kIntakeStorage{InvalidOid, false};
 
+// A writer's lock on a segment. It is weaker than usual, so that REINDEX, which takes SHARE, does not
+// conflict.
+inline constexpr LOCKMODE kAppendLock = RowShareLock;
+bool has_writers(Oid segment);
+bool is_segment_name(std::string_view name);
+
 Oid create_segment(Oid source, Storage storage);
 Storage storage_of(Oid segment);
 void drop_segment(Oid segment);
@@ -28,15 +34,22 @@ void empty_segment(Oid segment);
 // Without the header.
 int64 segment_bytes(Oid segment);
 
+// About as many as they take in a segment.
+inline int64 bytes_needed(std::span<const Entry> entries) {
+  int64 bytes = SizeofHeapTupleHeader + kMaxEntryHeader;
+  for (const Entry& entry : entries) bytes += std::ssize(entry.record);
+  return bytes;
+}
+
 // These two raise errors the server's way.
-// In as few rows as they fit.
-void write_entries(Relation segment, std::span<const Entry> entries);
+// In as few rows as they fit. Without a time, each keeps its own.
+void write_entries(Relation segment, std::span<const Entry> entries, std::optional<TimestampTz> written);
 // As far as this backend has seen.
 int64 bytes_in_use(Relation segment);
 
 // Visits the `wanted` entries in the order written, until `visit` returns false. It reads the rows that the
 // active snapshot sees, and all of this transaction's own. `wanted` is asked first, under a page lock. False
-// if the segment has lost its rows, or one of them is malformed.
+// if the segment has lost its rows. A malformed row counts as an Unreadable entry.
 using EntryTest = std::function<bool(const Entry&)>;
 bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit);
 bool has_header(Oid segment);

@@ -38,6 +38,9 @@ struct Gap {
     ChangeTooLarge,
     BufferFull,
     BufferLost,
+    StoreLocked,
+    DiskFull,
+    UpstreamUnstored,
     FrozenWhereChanged,
   };
 

@@ -13,6 +13,8 @@ void start_captures_at_commit(const state::State& state, const std::set<capture:
 // Starts or repairs the capture of whatever the source's readers need.
 void start_capture_at_commit(capture::SourceId source);
 void do_at_commit(std::function<void()> task);
+// Locks are held during that wait, which can be endless. So then none may be one that writers need.
+bool commit_waits_for_standby();
 // Runs narrow_captures().
 void narrow_at_commit();
 

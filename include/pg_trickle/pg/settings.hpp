@@ -13,6 +13,7 @@ struct Settings {
   bool background_priority = false;
   int pipeline_batch_size = 4096;
   int memory_budget_mb = 256;
+  int min_free_space_mb = -1;
   int change_buffer_durability = Logged;
   int max_refresh_workers = 4;
   int max_concurrent_refreshes = 2;

@@ -9,7 +9,8 @@ struct Backlog {
   Oid source = InvalidOid;
   int64 pending_rows = 0;
   int64 buffer_bytes = 0;
-  std::vector<std::string> captured_columns;
+  std::vector<std::string> captured_columns{};
+  bool ran_out_of_space = false;  // and the table has not been rebuilt since
 };
 
 struct Freshness {

@@ -1,0 +1,55 @@
+#include "pg_trickle/maintenance/vacuum.hpp"
+
+#include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/store.hpp"
+
+namespace pg_trickle::maintenance {
+namespace {
+
+bool is_full(const VacuumStmt& vacuum) {
+  bool full = false;
+  for (DefElem* option : pg::items<DefElem>(vacuum.options)) {
+    if (std::string_view(option->defname) == "full") full = PG(defGetBoolean(option));
+  }
+  return full;
+}
+
+// By its name, since one that a job has listed may be gone by now.
+bool names_segment(const VacuumRelation* chosen) {
+  const RangeVar* name = chosen->relation;
+  return name != nullptr && capture::is_segment_name(name->relname) &&
+         (name->schemaname != nullptr
+              ? std::string_view(name->schemaname) == pg::kStoreSchema
+              : PG(get_rel_namespace(RelnameGetRelid(name->relname))) == pg::store_schema());
+}
+
+// What the server would choose for the database's owner.
+std::vector<VacuumRelation*> all_but_segments() {
+  const Oid store = pg::store_schema();
+  std::vector<VacuumRelation*> chosen;
+  pg::scan(RelationRelationId, InvalidOid, {}, nullptr, [&](Relation, HeapTuple tuple) {
+    const auto* table = pg::form<FormData_pg_class>(tuple);
+    const bool has_rows = table->relkind == RELKIND_RELATION || table->relkind == RELKIND_MATVIEW ||
+                          table->relkind == RELKIND_PARTITIONED_TABLE;
+    if (has_rows && (!table->relisshared || PG(superuser())) &&
+        !(table->relnamespace == store && capture::is_segment_name(NameStr(table->relname))))
+      chosen.push_back(PG(makeVacuumRelation(nullptr, table->oid, NIL)));
+  });
+  return chosen;
+}
+
+}  // namespace
+
+VacuumStmt* without_segments(VacuumStmt* vacuum) {
+  if (pg::store_schema() == InvalidOid || !is_full(*vacuum) ||
+      (vacuum->rels == NIL && !PG(has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))))
+    return vacuum;
+  VacuumStmt* rest = pg::copy(vacuum);
+  auto chosen = rest->rels != NIL ? pg::items<VacuumRelation>(rest->rels) : all_but_segments();
+  std::erase_if(chosen, names_segment);
+  rest->rels = pg::list_of(chosen);
+  return chosen.empty() ? nullptr : rest;
+}
+
+}  // namespace pg_trickle::maintenance
