@@ -35,8 +35,9 @@ void revoke_all(Oid relid) {
 Oid store_function(const std::string& name, const std::optional<std::vector<Oid>>& arguments) {
   List* qualified =
       PG(lappend(lappend(NIL, makeString(pstrdup(kStoreSchema))), makeString(pstrdup(name.c_str()))));
-  return PG(LookupFuncName(qualified, arguments ? static_cast<int>(arguments->size()) : -1,
-                           arguments ? arguments->data() : nullptr, true));
+  // The server wants an array even where it ignores the types.
+  const std::vector<Oid> types = arguments.value_or(std::vector{InvalidOid});
+  return PG(LookupFuncName(qualified, arguments ? static_cast<int>(types.size()) : -1, types.data(), true));
 }
 
 }  // namespace pg_trickle::pg

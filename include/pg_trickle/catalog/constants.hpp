@@ -1,6 +1,7 @@
 // A view that selects constants, as a record with named fields.
 #pragma once
 
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
 namespace pg_trickle::catalog {
