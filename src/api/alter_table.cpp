@@ -1,5 +1,6 @@
 #include "pg_trickle/api/alter_table.hpp"
 
+#include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
@@ -67,25 +68,22 @@ bool computes_new_values(const AlterTableCmd& step) {
   return !IsA(name, String) || std::strcmp(strVal(name), step.name) != 0;
 }
 
-void protect_frozen_rows(Oid table, const AlterTableStmt* statement) {
+std::set<std::string> recomputed_columns(const AlterTableStmt* statement) {
+  std::set<std::string> names;
   for (const AlterTableCmd* step : pg::items<AlterTableCmd>(statement->cmds)) {
-    if (step->subtype == AT_AlterColumnType && computes_new_values(*step))
-      refuse_using_under_frozen_rows(table, {step->name}, step->name);
+    if (step->subtype == AT_AlterColumnType && computes_new_values(*step)) names.insert(step->name);
   }
+  return names;
 }
 
-// Checks ownership before it locks anything.
-Oid lock_altered_table(AlterTableStmt* statement, const std::set<std::string>& columns) {
+// Checks ownership, and locks nothing.
+Oid find_altered_table(AlterTableStmt* statement) {
   PG(AcceptInvalidationMessages());
   const Oid table = PG(AlterTableLookupRelation(statement, NoLock));
-  if (table == InvalidOid) return table;
-  if (catalog::find_definition(table)) {
-    // Our own DDL runs restricted, and has released the readers already.
-    if (InSecurityRestrictedOperation()) return InvalidOid;
-    refuse_reshaping(table);
-  }
-  lock_with_readers(table, columns);
-  return PG(AlterTableLookupRelation(statement, AccessExclusiveLock));
+  if (table == InvalidOid || !catalog::find_definition(table)) return table;
+  // Our own DDL runs restricted, and has released the readers already.
+  if (InSecurityRestrictedOperation()) return InvalidOid;
+  refuse_reshaping(table);
 }
 
 }  // namespace
@@ -99,10 +97,16 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   // What an extension's script creates becomes that extension's.
   const bool carries =
       !columns.empty() && !creating_extension && pg::preloaded() && catalog::store_is_usable();
-  const Oid table = carries ? lock_altered_table(statement, columns) : InvalidOid;
+  Oid table = carries ? find_altered_table(statement) : InvalidOid;
   if (table == InvalidOid) return run(pg::node(statement));
-  protect_frozen_rows(table, statement);
   Migration migration("change the type of a column of " + pg::relation_name(table));
+  const std::set<std::string> recomputed = recomputed_columns(statement);
+  for (const Oid reader : tables_derived_from(table, recomputed)) lock_against_refreshes(reader);
+  lock_with_readers(table, columns);
+  table = PG(AlterTableLookupRelation(statement, AccessExclusiveLock));
+  if (table == InvalidOid) return run(pg::node(statement));
+  for (const std::string& name : recomputed) refuse_using_under_frozen_rows(table, {name}, name);
+  migration.expect_new_values(tables_derived_from(table, recomputed));
   if (std::ranges::count(pg::items<AlterTableCmd>(statement->cmds), AT_AddColumn, &AlterTableCmd::subtype) >
       0)
     migration.expect_reordering(table);

@@ -1,11 +1,13 @@
 #include "pg_trickle/api/migration.hpp"
 
+#include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/query_text.hpp"
 #include "pg_trickle/api/reader_locks.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/catalog/query_view.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -22,11 +24,6 @@ namespace {
 using catalog::ColumnAddress;
 using catalog::Definition;
 using fmt::format;
-
-// Its hint is the cure.
-struct Refusal : pg::Error {
-  using Error::Error;
-};
 
 // Zeros for a column that is gone.
 std::pair<Oid, Oid> type_and_collation(ColumnAddress column) {
@@ -116,6 +113,32 @@ std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns) {
   return readers;
 }
 
+std::set<Oid> tables_derived_from(Oid table, const std::set<std::string>& columns) {
+  if (columns.empty()) return {};
+  std::set<Oid> found = column_readers(table, columns);
+  const std::vector<Oid> members = pg::inheritors(table, NoLock);
+  // A whole row or a function's body uses a column without naming it.
+  const auto captures_one = [&](const auto& need) {
+    return std::ranges::count(members, need.first.relid) > 0 &&
+           std::ranges::any_of(columns, [&](const auto& name) {
+             return need.second.contains(PG(get_attnum(need.first.relid, name.c_str())));
+           });
+  };
+  const std::vector<state::State> states = state::all_states();
+  for (const state::State& state : states) {
+    if (std::ranges::any_of(state.needs, captures_one)) found.insert(state.table);
+  }
+  for (const Definition& definition : catalog::all_definitions()) {
+    std::set<Oid> upstream;
+    add_upstream(definition, upstream);
+    if (std::ranges::find_first_of(upstream, found) != upstream.end()) found.insert(definition.table);
+  }
+  for (const state::State& state : states) {
+    if (state.gap == catalog::Gap{catalog::Gap::NotFilled}) found.erase(state.table);
+  }
+  return found;
+}
+
 void drop_in_cascade(Oid table) {
   pg::notice("drop cascades to stream table " + pg::relation_name(table));
   pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
@@ -158,20 +181,21 @@ void Migration::release_readers(Oid table, const std::set<std::string>& columns,
 void Migration::release(Oid table) {
   Reader& reader = released_[table];
   reader.definition = stream_table(table);
+  reader.trusted = TrustedObjects(reader.definition);
   // A * in the user's text would follow columns that move.
-  if (reordered_ == InvalidOid && is_as_typed(reader.definition)) {
+  if (reordered_ == InvalidOid && is_as_typed(reader.definition, reader.trusted)) {
     reader.query = reader.definition.typed_query;
   } else {
     reader.query = print_query(reader.definition);
-    reader.lost_casts.emplace(reader.definition, reader.query);
+    reader.lost_casts.emplace(reader.definition);
   }
   reader.frozen_rows = count_frozen_rows(reader.definition);
   reader.dependencies = analyze::dependencies_of(reader.definition.query_view);
   for (const ColumnAddress column : catalog::columns_read(reader.definition))
     reader.inputs[column] = type_and_collation(column);
   add_upstream(reader.definition, reader.upstream);
-  Definition stand_in = reader.definition;
-  catalog::store_query(stand_in, analyze_again(stand_in, stand_in_for(stand_in.query_view)));
+  const Oid view = reader.definition.query_view;
+  catalog::replace_view_query(view, analyze_again(reader.definition, stand_in_for(view), reader.trusted));
 }
 
 void Migration::rebind_readers() {
@@ -194,19 +218,29 @@ void Migration::rebind_readers() {
 }
 
 void Migration::refill_readers() {
-  for (const Oid table : std::exchange(emptied_, {}))
-    on_behalf_of(table, [&] { refresh::refresh(table, {}); });
+  // A table has more above it than any of those has, so each comes after what it reads.
+  std::multimap<size_t, Oid> in_order;
+  for (const Oid table : std::exchange(outdated_, {})) {
+    const auto definition = catalog::find_definition(table);
+    if (!definition) continue;
+    std::set<Oid> upstream;
+    add_upstream(*definition, upstream);
+    in_order.emplace(upstream.size(), table);
+  }
+  for (const auto& entry : in_order) on_behalf_of(entry.second, [&] { refresh::refresh(entry.second, {}); });
 }
 
 // The rows stay, converted, and the next refresh rebuilds them: a rebuild now would keep the source locked.
 // Only rows that no assignment cast converts must go, and then the result is false.
-bool Migration::retype_columns(Definition& definition, Query* query, int64 frozen_rows) {
+bool Migration::retype_columns(Definition& definition, Query* query, const Reader& reader) {
   const std::vector<OutputColumn> wanted = columns_of(query);
   const std::vector<OutputColumn> present = columns_of(definition.table);
   std::set<std::string> changed;
   for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
-    if (!entry->resjunk && wanted.at(entry->resno - 1) != present.at(entry->resno - 1))
-      changed.insert(entry->resname);
+    if (entry->resjunk || wanted.at(entry->resno - 1) == present.at(entry->resno - 1)) continue;
+    changed.insert(entry->resname);
+    reader.trusted.check_retyping(PG(get_attnum(definition.table, entry->resname)),
+                                  PG(exprType(pg::node(entry->expr))));
   }
   if (changed.empty()) return true;
   lock_with_readers(definition.table, changed);
@@ -216,7 +250,7 @@ bool Migration::retype_columns(Definition& definition, Query* query, int64 froze
     return true;
   } catch (const pg::Error& error) {
     if (!pg::is_query_error(error)) throw;
-    if (frozen_rows > 0)
+    if (reader.frozen_rows > 0)
       throw Refusal(error.sqlstate(), format("its frozen rows do not convert ({})", error.what()), "",
                     "Correct or delete those rows first, or choose a type that they can be assigned to.");
   }
@@ -239,7 +273,14 @@ bool Migration::retype_columns(Definition& definition, Query* query, int64 froze
 
 void Migration::rebind(Reader& reader) {
   Definition definition = stream_table(reader.definition.table);
-  Query* query = analyze_again(definition, reader.query);
+  bool leaves_own_type = false;
+  for (const auto& [column, before] : reader.inputs) {
+    const Oid type = type_and_collation(column).first;
+    if (type == before.first) continue;
+    if (type != InvalidOid && owns(definition.table)) reader.trusted.add_type(type);
+    leaves_own_type = leaves_own_type || !analyze::is_builtin(before.first);
+  }
+  Query* query = analyze_again(definition, reader.query, reader.trusted);
   if (reordered_ != InvalidOid) refuse_positional_aliases(query, reordered_);
   if (reader.lost_casts && reader.lost_casts->matter_to(query)) {
     throw Refusal(
@@ -248,10 +289,12 @@ void Migration::rebind(Reader& reader) {
         reordered_ != InvalidOid
             ? "Add columns and change types in separate statements, or first give it a query without such "
               "casts."
-            : "First give it its query again, with any such casts, by pgtrickle.alter_stream_table().");
+            : "First give it its query again, with any such casts, by pgtrickle.alter_stream_table(). "
+              "pgtrickle.pgt_stream_tables has the query without them.");
   }
-  const bool rows_kept = retype_columns(definition, query, reader.frozen_rows);
-  catalog::store_query(definition, query);
+  const bool rows_kept = retype_columns(definition, query, reader);
+  catalog::replace_view_query(definition.query_view, query);
+  catalog::store_properties(definition);
   catalog::refuse_cycles(definition);
 
   const auto compiled = refresh::compile(definition);
@@ -273,9 +316,10 @@ void Migration::rebind(Reader& reader) {
                                                                     : std::string("a source"))};
     }
   }
-  refresh::reconcile(*compiled, state);
+  // New stages take many locks, and can wait for the rebuild, unless the old stand in the way of DROP TYPE.
+  if (!state.gap || leaves_own_type) refresh::reconcile(*compiled, state);
   state::save(state);
-  if (!rows_kept && state.gap != catalog::Gap{catalog::Gap::NotFilled}) emptied_.push_back(definition.table);
+  if (!rows_kept && state.gap != catalog::Gap{catalog::Gap::NotFilled}) outdated_.insert(definition.table);
 }
 
 }  // namespace pg_trickle::api

@@ -1,6 +1,5 @@
 #include "pg_trickle/api/query_text.hpp"
 
-#include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/pg/names.hpp"
 
@@ -93,12 +92,12 @@ std::string print_query(const catalog::Definition& definition) {
   return PG(pg_get_querydef(written, false));
 }
 
-bool is_as_typed(const catalog::Definition& definition) {
+bool is_as_typed(const catalog::Definition& definition, const TrustedObjects& trusted) {
   bool same = false;
   try {
     pg::in_subtransaction([&] {
       same = !definition.typed_query.empty() &&
-             pg::query_sql(analyze_again(definition, definition.typed_query)) ==
+             pg::query_sql(analyze_again(definition, definition.typed_query, trusted)) ==
                  pg::query_sql(stored_query(definition.query_view));
     });
   } catch (const pg::Error& error) {
@@ -107,9 +106,10 @@ bool is_as_typed(const catalog::Definition& definition) {
   return same;
 }
 
-Query* analyze_again(const catalog::Definition& definition, const std::string& text) {
+Query* analyze_again(const catalog::Definition& definition, const std::string& text,
+                     const TrustedObjects& trusted) {
   const TextSettings settings(definition);
-  Query* query = analyze_select(text);
+  Query* query = trusted.analyze(text);
   for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
     if (!entry->resjunk) entry->resname = PG(get_attname(definition.query_view, entry->resno, false));
   }

@@ -1,5 +1,6 @@
 #include "pg_trickle/api/reader_dependence.hpp"
 
+#include "pg_trickle/analyze/calls.hpp"
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/body_words.hpp"
@@ -48,16 +49,6 @@ std::vector<Node*> operands_of(Node* parent) {
     return false;
   });
   return operands;
-}
-
-std::vector<Oid> functions_called_by(Node* node) {
-  List* functions = NIL;
-  const auto collect = [](Oid function, void* list) {
-    *static_cast<List**>(list) = lappend_oid(*static_cast<List**>(list), function);
-    return false;
-  };
-  PG(check_functions_in_node(node, collect, &functions));
-  return pg::oids(functions);
 }
 
 std::optional<Datum> field_of(const FunctionRow& function, AttrNumber number) {
@@ -163,7 +154,8 @@ class ReaderCheck {
     } else if (pg::compat::is_json_construct(node)) {
       require_fixed(settings_to_convert(types_of(operands_of(node)), Form::Json), "a JSON constructor");
     }
-    for (const Oid function : IsA(node, CoerceViaIO) ? std::vector<Oid>{} : functions_called_by(node)) {
+    for (const Oid function :
+         IsA(node, CoerceViaIO) ? std::vector<Oid>{} : analyze::functions_called_by(node)) {
       const std::vector<Node*> arguments = operands_of(node);
       const Oid result = PG(exprType(node));
       visit_call({function, arguments, types_of(arguments),

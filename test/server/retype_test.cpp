@@ -46,8 +46,8 @@ TEST_F(Retype, RestatingAndWideningRebuildNothing) {
 
 TEST_F(Retype, AnyOtherChangeRebuildsRewriteOrNot) {
   create("st", "SELECT g, n FROM t");
-  for (const char* change : {"n TYPE int USING n * 10", "n TYPE bigint USING n * 10", "g TYPE text",
-                             "g TYPE text COLLATE \"C\"", "n TYPE numeric(12, 2)"}) {
+  for (const char* change :
+       {"n TYPE bigint", "g TYPE text", "g TYPE text COLLATE \"C\"", "n TYPE numeric(12, 2)"}) {
     SCOPED_TRACE(change);
     run(fmt::format("INSERT INTO t VALUES ('c', 4); ALTER TABLE t ALTER {}", change));
     expect_rebuild_then_deltas("st", "INSERT INTO t VALUES ('d', 6)");
@@ -91,7 +91,7 @@ TEST_F(Retype, TheServersOwnCastsAreChosenAfresh) {
          "AUTO");
   run("ALTER TABLE st RENAME either TO renamed; ALTER TABLE t ALTER n TYPE numeric USING n + 0.25, ALTER g "
       "TYPE text");
-  EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+  EXPECT_TRUE(is_right("st"));
   EXPECT_EQ(value("SELECT min(renamed) FROM st"), "1.25");
 }
 

@@ -1,5 +1,8 @@
 // The server keeps no cast that does nothing, so a printed query lacks price::numeric while price is numeric.
 // Once price is an integer, that query would divide as integers do.
+//
+// Nothing tells where such a cast stood. So every expression is taken to have had one, unless the user's text
+// is known and casts nothing to its type.
 #pragma once
 
 #include "pg_trickle/catalog/definition.hpp"
@@ -8,20 +11,22 @@ namespace pg_trickle::api {
 
 class LostCasts {
  public:
-  // Before the columns change. `printed` is what print_query() gave.
-  LostCasts(const catalog::Definition& definition, const std::string& printed);
+  // Before the columns change.
+  explicit LostCasts(const catalog::Definition& definition);
 
-  // Whether `query`, which is that text analysed after the change, may need one of them.
+  // Whether `query`, which is the printed one analysed after the change, could need one.
   [[nodiscard]] bool matter_to(Query* query) const;
 
- private:
-  using Type = std::pair<Oid, int32>;  // with its modifier
+  using Type = std::pair<Oid, int32>;  // with its modifier, and without its domain
+  struct Expression {
+    Type type;
+    bool divides;
+  };
 
-  std::map<std::pair<Oid, std::string>, Type> input_types_;
-  std::map<Type, std::set<std::string>> lost_;  // the names of the columns under them, as typed
-  std::set<std::string> aliases_;
-  // Where the user's text is not known, the one change of meaning that can be told: which are of integers.
-  std::optional<std::vector<bool>> divisions_;
+ private:
+  std::map<std::pair<Oid, std::string>, Type> inputs_;
+  std::vector<Expression> expressions_;
+  std::optional<std::set<Type>> targets_;  // of the casts in the user's text
 };
 
 }  // namespace pg_trickle::api

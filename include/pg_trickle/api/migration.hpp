@@ -8,11 +8,14 @@
 
 #include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/api/lost_casts.hpp"
+#include "pg_trickle/api/trusted_objects.hpp"
 
 namespace pg_trickle::api {
 
 // The stream tables whose queries use one of these columns of `table`, or of a table below it.
 std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns);
+// Those that hold rows which follow from these columns, at any distance.
+std::set<Oid> tables_derived_from(Oid table, const std::set<std::string>& columns);
 // For a stream table that has lost something that its query reads, whoever owns it.
 void drop_in_cascade(Oid table);
 
@@ -26,8 +29,10 @@ class Migration {
                        const std::set<std::string>& dropped = {});
   // For columns of `table` that are added, or come back in another order.
   void expect_reordering(Oid table) { reordered_ = table; }
+  // For stream tables whose inputs get other values, so that no cast gives their rows.
+  void expect_new_values(std::set<Oid> tables) { outdated_ = std::move(tables); }
   void rebind_readers();
-  // Those that rebinding had to empty. Call last, when what they read is filled.
+  // Those, and the ones that rebinding had to empty. Call last, when what they read is filled.
   void refill_readers();
 
  private:
@@ -35,6 +40,7 @@ class Migration {
     catalog::Definition definition;
     std::string query;
     std::optional<LostCasts> lost_casts;  // if that is not as typed
+    TrustedObjects trusted;
     int64 frozen_rows = 0;
     std::map<catalog::ColumnAddress, std::pair<Oid, Oid>> inputs;  // their types and collations
     std::set<Oid> upstream;                                        // at any distance
@@ -43,14 +49,14 @@ class Migration {
 
   void release(Oid table);
   void rebind(Reader& reader);
-  bool retype_columns(catalog::Definition& definition, Query* query, int64 frozen_rows);
+  bool retype_columns(catalog::Definition& definition, Query* query, const Reader& reader);
   void on_behalf_of(Oid table, const std::function<void()>& step) const;
 
   std::string change_;
   Oid reordered_ = InvalidOid;
   bool drops_columns_ = false;
   std::map<Oid, Reader> released_;
-  std::vector<Oid> emptied_;
+  std::set<Oid> outdated_;
 };
 
 }  // namespace pg_trickle::api

@@ -1,7 +1,7 @@
 // A stored query as text that the server can analyse afresh, once the columns under it have changed.
 #pragma once
 
-#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/api/trusted_objects.hpp"
 
 namespace pg_trickle::api {
 
@@ -9,8 +9,9 @@ namespace pg_trickle::api {
 // round or overflow the new. Throws if the text would not mean the same.
 std::string print_query(const catalog::Definition& definition);
 // Whether the text that the user gave still means the stored query.
-bool is_as_typed(const catalog::Definition& definition);
+bool is_as_typed(const catalog::Definition& definition, const TrustedObjects& trusted);
 // Analyses such text as the table's owner, and names the results after the table's columns.
-Query* analyze_again(const catalog::Definition& definition, const std::string& text);
+Query* analyze_again(const catalog::Definition& definition, const std::string& text,
+                     const TrustedObjects& trusted);
 
 }  // namespace pg_trickle::api
