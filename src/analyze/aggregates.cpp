@@ -57,7 +57,37 @@ bool can_be_key(Node* value) {
   return type.storable && type.tables.empty() && !type.equals.empty();
 }
 
+bool sees_order(const Aggref& call, AggregateCall::Kind kind) {
+  const auto is_exact = [](const TargetEntry* entry) {
+    return describe_type(type_of(pg::node(entry->expr))).exact;
+  };
+  const auto is_decided = [&](const TargetEntry* entry) {
+    return IsA(entry->expr, Const) || (entry->ressortgroupref != 0 && is_exact(entry));
+  };
+  const std::vector<TargetEntry*> arguments = pg::items<TargetEntry>(call.args);
+  if (call.aggfnoid == F_COUNT_ANY) return false;
+  if (kind == AggregateCall::Other) return !std::ranges::all_of(arguments, is_decided);
+  // These take one of several equal values.
+  const bool picks = kind == AggregateCall::Least || kind == AggregateCall::Greatest ||
+                     kind == AggregateCall::Percentile || call.aggdistinct != NIL;
+  return picks && !std::ranges::all_of(arguments, is_exact);
+}
+
 }  // namespace
+
+bool is_outer_only(const Aggref& call) {
+  bool outer = false;
+  bool own = false;
+  pg::walk(pg::node(pg::list_of<Node>({pg::node(call.args), pg::node(call.aggfilter)})), [&](Node* node,
+                                                                                             int depth) {
+    const int up =
+        IsA(node, Var) ? static_cast<int>(castNode(Var, node)->varlevelsup - call.agglevelsup) - depth : -1;
+    outer = outer || up > 0;
+    own = own || up == 0;
+    return true;
+  });
+  return outer && !own;
+}
 
 std::optional<Number> Translator::number_of(ColumnId column) const {
   switch (PG(getBaseType(types_[column].type))) {
@@ -99,6 +129,7 @@ delta::AggregateCall Translator::aggregate_call(Level& level, Aggref* call, Rel&
   AggregateCall result{
       .column = new_column(type_of(pg::node(call))), .call = {}, .function = function_name(call->aggfnoid)};
   const AggregateCall::Kind kind = kind_of(*call, result.function);
+  result.sees_order = sees_order(*call, kind);
   std::vector<Node*> values = arguments_of(*call);
   result.distinct = call->aggdistinct != NIL && kind != AggregateCall::Least &&
                     kind != AggregateCall::Greatest && kind != AggregateCall::All &&
@@ -179,6 +210,12 @@ void Translator::other_call(Level& level, Aggref* original, AggregateCall& resul
     clause->tleSortGroupRef = entry->ressortgroupref = position;
     resolved->args = PG(lappend(resolved->args, entry));
     resolved->aggorder = PG(lappend(resolved->aggorder, clause));
+  }
+  // Over a function's parameters alone, the server would take it for an aggregate of the calling query.
+  if (is_outer_only(*original)) {
+    Node* condition =
+        resolved->aggfilter != nullptr ? pg::node(resolved->aggfilter) : PG(makeBoolConst(true, false));
+    resolved->aggfilter = reinterpret_cast<::Expr*>(placeholder(column(level, condition, rows)));
   }
   result.call = deparse(pg::node(resolved));
 }

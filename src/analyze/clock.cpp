@@ -45,9 +45,9 @@ Table Translator::clock(Node* tree) {
   const std::string select = "SELECT " + deparse(tree).sql;
   if (!clocks_.contains(select)) {
     const ColumnList value{new_column(type_of(tree))};
-    clocks_[select] = {
-        delta::share(delta::make(delta::Generate{.select = {select}, .columns = value, .clock = true})),
-        value};
+    clocks_[select] = {delta::share(delta::make(delta::Generate{
+                           .select = {select}, .columns = value, .clock = true, .one_row = true})),
+                       value};
   }
   const ColumnList own{new_column(type_of(tree))};
   return {delta::rename(clocks_[select].rows, clocks_[select].columns, own), own};

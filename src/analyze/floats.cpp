@@ -1,5 +1,6 @@
 #include "pg_trickle/analyze/floats.hpp"
 
+#include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/delta/moments.hpp"
 #include "pg_trickle/pg/result_set.hpp"
@@ -13,11 +14,6 @@ namespace pg_trickle::analyze {
 namespace {
 
 using delta::Moments;
-
-Node* converted(Node* value, Oid type) {
-  return PG(coerce_to_target_type(nullptr, value, exprType(value), type, -1, COERCION_EXPLICIT,
-                                  COERCE_IMPLICIT_CAST, -1));
-}
 
 List* moments_arguments(Oid function, const std::vector<Node*>& values) {
   const auto integer = [](int value) {

@@ -2,10 +2,12 @@
 #include "pg_trickle/analyze/floats.hpp"
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/translator.hpp"
+#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
 extern "C" {
 #include <executor/functions.h>
+#include <parser/parse_collate.h>
 }
 
 namespace pg_trickle::analyze {
@@ -18,6 +20,64 @@ bool is_whole_row(Node* node, int /*depth*/) { return IsA(node, Var) && castNode
 
 bool has_query(Node* tree) {
   return pg::contains(tree, [](Node* node, int) { return IsA(node, Query); });
+}
+
+// A body in text is read anew for each statement, and with it a literal such as 'today'.
+bool has_clock_literal(const pg::CatalogRow<FormData_pg_proc>& function, Query* body) {
+  if (!PG(heap_attisnull(function.tuple(), Anum_pg_proc_prosqlbody, nullptr))) return false;
+  std::set<int> times;
+  pg::walk(pg::node(body), [&](Node* node, int) {
+    if (IsA(node, Const) && unstable_input(castNode(Const, node)->consttype))
+      times.insert(castNode(Const, node)->location);
+    return true;
+  });
+  if (times.empty()) return false;
+  bool null = false;
+  const std::string source =
+      pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null)));
+  bool found = false;
+  pg::walk_raw(linitial_node(RawStmt, PG(pg_parse_query(source.c_str())))->stmt, [&](Node* node) {
+    const A_Const* literal = IsA(node, A_Const) ? castNode(A_Const, node) : nullptr;
+    found = found || (literal != nullptr && times.contains(literal->location) && !literal->isnull &&
+                      IsA(&literal->val, String) && !word_of_clock(literal->val.sval.sval).empty());
+  });
+  return found;
+}
+
+// Changes when a name in the body comes to mean something else, but not with names that it does not use.
+uint64 meaning_of(Query* body) {
+  Node* nameless = pg::node(pg::copy(body));
+  pg::walk(nameless, [](Node* node, int) {
+    for (RangeTblEntry* entry :
+         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+      entry->eref = nullptr;
+      entry->joinaliasvars = entry->joinleftcols = entry->joinrightcols = NIL;
+    }
+    return true;
+  });
+  return pg::text_hash(PG(nodeToString(nameless)));
+}
+
+// A parameter has its type's collation, and only implicitly. No clause says that, but a value that is read
+// from its text has it.
+Node* as_parameter(Node* argument) {
+  const TypeId type = type_of(argument);
+  if (type.collation == InvalidOid
+          ? !PG(type_is_collatable(type.type))
+          : type.collation == PG(get_typcollation(type.type)) &&
+                !pg::contains(argument, [](Node* node, int) { return IsA(node, CollateExpr); }))
+    return argument;
+  Node* text = converted(argument, TEXTOID);
+  Node* value = converted(pg::call([&] {
+                            const auto call = [](Oid function, Oid result, void* of) {
+                              return makeFuncExpr(function, result, lappend(NIL, of), InvalidOid, InvalidOid,
+                                                  COERCE_EXPLICIT_CALL);
+                            };
+                            return pg::node(call(F_TEXTIN, TEXTOID, call(F_TEXTOUT, CSTRINGOID, text)));
+                          }),
+                          type.type);
+  PG(assign_expr_collations(make_parsestate(nullptr), value));
+  return value;
 }
 
 bool is_lone_expression(const Query& body) {
@@ -54,6 +114,17 @@ Node* with_arguments(Node* tree, const List* arguments, int depth) {
   }
   return pg::replace_children(tree, [&](Node* child) {
     return with_arguments(child, arguments, depth + (IsA(tree, Query) ? 1 : 0));
+  });
+}
+
+// A function's columns have the collations that it declares, whatever those of its body are.
+bool has_collations_of(RangeTblEntry* function, const Query& rows) {
+  List* columns = NIL;
+  PG(pg::compat::expand_entry(function, nullptr, &columns));
+  return std::ranges::all_of(pg::items(columns), [&](Node* column) {
+    const TargetEntry* entry =
+        IsA(column, Var) ? PG(get_tle_by_resno(rows.targetList, castNode(Var, column)->varattno)) : nullptr;
+    return entry == nullptr || PG(exprCollation(pg::node(entry->expr)) == exprCollation(column));
   });
 }
 
@@ -99,7 +170,9 @@ class Inliner {
     call->args = PG(expand_function_arguments(call->args, false, call->funcresulttype, function.tuple()));
     Query* body =
         PG(contain_volatile_functions(pg::node(call->args))) ? nullptr : parsed_body(function, call);
-    if (body == nullptr || body->commandType != CMD_SELECT || body->hasModifyingCTE) return nullptr;
+    if (body == nullptr || body->commandType != CMD_SELECT || body->hasModifyingCTE ||
+        has_clock_literal(function, body))
+      return nullptr;
     PG(AcquireRewriteLocks(body, true, false));
     Query* expanded = linitial_node(Query, PG(QueryRewrite(pg::copy(body))));
     bool reads = false;
@@ -113,6 +186,10 @@ class Inliner {
         with_exact_floats(expanded) != expanded)
       return nullptr;
     note_dependencies(pg::node(body));
+    implicit_.versions[{Dependency::Function, call->funcid, call->funcid}] += meaning_of(body);
+    std::vector<Node*> arguments = pg::items(call->args);
+    std::ranges::transform(arguments, arguments.begin(), as_parameter);
+    call->args = pg::list_of(arguments);
     return expanded;
   }
 
@@ -184,7 +261,7 @@ class Inliner {
       planner->glob = makeNode(PlannerGlobal);
       return inline_set_returning_function(planner, copy);
     });
-    if (rows == nullptr) return;
+    if (rows == nullptr || !has_collations_of(entry, *rows)) return;
     entry->subquery = castNode(Query, visit_body(castNode(FuncExpr, call)->funcid, pg::node(rows)));
     entry->rtekind = RTE_SUBQUERY;
     entry->functions = NIL;

@@ -6,6 +6,14 @@
 namespace pg_trickle::analyze {
 namespace {
 
+::Expr* as_fixed_time(Node* text) {
+  const Oid function = pg::store_function("fixed_time");
+  const Oid collation = PG(exprCollation(text));
+  Node* value = converted(text, TEXTOID);
+  return &PG(makeFuncExpr(function, TEXTOID, lappend(NIL, value), collation, collation, COERCE_EXPLICIT_CALL))
+              ->xpr;
+}
+
 // A time with a zone and no date takes today's offset, so that type is not among these.
 void guard(CoerceViaIO* cast) {
   Node* text = pg::node(cast->arg);
@@ -14,12 +22,17 @@ void guard(CoerceViaIO* cast) {
   if ((to != DATEOID && to != TIMEOID && to != TIMESTAMPOID && to != TIMESTAMPTZOID) ||
       (from != TEXTOID && from != VARCHAROID && from != BPCHAROID) || IsA(text, Const))
     return;
-  const Oid function = pg::store_function("fixed_time");
-  const Oid collation = PG(exprCollation(text));
-  cast->arg =
-      &PG(makeFuncExpr(function, TEXTOID, lappend(NIL, coerce_to_common_type(nullptr, text, TEXTOID, "cast")),
-                       collation, collation, COERCE_EXPLICIT_CALL))
-           ->xpr;
+  cast->arg = as_fixed_time(text);
+}
+
+// The cast of the elements is never printed, so the guard that it has been given must go on the whole array.
+void guard(ArrayCoerceExpr* cast) {
+  const auto is_guarded = [](Node* node, int) {
+    return IsA(node, CoerceViaIO) && reads_fixed_time(*castNode(CoerceViaIO, node));
+  };
+  if (!pg::contains(pg::node(cast->elemexpr), is_guarded)) return;
+  Node* array = pg::node(cast->arg);
+  cast->arg = reinterpret_cast<::Expr*>(converted(pg::node(as_fixed_time(array)), PG(exprType(array))));
 }
 
 // CASE WHEN first IS NOT NULL THEN ARRAY[first, ...] END
@@ -57,12 +70,31 @@ Node* by_fraction(Aggref* call) {
 Node* simplify(Node* tree) {
   Node* node = pg::replace_children(tree, simplify);
   if (IsA(node, CoerceViaIO)) guard(castNode(CoerceViaIO, node));
+  if (IsA(node, ArrayCoerceExpr)) guard(castNode(ArrayCoerceExpr, node));
   return IsA(node, Aggref) ? by_fraction(castNode(Aggref, node)) : node;
 }
 
 }  // namespace
 
 Query* simplified(Query* query) { return castNode(Query, simplify(pg::node(query))); }
+
+Node* converted(Node* value, Oid type) {
+  return PG(coerce_to_target_type(nullptr, value, exprType(value), type, -1, COERCION_EXPLICIT,
+                                  COERCE_EXPLICIT_CAST, -1));
+}
+
+std::string word_of_clock(std::string_view text) {
+  std::string word;
+  for (const unsigned char c : std::string(text) + " ") {
+    if (std::isalpha(c) != 0) {
+      word += static_cast<char>(pg_ascii_tolower(c));
+      continue;
+    }
+    if (word == "now" || word == "today" || word == "tomorrow" || word == "yesterday") break;
+    word.clear();
+  }
+  return word;
+}
 
 bool reads_fixed_time(const CoerceViaIO& cast) {
   return IsA(cast.arg, FuncExpr) && castNode(FuncExpr, cast.arg)->funcid == pg::store_function("fixed_time");

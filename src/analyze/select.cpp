@@ -208,7 +208,7 @@ void Translator::order_and_limit(Level& level, Table& table) {
     top.limit.unstable += value.unstable;
   };
   add(query->limitOffset, "OFFSET (", ") ");
-  const bool ties = query->limitOption == LIMIT_OPTION_WITH_TIES;
+  const bool ties = top.with_ties = query->limitOption == LIMIT_OPTION_WITH_TIES;
   add(query->limitCount, ties ? "FETCH FIRST (" : "LIMIT (", ties ? ") ROWS WITH TIES" : ")");
   const int64 count = constant_integer(query->limitCount).value_or(-1);
   const int64 skipped = query->limitOffset != nullptr ? constant_integer(query->limitOffset).value_or(-1) : 0;

@@ -167,7 +167,10 @@ Table Translator::opaque(Query* query, Level* parent, const std::string& why) {
     if (refers_outside(query)) throw Unsupported(why);
     query = within(query, *level->query);
   }
-  if (refers_outside(query)) throw Unsupported(why);
+  const auto prints_wrongly = [](Node* node, int) {
+    return IsA(node, Aggref) && is_outer_only(*castNode(Aggref, node));
+  };
+  if (refers_outside(query) || pg::contains(pg::node(query), prints_wrongly)) throw Unsupported(why);
   // With nothing on the path every name is qualified, so no later table can capture one.
   const pg::LocalSettings settings;
   settings.set("search_path", "pg_catalog, pg_temp");

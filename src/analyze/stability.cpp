@@ -19,6 +19,8 @@ bool starts_with_any(std::string_view name, Names prefixes) {
 bool depends_only_on_settings(Oid function, std::string_view name) {
   // A time without a date takes today's offset.
   if (PG(get_func_rettype(function)) == TIMETZOID) return function == F_TIMETZ_TIMESTAMPTZ;
+  // An input function reads "now" too.
+  if (name.ends_with("_in") || name.ends_with("_recv")) return false;
   return among(name, {"anytextcat",
                       "array_to_json",
                       "array_to_string",
@@ -66,6 +68,11 @@ bool depends_only_on_settings(Oid function, std::string_view name) {
          starts_with_any(name, {"date_", "timestamp_", "timestamptz_", "json_", "jsonb_", "ts_match_"});
 }
 
+// Its type does not give its fields.
+bool is_anonymous_row(Node* node, int /*depth*/) {
+  return (IsA(node, RowExpr) || IsA(node, Var)) && PG(exprType(node)) == RECORDOID;
+}
+
 class Checker {
  public:
   Stability result;
@@ -86,6 +93,9 @@ class Checker {
           PG(contain_mutable_functions(function->funcexpr))) {
         note("a date or time read from text");
       }
+    } else if (IsA(node, TableFunc)) {
+      if (std::ranges::any_of(pg::oids(castNode(TableFunc, node)->coltypes), unstable_input))
+        note("a date or time read from text");
     } else if (IsA(node, TableSampleClause)) {
       note("TABLESAMPLE");
     } else if (IsA(node, Var) && castNode(Var, node)->varattno < 0) {
@@ -147,7 +157,8 @@ class Checker {
     if (pinned && among(name, {"now", "transaction_timestamp", "statement_timestamp"}))
       return note(name + "()", true);
     // These read their result from the text in a document.
-    const bool parses = name.find("_populate_") != std::string::npos && unstable_input(PG(exprType(call)));
+    const bool parses = name.find("_populate_") != std::string::npos &&
+                        (unstable_input(PG(exprType(call))) || pg::contains(call, is_anonymous_row));
     if (pinned && !parses && depends_only_on_settings(function, name) && !prints_object_name(call)) return;
     note(fmt::format("the {} function {}(){}", volatility == PROVOLATILE_STABLE ? "stable" : "volatile", name,
                      is_builtin(function) ? "" : kOpaqueFunction));

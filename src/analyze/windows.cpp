@@ -41,18 +41,40 @@ std::string frame(int options, const std::string& start_offset, const std::strin
             {FRAMEOPTION_EXCLUDE_TIES, " EXCLUDE TIES"}}));
 }
 
-// How far a RANGE offset can reach at most. Empty unless adding it keeps the order of the type's values.
+// The most by which adding the interval's days and months can put two times out of order: a month's last days
+// all lead to the end of a shorter one, and some zones have moved their clocks by over a day.
+int64 disorder(const Interval& span, Oid ordered) {
+  const bool zoned = ordered == TIMESTAMPTZOID && (span.month != 0 || span.day != 0);
+  return (span.month != 0 ? 4 * USECS_PER_DAY : 0) + (zoned ? 26 * USECS_PER_HOUR : 0);
+}
+
+// In place of days and months, whose lengths vary, so that reaches can be compared and keep the order.
+std::string fixed_span(int64 microseconds) { return fmt::format("interval '{} microseconds'", microseconds); }
+
+// Null unless the offset is an interval that only leads one way, by less than centuries.
+const Interval* plain_span(Node* offset) {
+  constexpr int kMaxDays = 100'000;
+  const Const* value = constant(offset);
+  if (value == nullptr || value->consttype != INTERVALOID) return nullptr;
+  const Interval* span = DatumGetIntervalP(value->constvalue);
+  const auto fits = [](int64 amount, int64 most) { return amount >= 0 && amount < most; };
+  return fits(span->month, kMaxDays / 31) && fits(span->day, kMaxDays) &&
+                 fits(span->time, kMaxDays * USECS_PER_DAY)
+             ? span
+             : nullptr;
+}
+
+// How far a RANGE offset can reach at most. Empty if that is not known.
 std::string reach_of(Node* offset, Oid ordered, const std::string& sql) {
   const Const* value = constant(offset);
   if (value == nullptr) return "";
   if (ordered == INT2OID || ordered == INT4OID || ordered == INT8OID) return sql + "::bigint";
   if (ordered == NUMERICOID) return PG(numeric_is_inf(DatumGetNumeric(value->constvalue))) ? "" : sql;
-  if (ordered != DATEOID && ordered != TIMESTAMPOID && ordered != TIMESTAMPTZOID) return "";
-  const Interval* span = DatumGetIntervalP(value->constvalue);
-  // Days and months differ in length.
-  return span->month < 0 || span->day < 0 || span->time < 0 ? ""
-         : span->month > 0 || span->day > 0                 ? "2 * " + sql
-                                                            : sql;
+  const Interval* span = plain_span(offset);
+  if (span == nullptr || (ordered != DATEOID && ordered != TIMESTAMPOID && ordered != TIMESTAMPTZOID))
+    return "";
+  return fixed_span((int64{span->month} * 31 + span->day) * USECS_PER_DAY + span->time +
+                    disorder(*span, ordered));
 }
 
 // Leaves the extent at Partition unless the frame is bounded on both sides.
@@ -73,8 +95,20 @@ void find_frame_extent(const WindowClause& window, Oid ordered, const std::array
   }
   call.offset_before = back ? reach_of(window.startOffset, ordered, offsets[0]) : "";
   call.offset_after = ahead ? reach_of(window.endOffset, ordered, offsets[1]) : "";
-  if (back != call.offset_before.empty() && ahead != call.offset_after.empty())
-    call.extent = WindowCall::Range;
+  if (back == call.offset_before.empty() || ahead == call.offset_after.empty()) return;
+  // The server never moves an end of a frame backwards. So where offsets are out of order, a row's frame
+  // depends on the rows just before it.
+  int64 behind = 0;
+  for (Node* offset : {window.startOffset, window.endOffset}) {
+    if (offset == nullptr || PG(exprType(offset)) != INTERVALOID) continue;
+    const Interval* span = plain_span(offset);
+    if (span == nullptr) return;
+    behind = std::max(behind, disorder(*span, ordered));
+  }
+  if (behind > 0)
+    call.offset_before =
+        back ? fmt::format("greatest({}, {})", call.offset_before, fixed_span(behind)) : fixed_span(behind);
+  call.extent = WindowCall::Range;
 }
 
 // For the functions that ignore the frame. False for the others.

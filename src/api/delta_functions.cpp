@@ -1,4 +1,5 @@
 // Functions that generated SQL and row indexes call.
+#include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/rows.hpp"
@@ -189,17 +190,9 @@ PG_TRICKLE_FUNCTION(keep_first) { return PG_GETARG_DATUM(0); }
 
 // Its argument, unless a date or time read from that would depend on the clock.
 PG_TRICKLE_FUNCTION(fixed_time) {
-  std::string word;
-  for (const unsigned char c : pg::text_of(PG_GETARG_DATUM(0)) + " ") {
-    if (std::isalpha(c) != 0) {
-      word += static_cast<char>(pg_ascii_tolower(c));
-      continue;
-    }
-    if (word == "now" || word == "today" || word == "tomorrow" || word == "yesterday")
-      throw pg::Error(ERRCODE_INVALID_DATETIME_FORMAT,
-                      fmt::format("a cast from text reads the clock for \"{}\"", word));
-    word.clear();
-  }
+  if (const std::string word = analyze::word_of_clock(pg::text_of(PG_GETARG_DATUM(0))); !word.empty())
+    throw pg::Error(ERRCODE_INVALID_DATETIME_FORMAT,
+                    fmt::format("a cast from text reads the clock for \"{}\"", word));
   return PG_GETARG_DATUM(0);
 }
 

@@ -156,28 +156,29 @@ ColumnSet uses(const Operator& op) {
   ColumnSet used;
   for (const Expr* expr : expressions(op)) used.insert(expr->uses.begin(), expr->uses.end());
   const auto add = [&](const ColumnList& list) { used.insert(list.begin(), list.end()); };
-  std::visit(Match{[&](const LeftJoin& o) { used.insert(o.marker); },
-                   [&](const BoundTest& o) {
-                     add({o.operand, o.bound});
-                   },
-                   [&](const Named& o) {
-                     if (o.anchor) used.insert(*o.anchor);
-                   },
-                   [&](const Recursive& o) { std::ranges::for_each(o.rows.branches, add); },
-                   [&](const Lookup& o) {
-                     if (o.kind == Lookup::Scalar || o.kind == Lookup::Array) used.insert(o.result);
-                   },
-                   [&](const Union& o) { std::ranges::for_each(o.branches, add); },
-                   [&](const Window& o) {
-                     add(o.keys + o.tie_breakers);
-                     for (const WindowCall& call : o.calls) add(columns_of(call.order));
-                   },
-                   [&](const Aggregate& o) {
-                     add(o.keys);
-                     for (const AggregateCall& call : o.calls) add(call.arguments);
-                   },
-                   [&](const Order& o) { add(o.keys + columns_of(o.sort)); }, [](const auto&) {}},
-             op);
+  std::visit(
+      Match{[&](const LeftJoin& o) { used.insert(o.marker); },
+            [&](const BoundTest& o) {
+              add({o.operand, o.bound});
+            },
+            [&](const Named& o) {
+              if (o.anchor) used.insert(*o.anchor);
+            },
+            [&](const Recursive& o) { std::ranges::for_each(o.rows.branches, add); },
+            [&](const Lookup& o) {
+              if (o.kind == Lookup::Scalar || o.kind == Lookup::Array) used.insert(o.result);
+            },
+            [&](const Union& o) { std::ranges::for_each(o.branches, add); },
+            [&](const Window& o) {
+              add(o.keys + o.tie_breakers + o.settled_by);
+              for (const WindowCall& call : o.calls) add(columns_of(call.order));
+            },
+            [&](const Aggregate& o) {
+              add(o.keys + o.settled_by);
+              for (const AggregateCall& call : o.calls) add(call.arguments);
+            },
+            [&](const Order& o) { add(o.keys + columns_of(o.sort) + o.settled_by); }, [](const auto&) {}},
+      op);
   return used;
 }
 

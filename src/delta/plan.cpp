@@ -1,5 +1,6 @@
 
 #include "pg_trickle/delta/plan.hpp"
+#include "pg_trickle/delta/choices.hpp"
 #include "pg_trickle/delta/keys.hpp"
 #include "pg_trickle/delta/lineage.hpp"
 #include "pg_trickle/delta/prune.hpp"
@@ -136,6 +137,7 @@ Plan plan(Query query, const std::vector<std::string>& output_names) {
     find_inputs(result, stage, needs);
     stage.rule = Rule::choose(result.query, stage);
     stage.columns = list_of(needs[index] | stage.rule.state_columns(stage));
+    secure_choices(result, stage);
   }
   keep_needed_stages(result, needs);
   fit_last_stage(result);

@@ -227,11 +227,53 @@ class Printer {
                     node, all.columns);
   }
 
+  // An order in which only identical rows tie. Values come before their bytes, so that lists read well.
+  [[nodiscard]] Strings settling_items(const ColumnList& columns) const {
+    Strings items;
+    for (const ColumnId column : columns) {
+      const Type& type = plan_.query.type(column);
+      const bool sorts =
+          type.storable && !type.less.empty() && (type.exact || type.index == IndexMethod::Btree);
+      if (sorts) items.push_back(name(column));
+      if (!sorts || !type.exact)
+        items.push_back(format(R"(pgtrickle_store.image({}) COLLATE "C")", name(column)));
+    }
+    return items;
+  }
+
+  // The node's input. A settled one comes in the order that the node needs, so that it is not sorted again.
+  [[nodiscard]] Rel input_of(const Node& node, const ColumnList& settled_by, ColumnList keys,
+                             const SortKeys& order) const {
+    if (settled_by.empty()) return node.inputs[0];
+    std::erase_if(keys, [&](ColumnId key) { return plan_.query.type(key).less.empty(); });
+    SortKeys by_key;
+    for (const ColumnId key : keys) by_key.push_back({key});
+    return make(Order{.sort = by_key + order, .settled_by = settled_by}, node.inputs);
+  }
+
+  // Each is the first of its values, which an index can give without the others.
+  static Rel settled_extremes(const Aggregate& aggregate, const Rel& input) {
+    Rel row = make(Generate{{"SELECT"}, {}});
+    for (const AggregateCall& call : aggregate.calls) {
+      const ColumnId value = call.arguments[0];
+      const Order first{.sort = {{value, call.kind == AggregateCall::Greatest}},
+                        .limit = {"LIMIT 1"},
+                        .settled_by = call.sees_order ? ColumnList{value} : ColumnList{}};
+      row = make(Lookup{Lookup::Scalar, call.column, value},
+                 {row, make(first, {filter(input, {sql("{} IS DISTINCT FROM NULL", value)})})});
+    }
+    return row;
+  }
+
   Block print(const Aggregate& aggregate, const Node& node) {
+    if (!aggregate.settled_by.empty() && aggregate.keys.empty() &&
+        std::ranges::all_of(aggregate.calls, &AggregateCall::is_extreme))
+      return print(settled_extremes(aggregate, node.inputs[0]));
+    const Rel input = input_of(node, aggregate.settled_by, aggregate.keys, {});
     Strings items = names(aggregate.keys);
     for (const AggregateCall& call : aggregate.calls) items.push_back(as(call.call.sql, call.column));
     const std::string keys = aggregate.keys.empty() ? "()" : joined(names(aggregate.keys));
-    return subquery(select_from(node.inputs[0], joined(items), {"GROUP BY " + keys}), node);
+    return subquery(select_from(input, joined(items), {"GROUP BY " + keys}), node);
   }
 
   Block print(const Recursive& recursive, const Node& node) {
@@ -262,7 +304,8 @@ class Printer {
   Block print(const Window& window, const Node& node) {
     Strings items{"*"};
     for (const WindowCall& call : window.calls) items.push_back(as(over(window, call), call.column));
-    return subquery(select_from(node.inputs[0], joined(items)), node);
+    const Rel input = input_of(node, window.settled_by, window.keys, window.calls[0].order);
+    return subquery(select_from(input, joined(items)), node);
   }
 
   Block print(const Order& order, const Node& node) {
@@ -273,11 +316,17 @@ class Printer {
       return subquery(select_from(filter(ranked, {sql("{} <= {}", rank, order.top->count)}), "*"), node);
     }
     Strings clauses;
-    if (!order.sort.empty()) clauses.push_back("ORDER BY " + joined(sort_items(order.sort)));
+    // More columns would change what a tie is, or come before a key of DISTINCT ON.
+    const bool sorts_below =
+        order.with_ties || !std::ranges::includes(set_of(columns_of(order.sort)), set_of(order.keys));
+    const Rel input = sorts_below ? input_of(node, order.settled_by, {}, order.sort) : node.inputs[0];
+    const Strings sort =
+        sort_items(order.sort) + (sorts_below ? Strings{} : settling_items(order.settled_by));
+    if (!sort.empty()) clauses.push_back("ORDER BY " + joined(sort));
     if (!order.limit.sql.empty()) clauses.push_back(order.limit.sql);
     const std::string items =
         order.keys.empty() ? "*" : format("DISTINCT ON ({}) *", joined(names(order.keys)));
-    return subquery(select_from(node.inputs[0], items, clauses), node);
+    return subquery(select_from(input, items, clauses), node);
   }
 
   static constexpr int kMaxIndent = 16;

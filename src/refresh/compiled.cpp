@@ -53,7 +53,8 @@ std::vector<std::string> column_names(Oid table) {
 int64 layout_of(const delta::Plan& plan) {
   std::string text;
   for (const delta::Stage& stage : plan.stages) {
-    text += fmt::format("|{} {}", stage.rule.traits().name, stage.columns.size());
+    text += fmt::format("|{} {} {}", stage.rule.traits().name, stage.columns.size(),
+                        stage.choice_key.has_value());
     for (const delta::ColumnId column : stage.columns)
       text += fmt::format(" {}", plan.query.type(column).hash_version);
     for (const delta::Input input : stage.inputs) text += delta::delta_name(input);

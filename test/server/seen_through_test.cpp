@@ -37,6 +37,50 @@ TEST_F(SeenThrough, ABodyInTextIsResolvedAgain) {
   EXPECT_TRUE(refreshes("st", ""));
 }
 
+TEST_F(SeenThrough, NamesInABodyMayChangePlaces) {
+  run(R"(CREATE TABLE one(a int, b int, unused int); INSERT INTO one VALUES (1, 20); CREATE TABLE two AS SELECT 300 a, 4000 b;
+         CREATE FUNCTION gap() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT sum(one.a - two.a) FROM one CROSS JOIN two')");
+  create("captures_all", "SELECT a, b FROM one UNION ALL SELECT a, b FROM two");
+  create("st", "SELECT gap()");
+  run("ALTER TABLE one RENAME unused TO idle; ALTER TABLE one ADD more int; INSERT INTO one VALUES (2, 30)");
+  EXPECT_TRUE(refreshes("st"));
+  run("ALTER TABLE one RENAME a TO c; ALTER TABLE one RENAME b TO a");
+  EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+  run("ALTER TABLE one RENAME TO three; ALTER TABLE two RENAME TO one; ALTER TABLE three RENAME TO two");
+  EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
+}
+
+TEST_F(SeenThrough, ParametersAndColumnsHaveTheCollationsThatAFunctionGivesThem) {
+  if (!has_icu()) GTEST_SKIP() << "needs ICU";
+  run(R"(CREATE TABLE word(a text COLLATE "und-x-icu", b text COLLATE "POSIX", c varchar[] COLLATE "und-x-icu");
+         CREATE FUNCTION low(x text, y text, z varchar[]) RETURNS bool[] STABLE LANGUAGE sql
+           AS $$SELECT ARRAY[x < 'a', y < 'a', z[1] < 'a', x || y < 'a', EXISTS (SELECT FROM word WHERE y < a)]$$;
+         CREATE FUNCTION lows(x text, y text) RETURNS SETOF bool STABLE LANGUAGE sql AS $$SELECT x < 'a' UNION ALL SELECT y < 'a'$$;
+         CREATE FUNCTION words() RETURNS TABLE(w text) STABLE LANGUAGE sql AS 'SELECT a FROM word')");
+  create("scalar", "SELECT low(a, b, c) FROM word");
+  create("set", "SELECT l FROM word, lows(a, b) l");
+  create("columns", "SELECT w < 'a' FROM words()", "AUTO");
+  run("INSERT INTO word VALUES ('B', 'B', '{B}'), ('a', 'Z', NULL)");
+  EXPECT_TRUE(refreshes("scalar"));
+  EXPECT_TRUE(refreshes("set"));
+  EXPECT_TRUE(refreshes("columns", "FULL"));
+}
+
+TEST_F(SeenThrough, AnAggregateOfParametersStaysInItsFunction) {
+  int tables = 0;
+  for (const char* call :
+       {"string_agg(k::text, '')", "sum(k)", "count(*) FILTER (WHERE k > 0)", "array_agg(DISTINCT k)",
+        "json_agg(1) FILTER (WHERE k > 0)", "mode() WITHIN GROUP (ORDER BY k)"}) {
+    const std::string name = fmt::format("st{}", ++tables);
+    run(fmt::format(
+        "CREATE FUNCTION {}(k int) RETURNS text STABLE LANGUAGE sql AS $$SELECT ({})::text FROM kind$$", name,
+        call));
+    create(name, fmt::format("SELECT id, {}(kind) AS v FROM item", name));
+    run("INSERT INTO item VALUES (3, 2); INSERT INTO kind VALUES (2)");
+    EXPECT_TRUE(refreshes(name)) << call;
+  }
+}
+
 TEST_F(SeenThrough, ADefinersFunctionStaysClosed) {
   run("ALTER FUNCTION name_of SECURITY DEFINER");
   EXPECT_TRUE(

@@ -15,5 +15,9 @@ Query* with_functions_inlined(Query* query, Dependencies& implicit);
 Query* simplified(Query* query);
 // Whether the cast has been made so.
 bool reads_fixed_time(const CoerceViaIO& cast);
+// The word, such as "today", for which a time read from the text would depend on the clock; empty if none.
+std::string word_of_clock(std::string_view text);
+// value::type
+Node* converted(Node* value, Oid type);
 
 }  // namespace pg_trickle::analyze

@@ -38,5 +38,7 @@ std::optional<int64> constant_integer(Node* expression);
 bool is_builtin(Oid object);
 std::string function_name(Oid function);
 bool ignores_row_order(const Aggref& call);
+// Whether it aggregates only columns of queries above its own, as it can once a function has been inlined.
+bool is_outer_only(const Aggref& call);
 
 }  // namespace pg_trickle::analyze

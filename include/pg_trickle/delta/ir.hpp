@@ -131,6 +131,7 @@ struct Generate {
   std::string opaque{};                               // why it has no rule
   std::vector<std::pair<int, ColumnList>> sources{};  // what an opaque one reads
   bool clock = false;                                 // they depend on the time, and on nothing else
+  bool one_row = false;
 };
 
 struct Filter {
@@ -240,6 +241,7 @@ struct AggregateCall {
   bool over_distinct_rows = false;  // its input has been made so, in place of that
   // Of an Other call that is NULL for no rows: the column of its FILTER.
   std::optional<ColumnId> filter{};
+  bool sees_order = false;  // its result can depend on the order of its rows
   // Of a Percentile.
   std::string fraction{};
   bool descending = false;
@@ -251,6 +253,7 @@ struct AggregateCall {
 struct Aggregate {
   ColumnList keys;
   std::vector<AggregateCall> calls;
+  ColumnList settled_by{};  // its input is put in their order; see choices.hpp
 };
 
 struct WindowCall {
@@ -292,6 +295,7 @@ struct Window {
   std::vector<WindowCall> calls;
   // Where a call tells peers apart, they are put in the order of these columns' hash.
   ColumnList tie_breakers{};
+  ColumnList settled_by{};
 };
 
 // The first rows of each group.
@@ -311,6 +315,8 @@ struct Order {
   ColumnList keys{};
   Expr limit{};
   std::optional<Top> top{};
+  bool with_ties = false;  // the `limit` says so
+  ColumnList settled_by{};
 };
 
 // Marks an input that is used in several places, so that it is evaluated once.

@@ -40,6 +40,7 @@ struct Stage {
   std::set<Input> inputs{};
 
   std::optional<ColumnList> unique_key{};
+  std::optional<ColumnList> choice_key{};  // by which its rows are taken back; see choices.hpp
   Locator identity{};
   Locator row_index{};
   std::set<Index> indexes{};

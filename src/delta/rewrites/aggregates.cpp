@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <utility>
+#include "pg_trickle/delta/choices.hpp"
 
 #include "pg_trickle/delta/accumulators.hpp"
 #include "pg_trickle/delta/keys.hpp"
@@ -89,7 +90,8 @@ class Separator {
     for (const AggregateCall& call : extremes) arguments.insert(call.arguments[0]);
     const Node* table =
         extremes.empty() || scan_under(input_) != nullptr ? nullptr : table_holding(input_, arguments);
-    if (table == nullptr) return nullptr;
+    // The join is then evaluated twice.
+    if (table == nullptr || may_choose(query_, input_)) return nullptr;
     const ColumnSet keys = used_around(table) - constants_of(*table);
     const auto key = source_key(query_, make(table->op, table->inputs));
     const auto indexable = [&](ColumnId column) {

@@ -31,7 +31,9 @@ Rel selective_part(const Rel& rel, const ColumnSet& columns) {
   }
   const std::vector<const Node*> all = nodes(rel);
   const auto costly = [](const Node* node) {
-    return node->shape == Shape::Blocking || node->as<BoundTest>() != nullptr ||
+    // A copy of a list might be in another order.
+    const bool lists = node->as<Lookup>() != nullptr && node->as<Lookup>()->kind == Lookup::Array;
+    return lists || node->shape == Shape::Blocking || node->as<BoundTest>() != nullptr ||
            std::ranges::any_of(expressions(node->op),
                                [](const Expr* expr) { return !expr->unstable.empty(); });
   };

@@ -18,10 +18,14 @@
 //
 // In an outer join the matched rows are an inner join, which is linear. Only the rows padded with NULLs are
 // reached.
+//
+// A subquery that makes a choice may not give what it gave before. With a key for such rows (choices.hpp),
+// the changed ones are reached too, and none is left to weights.
 #pragma once
 
 #include <utility>
 #include "basics.hpp"
+#include "pg_trickle/delta/choices.hpp"
 #include "pg_trickle/delta/correlation.hpp"
 #include "pg_trickle/delta/derivative.hpp"
 #include "pg_trickle/delta/prune.hpp"
@@ -63,11 +67,25 @@ class Finder {
   explicit Finder(Builder& builder) : builder_(builder), body_(builder.stage.body) {}
 
   std::vector<Reached> finish() && {
+    if (builder_.stage.choice_key) reach_changed_rows(*builder_.stage.choice_key);
     visit(body_);
     return std::move(reaches_);
   }
 
  private:
+  void reach_changed_rows(const ColumnList& key) {
+    const Rel rows = rows_under_lookups(body_);
+    const Terms terms = derivative(builder_, rows);
+    if (terms.empty()) return;
+    const ColumnList changed = builder_.fresh(key.size());
+    Exprs same;
+    for (size_t i = 0; i < key.size(); ++i) {
+      same.push_back(equal(builder_.plan.query.type(key[i]), reference(key[i]), reference(changed[i])));
+      same.back().equates = {key[i], changed[i]};
+    }
+    reaches_.push_back({rename(sum(builder_, terms, key).rows, key, changed), same, body_, rows});
+  }
+
   void visit(const Rel& rel) {
     if (rel->shape == Shape::Linear) return;
     visit(rel->inputs[0]);
@@ -314,6 +332,7 @@ struct Reach : Basics {
   // The stage's own rows are looked up by the columns that its subqueries and outer joins are tied to.
   static void choose_indexes(Plan& plan, Stage& stage) {
     index_inputs(plan, stage);
+    if (stage.choice_key) index_stage(plan.query, stage, *stage.choice_key);
     for (const Node* node : nodes(stage.body)) {
       if (!depends_on_right(*node)) continue;
       const ColumnSet left = set_of(stage.columns) & node->inputs[0]->columns;
@@ -363,6 +382,7 @@ struct Reach : Basics {
       builder.remove(not_reached_so_far(test.reached(make(stored))), stored);
       tests.push_back(test);
     }
+    if (stage.choice_key) return;
     for (const Term& term : derivative(builder, stage.body))
       builder.add(not_reached_so_far(term.rows), stage.columns, term.weight());
   }
