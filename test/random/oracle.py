@@ -9,6 +9,16 @@ class FaultySql(psycopg2.Error):
     """A recompute hid a fault, so the table's contents cannot show it."""
 
 
+class OpenQuery(str):
+    """SQL with several valid answers.
+
+    Each of `bounds` is a list of expressions over an answer, a query of the values that they must give, and one of
+    those that they may.
+    """
+
+    bounds: list[tuple[str, str, str]]
+
+
 def connect():
     connection = psycopg2.connect("")
     connection.autocommit = True
@@ -29,11 +39,21 @@ def size(query, most):
     return f"SELECT count(r) FROM (SELECT q::text r FROM ({query}) q LIMIT {most + 1}) q"
 
 
+def surplus(name, rows, other, test):
+    return (
+        f"ARRAY(SELECT format('{name} %s: %s too many', r, sum(n)) FROM (SELECT q::text r, 1 n FROM {rows} q "
+        f"UNION ALL SELECT q::text, -1 FROM ({other}) q) q GROUP BY r HAVING sum(n) {test} 0)"
+    )
+
+
 def differences(name, query):
     """SQL for an array of the rows that the table has too often or too seldom."""
-    return (
-        f"ARRAY(SELECT format('{name} %s: %s too many', r, sum(n)) FROM (SELECT q::text r, 1 n FROM {name} q "
-        f"UNION ALL SELECT q::text, -1 FROM ({query}) q) q GROUP BY r HAVING sum(n) <> 0)"
+    if not isinstance(query, OpenQuery):
+        return surplus(name, name, query, "<>")
+    return " || ".join(
+        surplus(name, f"(SELECT {shown} FROM {name})", bound, test)
+        for shown, must, may in query.bounds
+        for bound, test in ((must, "<"), (may, ">"))
     )
 
 

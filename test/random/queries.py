@@ -2,10 +2,13 @@
 
 Equal numerics can print differently and json has no equality, so neither is ever a key, sorted or
 deduplicated. Whatever picks rows by position sorts by every column that it returns.
+
+The exceptions are the open queries, which leave a tie or the order of a list to chance, and say which answers are valid.
 """
 
 from collections import namedtuple
 
+from oracle import OpenQuery
 from tables import COLUMNS, KEYED, TYPES, VALUES
 
 Value = namedtuple("Value", "sql kind")
@@ -22,6 +25,16 @@ def listed(values):
 def select(values, rest, prefix=""):
     targets = ", ".join(f"{value.sql} AS c{i}" for i, value in enumerate(values))
     return Query(f"SELECT {prefix}{targets} {rest}", [value.kind for value in values])
+
+
+def open_query(query, *bounds):
+    sql = OpenQuery(query.sql)
+    sql.bounds = list(bounds)
+    return Query(sql, query.kinds)
+
+
+def outputs(count):
+    return ", ".join(f"c{i}" for i in range(count))
 
 
 class Composer:
@@ -359,10 +372,84 @@ class Composer:
         forms += [self.shared_cte] * (2 if depth > 0 else 0)
         return self.one(*forms)(depth, outer)
 
+    def matches(self, scope):
+        """The clauses from FROM on of a correlated subquery, and its columns."""
+        table, inner = self.table()
+        return f"FROM {table} WHERE {self.column(inner)} {self.one('=', '=', '<=')} {self.column(scope)}", inner
+
+    def pick(self, scope):
+        """A subquery that takes one of several values, and an array of them."""
+        found, inner = self.matches(scope)
+        value, key = self.column(inner, "text"), self.one(f"{self.column(inner)} / 3", f"{self.column(inner)} % 2")
+        if self.chance(0.2):
+            number = self.column(inner, "num")
+            value, key = f"{number}::text", f"{number} + 0"
+            pick = f"SELECT min({number})::text {found}"
+        else:
+            pick = self.one(
+                f"SELECT {value} {found} ORDER BY {key} LIMIT 1",
+                f"SELECT (array_agg({value} ORDER BY {key}))[1] {found}",
+                f"SELECT (ARRAY(SELECT {value} {found} ORDER BY {key}))[1]",
+                f"SELECT DISTINCT ON ({key}) {value} {found} ORDER BY {key} LIMIT 1",
+                f"SELECT v FROM (SELECT {value} v, row_number() OVER (ORDER BY {key}) r {found}) w WHERE r = 1",
+            )
+        tied = f"ARRAY(SELECT {value} {found} ORDER BY {key} FETCH FIRST ROW WITH TIES)"
+        return f"({pick})", f"coalesce(nullif({tied}, '{{}}'), '{{NULL}}')"
+
+    def open_rows(self, depth):
+        """Half of them show their first column, which may be a key."""
+        rest, scope = self.body(depth, ())
+        return rest, scope, [scope[0], *self.some(scope[1:])] if self.chance(0.5) else self.row(scope)
+
+    def shown_tie(self, depth):
+        rest, scope, values = self.open_rows(depth)
+        pick, tied = self.pick(scope)
+        plain, each = select(values, rest).sql, select([*values, Value(f"unnest({tied})", "text")], rest).sql
+        return open_query(
+            select([*values, Value(pick, "text")], rest),
+            (outputs(len(values)), plain, plain), (outputs(len(values) + 1), f"{each} LIMIT 0", each),
+        )
+
+    def tested_tie(self, depth):
+        source, scope = self.source(depth, ())
+        values = self.row(scope)
+        pick, tied = self.pick(scope)
+        test = self.one("< 'b'", "= 'a'", "IS NOT NULL", "LIKE '%.%'")
+        query, must, may = (
+            select(values, f"FROM {source} WHERE {condition}")
+            for condition in (
+                f"{pick} {test}",
+                *(f"(SELECT {fold}((v {test}) IS TRUE) FROM unnest({tied}) v)" for fold in ("bool_and", "bool_or")),
+            )
+        )
+        return open_query(query, (outputs(len(values)), must.sql, may.sql))
+
+    def unordered_list(self, depth):
+        rest, scope, values = self.open_rows(depth)
+        found, inner = self.matches(scope)
+        a = self.column(inner)
+        items = self.one(f"ARRAY(SELECT {a} {found})", f"(SELECT array_agg({a}) {found})")
+        exact = select([*values, Value(f"ARRAY(SELECT {a} {found} ORDER BY 1)", "array")], rest).sql
+        shown = f"{outputs(len(values))}, ARRAY(SELECT unnest(c{len(values)}) ORDER BY 1)"
+        return open_query(select([*values, Value(items, "array")], rest), (shown, exact, exact))
+
+    def tied_top(self, depth):
+        rest, scope = self.body(depth, ())
+        values = self.row(scope)
+        prefix, cut = self.one(("", " LIMIT 3"), ("", " LIMIT 2 OFFSET 1"), (f"DISTINCT ON ({values[0].sql}) ", ""))
+        query, every = select(values, f"{rest} ORDER BY 1{cut}", prefix), select(values, rest).sql
+        keys = f"SELECT c0 FROM ({query.sql}) q"
+        return open_query(query, ("c0", keys, keys), (outputs(len(values)), f"{every} LIMIT 0", every))
+
+    def whole_query(self, depth):
+        if self.chance(0.8):
+            return self.query(depth)
+        return self.one(self.shown_tie, self.tested_tie, self.unordered_list, self.tied_top)(depth // 2)
+
 
 def compose(rng, longest=900, tables=COLUMNS, keyed=KEYED):
     """`tables` gives the kinds of each table's columns. In the `keyed` ones, the first column is unique."""
     while True:
-        query = Composer(rng, tables, keyed).query(rng.choice([0, 1, 1, 1, 2, 2, 3]))
+        query = Composer(rng, tables, keyed).whole_query(rng.choice([0, 1, 1, 1, 2, 2, 3]))
         if len(query.sql) <= longest:
             return query

@@ -27,7 +27,7 @@ def fields(table):
 def schema():
     """A stream table on each source keeps its capture attached between queries."""
     for table in COLUMNS:
-        yield f"CREATE TABLE {table} ({fields(table)})"
+        yield f"CREATE TABLE {table} ({fields(table)}, unread_{table} int)"
         yield f"SELECT pgtrickle.create_stream_table('all_{table}', 'SELECT * FROM {table}', 'manual')"
     yield "CREATE FUNCTION twice(n int) RETURNS int LANGUAGE sql STRICT AS 'SELECT 2 * coalesce(n, 1)'"
     yield "CREATE FUNCTION b_of(key int) RETURNS int LANGUAGE sql STABLE RETURN (SELECT b FROM t1 WHERE id = key)"
@@ -67,8 +67,17 @@ def write(rng, table):
     if roll < 0.7 and table in KEYED:
         old, new = rng.sample(KEYS, 2)
         return f"UPDATE {table} SET id = {new} WHERE id = {old} AND {new} NOT IN (SELECT id FROM {table})"
+    if roll > 0.92:
+        return move(rng, table, name, name)
     return f"UPDATE {table} SET {name} = {value(rng, kind)} WHERE {rows}"
 
 
+def move(rng, table, name, new):
+    """Changes the order of the rows, and nothing that a query names."""
+    return f"UPDATE {table} SET {name} = {new} WHERE (hashtext(ctid::text) + {rng.randrange(3)}) % 3 = 0"
+
+
 def transaction(rng):
-    return "; ".join(write(rng, rng.choice(list(COLUMNS))) for _ in range(rng.randint(3, 8)))
+    writes = [write(rng, rng.choice(list(COLUMNS))) for _ in range(rng.randint(3, 8))]
+    moves = [move(rng, table, f"unread_{table}", rng.randrange(9)) for table in COLUMNS if rng.random() < 0.5]
+    return "; ".join(moves + writes)
