@@ -69,13 +69,13 @@ fmgr_hook_type next_call = nullptr;
         planned, text, read_only, context, parameters, environment, receiver, completion);
   };
   if (IsA(statement->utilityStmt, TransactionStmt)) return run(statement->utilityStmt);
-  auto follow = [&] {
+  auto follow = [&](Node* chosen) {
     api::around_utility(
-        statement->utilityStmt,
-        [](Node* utility, void* body) { (*static_cast<decltype(run)*>(body))(utility); }, &run);
+        chosen, [](Node* utility, void* body) { (*static_cast<decltype(run)*>(body))(utility); }, &run);
   };
   immediate::around_utility(
-      statement->utilityStmt, [](void* body) { (*static_cast<decltype(follow)*>(body))(); }, &follow);
+      statement->utilityStmt,
+      [](Node* utility, void* body) { (*static_cast<decltype(follow)*>(body))(utility); }, &follow);
 }
 
 [[gnu::hot]] void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column,

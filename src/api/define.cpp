@@ -5,6 +5,7 @@
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/explain.hpp"
+#include "pg_trickle/api/foreign_keys.hpp"
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/api/reader_locks.hpp"
@@ -184,6 +185,7 @@ void activate(const Definition& definition, bool fill, bool converting) {
 
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
   check_properties(wanted);
+  if (wanted.mode == catalog::Mode::Immediate && old.mode != wanted.mode) refuse_foreign_keys_to(old.table);
   // Plans that read the table depend on its mode.
   if (old.mode != wanted.mode) PG(CacheInvalidateRelcacheByRelid(old.table));
   const bool new_query =

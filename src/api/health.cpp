@@ -1,5 +1,6 @@
 // health_check() and memory_usage().
 #include "pg_trickle/api/adoption.hpp"
+#include "pg_trickle/api/foreign_keys.hpp"
 #include "pg_trickle/api/history.hpp"
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/catalog/format.hpp"
@@ -104,12 +105,26 @@ std::string swapped_source(const catalog::Definition& definition) {
   return "";
 }
 
+Finding keys_to_immediate_tables(const Tables& tables) {
+  std::vector<std::string> keys;
+  for (const TableStatus& table : tables) {
+    if (table.definition.mode != catalog::Mode::Immediate) continue;
+    for (const std::string& key : foreign_keys_to(table.definition.table))
+      keys.push_back(fmt::format("{} ({})", table.name, key));
+  }
+  if (keys.empty()) return {"OK", "no stream table that you may read is failing"};
+  return {"WARN",
+          "foreign keys to these IMMEDIATE tables are checked against the rows of the last refresh; drop the "
+          "keys, or use another refresh_mode: " +
+              abridged(keys)};
+}
+
 Finding faults(const Tables& tables) {
   std::vector<std::string> names;
   for (const TableStatus& table : tables) {
     if (!table.freshness.fault.empty()) names.push_back(table.name);
   }
-  if (names.empty()) return {"OK", "no stream table that you may read is failing"};
+  if (names.empty()) return keys_to_immediate_tables(tables);
   return {
       "WARN",
       "pg_trickle generated faulty SQL for these, and recomputes them; please report their refresh_reason: " +

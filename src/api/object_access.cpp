@@ -1,5 +1,6 @@
 #include "pg_trickle/api/object_access.hpp"
 
+#include "pg_trickle/api/foreign_keys.hpp"
 #include "pg_trickle/api/partition_ddl.hpp"
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/triggers.hpp"
@@ -81,14 +82,15 @@ void check_constraint(const FormData_pg_constraint& constraint, Oid stream_table
                   "Leave out INITIALLY DEFERRED.");
 }
 
-void on_constraint_change(Oid oid) {
-  pg::scan(ConstraintRelationId, ConstraintOidIndexId, {oid}, SnapshotSelf, [](Relation, HeapTuple tuple) {
+void on_constraint_change(Oid oid, bool is_new) {
+  pg::scan(ConstraintRelationId, ConstraintOidIndexId, {oid}, SnapshotSelf, [&](Relation, HeapTuple tuple) {
     const auto* constraint = pg::form<FormData_pg_constraint>(tuple);
     if (constraint->contype != CONSTRAINT_FOREIGN && constraint->contype != CONSTRAINT_TRIGGER) return;
     for (const Oid table : {constraint->conrelid, constraint->confrelid}) {
       if (table != InvalidOid && (catalog::find_definition(table) || refresh::lacks_definition(table)))
         check_constraint(*constraint, table);
     }
+    if (is_new) check_new_foreign_key(*constraint);
   });
 }
 
@@ -108,7 +110,7 @@ void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int colu
     if (access == OAT_POST_ALTER && catalog == InheritsRelationId) {
       on_inheritance_change(object, static_cast<ObjectAccessPostAlter*>(argument)->auxiliary_id);
     } else if ((access == OAT_POST_CREATE || access == OAT_POST_ALTER) && catalog == ConstraintRelationId) {
-      on_constraint_change(object);
+      on_constraint_change(object, access == OAT_POST_CREATE);
     } else if (access == OAT_POST_ALTER && catalog == RelationRelationId && column == 0) {
       on_relation_change(object);
     } else if (access == OAT_POST_ALTER && catalog == TriggerRelationId) {

@@ -3,7 +3,10 @@
 #include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/immediate/standby.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/source_locks.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 #include "pg_trickle/scheduler/demand.hpp"
 
 namespace pg_trickle::immediate {
@@ -34,6 +37,30 @@ struct Sight {
 
 using Moment = std::pair<TimestampTz, TimestampTz>;
 Moment present() { return {GetCurrentTransactionStartTimestamp(), GetCurrentStatementStartTimestamp()}; }
+
+// A delta can scan partitions that the statement has pruned. A view's reader would neither wait for those nor
+// keep them locked.
+std::shared_ptr<const Overlay> fold_apart(refresh::Compiled& compiled, const Backlog& backlog) {
+  struct ReleaseLocks : std::exception {};
+  const bool is_pruned = !refresh::holds_all_partitions(compiled);
+  std::shared_ptr<const Overlay> overlay;
+  try {
+    const bool finished = in_yielding_subtransaction([&] {
+      const refresh::StoredRows none(InvalidOid);
+      const pg::LocalSettings settings;
+      if (is_pruned) settings.set("lock_timeout", "1");
+      overlay = fold(compiled, backlog);
+      if (is_pruned) throw ReleaseLocks();
+    });
+    if (!finished) throw Unfoldable("the standby interrupted the fold");
+  } catch (const ReleaseLocks&) {
+    return overlay;
+  } catch (const pg::Error& error) {
+    if (!is_pruned || error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE) throw;
+    throw Unfoldable("a partition that the deltas read is locked");
+  }
+  return overlay;
+}
 
 struct Folded {
   Answer answer;
@@ -106,8 +133,7 @@ class Folds {
   static void fold_backlog(refresh::Compiled& compiled, const Backlog& backlog, Folded& folded) {
     auto overlay = std::make_shared<const Overlay>();
     try {
-      if (backlog.changes() > 0 || folded.reads_clock)
-        pg::in_subtransaction([&] { overlay = fold(compiled, backlog); });
+      if (backlog.changes() > 0 || folded.reads_clock) overlay = fold_apart(compiled, backlog);
     } catch (const pg::Error& error) {
       if (!pg::is_query_error(error)) throw;
       // A delta can evaluate rows that never coexisted, so only the query can tell whether the read must

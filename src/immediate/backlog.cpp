@@ -4,6 +4,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/source_locks.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 #include "pg_trickle/refresh/trust.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
@@ -105,6 +106,7 @@ Backlog::Backlog(refresh::Compiled& compiled, const EState* reader)
 }
 
 void Backlog::require_sound_stages() {
+  if (refresh::StoredRows::is_in_hand(state_.table)) throw Unfoldable("it is being refreshed");
   if (state_.gap) refuse(*state_.gap);
   if (!state_.frontier) refuse({Gap::NoState});
   if (state_.unlogged && RecoveryInProgress()) throw Unfoldable("a standby cannot read its unlogged stages");
@@ -132,7 +134,7 @@ bool Backlog::is_covered(capture::SourceId source, const std::optional<capture::
 void Backlog::look_at_source(int number, const EState* reader) {
   const capture::SourceId source = compiled_.analysis.sources[number];
   const bool has_written = GetTopTransactionIdIfAny() != InvalidTransactionId;
-  for (const Oid table : has_written ? capture::member_tables(source, NoLock) : std::vector<Oid>{}) {
+  for (const Oid table : has_written ? refresh::write_targets(source) : std::vector<Oid>{}) {
     if (refresh::is_being_written(table, times_opened_by(reader, table)) ||
         refresh::has_changes_in_flight(table))
       throw Unfoldable("a running statement writes " + pg::relation_name(table));

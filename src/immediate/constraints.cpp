@@ -13,6 +13,9 @@ namespace {
 
 // The session's constraint_exclusion, while that is switched off.
 std::optional<int> suspended_exclusion;
+// What the running planner's result costs beside its nodes. CREATE INDEX and CLUSTER call our hooks without
+// the planner, and it is null then.
+Cost* extra_cost = nullptr;
 
 // Up to 17, the columns that a primary key determines have left GROUP BY before any hook sees the table.
 void group_by_every_column(PlannerInfo* root, Index number) {
@@ -37,6 +40,7 @@ void group_by_every_column(PlannerInfo* root, Index number) {
 
 // Constraint exclusion reads CHECK and NOT NULL from the table itself, and has only the one switch.
 void keep_from_exclusion(const RelOptInfo& rows) {
+  if (extra_cost == nullptr) return;
   if (constraint_exclusion == CONSTRAINT_EXCLUSION_ON ||
       (constraint_exclusion == CONSTRAINT_EXCLUSION_PARTITION && rows.reloptkind == RELOPT_OTHER_MEMBER_REL))
     suspended_exclusion = std::exchange(constraint_exclusion, CONSTRAINT_EXCLUSION_OFF);
@@ -56,17 +60,25 @@ void forget_constraints(PlannerInfo* root, RelOptInfo* rows) {
   keep_from_exclusion(*rows);
 }
 
+void charge_plan(Cost cost) {
+  if (extra_cost != nullptr) *extra_cost += cost;
+}
+
 [[gnu::hot]] PlannedStmt* plan_query(planner_hook_type planner, Query* query, const char* text, int options,
                                      ParamListInfo parameters) {
   // A function that the planner evaluates plans its own queries.
-  if (suspended_exclusion) return planner(query, text, options, parameters);
+  const std::optional<int> outer_exclusion = std::exchange(suspended_exclusion, std::nullopt);
+  Cost extra = 0;
+  Cost* const outer_cost = std::exchange(extra_cost, &extra);
   PlannedStmt* plan = nullptr;
   PG_TRY();
   plan = planner(query, text, options, parameters);
   PG_FINALLY();
   if (suspended_exclusion) constraint_exclusion = *suspended_exclusion;
-  suspended_exclusion.reset();
+  suspended_exclusion = outer_exclusion;
+  extra_cost = outer_cost;
   PG_END_TRY();
+  plan->planTree->total_cost += extra;
   return plan;
 }
 

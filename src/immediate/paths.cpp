@@ -1,11 +1,11 @@
 #include "pg_trickle/immediate/paths.hpp"
 
-#include "pg_trickle/capture/registry.hpp"
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/immediate/constraints.hpp"
 #include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
+#include "pg_trickle/immediate/sources.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 extern "C" {
@@ -20,6 +20,8 @@ namespace {
 
 // What an overlay is taken to add.
 constexpr double kUnstoredRows = 1;
+// A generic plan locks every partition. This keeps a prepared statement that could prune many from taking it.
+constexpr Cost kCostOfSource = 0.25;
 
 [[gnu::hot]] bool has_overlay(const PlannerInfo* root, const RelOptInfo* rows, Oid table) {
   if (table_being_folded() != InvalidOid && (overlay_of_stage(table) || table == table_being_folded()))
@@ -58,22 +60,14 @@ void keep_copies(PlannerInfo* root, Index number) {
   }
 }
 
-void add_sources(Oid table, std::set<Oid>& sources) {
-  const auto definition = is_immediate(table) ? catalog::find_definition(table) : std::nullopt;
-  for (const Oid source : definition ? catalog::tables_read(*definition) : std::vector<Oid>{}) {
-    if (sources.contains(source)) continue;
-    for (const Oid member : capture::member_tables({source}, AccessShareLock)) sources.insert(member);
-    add_sources(source, sources);
-  }
-}
-
 // As for a view, the sources must be locked before the snapshot is taken. One that is truncated and filled
 // again in between would look empty.
-void lock_sources_with_plan(PlannerInfo* root, Oid table) {
-  std::set<Oid> sources;
-  add_sources(table, sources);
-  for (const Oid source : sources) {
-    pg::call([&] {
+List* lock_sources_with_plan(PlannerInfo* root, Oid table, const List* conditions) {
+  const std::vector<Oid> sources = lock_sources(table, conditions);
+  charge_plan(kCostOfSource * static_cast<double>(sources.size()));
+  return pg::call([&] {
+    List* locked = NIL;
+    for (const Oid source : sources) {
       RangeTblEntry* entry = makeNode(RangeTblEntry);
       entry->rtekind = RTE_RELATION;
       entry->relid = source;
@@ -81,12 +75,14 @@ void lock_sources_with_plan(PlannerInfo* root, Oid table) {
       entry->rellockmode = AccessShareLock;
       entry->eref = makeAlias("source", NIL);
       root->parse->rtable = lappend(root->parse->rtable, entry);
-    });
-  }
+      locked = lappend_oid(locked, source);
+    }
+    return locked;
+  });
 }
 
 // A key is evaluated ahead of the other conditions, and may be passed to the owner's query.
-void add_key(CustomScan* scan, RelOptInfo* rows, RestrictInfo* condition, bool is_stage) {
+void add_key(CustomScan* scan, List*& operators, RelOptInfo* rows, RestrictInfo* condition, bool is_stage) {
   if (!is_opclause(condition->clause) || !restriction_is_securely_promotable(condition, rows)) return;
   const auto* equality = castNode(OpExpr, condition->clause);
   if (list_length(equality->args) != 2 || contain_volatile_functions(pg::node(condition->clause)) ||
@@ -106,7 +102,7 @@ void add_key(CustomScan* scan, RelOptInfo* rows, RestrictInfo* condition, bool i
   if (get_typtype(left) == TYPTYPE_PSEUDO || (!is_stage && !IsA(bare, Var))) return;
   scan->custom_exprs =
       lappend(lappend(scan->custom_exprs, of_row), list_nth(equality->args, reversed ? 0 : 1));
-  scan->custom_private = lappend_oid(lappend_oid(scan->custom_private, op), equality->inputcollid);
+  operators = lappend_oid(lappend_oid(operators, op), equality->inputcollid);
 }
 
 // Leaves the scan only its index conditions, and has it give whole rows with their ctids.
@@ -139,16 +135,21 @@ Plan* plan_scan(PlannerInfo* root, RelOptInfo* rows, CustomPath* path, List* tar
   CustomScan* scan = makeNode(CustomScan);
   scan->methods = &kScanMethods;
   scan->flags = path->flags;
-  scan->custom_private = list_copy(path->custom_private);
   scan->scan.scanrelid = rows->relid;
   scan->scan.plan.targetlist = targets;
   scan->scan.plan.qual = extract_actual_clauses(conditions, false);
   const bool is_stage = overlay_of_stage(table) != nullptr;
+  List* operators = NIL;
   for (int i = 0; i < list_length(conditions); ++i)
-    add_key(scan, rows, list_nth_node(RestrictInfo, conditions, i), is_stage);
-  if (below == NIL) return &scan->scan.plan;
-  outerPlan(scan) = bare_scan(static_cast<Plan*>(linitial(below)), rows->relid, table);
-  pg::entry([&] { lock_sources_with_plan(root, table); });
+    add_key(scan, operators, rows, list_nth_node(RestrictInfo, conditions, i), is_stage);
+  List* pruning = is_stage ? NIL : pg::entry([&] { return pruning_conditions(table, rows); });
+  List* sources = NIL;
+  if (below != NIL) {
+    outerPlan(scan) = bare_scan(static_cast<Plan*>(linitial(below)), rows->relid, table);
+    if (!is_stage) sources = pg::entry([&] { return lock_sources_with_plan(root, table, pruning); });
+  }
+  for (List* field : {path->custom_private, operators, pruning, sources})
+    scan->custom_private = lappend(scan->custom_private, field);
   return &scan->scan.plan;
 }
 
@@ -208,7 +209,7 @@ void wrap_paths(PlannerInfo* root, RelOptInfo* rows) {
   const char* use = use_of_storage(root, rows, relation);
   if (use == nullptr) return wrap_paths(root, rows);
   // A foreign key's triggers lock the stored rows.
-  if (reads_stored_rows(relation.relid) || InNoForceRLSOperation()) return;
+  if (InNoForceRLSOperation() || pg::entry([&] { return reads_stored_rows(relation.relid); })) return;
   pg::entry([&] {
     throw pg::Error(
         ERRCODE_FEATURE_NOT_SUPPORTED,

@@ -3,10 +3,13 @@
 #include "pg_trickle/delta/part_sql.hpp"
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/immediate/sources.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 
 extern "C" {
 #include <executor/tstoreReceiver.h>
@@ -56,13 +59,31 @@ std::string narrowing(const catalog::Definition& definition, const std::vector<S
   }
   values.emplace(columns).add(row, {});
   values->publish("sought");
-  return fmt::format(" WHERE {}", fmt::join(conditions, " AND "));
+  return fmt::format(" AND {}", fmt::join(conditions, " AND "));
+}
+
+// The planner locks every partition that it cannot rule out by a constant.
+std::string as_constants(const catalog::Definition& definition, Relation table, const List* conditions) {
+  if (conditions == NIL) return "";
+  ColumnMap outputs;
+  for (AttrNumber column = 1; column <= table->rd_att->natts; ++column)
+    outputs[column] = static_cast<AttrNumber>(pg::live_position(table->rd_att, column) + 1);
+  const pg::LocalSettings settings;
+  pg::print_exactly(settings);
+  List* names = PG(deparse_context_for("query", definition.query_view));
+  std::string sql;
+  for (Node* condition : pg::items(conditions)) {
+    Node* on_view = with_columns(condition, outputs);
+    sql += fmt::format(" AND {}", PG(deparse_expression(on_view, names, true, true)));
+  }
+  return sql;
 }
 
 }  // namespace
 
-void run_query(Oid table, Snapshot snapshot, const std::vector<Sought>& sought, TupleDesc columns,
-               Tuplestorestate* rows) {
+void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& sought, const List* pruning,
+               TupleDesc columns, Tuplestorestate* rows) {
+  const Oid table = relation->rd_id;
   const pg::Arena arena;
   const pg::AllocateIn scratch(arena.get());
   const pg::UseSnapshot readers(snapshot);
@@ -77,11 +98,13 @@ void run_query(Oid table, Snapshot snapshot, const std::vector<Sought>& sought, 
     std::optional<pg::RowStore> values;
     const auto with_frozen = with_frozen_rows(*compiled);
     const std::string sql = with_frozen.value_or(analyze::select_from_view(definition.query_view)) +
-                            narrowing(definition, sought, values);
-    const StoredRowsOf stored(table);
-    // The watermark is in the text, so that plan is not worth keeping.
-    SPIPlanPtr statement = with_frozen ? compiled->prepare(sql, CURSOR_OPT_NO_SCROLL)
-                                       : compiled->statement(sql, [&] { return std::string(sql); });
+                            " WHERE true" + narrowing(definition, sought, values) +
+                            as_constants(definition, relation, pruning);
+    const refresh::StoredRows stored(table);
+    // With a watermark or a constant in its text, the plan is not worth keeping.
+    SPIPlanPtr statement = with_frozen || pruning != NIL
+                               ? compiled->prepare(sql, CURSOR_OPT_NO_SCROLL)
+                               : compiled->statement(sql, [&] { return std::string(sql); });
     Portal portal = nullptr;
     {
       const refresh::OwnStatement planning;

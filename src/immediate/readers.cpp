@@ -1,8 +1,11 @@
 #include "pg_trickle/immediate/readers.hpp"
 
+#include "pg_trickle/immediate/lock_table.hpp"
 #include "pg_trickle/pg/cache.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 
 extern "C" {
 #include <replication/walsender.h>
@@ -38,20 +41,58 @@ bool has_foreign_key(Oid oid) {
              [](const Trigger& trigger) { return RI_FKey_trigger_type(trigger.tgfoid) != RI_TRIGGER_NONE; });
 }
 
-Exemption exemption_of(const Node* statement) {
-  // Under row security the server makes a query of COPY table.
+// The stored rows may have left the query's result, and then only the sources could have told of them.
+bool may_see_stored_rows(Oid table) {
+  const auto definition = is_immediate(table) ? catalog::find_definition(table) : std::nullopt;
+  const Oid owner = pg::relation_owner(table);
+  if (!definition || PG(has_privs_of_role(GetUserId(), owner))) return true;
+  catalog::refuse_cycles(*definition);
+  std::vector<Oid> sources = catalog::tables_read(*definition);
+  // These take in the tables of functions.
+  const state::State state = state::find_state(table).value_or(state::State{});
+  for (const auto& need : state.needs) sources.push_back(need.first.relid);
+  return std::ranges::all_of(sources, [](Oid source) {
+    bool gone = false;
+    return PG(pg_class_aclcheck_ext(source, GetUserId(), ACL_SELECT, &gone) == ACLCHECK_OK &&
+              check_enable_rls(source, InvalidOid, true) != RLS_ENABLED) &&
+           may_see_stored_rows(source);
+  });
+}
+
+// The IMMEDIATE table that the statement reads as pg_dump would, or InvalidOid.
+Oid table_dumped_by(const Node* statement) {
+  Oid table = InvalidOid;
   if (IsA(statement, CopyStmt)) {
     const auto* copy = castNode(CopyStmt, statement);
-    if (!copy->is_from && copy->relation != nullptr) return {RangeVarGetRelid(copy->relation, NoLock, true)};
+    if (!copy->is_from && copy->relation != nullptr)
+      table = RangeVarGetRelid(copy->relation, AccessShareLock, true);
   } else if (IsA(statement, DeclareCursorStmt)) {
     const auto* cursor = castNode(DeclareCursorStmt, statement);
     const List* tables = castNode(Query, cursor->query)->rtable;
     if (std::strcmp(cursor->portalname, "_pg_dump_cursor") == 0 && tables != NIL)
-      return {linitial_node(RangeTblEntry, tables)->relid};
-  } else if (IsA(statement, AlterTableStmt)) {
-    return {.tables_with_keys = validates_foreign_key(*castNode(AlterTableStmt, statement))};
+      table = linitial_node(RangeTblEntry, tables)->relid;
   }
-  return {};
+  return table != InvalidOid && pg::entry([&] { return is_immediate(table); }) ? table : InvalidOid;
+}
+
+// COPY table goes round the planner, and COPY (SELECT ...) does not.
+Node* copy_by_query(const CopyStmt* original) {
+  auto* copy = static_cast<CopyStmt*>(copyObjectImpl(original));
+  SelectStmt* select = makeNode(SelectStmt);
+  copy->relation->inh = false;
+  select->fromClause = lappend(NIL, std::exchange(copy->relation, nullptr));
+  const List* columns =
+      copy->attlist != NIL ? std::exchange(copy->attlist, NIL) : lappend(NIL, makeNode(A_Star));
+  for (int i = 0; i < list_length(columns); ++i) {
+    ColumnRef* column = makeNode(ColumnRef);
+    column->fields = lappend(NIL, list_nth(columns, i));
+    ResTarget* target = makeNode(ResTarget);
+    target->val = pg::node(column);
+    target->location = column->location = -1;
+    select->targetList = lappend(select->targetList, target);
+  }
+  copy->query = pg::node(select);
+  return pg::node(copy);
 }
 
 }  // namespace
@@ -70,21 +111,34 @@ catalog::Definition definition_being_read(Oid table) {
   throw pg::Error(ERRCODE_UNDEFINED_OBJECT, "a stream table lost its query while it was being read");
 }
 
-bool reads_stored_rows(Oid table) {
-  return (exemption.tables_with_keys && has_foreign_key(table)) || exemption.table == table || am_walsender ||
-         refresh::is_running();
+Oid lock_query_view(Oid table) {
+  for (;;) {
+    const Oid view = definition_being_read(table).query_view;
+    PG(LockRelationOid(view, AccessShareLock));
+    if (view == definition_being_read(table).query_view) return view;
+  }
 }
 
-StoredRowsOf::StoredRowsOf(Oid table) : outer_(std::exchange(exemption.table, table)) {}
+bool reads_stored_rows(Oid table) {
+  return exemption.table == table || am_walsender || refresh::StoredRows::include(table) ||
+         (exemption.tables_with_keys && has_foreign_key(table) && may_see_stored_rows(table));
+}
 
-StoredRowsOf::~StoredRowsOf() { exemption.table = outer_; }
-
-[[gnu::hot]] void around_utility(const Node* statement, void (*run)(void*), void* argument) {
-  const Exemption own = exemption_of(statement);
-  if (own.table == InvalidOid && !own.tables_with_keys) return run(argument);
+[[gnu::hot]] void around_utility(Node* statement, void (*run)(Node*, void*), void* argument) {
+  if (IsA(statement, LockStmt)) {
+    return pg::entry([&] {
+      lock_tables(castNode(LockStmt, statement), [&](LockStmt* part) { PG(run(pg::node(part), argument)); });
+    });
+  }
+  const Exemption own{
+      table_dumped_by(statement),
+      IsA(statement, AlterTableStmt) && validates_foreign_key(*castNode(AlterTableStmt, statement))};
+  if (own.table == InvalidOid && !own.tables_with_keys) return run(statement, argument);
+  if (own.table != InvalidOid && !pg::entry([&] { return may_see_stored_rows(own.table); }))
+    return run(IsA(statement, CopyStmt) ? copy_by_query(castNode(CopyStmt, statement)) : statement, argument);
   const Exemption outer = std::exchange(exemption, own);
   PG_TRY();
-  run(argument);
+  run(statement, argument);
   PG_FINALLY();
   exemption = outer;
   PG_END_TRY();

@@ -4,6 +4,7 @@
 #include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/unstored_rows.hpp"
+#include "pg_trickle/refresh/idle_uses.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
@@ -55,6 +56,7 @@ struct Scanning {
   UnstoredRows* unstored;
   enum Phase { AtStored, BeforeUnstored, AtUnstored } phase;
   bool keys_changed;
+  refresh::IdleUses* sources;
 };
 
 Scanning& scanning(void* node) { return *static_cast<Scanning*>(node); }
@@ -100,6 +102,16 @@ TupleTableSlot* next_row(ScanState* node) {
   return node->ss_ScanTupleSlot;
 }
 
+// As through a view, the session's own DDL must be refused while the statement is open: the query may run as
+// late as the last FETCH. For the same reason it must not be replaced meanwhile.
+refresh::IdleUses* open_sources(const Scanning& scan) {
+  List* sources = field_of(scan.node.ss.ps.plan, Field::Sources);
+  if (sources == NIL) return nullptr;
+  if (scan.read->answer && !scan.read->answer->overlay)
+    sources = lappend_oid(list_copy(sources), pg::entry([&] { return lock_query_view(scan.read->table); }));
+  return refresh::open_idly(sources);
+}
+
 // Folding now, before the statement writes or goes parallel, keeps those from standing in its way.
 void begin_scan(CustomScanState* node, EState* statement, int flags) {
   Scanning& scan = scanning(node);
@@ -109,7 +121,9 @@ void begin_scan(CustomScanState* node, EState* statement, int flags) {
   const EState* original = statement;
   while (original->es_epq_active != nullptr) original = original->es_epq_active->parentestate;
   scan.read = &read_of(original, node->ss.ss_currentRelation->rd_id);
-  if ((flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_WITH_NO_DATA)) == 0) decide(*scan.read, false);
+  if ((flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_WITH_NO_DATA)) != 0) return;
+  decide(*scan.read, false);
+  if (!scan.read->stored_only && statement == original) scan.sources = open_sources(scan);
 }
 
 TupleTableSlot* run_scan(CustomScanState* node) {
@@ -119,6 +133,7 @@ TupleTableSlot* run_scan(CustomScanState* node) {
 void end_scan(CustomScanState* node) {
   ExecEndNode(outerPlanState(node));
   if (scanning(node).unstored != nullptr) scanning(node).unstored->close();
+  if (scanning(node).sources != nullptr) refresh::close_idle_uses(scanning(node).sources);
 }
 
 void restart_scan(CustomScanState* node) {
@@ -152,7 +167,7 @@ const CustomExecMethods kExecMethods{.CustomName = kScanName,
 Node* create_scan(CustomScan* plan) {
   Scanning& scan = scanning(newNode(sizeof(Scanning), T_CustomScanState));
   scan.node.methods = &kExecMethods;
-  scan.part = static_cast<Part>(linitial_oid(plan->custom_private));
+  scan.part = static_cast<Part>(linitial_oid(field_of(&plan->scan.plan, Field::Part)));
   return reinterpret_cast<Node*>(&scan);
 }
 

@@ -1,6 +1,7 @@
 #include "pg_trickle/immediate/unstored_rows.hpp"
 
 #include "pg_trickle/immediate/query.hpp"
+#include "pg_trickle/immediate/scan.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
 namespace pg_trickle::immediate {
@@ -20,13 +21,14 @@ UnstoredRows::UnstoredRows(CustomScanState& scan, const Answer& answer)
   const auto* plan = reinterpret_cast<const CustomScan*>(scan.ss.ps.plan);
   const size_t count = list_length(plan->custom_exprs) / 2;
   keys_ = {static_cast<Key*>(palloc0(count * sizeof(Key))), count};
+  const List* operators = field_of(scan.ss.ps.plan, Field::Operators);
   int next = 0;
   for (Key& key : keys_) {
     auto* of_row = static_cast<Expr*>(list_nth(plan->custom_exprs, next));
     key.of_row = ExecInitExpr(of_row, &scan.ss.ps);
     key.value = ExecInitExpr(static_cast<Expr*>(list_nth(plan->custom_exprs, next + 1)), &scan.ss.ps);
-    key.op = list_nth_oid(plan->custom_private, next + 1);
-    key.collation = list_nth_oid(plan->custom_private, next + 2);
+    key.op = list_nth_oid(operators, next);
+    key.collation = list_nth_oid(operators, next + 1);
     next += 2;
     if (IsA(of_row, RelabelType)) of_row = castNode(RelabelType, of_row)->arg;
     if (IsA(of_row, Var) && castNode(Var, of_row)->varcollid == key.collation)
@@ -52,7 +54,8 @@ void UnstoredRows::load(bool narrow) {
       if (!null) sought.push_back({pg::live_position(table->rd_att, key.column), key.op, value});
     }
     narrowed_ = !sought.empty();
-    run_query(table->rd_id, scan_.ss.ps.state->es_snapshot, sought, row_->tts_tupleDescriptor, result_);
+    run_query(table, scan_.ss.ps.state->es_snapshot, sought, field_of(scan_.ss.ps.plan, Field::Pruning),
+              row_->tts_tupleDescriptor, result_);
   });
 }
 

@@ -9,18 +9,13 @@
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 #include "pg_trickle/refresh/table_refresh.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
 
 using catalog::Definition;
-
-bool is_refreshed_for(const std::optional<Definition>& upstream, Oid owner) {
-  if (!upstream || upstream->suspended) return false;
-  const Oid upstream_owner = pg::relation_owner(upstream->table);
-  return PG(has_privs_of_role(owner, upstream_owner));
-}
 
 class Closure {
  public:
@@ -81,7 +76,6 @@ class Running : pg::Scope {
     innermost = this;
   }
   ~Running() { innermost = outer_; }
-  static bool any() { return innermost != nullptr; }
 
  private:
   static inline const Running* innermost = nullptr;
@@ -147,6 +141,9 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
   if (const auto definition = request.on_snapshot ? catalog::find_definition(asked_for) : std::nullopt) {
     PG(CommandCounterIncrement());
     PG(UpdateActiveSnapshotCommandId());
+    // The reads of an IMMEDIATE table add what its sources have yet to store.
+    const bool folds = definition->mode == catalog::Mode::Immediate;
+    const StoredRows stored(asked_for, folds ? sources_followed(*compile(*definition)) : std::set<Oid>{});
     const AsOwner owner(*definition);
     request.on_snapshot();
   }
@@ -191,7 +188,11 @@ std::vector<Oid> independent_steps(Oid table) {
   return steps;
 }
 
-bool is_running() { return Running::any(); }
+bool is_refreshed_for(const std::optional<Definition>& upstream, Oid owner) {
+  if (!upstream || upstream->suspended) return false;
+  const Oid upstream_owner = pg::relation_owner(upstream->table);
+  return PG(has_privs_of_role(owner, upstream_owner));
+}
 
 bool apply_queued_batch(Oid table) {
   if (!lock_for_refresh(table, false)) return false;

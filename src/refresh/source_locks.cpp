@@ -19,6 +19,13 @@ void lock_sources(const Compiled& compiled, bool will_recompute) {
   }
 }
 
+bool holds_all_partitions(const Compiled& compiled) {
+  return std::ranges::all_of(compiled.dependencies->partitions, [](const auto& source) {
+    return std::ranges::all_of(source.second->leaves,
+                               [](const auto& leaf) { return pg::holds_lock(leaf.first, AccessShareLock); });
+  });
+}
+
 bool has_current_partitions(const Compiled& compiled) {
   if (compiled.dependencies->partitions.empty()) return true;
   PG(AcceptInvalidationMessages());

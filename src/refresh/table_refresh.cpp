@@ -15,6 +15,7 @@
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/source_locks.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 #include "pg_trickle/refresh/trust.hpp"
 #include "pg_trickle/refresh/withdrawal.hpp"
 #include "pg_trickle/state/dependencies.hpp"
@@ -135,7 +136,11 @@ void TableRefresh::look_at_source(int number) {
   const capture::Pending pending = changes->pending();
   if (pending.gap) return incomplete(*pending.gap);
   has_events_ = has_events_ || changes->has_events();
-  if (pending.rows == 0) return;
+  // What was last computed from current rows may since have been undone, with nothing for capture to see.
+  const bool is_unsettled = (reads_unstored_rows_ || state_.always_stale) &&
+                            catalog::find_definition(source.relid) &&
+                            !sources_followed(*compiled_).contains(source.relid);
+  if (pending.rows == 0 && !is_unsettled) return;
   work_.changed_sources.emplace(number, std::move(changes));
   pending_rows_ += pending.rows;
   largest_share_ = std::max(largest_share_, changed_share(source, pending.rows));
@@ -165,7 +170,32 @@ void TableRefresh::choose_by_cost() {
   work_.method = Work::RecomputeChanged;
 }
 
+// Deltas must start from a source's stored rows. A recompute takes its current ones instead, at the price of
+// one more when the source has stored them. That one goes by the stored rows, or a busy source would never
+// let deltas resume.
+std::set<Oid> TableRefresh::choose_stored_sources() {
+  std::set<Oid> followed = sources_followed(*compiled_);
+  if (work_.method == Work::Deltas || compiled_->definition.mode == catalog::Mode::Immediate ||
+      work_.freezing != nullptr)
+    return followed;
+  const bool is_ahead = state_.gap && state_.gap->cause == Gap::UpstreamUnstored;
+  for (const Oid table : followed) {
+    if (!is_left_behind(table, compiled_->owner) ||
+        (is_ahead && state::find_state(table).value_or(State{}).data_timestamp > state_.data_timestamp))
+      continue;
+    if (!lasting_gap_) lasting_gap_ = catalog::gap_in(table, Gap::UpstreamUnstored);
+    rebuild(*lasting_gap_);
+    return {};
+  }
+  return followed;
+}
+
 void TableRefresh::find_work() {
+  reads_unstored_rows_ = std::ranges::any_of(compiled_->analysis.sources, [&](capture::SourceId source) {
+    return catalog::find_definition(source.relid) && !sources_followed(*compiled_).contains(source.relid) &&
+           compiled_->definition.mode != catalog::Mode::Immediate &&
+           is_left_behind(source.relid, compiled_->owner);
+  });
   if (const auto gap = find_gap(*compiled_, state_)) rebuild(*gap);
   if (lasting_gap_) rebuild(*lasting_gap_);
   for (const auto& source : compiled_->plan().captured) look_at_source(source.first);
@@ -247,11 +277,13 @@ Outcome TableRefresh::run(bool asked_for) {
   PG(CommandCounterIncrement());
   const pg::UseSnapshot with_upstream_changes(GetActiveSnapshot());
   PG(UpdateActiveSnapshotCommandId());
+  const StoredRows own(definition.table);
   const std::unique_ptr<Freezing> freezing = Freezing::of(*compiled_);
   work_.freezing = freezing.get();
   find_work();
+  const StoredRows stored(definition.table, choose_stored_sources());
   work_.queue = asked_for && request_.scheduled && definition.progressive;
-  const bool always_stale = std::ranges::any_of(stages, &delta::Stage::always);
+  const bool always_stale = reads_unstored_rows_ || std::ranges::any_of(stages, &delta::Stage::always);
   if (work_.method != Work::Deltas && request_.before_recompute)
     request_.before_recompute(state_.recompute_seconds);
   const double cpu_before = cpu_milliseconds();

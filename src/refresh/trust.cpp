@@ -1,6 +1,8 @@
 #include "pg_trickle/refresh/trust.hpp"
 
 #include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/refresh/idle_uses.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
 extern "C" {
@@ -64,9 +66,16 @@ bool is_subscribed(Oid table) {
   return any;
 }
 
+std::vector<Oid> write_targets(capture::SourceId source) {
+  std::vector<Oid> tables = capture::member_tables(source, NoLock);
+  if (!PG(get_rel_relispartition(source.relid))) return tables;
+  for (const Oid ancestor : pg::oids(PG(get_partition_ancestors(source.relid)))) tables.push_back(ancestor);
+  return tables;
+}
+
 bool is_being_written(Oid table, int idle_uses) {
   return pg::holds_lock(table, RowExclusiveLock, RowExclusiveLock) &&
-         pg::OpenRelation(table, NoLock)->rd_refcnt > 1 + idle_uses;
+         pg::OpenRelation(table, NoLock)->rd_refcnt > 1 + idle_uses + count_idle_uses(table);
 }
 
 double changed_share(capture::SourceId source, int64 changes) {

@@ -152,5 +152,23 @@ TEST_F(ImmediateStandby, FoldsWhatHasBeenReplayed) {
   EXPECT_TRUE(sums_read(reader, by_query("it awaits a rebuild")));
 }
 
+TEST_F(ImmediateStandby, AConflictDuringAFoldEndsOnlyTheStatement) {
+  run(R"(CREATE FUNCTION slow(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql SET search_path = pg_temp
+           AS 'BEGIN IF n = -1 THEN PERFORM pg_sleep(60); END IF; RETURN n; END')");
+  create("slowed", "SELECT g, sum(slow(v)) FROM src GROUP BY g", "IMMEDIATE");
+  const auto standby = cluster().create_standby();
+  standby->set("max_standby_streaming_delay", "0");
+  Session reader = standby->connect(database());
+  Session observer = standby->connect(database());
+  run("INSERT INTO src VALUES (200, 1, -1)");
+  catch_up(observer);
+  reader.send("TABLE slowed");
+  wait_until(observer, "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
+  run("BEGIN; LOCK src; DELETE FROM src WHERE v = -1; COMMIT");
+  EXPECT_TRUE(finish_fails(reader, "40001", "canceling statement due to conflict with recovery"));
+  catch_up(observer);
+  EXPECT_THAT(plan_of(reader, "TABLE sums"), HasSubstr(folded(2)));
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

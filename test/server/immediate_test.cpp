@@ -367,17 +367,12 @@ TEST_F(Immediate, RefusesWhatItCannotDo) {
   EXPECT_TRUE(fails(db(), "DELETE FROM sums", "42809", "cannot change stream table"));
 }
 
-TEST_F(Immediate, DumpsCopiesAndKeysSeeTheStoredRows) {
-  run("INSERT INTO src VALUES (200, 9, 777777); CREATE UNIQUE INDEX ON sums(g);"
-      "CREATE TABLE child AS SELECT 9 AS g");
+TEST_F(Immediate, DumpsAndCopiesSeeTheStoredRows) {
+  run("INSERT INTO src VALUES (200, 9, 777777);");
   for (const char* command :
        {"pg_dump -t sums", "pg_dump -t sums --inserts", "psql -Xc 'COPY sums TO STDOUT'"})
     EXPECT_THAT(shell(fmt::format("{} '{}'", command, conninfo())),
                 testing::AllOf(HasSubstr("1050"), Not(HasSubstr("777777"))));
-  const std::string key = "ALTER TABLE child ADD FOREIGN KEY (g) REFERENCES sums(g)";
-  EXPECT_TRUE(fails(db(), key, "23503"));
-  run("UPDATE child SET g = 1;" + key + "; INSERT INTO child VALUES (2)");
-  EXPECT_TRUE(fails(db(), "INSERT INTO child VALUES (9)", "23503"));
   EXPECT_TRUE(sums_read(folded(1)));
 }
 

@@ -6,8 +6,9 @@
 
 namespace pg_trickle::immediate {
 
-// Only within plan_query().
 void forget_constraints(PlannerInfo* root, RelOptInfo* rows);
+// For what a statement pays once, however it is planned.
+void charge_plan(Cost cost);
 
 // Calls the planner, and then undoes what forget_constraints() did to its settings.
 PlannedStmt* plan_query(planner_hook_type planner, Query* query, const char* text, int options,

@@ -12,8 +12,8 @@ struct Sought {
   Datum value;
 };
 
-// Adds the rows that meet all of `sought` to `rows`, with the table's live `columns`.
-void run_query(Oid table, Snapshot snapshot, const std::vector<Sought>& sought, TupleDesc columns,
-               Tuplestorestate* rows);
+// Adds the rows that meet all of `sought` and `pruning` to `rows`, with the table's live `columns`.
+void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& sought, const List* pruning,
+               TupleDesc columns, Tuplestorestate* rows);
 
 }  // namespace pg_trickle::immediate

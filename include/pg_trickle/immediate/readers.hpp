@@ -7,21 +7,13 @@ namespace pg_trickle::immediate {
 
 bool is_immediate(Oid table);
 catalog::Definition definition_being_read(Oid table);
-// True in a refresh, which must see what capture sees, and for whoever copies the table or checks a key on
-// it.
+// Replacing the query drops its view, and keeps no reader out of the table.
+Oid lock_query_view(Oid table);
+// True where a refresh must see what capture sees, and for a role that may dump the sources while it copies
+// the table or checks a key on it.
 bool reads_stored_rows(Oid table);
 
-// While it lasts, statements read that table's stored rows.
-class StoredRowsOf : pg::Scope {
- public:
-  explicit StoredRowsOf(Oid table);
-  ~StoredRowsOf();
-
- private:
-  Oid outer_;
-};
-
-// Runs a utility statement, noting whether it is one of those. It raises errors the server's way.
-void around_utility(const Node* statement, void (*run)(void*), void* argument);
+// Runs a utility statement, or what stands for it on an IMMEDIATE table. It raises errors the server's way.
+void around_utility(Node* statement, void (*run)(Node*, void*), void* argument);
 
 }  // namespace pg_trickle::immediate

@@ -14,7 +14,17 @@ namespace pg_trickle::immediate {
 // To keep an index's order, the two halves are separate nodes whose rows are merged.
 enum class Part : Oid { Whole, Stored, Unstored };
 
-// The plan's `custom_private` is a list of OIDs: the Part, and then the operator and collation of each key.
+// The lists in the plan's `custom_private`. All but the conditions are of OIDs.
+enum class Field {
+  Part,
+  Operators,  // the operator and collation of each key
+  Pruning,    // conditions, from pruning_conditions()
+  Sources,    // those that the plan locks
+};
+inline List* field_of(const Plan* scan, Field field) {
+  return static_cast<List*>(list_nth(castNode(CustomScan, scan)->custom_private, static_cast<int>(field)));
+}
+
 // A key is an equality among the conditions, whose two sides stand in `custom_exprs`, the row's first.
 // The scan below has all of the table's columns, and then the ctid.
 extern const CustomScanMethods kScanMethods;

@@ -1,7 +1,7 @@
 // Refreshing a stream table. Every function here runs inside a transaction and throws pg::Error.
 #pragma once
 
-#include "pg_trickle/pg/scope.hpp"
+#include "pg_trickle/catalog/definition.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -40,8 +40,8 @@ Outcome refresh(Oid table, const Request& request);
 // back. All but the first are refreshed alone; the last is `table`.
 std::vector<Oid> independent_steps(Oid table);
 
-// Whether the caller is running inside one.
-bool is_running();
+// Whether a refresh of a table of `owner` takes in this one, which it reads.
+bool is_refreshed_for(const std::optional<catalog::Definition>& upstream, Oid owner);
 
 // Applies the next batch of a progressive refresh. False when none is left or the table is busy.
 bool apply_queued_batch(Oid table);

@@ -12,6 +12,7 @@ namespace pg_trickle::refresh {
 
 // Before the snapshot.
 void lock_sources(const Compiled& compiled, bool will_recompute);
+bool holds_all_partitions(const Compiled& compiled);
 // Whether its lists of partitions are still the catalog's.
 bool has_current_partitions(const Compiled& compiled);
 // After the stages have run. Throws if a partition that they locked late had been emptied by then.

@@ -20,6 +20,7 @@ class TableRefresh {
   void check_writes_in_progress(capture::SourceId source);
   [[nodiscard]] bool has_other_partitions(capture::SourceId source) const;
   void find_work();
+  std::set<Oid> choose_stored_sources();
   void look_at_source(int number);
   void rebuild(const catalog::Gap& gap);
   [[nodiscard]] bool is_worth_timing() const;
@@ -37,6 +38,7 @@ class TableRefresh {
   std::set<capture::SourceId> unwatched_;    // sources that may change unseen after the snapshot
   std::optional<catalog::Gap> lasting_gap_;  // one that this refresh cannot close
   bool has_events_ = false;
+  bool reads_unstored_rows_ = false;  // of an IMMEDIATE source, in a stage that is recomputed
   int64 pending_rows_ = 0;
   double largest_share_ = 0;  // of a source's rows that changed
 };

@@ -14,6 +14,9 @@ std::optional<catalog::Gap> find_gap(const Compiled& compiled, const State& stat
 bool has_changes_in_flight(Oid table);
 // Logical replication fires no statement trigger, so it writes past the guard.
 bool is_subscribed(Oid table);
+// The tables that a statement can name to write the source. It opens a partition only for its first row
+// there.
+std::vector<Oid> write_targets(capture::SourceId source);
 // A statement's rows become visible before its trigger has captured them. `idle_uses` is how often the table
 // is open for statements that are known to have written nothing yet.
 bool is_being_written(Oid table, int idle_uses = 0);
