@@ -1,5 +1,7 @@
 #include "pg_trickle/pg/leftovers.hpp"
 
+#include "pg_trickle/pg/compat.hpp"
+
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
