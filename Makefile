@@ -10,13 +10,16 @@ BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 60
 # The one that sees Debian's packages.
 PYTHON ?= /usr/bin/python3
-# The commit of the last release, from which test-update starts.
-RELEASED = 92cdd14
+# The commits of the releases, from each of which test-update starts. The newest is last.
+RELEASES = 92cdd14 cf894e7
+# The oldest server that the library accepts.
+OLDEST = 15.8
 
 BUILD_PACKAGES = g++ cmake ninja-build libfmt-dev
 # Only the system's own servers have a package of pgaudit.
 PGAUDIT_PACKAGE = $(shell $(PG_CONFIG) --bindir | sed -nE 's|^/usr/lib/postgresql/([0-9]+)/bin$$|postgresql-\1-pgaudit|p')
 TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev python3 $(PGAUDIT_PACKAGE)
+SERVER_BUILD_PACKAGES = bison flex bzip2 pkg-config libicu-dev liblz4-dev libxml2-dev zlib1g-dev
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 SERVER_MAJOR = $(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
@@ -39,7 +42,8 @@ STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
         test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
-        test-partman fuzz ci-packages bench-packages bench bench-released gate module-released
+        test-partman fuzz ci-packages bench-packages bench bench-released gate test-assertions \
+        test-oldest module-assertions modules-for-ci
 .NOTPARALLEL:
 
 all:
@@ -92,23 +96,33 @@ test-random: build-packages all
 	$(WITH_CLUSTER) test/random/lifecycle.py --seed 1 --seconds 30
 	$(WITH_CLUSTER) test/random/series.py --seed 1 --seconds 15
 
-test-update: build-packages all module-released
-	scripts/with-cluster.sh build-released test/integration/update.sh $(BUILD)
+test-oldest: test-$(OLDEST)
 
-module-released: build-packages build-released/$(RELEASED)
-	cmake -S build-released/$(RELEASED) -B build-released -G Ninja --log-level=WARNING \
-	      -DPG_CONFIG="$$(command -v $(PG_CONFIG))"
-	cmake --build build-released --parallel $(JOBS) --target pg_trickle
+test-assertions: test-programs module-assertions
+	$(call server_tests,build-assertions)
 
-build-released/$(RELEASED):
+module-assertions: build-packages
+	@scripts/install-packages.sh $(SERVER_BUILD_PACKAGES)
+	bin=$$(scripts/asserting-server.sh $(SERVER_MAJOR)) && \
+	$(call build,build-assertions,$$bin/pg_config,-DPG_TRICKLE_WERROR=ON,pg_trickle)
+
+test-update: build-packages all $(addprefix release-,$(RELEASES))
+	for release in $(RELEASES); do \
+	  scripts/with-cluster.sh build-release-$$release test/integration/update.sh $(BUILD) || exit; \
+	done
+
+release-%: build-packages
 	@scripts/install-packages.sh git
-	rm -rf build-released && mkdir build-released
-	git archive --prefix=$(RELEASED)/ --output=build-released/source.tar $(RELEASED)
-	tar -xf build-released/source.tar -C build-released
+	[ -d build-release-$*/source ] || { mkdir -p build-release-$* && git archive --prefix=source/ $* | tar -xC build-release-$*; }
+	cmake -S build-release-$*/source -B build-release-$* -G Ninja --log-level=WARNING \
+	      -DPG_CONFIG="$$(command -v $(PG_CONFIG))"
+	cmake --build build-release-$* --parallel $(JOBS) --target pg_trickle
 
 # Both servers come from conda-forge: 18.6's pg_dump cannot dump any table of a 15.20 server for an upgrade.
-test-upgrade: module-15 module-18
-	scripts/with-cluster.sh build-15 test/integration/upgrade.sh build-18
+test-upgrade: module-$(OLDEST) module-18
+	scripts/with-cluster.sh build-$(OLDEST) test/integration/upgrade.sh build-18
+
+modules-for-ci: module-18 module-$(OLDEST) module-assertions $(addprefix release-,$(RELEASES))
 
 module-%: build-packages
 	$(call build_for_conda,build-$*,postgresql=$*)
@@ -147,7 +161,7 @@ fuzz: test-packages
 	cd build-fuzz && test/fuzz_record -max_total_time=$(FUZZ_SECONDS)
 
 ci-packages: bench-packages
-	@scripts/install-packages.sh $(LINT_PACKAGES) postgresql-$(SERVER_MAJOR)-partman
+	@scripts/install-packages.sh $(LINT_PACKAGES) $(SERVER_BUILD_PACKAGES) postgresql-$(SERVER_MAJOR)-partman
 
 bench-packages: build-packages
 	@scripts/install-packages.sh python3-psycopg2 valgrind
@@ -158,8 +172,8 @@ bench: bench-packages all
 	$(WITH_CLUSTER) $(PYTHON) bench/overhead.py --results $(BUILD)/overhead.json $(BENCH_FLAGS); verdict=$$?; \
 	[ ! -f $(BUILD)/overhead.json ] || $(PYTHON) bench/chart.py $(BUILD)/overhead.json $(BUILD)/overhead.svg && exit $$verdict
 
-bench-released: bench-packages all module-released
-	$(WITH_CLUSTER) $(PYTHON) bench/beside_release.py build-released $(BENCH_FLAGS)
+bench-released: bench-packages all release-$(lastword $(RELEASES))
+	$(WITH_CLUSTER) $(PYTHON) bench/beside_release.py build-release-$(lastword $(RELEASES)) $(BENCH_FLAGS)
 
 gate: bench-packages all
 	$(WITH_CLUSTER) $(PYTHON) bench/overhead.py --gate --results $(BUILD)/gate.json

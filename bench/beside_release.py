@@ -1,6 +1,6 @@
 """What the application pays, for this build and for an earlier one in the same run.
 
-scripts/with-cluster.sh build /usr/bin/python3 bench/beside_release.py build-released [EXPERIMENT...]
+scripts/with-cluster.sh build /usr/bin/python3 bench/beside_release.py RELEASE_BUILD_DIR [EXPERIMENT...]
 """
 
 import argparse

@@ -7,8 +7,7 @@ set -euo pipefail
 umask 022
 
 major=$1
-scripts=$(dirname "$(realpath "$0")")
-prefix=$("$scripts/tools-directory.sh")/postgresql-$major-asserting
+prefix=$("$(dirname "$0")/tools-directory.sh")/postgresql-$major-asserting
 
 # With lists of its own, so that the system's need not name any source packages.
 fetch_source() {
@@ -24,7 +23,6 @@ fetch_source() {
 
 if [[ ! -f $prefix/complete ]]; then
   echo "Building PostgreSQL $major with assertions into $prefix" >&2
-  "$scripts/install-packages.sh" bison flex pkg-config libicu-dev liblz4-dev libxml2-dev zlib1g-dev >&2
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT
   (

@@ -121,48 +121,30 @@ COMMENT ON FUNCTION pgtrickle_store.fixed_time IS 'Refuses text such as "today",
 -- Writers and owners call these, whatever the default privileges say.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle_store TO PUBLIC;
 
-DROP FUNCTION pgtrickle.create_stream_table, pgtrickle.create_stream_table_if_not_exists,
-              pgtrickle.create_or_replace_stream_table, pgtrickle.alter_stream_table;
-
-CREATE FUNCTION pgtrickle.create_stream_table(
-    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
-  RETURNS void
-  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table';
-COMMENT ON FUNCTION pgtrickle.create_stream_table IS
-  'Creates a table that is kept equal to a query.';
-
-CREATE FUNCTION pgtrickle.create_stream_table_if_not_exists(
-    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
-  RETURNS void
-  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table_if_not_exists';
-COMMENT ON FUNCTION pgtrickle.create_stream_table_if_not_exists IS
-  'Creates a stream table unless one of that name exists.';
-
-CREATE FUNCTION pgtrickle.create_or_replace_stream_table(
-    name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
-  RETURNS void
-  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_or_replace_stream_table';
-COMMENT ON FUNCTION pgtrickle.create_or_replace_stream_table IS
-  'Creates a stream table, or gives an existing one this definition.';
-
-CREATE FUNCTION pgtrickle.alter_stream_table(
-    name text, query text DEFAULT NULL, schedule text DEFAULT NULL, refresh_mode text DEFAULT NULL,
-    status text DEFAULT NULL, visibility text DEFAULT NULL, frozen_where text DEFAULT NULL)
-  RETURNS void
-  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_alter_stream_table';
-COMMENT ON FUNCTION pgtrickle.alter_stream_table IS
-  'Changes the properties that are not null.';
-
-DROP FUNCTION pgtrickle.drop_stream_table;
-CREATE FUNCTION pgtrickle.drop_stream_table(
-    name text, cascade boolean DEFAULT false, if_exists boolean DEFAULT false)
-  RETURNS void
-  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_drop_stream_table';
-COMMENT ON FUNCTION pgtrickle.drop_stream_table IS
-  'Drops a stream table, as DROP TABLE does.';
+-- These gain a last parameter. No DDL can do that to a function, and dropping it would lose its privileges, or
+-- fail for what depends on it. So the new form is made, and its parameters are copied to the old one's row.
+DO $$
+DECLARE
+  change record;
+BEGIN
+  FOR change IN
+    SELECT oid, parameter FROM pg_proc JOIN (VALUES
+        ('create_stream_table', 'frozen_where text DEFAULT NULL'),
+        ('create_stream_table_if_not_exists', 'frozen_where text DEFAULT NULL'),
+        ('create_or_replace_stream_table', 'frozen_where text DEFAULT NULL'),
+        ('alter_stream_table', 'frozen_where text DEFAULT NULL'),
+        ('drop_stream_table', 'if_exists boolean DEFAULT false')) added(name, parameter) ON name = proname
+    WHERE pronamespace = 'pgtrickle'::regnamespace AND prosrc = 'pg_trickle_' || proname
+  LOOP
+    EXECUTE format('CREATE FUNCTION pgtrickle_store.wider(%s, %s) RETURNS void BEGIN ATOMIC END',
+                   pg_get_function_arguments(change.oid), change.parameter);
+    UPDATE pg_proc kept SET (pronargs, pronargdefaults, proargtypes, proargnames, proargdefaults) =
+        (wider.pronargs, wider.pronargdefaults, wider.proargtypes, wider.proargnames, wider.proargdefaults)
+    FROM pg_proc wider
+    WHERE kept.oid = change.oid AND wider.proname = 'wider' AND wider.pronamespace = 'pgtrickle_store'::regnamespace;
+    DROP FUNCTION pgtrickle_store.wider;
+  END LOOP;
+END $$;
 
 CREATE FUNCTION pgtrickle.convert_view(
     name text, refresh_mode text DEFAULT 'IMMEDIATE', schedule text DEFAULT 'calculated')

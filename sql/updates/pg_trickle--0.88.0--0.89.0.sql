@@ -1,3 +1,91 @@
 \echo Use "ALTER EXTENSION pg_trickle UPDATE" to load this file. \quit
 
+-- Definitions, history and watermarks stay. The rest is derived, so it goes, and each stream table is rebuilt.
+DO $$
+DECLARE
+  statement text;
+BEGIN
+  FOR statement IN
+    SELECT format('DROP %s %s', CASE relkind WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'TABLE' END, c.oid::regclass)
+    FROM pg_class c JOIN pg_depend ON classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'
+    WHERE relnamespace = 'pgtrickle_store'::regnamespace AND relkind IN ('m', 'r')
+      AND relname NOT IN ('history', 'watermarks')
+  LOOP
+    EXECUTE statement;
+  END LOOP;
+END $$;
+
+CREATE MATERIALIZED VIEW pgtrickle_store.captures AS
+SELECT 0::oid AS source, 0::oid AS only_parent, '{}'::bigint[] AS since, '{}'::bigint[] AS triggers,
+       '{}'::bigint[] AS segments, 0::bigint AS retired_bytes
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX captures_key ON pgtrickle_store.captures (source, only_parent);
+-- It grows with the partitions, and hardly compresses.
+ALTER MATERIALIZED VIEW pgtrickle_store.captures ALTER triggers SET STORAGE EXTERNAL;
+
+CREATE MATERIALIZED VIEW pgtrickle_store.states AS
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, 0 AS gap, '' AS gap_object, '' AS gap_detail,
+       '' AS fault, '{}'::bigint[] AS needs, false AS always_stale, false AS unlogged, 0::oid AS owner,
+       0::bigint AS layout, 0::bigint AS storage, 0::bigint AS recorded, 0::bigint AS implicit,
+       now() AS data_timestamp, now() AS queued_timestamp,
+       0::bigint AS differential_refreshes, 0::bigint AS full_refreshes, 0::bigint AS rows_changed,
+       0::float8 AS recompute_ms, 0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds,
+       0::float8 AS recompute_seconds
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.dependencies AS
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS recorded, '{}'::bigint[] AS implicit
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX dependencies_key ON pgtrickle_store.dependencies (stream_table);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.partitions AS
+SELECT 0::oid AS stream_table, 0::oid AS source, 0::bigint AS digest, '{}'::bigint[] AS leaves
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX partitions_key ON pgtrickle_store.partitions (stream_table, source);
+
+CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
+SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
+WHERE false WITH NO DATA;
+CREATE INDEX queue_key ON pgtrickle_store.queue (stream_table, batch);
+
+-- A crash empties this together with the unlogged tables that its stream tables depend on.
+CREATE UNLOGGED TABLE pgtrickle_store.crash_sentinels (stream_table oid);
+CREATE UNIQUE INDEX crash_sentinels_key ON pgtrickle_store.crash_sentinels (stream_table);
+ALTER TABLE pgtrickle_store.crash_sentinels ENABLE ROW LEVEL SECURITY;
+
+-- These columns can quote data, which ANALYZE would copy to pg_stats.
+ALTER MATERIALIZED VIEW pgtrickle_store.states ALTER gap_detail SET STATISTICS 0, ALTER fault SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
+
+-- The format of everything derived. The library touches none of it unless this is its own number.
 CREATE OR REPLACE VIEW pgtrickle_store.format AS SELECT 3 AS version;
+
+-- Each function that this update has made, also on its way from an earlier release, gets the owner and privileges
+-- of its nearest relative. GRANT would record them as the extension's own, and a dump would then leave them out.
+DO $$
+DECLARE
+  pair record;
+BEGIN
+  FOR pair IN
+    SELECT made.oid AS made, model.oid AS model, model.proowner, model.proacl
+    FROM (VALUES ('convert_view', 'convert_materialized_view'), ('explain_query', 'explain_st'),
+                 ('stream_table_sizes', 'stream_table_stats'), ('stream_table_definitions', 'pgt_status'),
+                 ('refresh_progress', 'pgt_status'), ('recompute_frozen', 'repair_stream_table'),
+                 ('accept_frozen', 'repair_stream_table')) names(made, model)
+    JOIN pg_proc made ON made.proname = names.made AND made.prosrc = 'pg_trickle_' || names.made
+    JOIN pg_proc model ON model.proname = names.model AND model.prosrc = 'pg_trickle_' || names.model
+    WHERE (made.pronamespace, model.pronamespace) = ('pgtrickle'::regnamespace, 'pgtrickle'::regnamespace)
+      AND made.xmin = (SELECT xmin FROM pg_class WHERE oid = 'pgtrickle_store.states_key'::regclass)
+  LOOP
+    EXECUTE format('ALTER FUNCTION %s OWNER TO %s', pair.made::regprocedure, pair.proowner::regrole);
+    UPDATE pg_proc SET proacl = pair.proacl WHERE oid = pair.made;
+    DELETE FROM pg_shdepend
+    WHERE (classid, objid, deptype) = ('pg_proc'::regclass, pair.made, 'a')
+      AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database());
+    INSERT INTO pg_shdepend
+    SELECT dbid, classid, pair.made, objsubid, refclassid, refobjid, deptype FROM pg_shdepend
+    WHERE (classid, objid, deptype) = ('pg_proc'::regclass, pair.model, 'a')
+      AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database());
+  END LOOP;
+END $$;

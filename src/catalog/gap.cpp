@@ -59,6 +59,8 @@ const char* wording(Gap::Cause cause) {
       return "a change to {} was too large to capture";
     case Gap::BufferFull:
       return "the change buffer of {} reached its ceiling";
+    case Gap::FalseImmutable:
+      return "{}";
     case Gap::FrozenWhereChanged:
       return "frozen_where was changed";
     case Gap::BufferLost:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A database made by the last release survives the update to this version, in place and from its dump, and
+# A database made by an earlier release survives the update to this version, in place and from its dump, and
 # ends with the objects of a fresh install.
 #
 #   scripts/with-cluster.sh RELEASED_BUILD_DIR test/integration/update.sh NEW_BUILD_DIR
@@ -50,9 +50,43 @@ make_database() {
   sql "CREATE UNIQUE INDEX sums_key ON sums (g); CREATE INDEX ON labelled (lower(label)) WHERE id > 0;
        GRANT SELECT ON sums, owned TO reader; GRANT SELECT (w) ON words TO reader;
        COMMENT ON TABLE sums IS 'Sums by group'; COMMENT ON COLUMN words.w IS 'The word'"
+  sql "CREATE PROCEDURE migrate() BEGIN ATOMIC
+         SELECT pgtrickle.create_or_replace_stream_table('by_hand', '${queries[by_hand]}', 'manual', 'DIFFERENTIAL');
+         SELECT pgtrickle.drop_stream_table('absent') WHERE false;
+       END;
+       REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pgtrickle FROM PUBLIC;
+       GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle TO app"
+  [[ $released == 0.87.0 ]] || add_frozen_rows_and_conversions
   # These changes stay pending for the paused table and the manual one.
   write_rows
   expect_scheduled_tables_to_follow
+}
+
+# The events of the frozen rows are gone, one row was corrected by hand, and one was erased.
+add_frozen_rows_and_conversions() {
+  queries+=([former]='SELECT g, max(n) FROM t GROUP BY g')
+  scheduled+=(former)
+  sql "CREATE VIEW live AS SELECT g, count(*) FROM t GROUP BY g; CREATE MATERIALIZED VIEW former AS ${queries[former]};
+       CREATE VIEW above AS SELECT sum(count) FROM live; GRANT SELECT ON live, former TO reader;
+       CREATE TABLE event(day date, n int);
+       INSERT INTO event VALUES ('2020-01-01', 1), ('2020-01-02', 2), ('2020-01-03', 4), ('2999-01-01', 8)"
+  call "convert_view('live', schedule => '100ms')"
+  call "convert_materialized_view('former', '100ms')"
+  call "create_stream_table('history', 'SELECT day, sum(n) FROM event GROUP BY day', '100ms',
+                            frozen_where => 'day < current_date - 7')"
+  sql "DELETE FROM event WHERE n < 4; UPDATE history SET sum = 20 WHERE sum = 2; DELETE FROM history WHERE sum = 4"
+}
+
+expect_frozen_rows_and_current_reads() {
+  sql "INSERT INTO event VALUES ('2999-01-01', 8), ('2020-01-01', 100)"
+  expect '2020-01-01 1,2020-01-02 20,2999-01-01 16' sql "SELECT string_agg(day || ' ' || sum, ',' ORDER BY day) FROM history"
+  expect t sql "BEGIN; INSERT INTO t(g, n) VALUES (0, 0); SELECT sum = (SELECT count(*) FROM t) FROM above; ROLLBACK"
+}
+
+# Whether app, and whether reader, may call each function.
+callers() {
+  sql "SELECT DISTINCT has_function_privilege('app', oid, 'EXECUTE'), has_function_privilege('reader', oid, 'EXECUTE')
+       FROM pg_proc WHERE pronamespace = 'pgtrickle'::regnamespace"
 }
 
 # Changes the result of every query.
@@ -109,8 +143,10 @@ expect_whole_and_following() {
   expect "$resting_rows" rows paused by_hand
   call "resume_stream_table('paused')"
   expect_right paused
+  sql "CALL migrate()"
   call "refresh_stream_table('by_hand')"
   expect_right by_hand
+  [[ $released == 0.87.0 ]] || expect_frozen_rows_and_current_reads
 
   # Capture that started beside a refresh may cost one more rebuild.
   write_rows
@@ -136,14 +172,15 @@ dismantle() {
       AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_trickle')
       AND NOT EXISTS (SELECT FROM pg_depend part WHERE (part.classid, part.objid, part.deptype) = (d.classid, d.objid, 'i'))"
   sql "DROP SCHEMA public CASCADE"
+  sql "REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pgtrickle FROM app; GRANT ALL ON ALL FUNCTIONS IN SCHEMA pgtrickle TO PUBLIC"
   sql "SELECT extversion, extrelocatable, extconfig::regclass[], extcondition FROM pg_extension WHERE extname = 'pg_trickle'"
   sql "SELECT member.type, member.identity $members ORDER BY 1, 2"
   sql "$(sql "SELECT format('ALTER EXTENSION pg_trickle DROP %s %s;', member.type, member.identity) $members")"
   pg_dump --schema-only --exclude-table='pgtrickle_store.buffer_*' | grep -vE '^(\\(un)?restrict |--|$)'
 }
 
+released=$(sql "SELECT default_version FROM pg_available_extensions WHERE name = 'pg_trickle'")
 make_database
-released=$(sql "SELECT extversion FROM pg_extension WHERE extname = 'pg_trickle'")
 all_properties=$(properties)
 all_rows=$(rows "${!queries[@]}")
 resting_rows=$(rows paused by_hand)
@@ -158,6 +195,10 @@ trap '(($? == 0)) || { echo "in database $PGDATABASE; the log ends:"; tail -20 "
 
 expect_to_wait_for_the_update
 sql "$hint"
+expect 't|f' callers
+createdb privileges
+pg_dump --schema-only | psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --dbname=privileges >/dev/null
+PGDATABASE=privileges expect 't|f' callers
 expect_whole_and_following
 
 for database in from_script from_archive fresh; do createdb "$database"; done

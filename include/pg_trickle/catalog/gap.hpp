@@ -42,6 +42,7 @@ struct Gap {
     DiskFull,
     UpstreamUnstored,
     FrozenWhereChanged,
+    FalseImmutable,
   };
 
   Cause cause;
