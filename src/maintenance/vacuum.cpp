@@ -15,25 +15,27 @@ bool is_full(const VacuumStmt& vacuum) {
   return full;
 }
 
-// By its name, since one that a job has listed may be gone by now.
-bool names_segment(const VacuumRelation* chosen) {
+bool is_spared(Oid schema, std::string_view name, char kind) {
+  return schema == pg::store_schema() && (kind == RELKIND_MATVIEW || capture::is_segment_name(name));
+}
+
+// A segment that a job has listed may be gone by now.
+bool names_spared(const VacuumRelation* chosen) {
   const RangeVar* name = chosen->relation;
-  return name != nullptr && capture::is_segment_name(name->relname) &&
-         (name->schemaname != nullptr
-              ? std::string_view(name->schemaname) == pg::kStoreSchema
-              : PG(get_rel_namespace(RelnameGetRelid(name->relname))) == pg::store_schema());
+  if (name == nullptr) return false;
+  const Oid schema = PG(name->schemaname != nullptr ? get_namespace_oid(name->schemaname, true) : get_rel_namespace(RelnameGetRelid(name->relname)));
+  return is_spared(schema, name->relname, PG(get_rel_relkind(get_relname_relid(name->relname, schema))));
 }
 
 // What the server would choose for the database's owner.
-std::vector<VacuumRelation*> all_but_segments() {
-  const Oid store = pg::store_schema();
+std::vector<VacuumRelation*> all_but_spared() {
   std::vector<VacuumRelation*> chosen;
   pg::scan(RelationRelationId, InvalidOid, {}, nullptr, [&](Relation, HeapTuple tuple) {
     const auto* table = pg::form<FormData_pg_class>(tuple);
     const bool has_rows = table->relkind == RELKIND_RELATION || table->relkind == RELKIND_MATVIEW ||
                           table->relkind == RELKIND_PARTITIONED_TABLE;
     if (has_rows && (!table->relisshared || PG(superuser())) &&
-        !(table->relnamespace == store && capture::is_segment_name(NameStr(table->relname))))
+        !is_spared(table->relnamespace, NameStr(table->relname), table->relkind))
       chosen.push_back(PG(makeVacuumRelation(nullptr, table->oid, NIL)));
   });
   return chosen;
@@ -46,8 +48,8 @@ VacuumStmt* without_segments(VacuumStmt* vacuum) {
       (vacuum->rels == NIL && !PG(has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER))))
     return vacuum;
   VacuumStmt* rest = pg::copy(vacuum);
-  auto chosen = rest->rels != NIL ? pg::items<VacuumRelation>(rest->rels) : all_but_segments();
-  std::erase_if(chosen, names_segment);
+  auto chosen = rest->rels != NIL ? pg::items<VacuumRelation>(rest->rels) : all_but_spared();
+  std::erase_if(chosen, names_spared);
   rest->rels = pg::list_of(chosen);
   return chosen.empty() ? nullptr : rest;
 }

@@ -15,6 +15,7 @@ import time
 from collections import Counter, namedtuple
 
 import psycopg2
+import psycopg2.errors
 from psycopg2 import errorcodes
 
 import oracle
@@ -133,6 +134,9 @@ class Sequence:
                 f"WHEN MATCHED AND k % 3 = 0 THEN DELETE WHEN MATCHED THEN UPDATE SET a = (t.a + 1) % 5 "
                 f"WHEN NOT MATCHED THEN INSERT ({key}) VALUES (k)"
             )
+        if roll > 0.88:
+            # It moves rows, with no change to what most queries read.
+            return f"UPDATE {table} SET spare = spare + '1 hour' WHERE a IS DISTINCT FROM {value}"
         if roll < 0.35 and table in tables.KEYED:
             return tables.insert(self.rng, table, 3).replace("DO NOTHING", "(id) DO UPDATE SET a = excluded.a")
         return tables.write(self.rng, table)
@@ -251,10 +255,31 @@ class Sequence:
         table = self.one([self.source(session, "plain", "parent"), *session.sees(Child)])
         session.run(f"ALTER TABLE {table} SET {self.one(['UNLOGGED', 'LOGGED'])}", WROTE, DISTURBED, REWROTE)
 
-    def vacuum(self, session):
-        if session.isolation:
-            raise Impossible
-        session.run(f"VACUUM FULL {self.one([self.member(session), *session.sees(Stream)])}", DISTURBED)
+    # Upkeep
+
+    def upkeep(self, session, table):
+        indexes = f"SELECT indexrelid::regclass FROM pg_index WHERE indrelid = '{table}'::regclass AND indisvalid ORDER BY 1"
+        commands = [f"CLUSTER {table} USING {index.split('.')[-1]}" for (index,) in session.run(indexes)]
+        commands += [f"REINDEX TABLE {table}"]
+        if not session.isolation:
+            commands += [f"VACUUM FULL {table}", f"REINDEX TABLE CONCURRENTLY {table}"] * 2 + [f"VACUUM ANALYZE {table}"]
+        # Some indexes cannot order a table, and a partitioned one is only worked on outside a transaction.
+        session.run(self.one(commands), DISTURBED, allow=(*UNSUPPORTED, errorcodes.ACTIVE_SQL_TRANSACTION))
+
+    def keep_up_table(self, session):
+        self.upkeep(session, self.one([self.member(session), *session.sees(Stream)]))
+
+    def keep_up_store(self, session):
+        relations = "FROM pg_class WHERE relnamespace = 'pgtrickle_store'::regnamespace AND relkind IN ('r', 'm') ORDER BY oid"
+        # The ledgers come first, and this sequence's stages and buffers last.
+        names = [name for (name,) in session.run(f"SELECT oid::regclass {relations}")]
+        newest = names[-1 - self.rng.randrange(4)]
+        try:
+            self.upkeep(session, self.one(["pgtrickle_store.captures", self.one(names[:8]), newest, newest]))
+        except psycopg2.errors.UndefinedTable:
+            # Maintenance has dropped that buffer since.
+            if session.isolation:
+                session.roll_back()
 
     # Stream tables
 
@@ -352,8 +377,8 @@ class Sequence:
         kinds = [
             [self.create, self.drop], [self.create_source], [self.alter_query], [self.alter_mode], [self.empty],
             [self.pause_or_resume], [self.truncate], [self.copy_frozen], [self.write_without_triggers],
-            [self.switch_triggers], [self.change_columns], [self.change_persistence], [self.vacuum],
-            [self.create_temporary_child], children, children,
+            [self.switch_triggers], [self.change_columns], [self.change_persistence], [self.keep_up_table],
+            [self.keep_up_store], [self.create_temporary_child], children, children,
         ]
         return [event for kind in self.rng.sample(kinds, self.one([1, 2, 2, 3, 4])) for event in kind]
 
