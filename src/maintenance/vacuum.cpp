@@ -23,7 +23,8 @@ bool is_spared(Oid schema, std::string_view name, char kind) {
 bool names_spared(const VacuumRelation* chosen) {
   const RangeVar* name = chosen->relation;
   if (name == nullptr) return false;
-  const Oid schema = PG(name->schemaname != nullptr ? get_namespace_oid(name->schemaname, true) : get_rel_namespace(RelnameGetRelid(name->relname)));
+  const Oid schema = PG(name->schemaname != nullptr ? get_namespace_oid(name->schemaname, true)
+                                                    : get_rel_namespace(RelnameGetRelid(name->relname)));
   return is_spared(schema, name->relname, PG(get_rel_relkind(get_relname_relid(name->relname, schema))));
 }
 

@@ -1,5 +1,6 @@
-// VACUUM FULL passes over segments and ledgers, since even its wait for one would keep writers and readers out.
-// It could gain nothing: segments are recycled, and the server rewrites no unpopulated materialized view.
+// VACUUM FULL passes over segments and ledgers, since even its wait for one would keep writers and readers
+// out. It could gain nothing: segments are recycled, and the server rewrites no unpopulated materialized
+// view.
 #pragma once
 
 #include "pg_trickle/pg/server.hpp"
