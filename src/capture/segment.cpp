@@ -12,6 +12,12 @@ namespace pg_trickle::capture {
 namespace {
 
 constexpr std::string_view kSegmentPrefix = "buffer_";
+#ifdef USE_ASSERT_CHECKING
+constexpr bool kServerAsserts = true;
+#else
+constexpr bool kServerAsserts = false;
+#endif
+
 constexpr size_t kDataOffset = MAXALIGN(SizeofHeapTupleHeader);
 
 // A logged table would be part of every FOR ALL TABLES publication; a materialized view cannot be unlogged.
@@ -39,9 +45,13 @@ class RowBuilder {
     HeapTupleHeaderSetNatts(tuple.t_data, 1);
     tuple.t_data->t_hoff = kDataOffset;
     tuple.t_data->t_infomask = HEAP_HASVARWIDTH;
+    // The server asserts a snapshot wherever there is a TOAST table. A commit has none, and these rows
+    // never use that table, so only a server that checks is made to pay for one.
+    if (kServerAsserts) PushActiveSnapshot(GetLatestSnapshot());
     // Without the free space map, a transaction's rows stand in the order that it wrote them.
     heap_insert(segment, &tuple, GetCurrentCommandId(true),
                 options | HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL, nullptr);
+    if (kServerAsserts) PopActiveSnapshot();
   }
 
  private:
