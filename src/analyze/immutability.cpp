@@ -18,6 +18,7 @@ struct Observations {
   // By function: what it was seen to do, and the settings that it asked for while they did not exist.
   std::map<Oid, std::string> consulted;
   std::map<Oid, std::set<std::string>> sought_settings;
+  bool has_caught_one = false;
 } observations;
 
 void blame_running_functions(const std::string& deed) {
@@ -95,7 +96,10 @@ std::string find_false_immutable(const Dependencies& dependencies) {
       found = fmt::format("{}() is marked IMMUTABLE, but {}", NameStr(function->proname), seen.second);
   }
   // A function may have been mended. Only now, so that nothing is forgotten before it has been asked for.
-  if (!observations.watch.is_current() && !pg::is_confined()) observations = {};
+  observations.has_caught_one = observations.has_caught_one || !found.empty();
+  if (observations.watch.is_current() || pg::is_confined()) return found;
+  // A plan may have taken its result for a constant, and would not show it again.
+  if (std::exchange(observations, {}).has_caught_one) PG(ResetPlanCache());
   return found;
 }
 

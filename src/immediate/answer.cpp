@@ -1,5 +1,6 @@
 #include "pg_trickle/immediate/answer.hpp"
 
+#include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
@@ -141,6 +142,8 @@ class Folds {
       folded.answer.delta_failed = true;
       throw Unfoldable(fmt::format("a delta failed with SQLSTATE {}", unpack_sql_state(error.sqlstate())));
     }
+    if (const std::string why = analyze::find_false_immutable(*compiled.dependencies); !why.empty())
+      throw Unfoldable(why);
     backlog.require_retained();
     folded.answer = {std::move(overlay), backlog.changes()};
   }

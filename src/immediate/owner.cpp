@@ -15,15 +15,14 @@ void hiding_errors(Oid table, const std::function<void()>& body) {
   } catch (const pg::Error& error) {
     // A user's function can raise any SQLSTATE, with any text.
     const std::string_view raised_in = error.data()->filename != nullptr ? error.data()->filename : "";
-    // Our own refusals name only objects, and their cure.
-    const bool is_refusal = raised_in == "pg_trickle" && error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE;
-    if (is_refusal || (!pg::is_query_error(error) && !raised_in.starts_with("pl"))) {
+    // Our own errors name only objects.
+    if (raised_in == "pg_trickle" || (!pg::is_query_error(error) && !raised_in.starts_with("pl"))) {
       error.data()->context = nullptr;
       throw;
     }
     const pg::Error hidden(error.sqlstate(), "the query of stream table " + name + " failed",
                            "The cause is not shown, since it can quote rows that you may not read.",
-                           "The table's owner sees it on reading the table, and it is in the server's log.");
+                           "The table's owner is shown it, and it is in the server's log.");
     hidden.data()->detail_log = PG(MemoryContextStrdup(GetMemoryChunkContext(hidden.data()), error.what()));
     throw pg::Error(hidden);
   }

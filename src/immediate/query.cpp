@@ -7,6 +7,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/forced_security.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/stored_rows.hpp"
@@ -93,7 +94,8 @@ void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& 
                                      "the columns of a stream table differ from those of its query"));
   hiding_errors(table, [&] {
     const auto compiled = refresh::compile(definition);
-    const AsOwnerUnheard owner(definition);
+    refresh::refuse_forced_security(*compiled);
+    const refresh::AsOwner owner(definition);
     const pg::SpiConnection connection;
     std::optional<pg::RowStore> values;
     const auto with_frozen = with_frozen_rows(*compiled);

@@ -138,6 +138,8 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
     tolerating_failure(part.first, request.scheduled && !last, [&] { outcome = part.second->run(last); });
     if (outcome == Outcome::Queued && !last) return Outcome::Busy;
   }
+  if (std::ranges::any_of(parts, [](const auto& part) { return part.second->was_misled(); }))
+    return refresh_locked(closure, request);
   if (const auto definition = request.on_snapshot ? catalog::find_definition(asked_for) : std::nullopt) {
     PG(CommandCounterIncrement());
     PG(UpdateActiveSnapshotCommandId());

@@ -1,5 +1,6 @@
 #include "pg_trickle/refresh/trust.hpp"
 
+#include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/refresh/idle_uses.hpp"
@@ -41,6 +42,7 @@ double estimated_rows(capture::SourceId source) {
 }  // namespace
 
 std::optional<Gap> find_gap(const Compiled& compiled, const State& state) {
+  const std::string false_immutable = analyze::find_false_immutable(*compiled.dependencies);
   if (state.frontier && state.owner != compiled.owner) return Gap{Gap::OwnerChanged};
   // A new plan is the effect of a redefinition, if there was one.
   if (state.gap && state.gap->cause != Gap::PlanChanged) return state.gap;
@@ -48,6 +50,7 @@ std::optional<Gap> find_gap(const Compiled& compiled, const State& state) {
   if (auto gap = find_changed_dependency(state, *compiled.dependencies, &compiled.analysis.implicit))
     return gap;
   if (state.gap) return state.gap;
+  if (!false_immutable.empty()) return Gap{Gap::FalseImmutable, false_immutable};
   if (state.storage != compiled.storage) return Gap{Gap::StageReplaced};
   if (lost_unlogged_rows(state)) return Gap{Gap::Crash};
   return std::nullopt;

@@ -13,6 +13,11 @@ class TableRefresh {
   [[nodiscard]] bool is_current() const;
   // On the active snapshot. Only the table that was asked for may queue its changes.
   Outcome run(bool asked_for);
+  // Whether it has caught a function out only after relying on it, so that a rebuild must follow at once.
+  [[nodiscard]] bool was_misled() const {
+    return work_.method != Work::Rebuild && lasting_gap_ &&
+           lasting_gap_->cause == catalog::Gap::FalseImmutable;
+  }
 
  private:
   void save_state(const Done& done);
