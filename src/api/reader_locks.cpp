@@ -42,11 +42,12 @@ bool try_in_order(Order order, Oid table, const std::vector<Oid>& readers) {
       const pg::LocalSettings settings;
       settings.set("lock_timeout", std::to_string(patience));
       for (const Oid reader : readers) PG(LockRelationOid(reader, AccessExclusiveLock));
-      if (order != Order::WritersOutFirst) return PG(LockRelationOid(table, AccessExclusiveLock));
-      // Were we in the queue, whoever has read the table and goes on to write it would fail at once.
-      if (!pg::poll(pg::in_milliseconds(patience),
-                    [&] { return PG(ConditionalLockRelationOid(table, AccessExclusiveLock)); }))
+      // Were we in the queue while we keep writers out, whoever has read the table and goes on to write it
+      // would fail at once. Those who only wait for it are no obstacle: the server lets us pass them.
+      const auto is_unused = [&] { return pg::conflicting_transactions(table, AccessExclusiveLock).empty(); };
+      if (order == Order::WritersOutFirst && !pg::poll(pg::in_milliseconds(patience), is_unused))
         throw pg::Error(ERRCODE_LOCK_NOT_AVAILABLE, "the table is in use");
+      PG(LockRelationOid(table, AccessExclusiveLock));
     });
     return true;
   } catch (const pg::Error& error) {

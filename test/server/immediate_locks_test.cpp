@@ -57,6 +57,21 @@ TEST_F(ImmediateLocks, ARetypingGivesWayToAWriterThatGoesOnToRead) {
   EXPECT_EQ(value("SELECT total, pg_typeof(total) FROM sums WHERE g = 1"), "971|numeric");
 }
 
+TEST_F(ImmediateLocks, ARetypingPassesTheWritersThatItHasKeptOut) {
+  Session first = connect();
+  Session second = connect();
+  first.run("BEGIN; UPDATE src SET v = 2 WHERE id = 1");
+  db().send("ALTER TABLE src ALTER v TYPE numeric");
+  wait_until(first,
+             "SELECT count(*) = 1 FROM pg_locks WHERE relation = 'src'::regclass AND mode = 'ShareLock'");
+  second.send("BEGIN; UPDATE src SET v = 7 WHERE id = 6");
+  wait_until_blocked(first, second);
+  first.run("COMMIT");
+  db().finish();
+  second.finish();
+  EXPECT_EQ(second.value("SELECT total, pg_typeof(total) FROM sums WHERE g = 1"), "972|numeric");
+}
+
 TEST_F(ImmediateLocks, AnOpenCursorKeepsDdlFromItsSources) {
   create("above", "SELECT sum(total) FROM sums", "IMMEDIATE");
   run("INSERT INTO src VALUES (200, 1, 1)");
