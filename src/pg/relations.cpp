@@ -64,6 +64,8 @@ std::string tablespace_clause(Oid tablespace) {
 }
 
 void set_flag(Oid relid, bool FormData_pg_class::*flag) {
+  // REINDEX CONCURRENTLY has yet to change or remove that row, and one of us would fail.
+  if (PG(get_rel_relkind(relid) == RELKIND_INDEX && !get_index_isvalid(relid))) return;
   HeapTuple row = PG(SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid)));
   if (std::exchange(form<FormData_pg_class>(row)->*flag, true)) return;
   const OpenRelation catalog(RelationRelationId, RowExclusiveLock);
