@@ -61,6 +61,18 @@ CREATE FUNCTION pgtrickle.repair_stream_table(name text)
 COMMENT ON FUNCTION pgtrickle.repair_stream_table IS
   'Rebuilds a stream table and everything derived for it.';
 
+CREATE FUNCTION pgtrickle.recompute_frozen(name text, condition text DEFAULT 'true')
+  RETURNS bigint
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_recompute_frozen';
+COMMENT ON FUNCTION pgtrickle.recompute_frozen IS
+  'Derives the frozen rows that meet a condition from the sources again, and returns how many changed.';
+
+CREATE FUNCTION pgtrickle.accept_frozen(name text)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_accept_frozen';
+COMMENT ON FUNCTION pgtrickle.accept_frozen IS
+  'Takes the rows that froze during a gap as they are, so that health_check() no longer names them.';
+
 CREATE FUNCTION pgtrickle.verify_stream_table(name text)
   RETURNS TABLE (missing_rows bigint, extra_rows bigint)
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_verify_stream_table';

@@ -1,6 +1,7 @@
 #include "pg_trickle/analyze/frozen_where.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/countable.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
@@ -85,15 +86,38 @@ void require_built_in(Node* node) {
         "It uses a function, an operator or a domain that is not built in, and so could be redefined.");
 }
 
-Node* with_time(Node* node, TimestampTz time) {
+Node* with_time(Node* node, Node* time) {
   const Oid type = type_of_time(node);
   if (type == InvalidOid)
     return pg::replace_children(node, [&](Node* child) { return with_time(child, time); });
-  return PG(coerce_to_target_type(nullptr,
-                                  pg::node(makeConst(TIMESTAMPTZOID, -1, InvalidOid, sizeof time,
-                                                     TimestampTzGetDatum(time), false, true)),
-                                  TIMESTAMPTZOID, type, exprTypmod(node), COERCION_EXPLICIT,
+  return PG(coerce_to_target_type(nullptr, time, TIMESTAMPTZOID, type, exprTypmod(node), COERCION_EXPLICIT,
                                   COERCE_EXPLICIT_CAST, -1));
+}
+
+Node* with_time(Node* node, TimestampTz time) {
+  return with_time(node, pg::node(PG(makeConst(TIMESTAMPTZOID, -1, InvalidOid, sizeof time,
+                                               TimestampTzGetDatum(time), false, true))));
+}
+
+bool is_bound_test(Node* clause) {
+  const auto sides = ordered_sides(clause);
+  return sides && !has_columns(sides->second);
+}
+
+// The condition with each of the tests that its ANDs and ORs join replaced.
+Node* with_tests(Node* clause, const std::function<Node*(Node*)>& change) {
+  if (!is_andclause(clause) && !is_orclause(clause)) return change(clause);
+  List* parts = NIL;
+  for (Node* part : pg::items(castNode(BoolExpr, clause)->args)) {
+    Node* changed = with_tests(part, change);
+    parts = PG(lappend(parts, changed));
+  }
+  return pg::node(PG(makeBoolExpr(castNode(BoolExpr, clause)->boolop, parts, -1)));
+}
+
+bool has_plain_input(Oid type) {
+  const Oid element = PG(get_element_type(type));
+  return is_builtin(type) || PG(type_is_enum(element != InvalidOid ? element : type));
 }
 
 }  // namespace
@@ -117,15 +141,31 @@ FrozenWhere::FrozenWhere(const std::string& text, TupleDesc columns) : width_(co
   }
   if (PG(exprType(tree_)) != BOOLOID)
     refuse_frozen_where("It is not of type boolean.", ERRCODE_DATATYPE_MISMATCH);
-  std::set<int> used;
   pg::walk(tree_, [&](Node* node, int) {
     require_built_in(node);
+    return true;
+  });
+  find_positions();
+  if (positions_.empty()) refuse_frozen_where("It uses none of the table's columns.");
+  check_clause(tree_);
+}
+
+void FrozenWhere::find_positions() {
+  std::set<int> used;
+  pg::walk(tree_, [&](Node* node, int) {
     if (IsA(node, Var)) used.insert(castNode(Var, node)->varattno - 1);
     return true;
   });
-  if (used.empty()) refuse_frozen_where("It uses none of the table's columns.");
   positions_.assign(used.begin(), used.end());
-  check_clause(tree_);
+}
+
+void FrozenWhere::refuse_foreign_input() const {
+  const auto is_foreign = [](Node* node, int) {
+    return (IsA(node, CoerceViaIO) || IsA(node, Const)) && !has_plain_input(PG(exprType(node)));
+  };
+  if (pg::contains(tree_, is_foreign))
+    refuse_frozen_where(
+        "It casts to a type that is neither built in nor an enum, and so could be redefined.");
 }
 
 void FrozenWhere::check_clause(Node* clause) {
@@ -159,6 +199,31 @@ bool FrozenWhere::is_threshold() const {
   return sides && IsA(sides->first, Var) && !has_columns(sides->second);
 }
 
+std::optional<FrozenWhere> FrozenWhere::clock_threshold() const {
+  if (bounds_.size() != 1) return std::nullopt;
+  FrozenWhere only = *this;
+  with_tests(tree_, [&](Node* test) { return is_timeless(test) ? test : only.tree_ = test; });
+  only.find_positions();
+  return only.is_threshold() ? std::optional(only) : std::nullopt;
+}
+
+bool FrozenWhere::tests_state() const {
+  bool found = false;
+  with_tests(tree_, [&](Node* test) {
+    found = found || !is_bound_test(test);
+    return test;
+  });
+  return found;
+}
+
+FrozenWhere FrozenWhere::without_bounds() const {
+  FrozenWhere rest = *this;
+  rest.tree_ = with_tests(
+      tree_, [](Node* test) { return is_bound_test(test) ? PG(makeBoolConst(false, false)) : test; });
+  rest.bounds_.clear();
+  return rest;
+}
+
 bool FrozenWhere::advances(TimestampTz from, TimestampTz to) const {
   bool rose = false;
   for (Node* bound : bounds_) {
@@ -189,6 +254,48 @@ delta::Expr FrozenWhere::test(const delta::ColumnList& keys) const {
   std::vector<std::string> names(width_, "unused");
   for (size_t i = 0; i < keys.size(); ++i) names[positions_[i]] = delta::name(keys[i]);
   return {fmt::format("(({}) IS TRUE)", text(names)), delta::set_of(keys)};
+}
+
+delta::Expr FrozenWhere::test(const delta::ColumnList& keys, delta::ColumnId time) const {
+  FrozenWhere timed = *this;
+  timed.positions_.push_back(timed.width_++);
+  timed.tree_ = with_time(
+      tree_,
+      pg::node(PG(makeVar(1, static_cast<AttrNumber>(timed.width_), TIMESTAMPTZOID, -1, InvalidOid, 0))));
+  delta::ColumnList columns = keys;
+  columns.push_back(time);
+  return timed.test(columns);
+}
+
+std::array<std::vector<FrozenWhere>, 2> thresholds_around(Node* condition, TupleDesc columns) {
+  std::array<std::vector<FrozenWhere>, 2> found;
+  const pg::LocalSettings settings;
+  pg::print_exactly(settings.set("search_path", "pg_catalog, pg_temp"));
+  Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(condition))));
+  for (Node* test : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(flat))))) {
+    if (!IsA(test, OpExpr) || !is_builtin(castNode(OpExpr, test)->opno)) continue;
+    auto sides = ordered_sides(test);
+    const std::string name = PG(get_opname(castNode(OpExpr, test)->opno));
+    if (name == "=")
+      sides = {pg::items(castNode(OpExpr, test)->args)[0], pg::items(castNode(OpExpr, test)->args)[1]};
+    if (!sides) continue;
+    const bool is_upper = IsA(sides->first, Var);
+    Node* column = is_upper ? sides->first : sides->second;
+    Node* bound = is_upper ? sides->second : sides->first;
+    if (!IsA(column, Var) || has_columns(bound) || PG(contain_volatile_functions(bound)) ||
+        !pg::is_countable(PG(exprType(column))) || !pg::is_countable(PG(exprType(bound))))
+      continue;
+    const auto threshold = [&](const char* comparison) {
+      Node* constant = pg::node(pg::evaluate(bound));
+      const char* value = PG(deparse_expression(constant, NIL, false, false));
+      const char* left = NameStr(TupleDescAttr(columns, castNode(Var, column)->varattno - 1)->attname);
+      return FrozenWhere(fmt::format("{} {} {}", pg::quote_name(left), comparison, value), columns);
+    };
+    const bool strict = !name.ends_with('=');
+    if (!is_upper || name == "=") found[0].push_back(threshold(strict ? "<=" : "<"));
+    if (is_upper || name == "=") found[1].push_back(threshold(strict ? "<" : "<="));
+  }
+  return found;
 }
 
 }  // namespace pg_trickle::analyze

@@ -1,6 +1,7 @@
 #include "pg_trickle/api/adoption.hpp"
 
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
@@ -11,6 +12,11 @@ bool awaits_definition(Oid table) {
     marked = marked || refresh::is_row_index(pg::form<FormData_pg_index>(tuple)->indexrelid);
   });
   return marked && refresh::could_take_definition(table);
+}
+
+bool can_be_adopted(Oid table) {
+  return awaits_definition(table) ||
+         (refresh::has_frozen_guard(table) && refresh::could_take_definition(table));
 }
 
 std::set<Oid> tables_awaiting_definition() {

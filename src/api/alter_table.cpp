@@ -105,6 +105,7 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   lock_with_readers(table, columns);
   table = PG(AlterTableLookupRelation(statement, AccessExclusiveLock));
   if (table == InvalidOid) return run(pg::node(statement));
+  catch_up_frozen_readers(table, columns);
   for (const std::string& name : recomputed) refuse_using_under_frozen_rows(table, {name}, name);
   migration.expect_new_values(tables_derived_from(table, recomputed));
   if (std::ranges::count(pg::items<AlterTableCmd>(statement->cmds), AT_AddColumn, &AlterTableCmd::subtype) >

@@ -10,6 +10,7 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
@@ -104,6 +105,22 @@ void move_buffers_with(Oid table) {
   }
 }
 
+// A column goes with its type or collation. Only ALTER TABLE names the table itself.
+void refuse_cascading_into_frozen_rows(const Node& statement) {
+  if (statement.type == T_AlterTableStmt || pg::store_relation("history_key") == InvalidOid) return;
+  const pg::RunAs store_owner(pg::store_owner());
+  for (const auto& row :
+       pg::select_latest("SELECT objid, object_identity FROM pg_event_trigger_dropped_objects() "
+                         "WHERE classid = 'pg_class'::regclass AND objsubid > 0")) {
+    const Oid table = std::stoul(row[0]);
+    if (!refresh::has_frozen_guard(table) || !pg::may_have_rows(table)) continue;
+    throw pg::Error(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                    format("cannot drop column {}, since it holds frozen values", row[1]), "",
+                    format("First give {} a query with another type for it, or truncate or drop that table.",
+                           pg::relation_name(table)));
+  }
+}
+
 // A restore creates the guard last.
 void warn_if_undefined(Oid table) {
   if (!refresh::lacks_definition(table)) return;
@@ -149,10 +166,10 @@ PG_TRICKLE_FUNCTION(after_ddl) {
   return 0;
 }
 
-// A stream table whose query goes, goes too. One without a guard is being dropped piece by piece by a
-// restore.
+// A stream table whose query goes, goes too, unless it has frozen rows. One without a guard is being dropped
+// piece by piece by a restore.
 PG_TRICKLE_FUNCTION(after_drop) {
-  event_of(fcinfo);
+  const EventTriggerData& event = event_of(fcinfo);
   for (const Oid table : take_orphans()) {
     if (pg::store_relation("history_key") == InvalidOid || catalog::find_definition(table)) continue;
     state::forget(table);
@@ -160,6 +177,7 @@ PG_TRICKLE_FUNCTION(after_drop) {
     catalog::announce_definition(table);
     if (refresh::has_guard(table)) drop_in_cascade(table);
   }
+  refuse_cascading_into_frozen_rows(*event.parsetree);
   return 0;
 }
 

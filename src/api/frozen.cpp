@@ -1,17 +1,18 @@
 #include "pg_trickle/api/frozen.hpp"
 
-#include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/api/migration.hpp"
-#include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/delta/prune.hpp"
+#include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/frozen_guard.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/withdrawal.hpp"
 
 extern "C" {
@@ -34,7 +35,26 @@ std::vector<std::string> plain_names(const std::vector<OutputColumn>& columns) {
 
 // As of the watermark, and in terms of the table's columns. Needs the pinned settings.
 std::string frozen_rows_sql(const Definition& definition, TimestampTz watermark) {
-  return refresh::frozen_where(definition).at(watermark).text(plain_names(columns_of(definition.table)));
+  const pg::OpenRelation table(definition.table, AccessShareLock);
+  return analyze::FrozenWhere(definition.frozen_where, pg::live_columns(table.get()))
+      .at(watermark)
+      .text(plain_names(columns_of(definition.table)));
+}
+
+// A value survives if it comes back from its new type. Not every pair of types has a way back, nor every type
+// an equality.
+int64 count_altered(const std::string& frozen_rows, const OutputColumn& column, const std::string& type) {
+  const auto bare = [](const std::string& name) { return name.substr(0, name.find(" COLLATE ")); };
+  const std::string converted = format("{}::{}", column.name, bare(type));
+  const std::string back = format("{}::{}", converted, bare(column.type));
+  int64 count = 0;
+  for (const std::string& differs :
+       {format("{} <> {}", back, column.name), format("{}::text <> {}::text", back, column.name),
+        format("{}::text <> {}::text", converted, column.name)}) {
+    const std::string sql = format("SELECT count(*) FROM {} AND {}", frozen_rows, differs);
+    if (refresh::succeeds([&] { count = std::stoll(pg::select_latest(sql)[0][0]); })) break;
+  }
+  return count;
 }
 
 // How many frozen rows would not be so under `condition`.
@@ -104,7 +124,7 @@ std::set<std::string> outputs_affected(const Definition& definition, const std::
 // One statement's test of its rows. It has no destructor.
 struct RowCheck {
   pg::RowExpression is_frozen;
-  bool reads_settings;
+  bool needs_owner;  // it reads settings, or text as a type whose input may run code
 };
 
 RowCheck* make_row_check(const Definition& definition, TimestampTz watermark, TupleDesc columns) {
@@ -127,10 +147,11 @@ bool is_range_partitioned(Oid table) {
 }  // namespace
 
 void parse_frozen_where(const std::string& text, Query* query, Definition& definition) {
-  definition.frozen_where = text.find_first_not_of(" \t\r\n") == std::string::npos
-                                ? ""
-                                : analyze::FrozenWhere(text, PG(ExecCleanTypeFromTL(query->targetList)))
-                                      .text(plain_names(columns_of(query)));
+  definition.frozen_where.clear();
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return;
+  const analyze::FrozenWhere condition(text, PG(ExecCleanTypeFromTL(query->targetList)));
+  condition.refuse_foreign_input();
+  definition.frozen_where = condition.text(plain_names(columns_of(query)));
 }
 
 void check_frozen_where(const refresh::Compiled& compiled) {
@@ -151,28 +172,124 @@ void check_frozen_where(const refresh::Compiled& compiled) {
   }
 }
 
-void prepare_frozen_rows(const Definition& old, Definition& wanted, bool may_refresh) {
+// It may fail for the very reason that the table is being changed.
+void catch_up_frozen_rows(const Definition& definition) {
+  if (catalog::find_watermark(definition)) refresh::succeeds([&] { refresh::refresh(definition.table, {}); });
+}
+
+void catch_up_frozen_readers(Oid table, const std::set<std::string>& columns) {
+  PG(check_stack_depth());
+  for (const Oid reader : column_readers(table, columns)) {
+    const auto definition = catalog::find_definition(reader);
+    if (!definition) continue;
+    // A rebuild would keep the source locked for long.
+    if (const auto state = state::find_state(reader); state && !state->gap) catch_up_frozen_rows(*definition);
+    const std::vector<std::string> outputs = plain_names(columns_of(reader));
+    catch_up_frozen_readers(reader, {outputs.begin(), outputs.end()});
+  }
+}
+
+void prepare_frozen_rows(const Definition& old, Definition& wanted, bool) {
   if (old.frozen_where.empty()) return;
-  // The rebuild that follows would not bring pending changes to the rows that it finds frozen.
-  try {
-    if (may_refresh && !wanted.frozen_where.empty())
-      pg::in_subtransaction([&] { refresh::refresh(old.table, {}); });
-  } catch (const pg::Error& error) {
-    // That may be why the query is being replaced.
-    if (!pg::is_query_error(error)) throw;
+  // A user who has deleted the frozen rows to make way for the change must not find new ones.
+  const int64 thawing = old.frozen_where != wanted.frozen_where ? count_thawing(old, wanted.frozen_where) : 0;
+  if (thawing > 0) {
+    throw pg::Error(
+        ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+        format("{} frozen_where would discard {}", wanted.frozen_where.empty() ? "removing" : "changing",
+               frozen_rows_of(thawing, old.table)),
+        "The query's present result would take their place, without the history whose source rows "
+        "are gone, and without any corrections.",
+        "Delete those rows first, in the same transaction.");
   }
-  if (old.frozen_where != wanted.frozen_where) {
-    if (const int64 count = count_thawing(old, wanted.frozen_where); count > 0) {
-      pg::warn(format("{} frozen_where discards {}", wanted.frozen_where.empty() ? "removing" : "changing",
-                      frozen_rows_of(count, old.table)),
-               "The query's present result takes their place, without the history whose source rows are "
-               "gone, and without any corrections.",
-               "Roll back to keep them.");
-    }
+  if (!wanted.frozen_where.empty()) catch_up_frozen_rows(old);
+  if (old.frozen_where != wanted.frozen_where)
     state::record_gap(old.table, {catalog::Gap::FrozenWhereChanged});
+  if (wanted.frozen_where.empty()) {
+    catalog::forget_watermark(old.table);
+    catalog::forget_doubt(old.table);
   }
-  if (wanted.frozen_where.empty()) catalog::forget_watermark(old.table);
-  wanted.frozen_at = catalog::find_definition(old.table).value_or(old).frozen_at;
+  const Definition stored = catalog::find_definition(old.table).value_or(old);
+  std::tie(wanted.frozen_at, wanted.doubted_from, wanted.doubted_to) =
+      std::tie(stored.frozen_at, stored.doubted_from, stored.doubted_to);
+}
+
+void refuse_losing_frozen_values(const Definition& definition, const std::vector<OutputColumn>& wanted) {
+  const std::vector<OutputColumn> present = columns_of(definition.table);
+  if (definition.frozen_where.empty() || present == wanted) return;
+  const refresh::AsOwner owner(definition);
+  // A table that awaits its definition has no watermark, and keeps whatever meets the condition.
+  const auto watermark = catalog::find_watermark(definition);
+  if (!watermark && definition.query_view != InvalidOid) return;
+  std::string frozen = "true";
+  refresh::succeeds([&] {
+    frozen = frozen_rows_sql(definition, watermark.value_or(GetCurrentTransactionStartTimestamp()));
+  });
+  const std::string rows = format("{} WHERE ({})", pg::relation_name(definition.table), frozen);
+  for (const OutputColumn& column : present) {
+    const auto successor = std::ranges::find(wanted, column.name, &OutputColumn::name);
+    const bool stays = successor != wanted.end();
+    if (stays && successor->type == column.type) continue;
+    const int64 count =
+        stays ? count_altered(rows, column, successor->type)
+              : std::stoll(pg::select_latest(
+                    format("SELECT count(*) FROM {} AND num_nonnulls({}) = 1", rows, column.name))[0][0]);
+    if (count == 0) continue;
+    throw pg::Error(
+        ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+        format("column {} would lose its value in {}", column.name, frozen_rows_of(count, definition.table)),
+        stays ? format("Type {} cannot hold those values exactly.", successor->type)
+              : "The new query has no column of that name.",
+        stays ? "Round, correct or delete those rows first, or choose a wider type."
+              : "Rename it first with ALTER TABLE, or set it to NULL in those rows, or delete them.");
+  }
+}
+
+// The guard of its frozen rows stays, idle, as the mark by which it can be given a query again.
+bool outlive_query(Oid table) {
+  const std::string name = pg::relation_name(table);
+  if (!refresh::has_frozen_guard(table) || !pg::may_have_rows(table)) return false;
+  std::set<Oid> derived;
+  pg::scan(
+      DependRelationId, DependReferenceIndexId, {RelationRelationId, table}, nullptr,
+      [&](Relation, HeapTuple tuple) {
+        const auto* use = pg::form<FormData_pg_depend>(tuple);
+        if (use->classid == RelationRelationId &&
+            (refresh::is_row_index(use->objid) || PG(get_rel_namespace(use->objid)) == pg::store_schema()))
+          derived.insert(use->objid);
+      });
+  pg::execute_as_store_owner("DROP TRIGGER IF EXISTS pgtrickle_guard ON " + name);
+  for (const Oid relid : derived) {
+    const ObjectAddress address{RelationRelationId, relid, 0};
+    if (pg::relation_owner(relid) == InvalidOid) continue;
+    PG(LockRelationOid(relid, AccessExclusiveLock));
+    PG(performDeletion(&address, DROP_CASCADE, PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY));
+    PG(CommandCounterIncrement());
+  }
+  state::forget(table);
+  maintenance::narrow_at_commit();
+  catalog::announce_definition(table);
+  pg::notice(
+      format("stream table {} loses its query, and stays as a plain table for its frozen rows", name), "",
+      "Drop it, or give it a query and frozen_where again with pgtrickle.create_or_replace_stream_table().");
+  return true;
+}
+
+void refuse_adopting_without_condition(const Definition& wanted) {
+  const std::string name = pg::relation_name(wanted.table);
+  if (!wanted.frozen_where.empty() || !refresh::has_frozen_guard(wanted.table) ||
+      pg::select_latest(format("SELECT FROM {} LIMIT 1", name)).empty())
+    return;
+  throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                  format("a query without frozen_where would discard the frozen rows of {}", name), "",
+                  "Give frozen_where again, or truncate the table first.");
+}
+
+std::string doubted_rows(const Definition& definition) {
+  if (definition.doubted_to == 0 || definition.frozen_where.empty()) return "";
+  const refresh::AsOwner owner(definition);
+  return format("{} AND NOT {}", frozen_rows_sql(definition, definition.doubted_to),
+                frozen_rows_sql(definition, definition.doubted_from));
 }
 
 std::string renamed_frozen_where(const Definition& definition) {
@@ -233,8 +350,8 @@ void check_written_row(FunctionCallInfo fcinfo) {
     fcinfo->flinfo->fn_extra = make_row_check(*definition, *watermark, event.tg_relation->rd_att);
   }
   const RowCheck& check = *static_cast<RowCheck*>(fcinfo->flinfo->fn_extra);
-  const pg::LocalSettings settings;
-  if (check.reads_settings) catalog::apply_pinned_settings(*definition, settings);
+  std::optional<refresh::AsOwner> owner;
+  if (check.needs_owner) owner.emplace(*definition);
   const bool was_frozen = check.is_frozen.holds(event.tg_trigslot);
   if (was_frozen && (!TRIGGER_FIRED_BY_UPDATE(event.tg_event) || check.is_frozen.holds(event.tg_newslot)))
     return;
@@ -255,6 +372,7 @@ void before_truncate(const Definition& definition) {
              "The next refresh fills the table from what its sources still hold.", "Roll back to keep them.");
   }
   catalog::forget_watermark(definition.table);
+  catalog::forget_doubt(definition.table);
 }
 
 void notice_partitions(const refresh::Compiled& compiled) {

@@ -16,10 +16,10 @@ using catalog::Definition;
 enum class IfExists { Fail, Skip, Replace };
 
 Definition lock_for_replacing(Oid table) {
-  if (awaits_definition(table)) {
+  if (can_be_adopted(table)) {
     require_owner(table);
     PG(LockRelationOid(table, AccessExclusiveLock));
-    if (awaits_definition(table)) return {.table = table};
+    if (can_be_adopted(table)) return {.table = table};
   }
   return lock_stream_table(stream_table(table).table);
 }
@@ -28,6 +28,13 @@ Definition lock_for_replacing(Oid table) {
 std::optional<std::string> frozen_where_argument(FunctionCallInfo fcinfo) {
   constexpr int kPosition = 6;
   return PG_NARGS() > kPosition ? pg::text_argument(fcinfo, kPosition) : std::nullopt;
+}
+
+void protect_frozen_values(const Definition& old, const Definition& wanted, Query* query) {
+  const std::vector<OutputColumn> columns = columns_of(query);
+  if (columns == columns_of(old.table)) return;
+  catch_up_frozen_rows(old);
+  refuse_losing_frozen_values(old.frozen_where.empty() ? wanted : old, columns);
 }
 
 void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
@@ -48,6 +55,8 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   wanted.typed_query = required_text(fcinfo, 1, "query");
   Query* query = parse_query(wanted.typed_query);
   if (const auto text = frozen_where_argument(fcinfo)) parse_frozen_where(*text, query, wanted);
+  if (replacing && old.query_view == InvalidOid) refuse_adopting_without_condition(wanted);
+  if (replacing) protect_frozen_values(old, wanted, query);
   if (replacing) return redefine(old, wanted, query, initialize);
   create(name, query, wanted);
   activate(wanted, initialize);
@@ -128,6 +137,7 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
   wanted.typed_query = text.value_or(old.typed_query);
   if (const auto condition = frozen_where_argument(fcinfo))
     parse_frozen_where(*condition, text ? query : stored_query(old.query_view), wanted);
+  if (query != nullptr) protect_frozen_values(old, wanted, query);
   redefine(old, wanted, query, true);
   catalog::announce_definition(old.table);
   return 0;
@@ -166,7 +176,9 @@ PG_TRICKLE_FUNCTION(resume_stream_table) {
 }
 
 PG_TRICKLE_FUNCTION(repair_stream_table) {
-  const Oid table = locked_argument(fcinfo).table;
+  const Definition definition = locked_argument(fcinfo);
+  const Oid table = definition.table;
+  catch_up_frozen_rows(definition);
   state::State state = state::find_state(table).value_or(state::State{table});
   state.gap = {catalog::Gap::RepairRequested};
   state.layout = 0;

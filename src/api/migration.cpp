@@ -140,6 +140,7 @@ std::set<Oid> tables_derived_from(Oid table, const std::set<std::string>& column
 }
 
 void drop_in_cascade(Oid table) {
+  if (outlive_query(table)) return;
   pg::notice("drop cascades to stream table " + pg::relation_name(table));
   pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
 }
@@ -243,6 +244,12 @@ bool Migration::retype_columns(Definition& definition, Query* query, const Reade
                                   PG(exprType(pg::node(entry->expr))));
   }
   if (changed.empty()) return true;
+  try {
+    refuse_losing_frozen_values(definition, wanted);
+  } catch (const pg::Error& error) {
+    if (error.sqlstate() != ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE) throw;
+    throw Refusal(error.sqlstate(), error.what(), error.data()->detail, error.data()->hint);
+  }
   lock_with_readers(definition.table, changed);
   release_readers(definition.table, changed);
   try {

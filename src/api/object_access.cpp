@@ -97,6 +97,8 @@ void on_constraint_change(Oid oid, bool is_new) {
 void on_relation_drop(Oid relid) {
   if (pg::store_schema() == InvalidOid) return;
   invalidate_with_ancestors(relid);
+  if (PG(get_rel_relispartition(relid) && get_rel_relkind(relid) == RELKIND_RELATION))
+    on_partition_drop(relid);
   if (PG(get_rel_relkind(relid)) != RELKIND_VIEW || PG(get_rel_namespace(relid)) != pg::store_schema())
     return;
   if (const Oid table = catalog::stream_table_of(relid)) orphans.insert(table);

@@ -107,6 +107,18 @@ void on_partition_change(Oid partition, Oid parent) {
   }
 }
 
+// The lists of partitions show that it went, but not when. Its source may be going too, so this waits.
+void on_partition_drop(Oid partition) {
+  for (const Oid source : pg::with_ancestors(partition)) {
+    if (source == partition || !capture::find_capture({source})) continue;
+    maintenance::do_at_commit([source, partition] {
+      if (pg::is_partitioned(source) && pg::relation_owner(partition) == InvalidOid &&
+          capture::find_capture({source}))
+        capture::mark_event({source}, {TableEvent::Left, partition});
+    });
+  }
+}
+
 void on_relation_change(Oid relid) {
   if (TableStatement::current == nullptr || !TableStatement::current->keeps_rows ||
       relid < FirstNormalObjectId || pg::store_schema() == InvalidOid)

@@ -4,6 +4,7 @@
 #include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/catalog/constants.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/store.hpp"
 
@@ -47,6 +48,8 @@ std::optional<Definition> read_properties(Oid view) {
   definition.typed_query = properties.text("typed_query", "");
   definition.frozen_where = properties.text("frozen_where", "");
   definition.frozen_at = DatumGetInt64(properties.find("frozen_at", INT8OID).value_or(0));
+  definition.doubted_from = DatumGetInt64(properties.find("doubted_from", INT8OID).value_or(0));
+  definition.doubted_to = DatumGetInt64(properties.find("doubted_to", INT8OID).value_or(0));
   return definition;
 }
 

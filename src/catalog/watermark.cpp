@@ -65,4 +65,19 @@ void forget_watermark(Oid table) {
   if (const auto definition = find_definition(table)) set_copy(*definition, 0);
 }
 
+void note_doubt(Oid table, TimestampTz from, TimestampTz to) {
+  auto definition = find_definition(table);
+  if (!definition) return;
+  if (definition->doubted_to == 0) definition->doubted_from = from;
+  definition->doubted_to = std::max(definition->doubted_to, to);
+  store_properties(*definition);
+}
+
+void forget_doubt(Oid table) {
+  auto definition = find_definition(table);
+  if (!definition || definition->doubted_to == 0) return;
+  definition->doubted_from = definition->doubted_to = 0;
+  store_properties(*definition);
+}
+
 }  // namespace pg_trickle::catalog

@@ -17,8 +17,25 @@ class ArrivedPartitions : public ChangeSource {
     return {.rows = std::ranges::count_if(membership_.arrived, pg::may_have_rows)};
   }
 
+  void sift(Sieve sieve) { sieve_ = std::move(sieve); }
+
   bool read(TupleTableSlot* row, const Visitor& visit) const override {
-    for (const Oid partition : membership_.arrived) read_partition(partition, row, visit);
+    for (const Oid partition : membership_.arrived) {
+      const Origin origin = membership_.origin_of_present(partition);
+      read_partition(partition, row, [&](TupleTableSlot* present) {
+        if (!sieve_ || sieve_(present, origin)) visit(present);
+      });
+    }
+    return true;
+  }
+
+  // The records of any other partition tell all that it has.
+  bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
+    for (const Oid partition : membership_.with_events()) {
+      const Origin origin = membership_.origin_of_present(partition);
+      if (origin.filled != 0)
+        read_partition(partition, row, [&](TupleTableSlot* present) { sieve(present, origin); });
+    }
     return true;
   }
 
@@ -52,6 +69,7 @@ class ArrivedPartitions : public ChangeSource {
 
   const Question& question_;
   const Membership& membership_;
+  Sieve sieve_;
 };
 
 }  // namespace pg_trickle::changes

@@ -10,42 +10,44 @@ namespace pg_trickle::changes {
 // Turns records into signed rows.
 class RowDecoder {
  public:
-  using RecordVisitor = std::function<void(std::string_view)>;
+  using RecordVisitor = std::function<void(std::string_view, const Stamp&)>;
   // Visits every pending record. False if they turned out incomplete.
   using Records = std::function<bool(const RecordVisitor&)>;
 
   RowDecoder(const Question& question, const Membership& membership, const Sieve& sieve, TupleTableSlot* row,
-             const ChangeSource::Visitor& visit, Records records)
+             const ChangeSource::Visitor& visit, Records records, std::optional<Stamp> truncation)
       : question_(question),
         membership_(membership),
         sieve_(sieve),
         row_(row),
         visit_(visit),
-        records_(std::move(records)) {}
+        records_(std::move(records)),
+        truncation_(truncation) {}
 
   bool run() {
-    return each_record([&](std::string_view record) { decode(record); });
+    return each_record([&](std::string_view record, const Stamp& stamp) { decode(record, stamp); });
   }
 
  private:
   bool each_record(const RecordVisitor& parse) {
-    const bool whole = records_([&](std::string_view record) {
-      if (complete_ && !capture::well_formed([&] { parse(record); })) complete_ = false;
+    const bool whole = records_([&](std::string_view record, const Stamp& stamp) {
+      if (complete_ && !capture::well_formed([&] { parse(record, stamp); })) complete_ = false;
     });
     return complete_ = complete_ && whole;
   }
 
-  void decode(std::string_view record) {
+  void decode(std::string_view record, const Stamp& stamp) {
     if (reader_.open(record)) located_ = false;
     table_ = reader_.table() != InvalidOid ? reader_.table() : question_.capture.source.relid;
-    if (membership_.is_stranger(table_)) return;
-    const bool departed = !membership_.is_settled(table_);
-    if (departed && !sieve_) return;
+    std::optional<Origin> origin = membership_.origin_of(table_, stamp);
+    if (!origin || (!origin->given && !sieve_) || (truncation_ && stamp.precedes(*truncation_))) return;
     if (!std::exchange(located_, true)) locate_columns();
     for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
-      if (change != capture::Change::Insert)
-        emit(reader_.before(), -1, {change == capture::Change::Delete, departed});
-      if (change != capture::Change::Delete) emit(reader_.after(), 1, {false, departed});
+      const bool update = change == capture::Change::Update;
+      origin->kind = update ? Origin::Old : Origin::Deleted;
+      if (change != capture::Change::Insert) emit(reader_.before(), -1, *origin);
+      origin->kind = update ? Origin::New : Origin::Inserted;
+      if (change != capture::Change::Delete) emit(reader_.after(), 1, *origin);
       if (std::exchange(allocated_, false)) values_.reset();
     }
   }
@@ -62,7 +64,7 @@ class RowDecoder {
   }
 
   // The slot still has an update's old row when its new one comes.
-  void emit(const capture::RecordReader::Row& values, int sign, Origin origin) {
+  void emit(const capture::RecordReader::Row& values, int sign, const Origin& origin) {
     ExecClearTuple(row_);
     int count = static_cast<int>(positions_.size());
     for (int i = 0; i < count; ++i) {
@@ -102,10 +104,13 @@ class RowDecoder {
     complete_ = complete_ && membership_.keeps_values(table_);
     if (!removed_) {
       RemovedValues& removed = removed_.emplace();
-      each_record([&](std::string_view record) { complete_ = removed.collect(record); });
+      each_record([&](std::string_view record, const Stamp&) { complete_ = removed.collect(record); });
     }
     const pg::AllocateIn with_the_row(values_.get());
-    return complete_ ? removed_->fetch(pointer) : 0;
+    const Datum value =
+        complete_ ? removed_->fetch(pointer, truncation_ || membership_.has_event(table_)) : 0;
+    complete_ = value != 0;
+    return value;
   }
 
   const Question& question_;
@@ -114,6 +119,7 @@ class RowDecoder {
   TupleTableSlot* row_;
   const ChangeSource::Visitor& visit_;
   Records records_;
+  std::optional<Stamp> truncation_;  // the records before it no longer count
   capture::RecordReader reader_;
   std::vector<size_t> positions_;
   pg::Arena values_;
@@ -127,49 +133,78 @@ class RowDecoder {
 class BufferedChanges : public ChangeSource {
  public:
   explicit BufferedChanges(const Question& question)
-      : question_(question), membership_(question, look_through()) {}
+      : question_(question), membership_(question, look_through()) {
+    membership_.add_times(times_);
+  }
 
   [[nodiscard]] capture::Pending pending() const override { return pending_; }
   [[nodiscard]] const Membership& membership() const { return membership_; }
   void sift(Sieve sieve) { sieve_ = std::move(sieve); }
 
-  bool read(TupleTableSlot* row, const Visitor& visit) const override { return read(row, sieve_, visit); }
+  [[nodiscard]] Times times() const override { return times_; }
 
+  bool read(TupleTableSlot* row, const Visitor& visit) const override {
+    return !truncation_ && read(row, sieve_, visit);
+  }
+  bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
+    return read(row, sieve, [](TupleTableSlot*) {});
+  }
+
+ private:
   bool read(TupleTableSlot* row, const Sieve& sieve, const Visitor& visit) const {
     Snapshot snapshot = GetActiveSnapshot();
     const auto records = [&](const RowDecoder::RecordVisitor& each) {
       if (!kept_) return read_records(snapshot, each);
-      for (capture::ByteReader rest(*kept_); !rest.at_end();) each(rest.take(rest.varint()));
+      capture::ByteReader rest(*kept_);
+      for (const Stamp& stamp : stamps_) each(rest.take(rest.varint()), stamp);
       return true;
     };
-    return RowDecoder(question_, membership_, sieve, row, visit, records).run();
+    return RowDecoder(question_, membership_, sieve, row, visit, records, truncation_).run();
   }
 
- private:
+  static catalog::Gap::Cause cause_in(const capture::Entry& gap) {
+    catalog::Gap::Cause cause{};
+    std::memcpy(&cause, gap.record.data(), std::min(sizeof cause, gap.record.size()));
+    return cause;
+  }
+
+  void note_gap(const capture::Entry& gap) {
+    if (!pending_.gap) pending_.gap = catalog::gap_in(question_.capture.source.relid, cause_in(gap));
+    if (cause_in(gap) != catalog::Gap::SourceTruncated) {
+      times_.has_other_gap = true;
+    } else if (!truncation_ || truncation_->precedes(Stamp(gap))) {
+      times_.last_truncated = truncation_.emplace(gap).time;
+    }
+  }
+
   // Keeps the records while they are few, so that read() need not go through the buffers again.
-  std::vector<capture::TableEvent> look_through() {
-    std::vector<capture::TableEvent> events;
+  StampedEvents look_through() {
+    StampedEvents events;
     capture::Pending& pending = pending_;
     const Oid source = question_.capture.source.relid;
+    const auto own = static_cast<int64>(GetTopFullTransactionIdIfAny().value);
     std::string kept;
     bool all_kept = true;
     const bool whole = read_entries([&](const capture::Entry& entry) {
       pending.rows += std::max(entry.changes, 0);
       if (pending.oldest == 0 || entry.written < pending.oldest) pending.oldest = entry.written;
-      if (entry.changes == capture::Entry::Event) return events.push_back(capture::event_in(entry));
-      if (entry.changes == capture::Entry::Gap && !pending.gap) {
-        catalog::Gap::Cause cause{};
-        std::memcpy(&cause, entry.record.data(), sizeof cause);
-        pending.gap = catalog::gap_in(source, cause);
+      if (entry.transaction != own) times_.newest = std::max(times_.newest, entry.written);
+      if (entry.changes == capture::Entry::Event) {
+        events.emplace_back(entry, capture::event_in(entry));
+        return;
       }
+      if (entry.changes == capture::Entry::Gap) note_gap(entry);
       all_kept = all_kept && entry.changes > 0 &&
-                 kept.size() + entry.record.size() < static_cast<size_t>(work_mem) * 1024 / 4;
+                 kept.size() + entry.record.size() + stamps_.size() * sizeof(Stamp) <
+                     static_cast<size_t>(work_mem) * 1024 / 4;
       if (!all_kept) return;
+      stamps_.emplace_back(entry);
       std::array<char, capture::kMaxVarintBytes> length{};
       kept.append(length.data(), capture::put_varint(length.data(), entry.record.size()))
           .append(entry.record);
     });
     if (!whole) pending.gap = catalog::gap_in(source, catalog::Gap::BufferLost);
+    times_.has_other_gap = times_.has_other_gap || !whole;
     if (whole && all_kept) kept_ = std::move(kept);
     return events;
   }
@@ -182,8 +217,8 @@ class BufferedChanges : public ChangeSource {
   bool read_records(Snapshot snapshot, const RowDecoder::RecordVisitor& visit) const {
     bool gap = false;
     const auto each = [&](const capture::Entry& entry) {
-      gap = gap || entry.changes == capture::Entry::Gap;
-      if (!gap && entry.changes > 0) visit(entry.record);
+      gap = gap || (entry.changes == capture::Entry::Gap && cause_in(entry) != catalog::Gap::SourceTruncated);
+      if (!gap && entry.changes > 0) visit(entry.record, Stamp(entry));
     };
     return read_entries(each, snapshot) && !gap;
   }
@@ -191,6 +226,9 @@ class BufferedChanges : public ChangeSource {
   const Question& question_;
   capture::Pending pending_;
   std::optional<std::string> kept_;  // each record after its length
+  std::vector<Stamp> stamps_;        // of those
+  Times times_;
+  std::optional<Stamp> truncation_;  // the last
   Membership membership_;            // made last, by look_through()
   Sieve sieve_;
 };

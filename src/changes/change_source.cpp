@@ -14,9 +14,13 @@ class AllChanges : public Changes {
     return membership_.withdrawals;
   }
   [[nodiscard]] bool has_events() const override { return membership_.differs; }
-  void sift(Sieve sieve) override { buffered_.sift(std::move(sieve)); }
+  [[nodiscard]] Times times() const override { return buffered_.times(); }
+  void sift(Sieve sieve) override {
+    buffered_.sift(sieve);
+    arrived_.sift(std::move(sieve));
+  }
   bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
-    return buffered_.read(row, sieve, [](TupleTableSlot*) {});
+    return std::ranges::all_of(parts_, [&](const auto& part) { return part->survey(row, sieve); });
   }
 
   [[nodiscard]] capture::Pending pending() const override {
@@ -46,6 +50,13 @@ class AllChanges : public Changes {
 };
 
 }  // namespace
+
+bool ChangeSource::survey(TupleTableSlot* row, const Sieve& sieve) const {
+  return read(row, [&](TupleTableSlot* change) {
+    const int sign = DatumGetInt32(change->tts_values[change->tts_tupleDescriptor->natts - 1]);
+    sieve(change, {sign > 0 ? Origin::Inserted : Origin::Deleted});
+  });
+}
 
 bool remembered_on(Oid reader, Oid source, Snapshot snapshot) {
   return catalog::Ledger("partitions").unchanged_since({reader, source}, snapshot);

@@ -12,10 +12,32 @@
 
 namespace pg_trickle::changes {
 
+// When an entry was made. The locks of an event keep other transactions' records on one side of it.
+struct Stamp {
+  explicit Stamp(const capture::Entry& entry)
+      : time(entry.written), transaction(entry.transaction), command(entry.command) {}
+  [[nodiscard]] bool precedes(const Stamp& other) const {
+    return transaction == other.transaction ? command < other.command : time < other.time;
+  }
+
+  TimestampTz time;
+  int64 transaction;
+  uint32 command;
+};
+
+using StampedEvents = std::vector<std::pair<Stamp, capture::TableEvent>>;
+
 class Membership {
  public:
-  Membership(const Question& question, std::vector<capture::TableEvent> events)
-      : source_(question.capture.source.relid), now_(question.partitions), events_(std::move(events)) {
+  Membership(const Question& question, const StampedEvents& events)
+      : source_(question.capture.source.relid), now_(question.partitions) {
+    for (const auto& [stamp, event] : events) {
+      events_.push_back(event);
+      if (event.kind == capture::TableEvent::Moved) continue;
+      StampedEvents& own = turns_[event.table];
+      const auto is_later = [&, &at = stamp](const auto& turn) { return at.precedes(turn.first); };
+      own.emplace(std::ranges::find_if(own, is_later), stamp, event);
+    }
     differs = !events_.empty();
     if (!now_) {
       std::ranges::copy(capture::member_tables(question.capture.source, NoLock),
@@ -26,8 +48,8 @@ class Membership {
     catalog::Ledger("partitions").read({question.reader, source_}, [&](catalog::LedgerRow& row) {
       row.value();
       row.value();
-      known = true;
       if (DatumGetInt64(row.datum()) != now_->digest || !events_.empty()) then = decoded(row.integers());
+      known = true;
     });
     if (then) compare(*then);
   }
@@ -56,14 +78,54 @@ class Membership {
     return !now_ || (now_->leaves.contains(table) && !arrived.contains(table) && !replaced_.contains(table));
   }
 
-  // Whether pointers to its out-of-line values still hold. They do then until the transaction ends.
+  // That of a record of the table, but for its kind. Nothing if the table was no part of the source then.
+  [[nodiscard]] std::optional<Origin> origin_of(Oid table, const Stamp& stamp) const {
+    if (is_stranger(table) && !arrived.contains(table)) return std::nullopt;
+    Origin origin{.kind = Origin::Inserted, .time = stamp.time, .given = is_settled(table)};
+    if (origin.given) return origin;
+    const auto turns = turns_of(table);
+    const auto next =
+        std::ranges::find_if(turns, [&](const auto& turn) { return stamp.precedes(turn.first); });
+    if (next != turns.begin() && std::prev(next)->second.kind == capture::TableEvent::Left)
+      return std::nullopt;
+    origin.left = next != turns.end() ? next->first.time : now_->leaves.contains(table) ? 0 : DT_NOEND;
+    origin.filled = filled_at(table);
+    return origin;
+  }
+
+  [[nodiscard]] Origin origin_of_present(Oid table) const {
+    return {.kind = Origin::Present, .time = filled_at(table), .filled = filled_at(table)};
+  }
+
+  void add_times(Times& times) const {
+    for (const auto& [table, turns] : turns_) {
+      for (size_t i = 0; i < turns.size(); ++i) {
+        if (turns[i].second.kind != capture::TableEvent::Filled) continue;
+        const TimestampTz time = turns[i].first.time;
+        if (times.first_filled == 0 || time < times.first_filled) times.first_filled = time;
+        if (filled_at(table) != time)
+          times.unread.emplace_back(time, i + 1 < turns.size() ? turns[i + 1].first.time : DT_NOEND);
+      }
+    }
+  }
+
+  [[nodiscard]] std::vector<Oid> with_events() const {
+    std::vector<Oid> tables;
+    for (const auto& entry : turns_) tables.push_back(entry.first);
+    return tables;
+  }
+
+  // Whether pointers to its out-of-line values are worth following. They are then until the transaction ends.
   [[nodiscard]] bool keeps_values(Oid table) const {
-    const auto concerns = [&](const capture::TableEvent& event) { return event.table == table; };
-    if (!is_settled(table) || std::ranges::any_of(events_, concerns)) return false;
     if (!now_) return true;
+    if (!now_->leaves.contains(table)) return false;
     PG(LockRelationOid(table, AccessShareLock));
     const pg::CatalogRow<FormData_pg_class> present(RELOID, table);
     return present && present->relfilenode == now_->leaves.at(table).file;
+  }
+
+  [[nodiscard]] bool has_event(Oid table) const {
+    return std::ranges::count(events_, table, &capture::TableEvent::table) > 0;
   }
 
   bool known = false;  // the list at the frontier
@@ -76,33 +138,45 @@ class Membership {
 
   static Leaves decoded(const catalog::Integers& values) {
     Leaves leaves;
-    for (auto next = values.begin(); next != values.end();) {
-      analyze::Leaf leaf{static_cast<Oid>(next[0]), static_cast<Oid>(next[1]), {}};
-      int64 ranges = next[2];
-      for (next += 3; ranges-- > 0; next += 3)
-        leaf.ranges.push_back({static_cast<int>(next[0]), next[1], next[2]});
+    for (size_t i = 0; i < values.size();) {
+      analyze::Leaf leaf{static_cast<Oid>(values.at(i)), static_cast<Oid>(values.at(i + 1)), {}};
+      int64 ranges = values.at(i + 2);
+      for (i += 3; ranges-- > 0; i += 3)
+        leaf.ranges.push_back({static_cast<int>(values.at(i)), values.at(i + 1), values.at(i + 2)});
       leaves[leaf.table] = leaf;
     }
     return leaves;
+  }
+
+  [[nodiscard]] std::span<const StampedEvents::value_type> turns_of(Oid table) const {
+    const auto found = turns_.find(table);
+    return found != turns_.end() ? found->second : std::span<const StampedEvents::value_type>();
+  }
+
+  [[nodiscard]] TimestampTz filled_at(Oid table) const {
+    const auto turns = turns_of(table);
+    const bool filled = !turns.empty() && turns.back().second.kind == capture::TableEvent::Filled;
+    return filled && now_ && now_->leaves.contains(table) ? turns.back().first.time : 0;
   }
 
   void compare(const Leaves& then) {
     differs = true;
     for (const capture::TableEvent& event : events_) {
       if (event.kind != capture::TableEvent::Moved) replaced_.insert(event.table);
+      if (event.kind == capture::TableEvent::Replaced) accounted_.insert(event.table);
     }
-    accounted_ = replaced_;
     for (const capture::TableEvent& event : events_) {
       if (event.kind == capture::TableEvent::Filled) accounted_.erase(event.table);
     }
     for (const auto& [table, leaf] : then) {
       accounted_.insert(table);
       const auto present = now_->leaves.find(table);
+      const TimestampTz time = turns_of(table).empty() ? DT_NOEND : turns_of(table).front().first.time;
       if (present == now_->leaves.end()) {
-        withdrawals.push_back({leaf, std::nullopt});
+        withdrawals.push_back({leaf, std::nullopt, time});
       } else if (replaced_.contains(table) || !only_moved(events_, table, leaf.file, present->second.file)) {
         replaced_.insert(table);
-        withdrawals.push_back({leaf, present->second});
+        withdrawals.push_back({leaf, present->second, time});
       }
     }
     for (const auto& entry : now_->leaves) {
@@ -113,6 +187,7 @@ class Membership {
   Oid source_;
   std::shared_ptr<const analyze::Partitions> now_;
   std::vector<capture::TableEvent> events_;
+  std::map<Oid, StampedEvents> turns_;  // the events that changed each table's rows, in order
   std::set<Oid> replaced_;
   std::set<Oid> inheritors_;  // of a source that is not partitioned, and itself
   std::set<Oid> accounted_;   // the partitions that it had at the frontier, or has gained empty

@@ -7,6 +7,10 @@
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
+extern "C" {
+#include <access/toast_internals.h>
+}
+
 namespace pg_trickle::changes {
 
 class RemovedValues : pg::Scope {
@@ -28,12 +32,14 @@ class RemovedValues : pg::Scope {
     return std::ssize(places_) * kBytesPerPlace <= pg::limit_bytes(pg::Component::DeltaPipeline) / 4;
   }
 
-  // In the current memory context.
-  Datum fetch(std::string_view pointer) {
+  // In the current memory context. VACUUM FULL keeps the pointer of a value that stays out of line, but may
+  // find room for it in its row. So where the table was `rewritten` the result can be 0.
+  Datum fetch(std::string_view pointer, bool rewritten) {
     const auto found = places_.find(std::string(pointer));
     if (found == places_.end()) {
       auto* stored = reinterpret_cast<varlena*>(const_cast<char*>(pointer.data()));
-      return PointerGetDatum(PG(detoast_external_attr(stored)));
+      if (!rewritten) return PointerGetDatum(PG(detoast_external_attr(stored)));
+      return is_stored(stored) ? PointerGetDatum(PG(detoast_external_attr(stored))) : 0;
     }
     const Place& place = found->second;
     void* value = PG(palloc(place.length));
@@ -50,6 +56,21 @@ class RemovedValues : pg::Scope {
     size_t length;
   };
   static constexpr int64 kBytesPerPlace = 128;
+
+  static bool is_stored(varlena* stored) {
+    varatt_external value{};
+    std::memcpy(&value, VARDATA_EXTERNAL(stored), sizeof value);
+    if (PG(get_rel_relkind(value.va_toastrelid)) != RELKIND_TOASTVALUE) return false;
+    const pg::OpenRelation chunks(value.va_toastrelid, AccessShareLock);
+    SnapshotData snapshot{.snapshot_type = SNAPSHOT_TOAST};
+    size_t bytes = 0;
+    pg::scan(value.va_toastrelid, PG(toast_get_valid_index(value.va_toastrelid, AccessShareLock)),
+             {value.va_valueid}, &snapshot, [&](Relation table, HeapTuple chunk) {
+               bool null = false;
+               bytes += VARSIZE_ANY_EXHDR(DatumGetPointer(PG(heap_getattr(chunk, 3, table->rd_att, &null))));
+             });
+    return bytes == VARATT_EXTERNAL_GET_EXTSIZE(value);
+  }
 
   void keep(const capture::RecordValue& value) {
     Place& place = places_[std::string(value.pointer)];

@@ -77,6 +77,11 @@ class Fold : pg::Scope {
 
   std::shared_ptr<const Overlay> run(const Backlog& backlog) {
     const delta::Plan& plan = compiled_.plan();
+    if (freezing_) {
+      refresh::Freezing::Sources sources;
+      for (const auto& [number, changes] : backlog.sources()) sources[number] = changes.get();
+      freezing_->survey_deltas(sources);
+    }
     for (const auto& [number, changes] : backlog.sources()) {
       auto rows =
           refresh::source_delta(*changes, compiled_.analysis.sources[number].relid, plan.captured.at(number))
@@ -112,20 +117,22 @@ class Fold : pg::Scope {
     const delta::Stage& stage = plan.stages[index];
     delta::Changed changed = stage.inputs;
     std::erase_if(changed, [&](Input input) { return !deltas_.contains(input); });
-    if (changed.empty() && !stage.always) return;
+    const bool settles = freezing_ && freezing_->settles(index);
+    if (changed.empty() && !stage.always) return settles ? collect(index, nullptr, overlay) : void();
     const std::string key = refresh::plan_key(compiled_, index, deltas_);
     if (!stage.rule.traits().has_deltas) {
       const auto sql = [&] { return delta::recompute_sql(plan, stage); };
       refresh::Cursor changes([&] { return compiled_.statement("recompute" + key, sql); }, stage.layout());
-      return collect(index, changes, overlay);
+      return collect(index, &changes, overlay);
     }
     refresh::Statements statements(compiled_, index, changed, key);
     const std::optional<delta::Variant> variant = statements.prepare();
     if (!variant) throw Unfoldable("that is cheaper than the delta");
-    if (!variant->empty()) collect(index, *statements.open_delta(*variant), overlay);
+    const auto changes = variant->empty() ? nullptr : statements.open_delta(*variant);
+    if (changes || settles) collect(index, changes.get(), overlay);
   }
 
-  void collect(size_t index, refresh::Cursor& changes, Overlay& overlay) {
+  void collect(size_t index, refresh::Cursor* changes, Overlay& overlay) {
     const pg::OpenRelation table(compiled_.stage_tables[index], NoLock);
     auto passed_on = table->rd_id == this->table() ? nullptr
                                                    : std::make_unique<pg::RowStore>(pg::numbered_columns(
@@ -133,7 +140,8 @@ class Fold : pg::Scope {
     const auto sink = refresh::Screen(compiled_, {.freezing = freezing_.get()}, index, refresh::Screen::Delta)
                           .around(std::make_unique<OverlaySink>(table.get(), compiled_.row_indexes[index],
                                                                 overlay, passed_on.get(), room_));
-    changes.net([&](std::span<refresh::Netter::Version> versions) { sink->take(versions); });
+    if (changes != nullptr)
+      changes->net([&](std::span<refresh::Netter::Version> versions) { sink->take(versions); });
     if (!sink->finish()) throw Unfoldable("a row to remove was missing");
     if (passed_on) offer({Input::Stage, static_cast<int>(index)}, std::move(passed_on));
   }

@@ -24,18 +24,17 @@ std::string column_name(const catalog::Definition& definition, int position) {
   return pg::quote_name(PG(get_attname(definition.query_view, static_cast<AttrNumber>(position + 1), false)));
 }
 
-// The query's rows, but the stored ones where they are frozen. Nothing if none are.
-std::optional<std::string> with_frozen_rows(refresh::Compiled& compiled) {
-  const auto freezing = refresh::Freezing::of(compiled, false);
+// The query's rows, but for those that are frozen or that the next refresh will freeze. Nothing if none are.
+std::optional<std::string> with_frozen_rows(refresh::Compiled& compiled, refresh::Freezing* freezing) {
   const delta::Plan& plan = compiled.plan();
-  const auto frozen = freezing ? freezing->left_alone(plan.stages.size() - 1) : std::nullopt;
-  if (!frozen) return std::nullopt;
+  if (freezing == nullptr || !freezing->left_alone(plan.stages.size() - 1)) return std::nullopt;
+  freezing->survey_buffers();
   const delta::Stage& last = plan.stages.back();
   delta::Strings names;
   for (int i = 0; i < std::ssize(last.columns); ++i) names.push_back(column_name(compiled.definition, i));
   const delta::Rel rows =
       delta::make(delta::Generate{{analyze::select_from_view(compiled.definition.query_view)}, last.columns});
-  return fmt::format("SELECT * FROM ({}) query", around_part_sql(plan, last, *frozen, rows, names));
+  return fmt::format("SELECT * FROM ({}) query", settled_rows_sql(plan, freezing->settle(), rows, names));
 }
 
 // The values travel as the one row of a named relation, so that the plan can be kept. The planner takes the
@@ -98,11 +97,12 @@ void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& 
     const refresh::AsOwner owner(definition);
     const pg::SpiConnection connection;
     std::optional<pg::RowStore> values;
-    const auto with_frozen = with_frozen_rows(*compiled);
+    const refresh::StoredRows stored(table);
+    const auto freezing = refresh::Freezing::of(*compiled, false);
+    const auto with_frozen = with_frozen_rows(*compiled, freezing.get());
     const std::string sql = with_frozen.value_or(analyze::select_from_view(definition.query_view)) +
                             " WHERE true" + narrowing(definition, sought, values) +
                             as_constants(definition, relation, pruning);
-    const refresh::StoredRows stored(table);
     // With a watermark or a constant in its text, the plan is not worth keeping.
     SPIPlanPtr statement = with_frozen || pruning != NIL
                                ? compiled->prepare(sql, CURSOR_OPT_NO_SCROLL)

@@ -1,25 +1,30 @@
 #include "pg_trickle/refresh/freezing.hpp"
 
+#include <numeric>
+
+#include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
-#include "pg_trickle/delta/part_sql.hpp"
-#include "pg_trickle/pg/countable.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/refresh/merger.hpp"
-#include "pg_trickle/refresh/row_test.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
+#include "pg_trickle/state/dependencies.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
 
+using changes::Origin;
+
 // Forgetting reads the stages, and state that lingers does no harm.
 constexpr int64 kForgetEvery = USECS_PER_MINUTE;
+// Each slice is a query. Past so many, only a delta that reaches a frozen row makes them worth it.
+constexpr size_t kFewSlices = 64;
 
 // Rows must not freeze while changes to them wait in a paused or failing table upstream.
-TimestampTz time_of_inputs(const catalog::Definition& definition) {
-  TimestampTz time = GetCurrentTransactionStartTimestamp();
+TimestampTz time_of_inputs(const catalog::Definition& definition, TimestampTz time) {
   for (const Oid table : catalog::upstream_tables(definition)) {
     if (const auto upstream = catalog::find_definition(table))
       time = std::min(time, freshness(*upstream).data_timestamp);
@@ -32,15 +37,41 @@ bool has_extremes(const delta::Stage& stage) {
   return aggregate != nullptr && std::ranges::any_of(aggregate->calls, &delta::AggregateCall::is_extreme);
 }
 
-// False if the rows made it fail.
-bool attempt(const std::function<void()>& step) {
-  try {
-    pg::in_subtransaction(step);
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-    return false;
+std::span<const changes::Withdrawal> withdrawals_of(const changes::ChangeSource* source) {
+  const auto* all = dynamic_cast<const changes::Changes*>(source);
+  return all != nullptr ? all->withdrawals() : std::span<const changes::Withdrawal>();
+}
+
+using OpenChanges = std::map<int, std::unique_ptr<changes::Changes>>;
+
+Freezing::Sources sources_in(const OpenChanges& all) {
+  Freezing::Sources sources;
+  for (const auto& [number, changes] : all) sources[number] = changes.get();
+  return sources;
+}
+
+// Many gaps spoil only the stages. Nothing if one hides changes, or a column may have changed type since they
+// were recorded.
+std::optional<OpenChanges> open_buffers(const Compiled& compiled, const State& state) {
+  if (!state.frontier || state::lost_unlogged_rows(state)) return std::nullopt;
+  const auto changed = state::find_changed_dependency(state, *compiled.dependencies);
+  OpenChanges all;
+  bool truncated = false;
+  for (const auto& [number, columns] : compiled.plan().captured) {
+    const capture::SourceId source = compiled.analysis.sources[number];
+    const auto capture = capture::find_capture(source);
+    const auto partitions = compiled.dependencies->partitions_of(source.relid, source.only);
+    if (!capture || !state.needs.contains(source) || !capture::is_started(capture, columns) ||
+        !capture->covers(columns, *state.frontier) || (changed && partitions && state.gap))
+      return std::nullopt;
+    auto changes = changes::open_changes({*capture, columns, *state.frontier, state.table, partitions});
+    const changes::Times times = changes->times();
+    if (times.has_other_gap || (changes->pending().gap && times.last_truncated == 0)) return std::nullopt;
+    truncated = truncated || times.last_truncated != 0;
+    all[number] = std::move(changes);
   }
-  return true;
+  if (changed && changed->cause != catalog::Gap::Redefined && (!truncated || state.gap)) return std::nullopt;
+  return all;
 }
 
 }  // namespace
@@ -52,6 +83,16 @@ analyze::FrozenWhere frozen_where(const catalog::Definition& definition) {
   return {definition.frozen_where, view->rd_att};
 }
 
+// The times are the latest at which a change came late for a freezing row.
+struct Freezing::Findings {
+  TimestampTz late = 0;
+  TimestampTz lost = 0;     // the change took rows that no record has
+  TimestampTz hidden = 0;   // it cannot be undone
+  std::set<int> sources{};  // of the first two
+  TimestampTz missed = 0;   // one that came in time cannot be seen in the sources
+  bool removals = false;    // that came in time
+};
+
 std::unique_ptr<Freezing> Freezing::of(Compiled& compiled, bool advance) {
   if (compiled.definition.frozen_where.empty()) return nullptr;
   const AsOwner owner(compiled.definition);
@@ -60,143 +101,345 @@ std::unique_ptr<Freezing> Freezing::of(Compiled& compiled, bool advance) {
 
 Freezing::Freezing(Compiled& compiled, bool advance)
     : compiled_(compiled),
-      condition_(frozen_where(compiled.definition)),
-      from_(advance ? catalog::find_watermark(compiled.definition)
-                    : catalog::find_watermark_on(compiled.definition, GetActiveSnapshot())) {
-  delta::ColumnList outputs;
-  for (const int position : condition_.positions())
-    outputs.push_back(compiled.plan().stages.back().columns.at(position));
-  lineage_ = trace_keys(compiled.plan(), outputs);
-  if (from_) after_ = before_ = condition_.at(*from_);
-  const auto moves = [&](TimestampTz time) { return from_ ? condition_.advances(*from_, time) : time != 0; };
-  if (!advance || !moves(GetCurrentTransactionStartTimestamp())) return;
-  to_ = time_of_inputs(compiled.definition);
-  advances_ = moves(to_);
-  if (advances_) after_ = condition_.at(to_);
+      is_refresh_(advance),
+      keys_(compiled.analysis, frozen_where(compiled.definition)),
+      past_(compiled, keys_.condition()) {
+  period_.from = period_.to = (advance ? catalog::find_watermark(compiled.definition)
+                                       : catalog::find_watermark_on(compiled.definition, GetActiveSnapshot()))
+                                  .value_or(0);
+  if (advance) advance_to(GetCurrentTransactionStartTimestamp());
+  const std::vector<int> identity = past_.identity();
+  shadows_ = period_.from != 0 && keys_.condition().tests_state() &&
+             !std::ranges::all_of(keys_.condition().positions(),
+                                  [&](int position) { return std::ranges::count(identity, position) > 0; });
 }
 
-const delta::ColumnList* Freezing::keys_in(size_t stage) const {
-  const auto found = lineage_.stages.find(static_cast<int>(stage));
-  return found != lineage_.stages.end() ? &found->second : nullptr;
+void Freezing::advance_to(TimestampTz time) {
+  const auto moves = [&](TimestampTz to) {
+    return to > period_.to && (period_.to == 0 || keys_.condition().advances(period_.to, to));
+  };
+  if (moves(time) && is_refresh_) time = time_of_inputs(compiled_.definition, time);
+  if (moves(time)) period_.to = time;
 }
 
-delta::Expr Freezing::freezing(const delta::ColumnList& keys) const {
-  if (!after_) return {"false"};
-  return before_ ? delta::sql("({} AND NOT {})", after_->test(keys), before_->test(keys))
-                 : after_->test(keys);
+// A time within the period at which the same rows are frozen. A bound can fall for a while.
+TimestampTz Freezing::clamped(TimestampTz time) const {
+  if (time >= period_.to) return period_.to;
+  if (time <= period_.from || !keys_.condition().advances(period_.from, time)) return period_.from;
+  return keys_.condition().advances(time, period_.to) ? time : period_.to;
 }
 
-std::optional<delta::Expr> Freezing::frozen_afterwards(size_t stage) const {
-  return after_ && keys_in(stage) != nullptr ? std::optional(after_->test(*keys_in(stage))) : std::nullopt;
-}
-
-std::optional<delta::Expr> Freezing::held(size_t stage) const {
-  return held_ && stage + 1 == compiled_.plan().stages.size() ? std::optional(freezing(*keys_in(stage)))
-                                                              : std::nullopt;
+delta::Expr Freezing::apart(const delta::ColumnList& keys) const {
+  return delta::sql("({} OR {})", keys_.frozen_in(guessed_, keys), keys_.frozen_in(derived_, keys));
 }
 
 std::optional<delta::Expr> Freezing::left_alone(size_t stage) const {
-  if (held(stage)) return frozen_afterwards(stage);
-  return before_ && keys_in(stage) != nullptr ? std::optional(before_->test(*keys_in(stage))) : std::nullopt;
+  const delta::ColumnList* keys = keys_.in_stage(stage);
+  if (keys == nullptr || (period_.from == 0 && !guessed_)) return std::nullopt;
+  const delta::Expr frozen = keys_.frozen(period_.from, *keys);
+  return guessed_ || derived_ ? delta::sql("({} OR {})", frozen, apart(*keys)) : frozen;
 }
 
-delta::ColumnList Freezing::held_keys() const {
-  const std::vector<delta::Stage>& stages = compiled_.plan().stages;
-  return stages.back().unique_key.value_or(*keys_in(stages.size() - 1));
+std::optional<delta::Expr> Freezing::kept_from_withdrawals(size_t stage) const {
+  const auto alone = left_alone(stage);
+  if (!alone) return std::nullopt;
+  return delta::sql("({} OR {})", *alone, keys_.frozen_in(sifted_, *keys_.in_stage(stage)));
 }
 
-delta::Exprs Freezing::bounds(size_t stage, bool for_held) const {
-  const std::optional<analyze::FrozenWhere>& frozen = held(stage) && !for_held ? after_ : before_;
-  if (!frozen || !frozen->is_threshold() || keys_in(stage) == nullptr) return {};
-  const delta::Query& query = compiled_.plan().query;
-  delta::Exprs found;
-  for (const auto& source : lineage_.sources) {
-    const auto key = ordered_key(query, source.second.keys[0], source.second);
-    const Oid table = compiled_.analysis.sources[source.first].relid;
-    const Oid type =
-        key ? PG(get_atttype(table, static_cast<AttrNumber>(query.columns[key->of].attnum))) : InvalidOid;
-    if (!key || !pg::is_countable(type)) continue;
-    attempt([&] {
-      const OfColumn is_live(delta::sql("NOT {}", frozen->test(source.second.keys)), *key, type);
-      const auto [least, greatest] = pg::ordinary_values(type);
-      const int64 first = pg::first_where(least, greatest, [&](int64 value) { return is_live(value) != 0; });
-      if (first > least && is_live.rises_around(first))
-        found.push_back(delta::sql("{} OR {} IS NULL", compared(key->of, ">=", first, type), key->of));
-    });
+delta::Exprs Freezing::bounds(size_t stage) {
+  if (!keys_.condition().is_threshold() || keys_.in_stage(stage) == nullptr || period_.from == 0) return {};
+  delta::Exprs live = not_before(edges_of(compiled_.analysis, keys_.condition().at(period_.from)));
+  for (delta::Expr& bound : live) bound = delta::sql("{} OR {} IS NULL", bound, *bound.uses.begin());
+  return live;
+}
+
+// Returns false if the changes turned out incomplete.
+bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& found) {
+  const capture::SourceId id = compiled_.analysis.sources[source];
+  TupleTableSlot* slot = change_slot(id.relid, compiled_.plan().captured.at(source));
+  const auto is_frozen = past_.test_for(source, keys_.condition());
+  const bool tests_state = keys_.condition().tests_state();
+  const auto is_closed =
+      tests_state ? past_.test_for(source, keys_.condition().without_bounds()) : std::nullopt;
+  const bool closes = tests_state || past_.is_row_wise();
+  const bool can_undo = past_.can_undo(source);
+  // A stream table's changes bear the time of its refresh, which says nothing of their causes.
+  const auto upstream = catalog::find_definition(id.relid);
+  const auto note = [&](TimestampTz& latest, TimestampTz time) {
+    if (time <= period_.from) return;
+    latest = std::max(latest, time);
+    found.sources.insert(source);
+  };
+  const auto untold = [&](TupleTableSlot* row, const Origin& origin) {
+    if (upstream) return false;
+    note(!can_undo          ? found.hidden
+         : origin.left != 0 ? found.lost
+                            : found.late,
+         std::max(origin.time, origin.left));
+    if (can_undo && origin.left == 0) past_.note_late(source, row, origin);
+    return false;
+  };
+  bool was_frozen = false;
+  const auto told = [&](TupleTableSlot* row, const Origin& origin) {
+    const auto frozen_at = [&](TimestampTz time) {
+      return (*is_frozen)(row, std::clamp(time, period_.from, period_.to));
+    };
+    const bool for_good = frozen_at(period_.from);
+    const bool freezing = !for_good && period_ && frozen_at(period_.to);
+    const bool late = for_good || (freezing && !upstream && frozen_at(std::max(origin.time, origin.filled)));
+    if (origin.is_removal()) {
+      was_frozen = late;
+      if (late && shadows_) past_.note_reopening(origin.time);
+    } else if (late && (origin.kind == Origin::New ? closes && !was_frozen
+                                                   : is_closed && (*is_closed)(row, period_.to))) {
+      past_.note_closing(source, row, origin.time);
+    }
+    if (!freezing) return false;
+    if (upstream && upstream->frozen_where.empty() && origin.is_removal()) {
+      // It passes on what retention takes from its own sources.
+      note(found.hidden, period_.to);
+      reports_guess_ = false;
+    }
+    found.removals = found.removals || (!late && origin.is_removal());
+    if (!late && origin.left != 0 && frozen_at(origin.left)) {
+      note(found.lost, origin.left);
+      note(found.missed, origin.left);
+    }
+    if (!late) return false;
+    note(found.late, std::max({origin.time, origin.filled, period_.from + 1}));
+    undisturbed_ = false;
+    const bool came_late = origin.filled != 0 && frozen_at(origin.filled);
+    if (origin.left == 0 && came_late == (origin.kind == Origin::Present))
+      past_.note_late(source, row, origin);
+    return false;
+  };
+  const changes::Times times = changes.times();
+  note(found.hidden, times.last_truncated);
+  note(found.missed, changes.pending().rows > 0 ? times.last_truncated : 0);
+  for (const auto& [came, went] : times.unread) doubt({clamped(came), clamped(went)});
+  for (const changes::Withdrawal& gone : withdrawals_of(&changes)) {
+    const Period frozen{period_.from, clamped(gone.time)};
+    const auto has_rows = past_.keys().has_rows_in(frozen, past_.number_of(source), gone.leaf);
+    if (has_rows.value_or(true)) note(found.lost, frozen.to);
+    if (has_rows.value_or(false)) note(found.missed, frozen.to);
   }
-  return found;
+  // A key need not be defined for rows that the query leaves out.
+  bool complete = false;
+  past_.make_room(source);
+  succeeds(
+      [&] { complete = changes.survey(slot, is_frozen ? changes::Sieve(told) : changes::Sieve(untold)); });
+  return complete;
 }
 
-bool Freezing::withdraws_freezing_rows(const Work& work) {
-  const delta::Plan& plan = compiled_.plan();
-  for (const auto& [stage, parts] : work.withdrawn) {
-    if (keys_in(stage) == nullptr) return held_ = true;
-    for (const WithdrawnPart& part : parts) {
-      const delta::Expr both = delta::all_of({part.rows, freezing(*keys_in(stage))});
-      if (pg::select(count_part_sql(plan, plan.stages[stage], both))[0][0] != "0") return true;
+// A rule must not read a source whose delta is sifted, since it would find the late changes there.
+bool Freezing::can_sift(const Sources& sources, const Work& work, const Findings& found) {
+  if (found.sources.size() != 1 || keys_.in_source(*found.sources.begin()) == nullptr) return false;
+  const int source = *found.sources.begin();
+  const bool lost = found.lost > period_.from;
+  const TimestampTz until = lost ? found.lost : found.late;
+  const TimestampTz filled = sources.at(source)->times().first_filled;
+  if ((filled != 0 && filled < until) || (!lost && (found.removals || shadows_ || !work.withdrawn.empty())))
+    return false;
+  for (const changes::Withdrawal& gone : withdrawals_of(sources.at(source))) {
+    if (keys_.has_rows_in({clamped(gone.time), until}, source, gone.leaf).value_or(false)) return false;
+  }
+  const std::vector<delta::Stage>& stages = compiled_.plan().stages;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    if (!stages[i].inputs.contains({delta::Input::Source, source})) continue;
+    if (!stages[i].rule.traits().adds_up || (found.removals && has_extremes(stages[i])) ||
+        (stages[i].inputs.size() > 1 && sources.size() > 1) || keys_.in_stage(i) == nullptr)
+      return false;
+  }
+  return true;
+}
+
+void Freezing::sift(int source, changes::Changes& changes) {
+  const auto test = past_.test_for(source, keys_.condition());
+  if (!test) return;
+  changes.sift([is_frozen = *test, sifted = sifted_](TupleTableSlot* row, const Origin& origin) {
+    const auto frozen_at = [&](TimestampTz time) {
+      return is_frozen(row, std::clamp(time, sifted.from, sifted.to));
+    };
+    if (frozen_at(sifted.from) || !frozen_at(sifted.to)) return origin.given;
+    return origin.kind != Origin::Present && !frozen_at(origin.time) &&
+           (origin.left == 0 || frozen_at(origin.left));
+  });
+}
+
+// Whatever had committed when the snapshot's newest change was made, the snapshot sees too.
+bool Freezing::begin_survey(const Sources& sources) {
+  if (!is_refresh_ && (period_.from == 0 || IsInParallelMode())) return false;
+  TimestampTz time = GetCurrentTransactionStartTimestamp();
+  for (const auto& source : sources) time = std::max(time, source.second->times().newest);
+  if (!is_refresh_ || time > GetCurrentTransactionStartTimestamp()) advance_to(time);
+  return period_.from != 0 || (period_ && pg::may_have_rows(compiled_.definition.table));
+}
+
+void Freezing::survey(const Sources& sources, const Work* deltas, bool hidden) {
+  if (!begin_survey(sources)) return;
+  const bool freezes = past_.keys().may_have_rows(period_);
+  const bool tests_state = keys_.condition().tests_state();
+  if (!freezes && !tests_state && !past_.is_row_wise()) return;
+  const bool uncaptured = std::ranges::any_of(
+      compiled_.plan().query.sources, [](const delta::Source& source) { return !source.uncaptured.empty(); });
+  reports_guess_ = period_.from != 0 && !uncaptured;
+  hidden = hidden || !reports_guess_;
+  undisturbed_ = deltas != nullptr && deltas->withdrawn.empty();
+
+  // Changes to the other sources matter only to rows that freeze now.
+  Findings found;
+  bool any_told = false;
+  for (const bool told : {true, false}) {
+    for (const auto& [source, columns] : compiled_.plan().captured) {
+      if (told != (past_.keys().in_source(past_.number_of(source)) != nullptr)) continue;
+      any_told = any_told || told;
+      if (!hidden && sources.contains(source) && (told || freezes || past_.has_closings()))
+        hidden = !look_at(source, *sources.at(source), found);
     }
   }
-  return false;
-}
+  unseen_closings_ = tests_state && period_.from != 0 && (hidden || !any_told || found.hidden != 0);
+  if (!freezes) return;
 
-// Sets `rereads` if an update could make a stage look for a new extreme.
-void Freezing::sift(int source, changes::Changes& changes, bool& rereads) {
-  const delta::Plan& plan = compiled_.plan();
-  const Oid table = compiled_.analysis.sources[source].relid;
-  const capture::Columns& captured = plan.captured.at(source);
-  TupleTableSlot* slot = change_slot(table, captured);
-  std::function<bool(TupleTableSlot*)> is_freezing = [](TupleTableSlot*) { return true; };
-  const auto derivation = lineage_.sources.find(source);
-  const bool told = derivation != lineage_.sources.end();
-  if (told) {
-    // The columns that it does not need get numbers that no expression has.
-    delta::ColumnList columns(captured.size(), static_cast<int>(plan.query.columns.size()));
-    for (const delta::ColumnId column : derivation->second.needs())
-      columns.at(std::distance(captured.begin(), captured.find(plan.query.columns[column].attnum))) = column;
-    is_freezing = [test = on_rows(freezing(derivation->second.keys), slot->tts_tupleDescriptor, columns,
-                                  derivation->second.steps)](TupleTableSlot* row) { return test.holds(row); };
+  for (TimestampTz* time : {&found.late, &found.lost, &found.hidden}) {
+    *time = clamped(*time);
+    if (!past_.keys().may_have_rows({period_.from, *time})) *time = period_.from;
   }
-  bool loses = false;
-  bool updates = false;
-  bool complete = false;
-  attempt([&] {
-    complete = changes.survey(slot, [&](TupleTableSlot* row, changes::Origin origin) {
-      const bool removal = DatumGetInt32(row->tts_values[captured.size()]) < 0;
-      if ((!removal && !origin.departed) || !is_freezing(row)) return false;
-      loses = loses || origin.deleted || origin.departed;
-      updates = updates || (removal && !origin.deleted);
-      return false;
-    });
-  });
-  rereads = rereads || (updates && std::ranges::any_of(plan.stages, has_extremes));
-  // A stream table can make an update of a delete and an insert, of which neither must count alone.
-  if (!complete || (!told && !changes.withdrawals().empty()) ||
-      (loses && (!told || catalog::find_definition(table)))) {
-    held_ = true;
-  } else if (loses) {
-    sifted_ = true;
-    changes.sift([is_freezing](TupleTableSlot* row, changes::Origin origin) {
-      if (!origin.deleted && !origin.departed) return true;
-      return is_freezing(row) ? !origin.deleted : !origin.departed;
-    });
+  if (hidden) found.hidden = period_.to;
+  const TimestampTz lost = std::max(found.lost, found.hidden);
+  sifts_lost_rows_ = lost > period_.from;
+  if (deltas != nullptr && found.hidden == period_.from && std::max(lost, found.late) > period_.from &&
+      can_sift(sources, *deltas, found)) {
+    const int source = *found.sources.begin();
+    if (auto* changes = dynamic_cast<changes::Changes*>(sources.at(source))) {
+      sifted_ = {period_.from, sifts_lost_rows_ ? lost : found.late};
+      sift(source, *changes);
+    }
   }
+  if (!sifted_) {
+    guessed_ = {period_.from, lost};
+    doubt({period_.from, clamped(found.missed)});
+  }
+  derived_ = {std::max(sifted_.to, lost), found.late};
 }
 
 void Freezing::survey(const Work& work) {
-  if (!advances_ ||
-      (!from_ && !pg::may_have_rows(compiled_.definition.table) && work.method == Work::Rebuild))
-    return;
-  const std::vector<delta::Stage>& stages = compiled_.plan().stages;
-  held_ = work.method != Work::Deltas || std::ranges::any_of(stages, [](const delta::Stage& stage) {
-            return stage.always && stage.is_recomputed();
-          });
-  if (held_) return;
-  bool rereads = std::ranges::any_of(stages, [](const delta::Stage& stage) {
-    return !stage.inputs.empty() && !stage.rule.traits().adds_up;
+  if (work.method == Work::Rebuild) return survey_buffers();
+  survey(sources_in(work.changed_sources), work.method == Work::Deltas ? &work : nullptr, false);
+}
+
+void Freezing::survey_deltas(const Sources& sources) {
+  const Work deltas;
+  survey(sources, &deltas, false);
+}
+
+// Nothing keeps the buffers for a read whose snapshot is older than the last refresh.
+void Freezing::survey_buffers() {
+  if (!is_refresh_ && IsInParallelMode()) return;
+  const auto state = state::find_state(compiled_.definition.table);
+  const auto is_seen = [&] {
+    const auto seen = state::find_state_on(compiled_.definition.table, GetActiveSnapshot());
+    return seen && seen->frontier == state->frontier;
+  };
+  const auto all = state && (is_refresh_ || is_seen()) ? open_buffers(compiled_, *state) : std::nullopt;
+  survey(all ? sources_in(*all) : Sources{}, nullptr, !all);
+}
+
+void Freezing::doubt(Period period) {
+  if (period.from == 0 || !past_.keys().may_have_rows(period)) return;
+  doubted_ = {std::min(doubted_ ? doubted_.from : period.from, period.from),
+              std::max(doubted_.to, period.to)};
+}
+
+void Freezing::note_recompute() {
+  undisturbed_ = false;
+  if (sifts_lost_rows_) doubt(sifted_);
+  if (sifted_) (sifts_lost_rows_ ? guessed_ : derived_) = std::exchange(sifted_, {});
+}
+
+bool Freezing::settles(size_t stage) const {
+  return stage + 1 == compiled_.plan().stages.size() &&
+         (guessed_ || derived_ || past_.has_closings() || (unseen_closings_ && !undisturbed_));
+}
+
+// A key gets one frozen row at most.
+void Freezing::add_closed_rows() {
+  const delta::Plan& plan = past_.plan();
+  const size_t last = plan.stages.size() - 1;
+  const delta::Stage& table = plan.stages[last];
+  const delta::ColumnList& conditioned = *past_.keys().in_stage(last);
+  const bool has_key = table.unique_key || !past_.is_row_wise();
+  std::vector<int> all(table.columns.size());
+  std::iota(all.begin(), all.end(), 0);
+  const delta::ColumnList keys = delta::comparable(plan, has_key ? past_.identity() : all);
+  const auto without_known = [&](delta::Builder& builder, delta::Rel rows) {
+    settled_->publish("settled");
+    closed_->publish("closed");
+    for (const char* name : {"settled", "closed"})
+      rows = lacking(builder, rows, keys, make(delta::Named{name, table.columns}), keys);
+    const delta::Expr frozen = keys_.frozen(std::max(period_.from, sifted_.to), conditioned);
+    return lacking(builder, rows, keys, filter(make(builder.stored(table.columns)), {frozen}), keys);
+  };
+  const auto admit = [&](delta::Builder& builder, delta::Rel rows) {
+    rows = filter(rows, {keys_.frozen(period_.to, conditioned)});
+    if (table.unique_key && !keys.empty()) rows = make(delta::Order{.sort = {}, .keys = keys}, {rows});
+    return has_key ? without_known(builder, rows) : rows;
+  };
+  try {
+    past_.add_closings(admit, *closed_);
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error)) throw;
+  }
+  if (!unseen_closings_ || undisturbed_) return;
+  const auto by_state = [&](delta::Builder& builder) {
+    const delta::Expr closed = keys_.condition().without_bounds().test(conditioned);
+    return without_known(builder, filter(past_.derive(builder, last, {}, DT_NOEND), {closed}));
+  };
+  past_.add(by_state, *closed_);
+}
+
+delta::Settlement Freezing::settle() {
+  const size_t last = compiled_.plan().stages.size() - 1;
+  const size_t own_last = past_.plan().stages.size() - 1;
+  if (undisturbed_ && !guessed_ && past_.cuts() > kFewSlices) derived_ = {};
+  settled_ = past_.new_rows();
+  closed_ = past_.new_rows();
+  // The query can fail on rows that are no longer there. Then the stored ones stay.
+  const auto or_stored = [&](Period period, const std::function<void()>& derive) {
+    try {
+      if (period) derive();
+    } catch (const pg::Error& error) {
+      if (!pg::is_query_error(error)) throw;
+      doubt(period);
+      const auto stored = [&](delta::Builder& builder) {
+        return filter(make(builder.stored(builder.stage.columns)),
+                      {keys_.frozen_in(period, *past_.keys().in_stage(own_last))});
+      };
+      past_.add(stored, *settled_);
+    }
+  };
+  or_stored(guessed_, [&] {
+    const auto state = state::find_state(compiled_.definition.table);
+    const bool has_stages = compiled_.definition.mode != catalog::Mode::Full &&
+                            (is_refresh_ || (!RecoveryInProgress() && locate_stages(compiled_)));
+    if (guess_frozen_rows(past_, guessed_, {has_stages, state && state->frontier}, *settled_) &&
+        reports_guess_)
+      doubt(guessed_);
   });
-  sifted_ = withdraws_freezing_rows(work);
-  for (const auto& [source, changes] : work.changed_sources) sift(source, *changes, rereads);
-  held_ = held_ || (sifted_ && rereads);
+  or_stored(derived_, [&] {
+    past_.as_frozen(own_last, derived_)->drain([&](TupleTableSlot* row) { settled_->add(row, {}); });
+  });
+  add_closed_rows();
+  settled_->publish("settled");
+  closed_->publish("closed");
+  const delta::ColumnList& keys = *keys_.in_stage(last);
+  return {keys_.frozen(period_.from, keys), apart(keys),
+          shadows_ ? std::optional(delta::comparable(compiled_.plan(), past_.identity())) : std::nullopt};
+}
+
+void Freezing::release_rows() {
+  settled_.reset();
+  closed_.reset();
+  past_.release_rows();
 }
 
 void Freezing::forget() {
@@ -207,18 +450,20 @@ void Freezing::forget() {
   const pg::UseSnapshot with_changes(GetActiveSnapshot());
   PG(UpdateActiveSnapshotCommandId());
   for (size_t stage = 0; stage + 1 < plan.stages.size(); ++stage) {
-    const auto frozen = frozen_afterwards(stage);
-    if (!frozen) continue;
+    const delta::ColumnList* keys = keys_.in_stage(stage);
+    if (keys == nullptr) continue;
     Merger merger(compiled_, stage, nullptr, {});
-    feed(compiled_, stage, replace_part_sql(plan, plan.stages[stage], *frozen, nullptr), merger);
+    feed(compiled_, stage,
+         replace_part_sql(plan, plan.stages[stage], keys_.frozen(period_.to, *keys), nullptr), merger);
     merger.finish();
   }
 }
 
 void Freezing::finish(bool tidy) {
-  if (!advances_) return;
-  if (tidy || !from_ || to_ / kForgetEvery != *from_ / kForgetEvery) forget();
-  catalog::advance_watermark(compiled_.definition.table, to_);
+  if (!period_) return;
+  if (tidy || period_.to / kForgetEvery != period_.from / kForgetEvery) forget();
+  catalog::advance_watermark(compiled_.definition.table, period_.to);
+  if (doubted_) catalog::note_doubt(compiled_.definition.table, doubted_.from, doubted_.to);
 }
 
 }  // namespace pg_trickle::refresh

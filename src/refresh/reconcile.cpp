@@ -309,7 +309,9 @@ void reconcile(Compiled& compiled, State& state) {
   watch.publications();
   const Definition& definition = compiled.definition;
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
-  if (state.layout != compiled.layout || !stages_fit(compiled)) create_stages(compiled);
+  // The rebuild after a restore weighs freezing rows by the counts in their stages.
+  const bool is_restored = state.layout == 0 && !state.gap && !definition.frozen_where.empty();
+  if ((state.layout != compiled.layout && !is_restored) || !stages_fit(compiled)) create_stages(compiled);
   if (!state.has_certain_gap() && state.frontier && state.layout != compiled.layout)
     state.gap = {catalog::Gap::PlanChanged};
   state.layout = compiled.layout;

@@ -65,14 +65,17 @@ class Runner {
   }
 
  private:
+  [[nodiscard]] bool has_more_than_delta(size_t index) const {
+    return work_.withdrawn.contains(index) || (work_.freezing != nullptr && work_.freezing->settles(index));
+  }
+
   void run_stage(size_t index) {
     const delta::Stage& stage = plan_.stages[index];
     const delta::RuleTraits& rule = stage.rule.traits();
     if (method_ == Work::Deltas && rule.has_deltas) read_sources(stage);
     delta::Changed changed;
     std::ranges::set_intersection(stage.inputs, changed_, std::inserter(changed, changed.end()));
-    if (changed.empty() && !stage.always && method_ != Work::Rebuild && !work_.withdrawn.contains(index))
-      return;
+    if (changed.empty() && !stage.always && method_ != Work::Rebuild && !has_more_than_delta(index)) return;
     done_.ran = done_.ran || rule.has_deltas || rule.recomputes;
     if (rule.recomputes && done_.recomputed.empty()) done_.recomputed = stage.why;
     if (method_ == Work::Deltas && rule.has_deltas) {
@@ -144,7 +147,7 @@ class Runner {
       }
     });
     const Screen screen(compiled_, work_, index, Screen::Delta);
-    const bool nothing = !changes && !work_.withdrawn.contains(index);
+    const bool nothing = !changes && !has_more_than_delta(index);
     if (!failure && variant && (nothing || apply(index, changes.get(), screen))) return true;
     give_up_deltas(failure    ? "the delta failed: " + *failure
                    : !variant ? "recomputing is cheaper: the change reaches much of a recursion"
@@ -249,7 +252,9 @@ Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
   const AsOwner owner(compiled.definition);
   const pg::SpiConnection connection;
   if (work.freezing != nullptr) work.freezing->survey(work);
-  return Runner(compiled, work, request).run();
+  Done done = Runner(compiled, work, request).run();
+  if (work.freezing != nullptr) work.freezing->release_rows();
+  return done;
 }
 
 Difference compare_with_query(Compiled& compiled) {

@@ -5,6 +5,10 @@
 
 The partitions cover the next second or so, and rows freeze as the real clock passes them. So a seed draws the same
 statements each time, but they can meet other rows frozen. A failure prints what was run.
+
+A row must freeze with what the query gave at its time, whenever the refreshes come. If a statement was running then,
+that is the result before it or the one after. Rows are excused only if they froze during a transaction of several
+writes, or if a partition was lost and the table names them as doubted.
 """
 
 import argparse
@@ -14,6 +18,8 @@ import random
 import sys
 import time
 from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
 
 import psycopg2
 
@@ -33,6 +39,7 @@ QUERIES = [
     ("SELECT {t} AS t, percentile_disc(0.5) WITHIN GROUP (ORDER BY n) AS v FROM event GROUP BY 1", True),
     ("SELECT {t} AS t, n AS v FROM event e WHERE NOT EXISTS (SELECT FROM kind WHERE kind.k = e.k)", True),
     ("SELECT a.at AS t, b.n AS v FROM event a JOIN event b USING (k) WHERE a.n = 1 AND b.n < 2", False),
+    ("SELECT {t} AS t, max(n) AS v, array_agg(n ORDER BY n) FROM event GROUP BY 1", True),
     ("SELECT k, count(n), sum(n * 1.5), avg(n), bool_or(n > 2) FROM event GROUP BY 1", True),
     ("SELECT count(*), avg(n) FILTER (WHERE k = 1), count(DISTINCT k) AS kinds FROM event", True),
     ("SELECT w, sum(n) FROM event JOIN kind USING (k) GROUP BY 1 HAVING count(*) > 1", True),
@@ -48,6 +55,20 @@ class Wrong(Exception):
     pass
 
 
+@dataclass
+class Write:
+    """Committed between two times, and left the query of each frozen table with a result."""
+
+    start: datetime
+    end: datetime | None
+    results: dict
+    atomic: bool
+
+
+def part(rows, test):
+    return Counter({row: count for row, count in rows.items() if test(row[0])})
+
+
 class Table:
     """A stream table, with what it held after its last refresh and since when it has been frozen."""
 
@@ -60,11 +81,11 @@ class Table:
 class Sequence:
     def __init__(self, seed, cursor, counts):
         self.rng, self.cursor, self.counts = random.Random(seed), cursor, counts
-        self.script, self.tables = [], []
+        self.script, self.tables, self.writes = [], [], []
         # By slot: whether its table is attached.
         self.partitions = {}
         self.in_transaction = False
-        [(self.start,)] = self.run("SELECT now()::text")
+        [(self.began, self.start)] = self.run("SELECT now(), now()::text")
 
     def run(self, sql):
         self.script.append(sql + ";")
@@ -85,6 +106,17 @@ class Sequence:
         for table in self.tables:
             table.lost = True
 
+    def write(self, event):
+        """Runs an event, and notes its time and its effect."""
+        [(start,)] = oracle.execute(self.cursor, "SELECT now()")
+        event()
+        [(end,)] = oracle.execute(self.cursor, "SELECT clock_timestamp()")
+        results = {table.name: self.rows(table, table.query) for table in self.tables if table.frozen}
+        if self.writes and self.writes[-1].end is None:
+            start = self.writes.pop().start
+        atomic = event in (self.insert, self.update, self.delete, self.change_kinds, self.attach) and not self.in_transaction
+        self.writes.append(Write(start, None if self.in_transaction else end, results, atomic))
+
     # Events
 
     def insert(self, slot=None):
@@ -99,7 +131,6 @@ class Sequence:
 
     def delete(self):
         self.run(f"DELETE FROM event WHERE n = {self.rng.randrange(5)}")
-        self.note_loss()
 
     def change_kinds(self):
         self.run(f"UPDATE kind SET k = (k + 1) % 4 WHERE w = {self.rng.randrange(2)}")
@@ -149,7 +180,15 @@ class Sequence:
         table = self.rng.choice(self.tables)
         self.run(f"ALTER TABLE {table.name} DISABLE TRIGGER pgtrickle_guard")
         self.run(f"ALTER TABLE {table.name} ENABLE ALWAYS TRIGGER pgtrickle_guard")
-        table.lost = table.rebuilds = True
+        table.rebuilds = True
+
+    def repair(self):
+        table = self.rng.choice(self.tables)
+        table.rebuilds = True
+        self.refresh(table, "repair")
+
+    def wait(self):
+        time.sleep(self.rng.random() * SLOT_MS / 1000)
 
     def edit(self):
         table = self.rng.choice(self.tables)
@@ -165,7 +204,7 @@ class Sequence:
     # Checks
 
     def rows(self, table, query):
-        return Counter(self.run(f"SELECT {'t' if table.frozen else 'NULL'}, q::text FROM ({query}) q"))
+        return Counter(oracle.execute(self.cursor, f"SELECT {'t' if table.frozen else 'NULL'}, q::text FROM ({query}) q"))
 
     def stored(self, table):
         if not table.immediate:
@@ -178,45 +217,61 @@ class Sequence:
         self.cursor.execute("DROP TABLE copied")
         return rows
 
-    def read(self, table):
-        """An IMMEDIATE table has its frozen rows, and the query's others."""
-        edge = table.watermark if table.frozen else None
-        expected = Counter({row: count for row, count in table.rows.items() if edge and row[0] < edge})
-        expected += Counter({row: count for row, count in self.rows(table, table.query).items() if not edge or row[0] >= edge})
-        self.counts["current reads"] += 1
-        if (found := self.rows(table, f"TABLE {table.name}")) != expected:
-            raise Wrong(f"a read of {table.name} lacks {expected - found}, has extra {found - expected}")
+    def allowed(self, table, moment):
+        """The results that the query may have had at that time, or None if any will do."""
+        results = []
+        for write in self.writes:
+            if write.end and write.end < moment:
+                results = [write.results.get(table.name)]
+            elif write.start <= moment:
+                if not write.atomic:
+                    return None
+                results.append(write.results.get(table.name))
+        return [part(result, lambda t: t == moment) for result in results]
 
-    def refresh(self, table=None):
+    def check(self, table, found, now, what, doubted=lambda _: False):
+        expected = self.rows(table, table.query)
+        if table.frozen and table.watermark:
+            expected = part(table.rows, lambda t: t < table.watermark) + part(expected, lambda t: t >= now)
+            moments = {row[0] for write in self.writes for row in write.results.get(table.name, ())}
+            for moment in moments | {row[0] for row in found}:
+                if table.watermark <= moment < now:
+                    rows, allowed = part(found, lambda t, moment=moment: t == moment), self.allowed(table, moment)
+                    excused = allowed is None or rows not in allowed and doubted(moment)
+                    self.counts["times excused" if excused else "times frozen"] += 1
+                    expected += rows if excused or rows in allowed else allowed[-1]
+        if found != expected:
+            raise Wrong(f"{table.name}, {what} at {now}: lacks {expected - found}, has extra {found - expected}")
+
+    def read(self, table):
+        """A read that follows the loss of a partition runs the query, and so has only a guess at the freezing rows."""
+        self.counts["current reads"] += 1
+        found = self.run(f"SELECT now(), {'t' if table.frozen else 'NULL'}, q::text FROM (SELECT) one LEFT JOIN {table.name} q ON true")
+        self.check(table, Counter(row[1:] for row in found if row[2]), found[0][0], "read", lambda _: table.lost)
+
+    def doubts(self, table):
+        """Tells the times that the table names as doubted, and accepts their rows."""
+        times = ", ".join(f"timestamptz '2000-01-01 00:00Z' + doubted_{end} * interval '1 us'" for end in ("from", "to"))
+        [(start, end)] = oracle.execute(self.cursor, f"SELECT {times} FROM pgtrickle_store.{table.name}_query_of")
+        if start < end:
+            if not table.lost:
+                raise Wrong(f"{table.name} doubts its rows from {start} to {end}, though nothing was lost")
+            self.run(f"SELECT pgtrickle.accept_frozen('{table.name}')")
+        return lambda moment: start <= moment < end
+
+    def refresh(self, table=None, verb="refresh"):
         table = table or self.rng.choice(self.tables)
         if table.immediate:
             self.read(table)
-        [(now, _)] = self.run(f"SELECT now(), pgtrickle.refresh_stream_table('{table.name}')")
+        [(now, _)] = self.run(f"SELECT now(), pgtrickle.{verb}_stream_table('{table.name}')")
         [(action, reason)] = self.run(f"SELECT action, refresh_reason FROM pgtrickle.get_refresh_history('{table.name}', 1)")
         self.counts[action] += 1
         # Costs are timed, so a slow machine can choose either way.
         by_delta = table.by_delta and table.watermark and "cheaper" not in (reason or "")
         if action == "REINITIALIZE" and not table.rebuilds or action == "FULL" and by_delta:
             raise Wrong(f"{table.name} took a {action} refresh: {reason}")
-        stored, result = self.stored(table), self.rows(table, table.query)
-
-        def part(rows, start, end):
-            return Counter({row: count for row, count in rows.items() if (not start or row[0] >= start) and (not end or row[0] < end)})
-
-        expected = result
-        if table.frozen and table.watermark:
-            freezing = part(result, table.watermark, now)
-            if table.lost:
-                # What they gain depends on the query. No time may vanish from them, and none that the query gives be missing.
-                freezing = part(stored, table.watermark, now)
-                times = {row[0] for row in part(result, table.watermark, now)}
-                times |= {row[0] for row in part(table.rows, table.watermark, now) if "GROUP BY" in table.query and " JOIN " not in table.query}
-                if not times <= {row[0] for row in freezing}:
-                    raise Wrong(f"{table.name} lacks freezing rows after a {action} refresh at {now}")
-            self.counts["freezing rows"] += freezing.total()
-            expected = part(table.rows, None, table.watermark) + freezing + part(result, now, None)
-        if stored != expected:
-            raise Wrong(f"{table.name} after a {action} refresh at {now}: lacks {expected - stored}, has extra {stored - expected}")
+        stored = self.stored(table)
+        self.check(table, stored, now, f"after a {action} refresh", self.doubts(table))
         table.rows, table.watermark, table.lost, table.rebuilds = stored, now, False, False
 
     def play(self):
@@ -224,9 +279,9 @@ class Sequence:
         self.run("CREATE TABLE kind AS SELECT k, k % 2 AS w FROM generate_series(0, 2) k")
         for _ in range(4):
             self.create_partition()
-        for number, (pattern, by_delta) in enumerate(self.rng.sample(QUERIES, 2)):
+        for number, (pattern, by_delta) in enumerate([self.rng.choice(QUERIES[:10]), self.rng.choice(QUERIES)]):
             query = pattern.format(t=self.rng.choice(BUCKETS))
-            frozen = " AS t," in query and self.rng.random() < 0.6
+            frozen = " AS t," in query and self.rng.random() < 0.8
             mode = self.rng.choice(["AUTO"] * 5 + ["IMMEDIATE"] * 2 + ["FULL"])
             table = Table(f"s{number}", query, by_delta and mode != "FULL", frozen)
             table.immediate = mode == "IMMEDIATE"
@@ -234,11 +289,14 @@ class Sequence:
             self.run(f"SELECT pgtrickle.create_stream_table('{table.name}', $${query}$$, 'manual', '{mode}', false, frozen_where => '{condition}')")
             self.tables.append(table)
             self.refresh(table)
-        events = [self.insert, self.refresh] * 5 + [self.update, self.create_partition, self.attach, self.edit] * 2
-        events += [self.delete, self.change_kinds, self.detach, self.drop, self.truncate, self.vacuum, self.begin_or_commit]
-        events += [self.disturb] * (self.rng.random() < 0.3)
-        for event in self.rng.choices(events, k=40):
-            event()
+        results = {table.name: table.rows for table in self.tables}
+        self.writes.append(Write(self.began, self.began, results, True))
+        writes = [self.insert] * 5 + [self.update, self.create_partition, self.attach, self.delete] * 2
+        writes += [self.change_kinds, self.begin_or_commit] + [self.detach, self.drop, self.truncate] * (self.rng.random() < 0.6)
+        others = [self.refresh] * self.rng.choice([1, 3, 5]) + [self.edit, self.vacuum, self.wait]
+        others += [self.disturb, self.repair] * (self.rng.random() < 0.3)
+        for event in self.rng.choices(writes + others, k=30):
+            self.write(event) if event in writes else event()
         for table in self.tables:
             self.refresh(table)
 
@@ -266,7 +324,7 @@ def main():
         cursor.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
 
     print(f"\nseed {options.seed}: {', '.join(f'{number} {kind}' for kind, number in counts.most_common())}")
-    print(f"{tried - failed} passed, {failed} failed")
+    print(f"{tried} sequences: {tried - failed} passed, {failed} failed")
     return int(failed > 0)
 
 

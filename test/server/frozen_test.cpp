@@ -185,11 +185,12 @@ TEST_F(Frozen, ANewQueryKeepsThemByTheirColumnsNames) {
   run("DROP TABLE old; CREATE INDEX mine ON daily(sum); ALTER TABLE daily RENAME day TO \"The Day\"");
   EXPECT_EQ(value("SELECT frozen_where FROM pgtrickle.pgt_stream_tables"),
             "(\"The Day\" < (CURRENT_DATE - 7))");
+  run("UPDATE daily SET device = NULL WHERE \"The Day\" < '2020-01-01'");
   alter("'SELECT count(*), sum(n::numeric), day AS \"The Day\" FROM reading GROUP BY day'");
   EXPECT_EQ(after_refresh(), (Rows{"(,30,2019-05-01)", "(,7,2018-01-01)", "(1,4,2999-01-01)"}));
   EXPECT_EQ(value("SELECT to_regclass('mine')"), "mine");
   EXPECT_TRUE(fails(db(), "SELECT pgtrickle.alter_stream_table('daily', 'SELECT device FROM reading')",
-                    "42703", "frozen_where"));
+                    "55000", "would lose its value"));
   EXPECT_THAT(value("SELECT pgtrickle.get_stream_table_def('daily')"),
               HasSubstr("frozen_where => '(\"The Day\" <"));
 }
@@ -236,7 +237,7 @@ TEST_F(Frozen, AUsingIsRefusedUnderAWholeRow) {
     run(frozen_call("daily", frozen, kOld));
     EXPECT_TRUE(
         fails(db(), "ALTER TABLE reading ALTER n TYPE numeric USING n / 100.0", "0A000", "public.daily"));
-    run("DROP TABLE recent CASCADE");
+    run("DROP TABLE daily, recent");
   }
 }
 
@@ -249,12 +250,113 @@ TEST_F(Frozen, WithNoneYetAMigrationIsFree) {
 }
 
 TEST_F(Frozen, ACastThatWouldThawOneIsRefused) {
-  run("CREATE TABLE t(d numeric); INSERT INTO t VALUES (9.6), (20)");
-  run(frozen_call("s", "SELECT d, count(*) FROM t GROUP BY 1", "d < 10"));
-  EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER d TYPE int", "55000", "discard 1 frozen row"));
-  EXPECT_TRUE(fails(db(),
-                    "SELECT pgtrickle.alter_stream_table('s', 'SELECT d::int, count(*) FROM t GROUP BY 1')",
-                    "55000", "discard 1 frozen row"));
+  run("CREATE TABLE t(d text); INSERT INTO t VALUES ('10'), ('9')");
+  run(frozen_call("s", "SELECT d, count(*) FROM t GROUP BY 1", "d::numeric < 10"));
+  EXPECT_TRUE(
+      fails(db(),
+            "SELECT pgtrickle.alter_stream_table('s', 'SELECT d::numeric(3, 1), count(*) FROM t GROUP "
+            "BY 1')",
+            "55000", "1 frozen row"));
+}
+
+TEST_F(Frozen, AChangeThatWouldBlankOrRoundTheirValuesIsRefused) {
+  run("CREATE TABLE t(d int, x numeric, note text); INSERT INTO t VALUES (1, 9.6, 'long'), (7, 0.5, "
+      "'longer')");
+  run(frozen_call("s", "SELECT d, x, note FROM t", "d < 5"));
+  const auto with = [](const char* columns) {
+    return fmt::format("SELECT pgtrickle.alter_stream_table('s', 'SELECT {} FROM t')", columns);
+  };
+  for (const char* columns : {"d, x AS y, note", "d, x", "d, x::int, note", "d, x, note::varchar(3)"})
+    EXPECT_TRUE(fails(db(), with(columns), "55000", "would lose its value in 1 frozen row")) << columns;
+  EXPECT_TRUE(fails(db(), "ALTER TABLE t ALTER x TYPE int", "55000", "would lose its value"));
+  run(with("d, x::numeric(9, 2), note::varchar(6)") + "; ALTER TABLE s RENAME x TO y");
+  run(with("d, x::numeric(9, 2) AS y, note"));
+  EXPECT_EQ(after_refresh("s"), (Rows{"(1,9.60,long)", "(7,0.50,longer)"}));
+  run("DELETE FROM s WHERE d < 5;" + with("d"));
+  EXPECT_EQ(after_refresh("s"), Rows{"(7)"});
+}
+
+TEST_F(Frozen, ACascadeLeavesAPlainTableThatCanBeAdopted) {
+  const std::string make =
+      R"(CREATE TYPE boxed AS (a int); CREATE FUNCTION same(int) RETURNS int IMMUTABLE RETURN $1;
+                              CREATE TABLE t(d int, n int); INSERT INTO t VALUES (1, 10), (7, 1);)";
+  const std::string query = "SELECT d, sum(same((ROW(n)::boxed).a)) FROM up GROUP BY 1";
+  for (const char* drop : {"DROP TABLE t CASCADE", "DROP TABLE up CASCADE", "ALTER TABLE t DROP n CASCADE",
+                           "ALTER TABLE t ALTER d TYPE bigint, DROP n CASCADE", "DROP FUNCTION same CASCADE",
+                           "DROP TYPE boxed CASCADE"}) {
+    run(make + create_call("up", "SELECT d, n FROM t") + ";" + frozen_call("s", query, "d < 5"));
+    run(drop);
+    EXPECT_EQ(rows_of(db(), "s"), (Rows{"(1,10)", "(7,1)"})) << drop;
+    EXPECT_EQ(number("SELECT count(*) FROM pg_class WHERE relname ~ '^(pgtrickle_)?s_query'"), 0) << drop;
+    run("UPDATE s SET sum = sum + 1");
+    const std::string adopt =
+        "SELECT pgtrickle.create_or_replace_stream_table('s', 'SELECT device + 7 AS d, sum(n) FROM reading "
+        "GROUP BY 1', 'manual'";
+    EXPECT_TRUE(fails(db(), adopt + ")", "55000", "would discard")) << drop;
+    run(adopt + ", frozen_where => 'd < 5')");
+    EXPECT_EQ(after_refresh("s"), (Rows{"(1,11)", "(8,7)", "(9,5)"})) << drop;
+    run("DROP TABLE IF EXISTS s, up, t; DROP FUNCTION IF EXISTS same; DROP TYPE IF EXISTS boxed");
+  }
+}
+
+TEST_F(Frozen, ACascadeCannotTakeOneOfTheirColumns) {
+  run("CREATE DOMAIN code AS int");
+  run(frozen_call("daily", "SELECT day, device::code, sum(n) FROM reading GROUP BY 1, 2", kOld));
+  EXPECT_TRUE(fails(db(), "DROP DOMAIN code CASCADE", "2BP01", "holds frozen values"));
+  EXPECT_EQ(after_refresh(), filled_);
+}
+
+TEST_F(Frozen, NoCodeOfTheOwnersRunsAsTheirWriter) {
+  Session owner = connect_as_new_role("history_owner");
+  owner.run(R"(CREATE FUNCTION own() RETURNS boolean LANGUAGE sql RETURN current_user = 'history_owner';
+               CREATE DOMAIN checked AS int CHECK (own());
+               CREATE TABLE t(tags text); INSERT INTO t VALUES ('{1}'))");
+  const std::string condition = "tags::public.checked[] IS NOT NULL";
+  EXPECT_TRUE(fails(owner, frozen_call("s", "TABLE t", condition), "22023"));
+  // As an earlier release stored it.
+  owner.run(frozen_call("s", "TABLE t", "tags IS NOT NULL"));
+  std::string stored = value("SELECT pg_get_viewdef('pgtrickle_store.s_query_of')");
+  const std::string accepted = "(tags IS NOT NULL)";
+  stored.replace(stored.find(accepted), accepted.size(), condition);
+  run("CREATE OR REPLACE VIEW pgtrickle_store.s_query_of AS " + stored);
+  reconnect();
+  ASSERT_EQ(value("SELECT frozen_where FROM pgtrickle.pgt_stream_tables"), condition);
+  run("UPDATE s SET tags = '{2}'");
+  EXPECT_EQ(value("TABLE s"), "{2}");
+}
+
+TEST_F(Frozen, CanBeRecomputedWhereTheirSourceRowsAreLeft) {
+  run("CREATE INDEX ON reading(day)");
+  run("INSERT INTO reading SELECT date '2010-01-01' + i, 1, 1 FROM generate_series(1, 3000) i; ANALYZE "
+      "reading");
+  for (const char* mode : {"AUTO", "FULL", "IMMEDIATE"}) {
+    run("BEGIN;" + frozen_call("daily", kDaily, kOld, mode));
+    create("total", "SELECT sum(sum) FROM daily");
+    run("INSERT INTO reading VALUES ('2019-05-01', 1, 100), ('2019-05-01', 7, 7), ('2019-05-02', 1, 1);"
+        "DELETE FROM reading WHERE device = 2");
+    refresh("daily");
+    const std::string rows_read =
+        "SELECT pg_stat_get_xact_tuples_returned('old'::regclass) + "
+        "pg_stat_get_xact_tuples_returned('old_day_idx'::regclass)";
+    const auto before = number(rows_read);
+    EXPECT_EQ(
+        number("SELECT pgtrickle.recompute_frozen('daily', $$day BETWEEN '2019-04-01' AND '2019-05-01'$$)"),
+        2)
+        << mode;
+    // The refresh that comes first reads everything in mode FULL.
+    EXPECT_LT(number(rows_read) - before, mode == std::string("FULL") ? 3100 : 100) << mode;
+    EXPECT_EQ(run("SELECT device, sum FROM daily WHERE day BETWEEN '2019-01-01' AND '2020-01-01' ORDER BY 1"),
+              (Rows{"1|103", "2|5", "7|7"}));
+    run("UPDATE daily SET sum = -1 WHERE device = 7");
+    EXPECT_EQ(number("SELECT pgtrickle.recompute_frozen('daily', 'sum < 0')"), 1) << mode;
+    EXPECT_EQ(number("SELECT pgtrickle.recompute_frozen('daily')"), 1) << mode;
+    EXPECT_TRUE(refreshes("total", "")) << mode;
+    run("ROLLBACK");
+  }
+  run(frozen_call("daily", kDaily, kOld));
+  Session stranger = connect_as_new_role("history_reader");
+  EXPECT_TRUE(fails(stranger, "SELECT pgtrickle.recompute_frozen('daily')", "42501"));
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.recompute_frozen('daily', 'device')", "22023"));
 }
 
 TEST_F(Frozen, TheConditionCanBeAddedAfterTheSourceHasLostRows) {
@@ -266,20 +368,18 @@ TEST_F(Frozen, TheConditionCanBeAddedAfterTheSourceHasLostRows) {
   EXPECT_EQ(after_refresh(), filled_);
 }
 
-TEST_F(Frozen, WhatDiscardsThemSaysSo) {
+TEST_F(Frozen, OnlyADeleteOrATruncateDiscardsThem) {
   run(frozen_call("daily", kDaily, kOld));
   edit_history();
-  db().take_notices();
   alter("frozen_where => 'day < current_date - 3'");
-  EXPECT_THAT(db().take_notices(), Not(HasSubstr("discards")));
   EXPECT_EQ(after_refresh(), edited_);
-  alter("frozen_where => $$day < '2019-01-01'$$");
-  EXPECT_THAT(db().take_notices(),
-              HasSubstr("changing frozen_where discards 1 frozen row of stream table public.daily"));
+  const std::string change = "SELECT pgtrickle.alter_stream_table('daily', frozen_where => ";
+  EXPECT_TRUE(fails(db(), change + "$$day < '2019-01-01'$$)", "55000", "would discard 1 frozen row"));
+  EXPECT_TRUE(fails(db(), change + "'')", "55000", "would discard 2 frozen rows"));
+  run("DELETE FROM daily WHERE day = '2019-05-01';" + change + "$$day < '2019-01-01'$$)");
   EXPECT_EQ(after_refresh(),
             (Rows{"(2018-01-01,3,7)", "(2019-05-01,1,3)", "(2019-05-01,2,5)", "(2999-01-01,1,4)"}));
-  alter("frozen_where => ''");
-  EXPECT_THAT(db().take_notices(), HasSubstr("removing frozen_where discards 1 frozen row"));
+  run("DELETE FROM daily WHERE day < '2019-01-01';" + change + "'')");
   EXPECT_EQ(after_refresh(), filled_);
   EXPECT_TRUE(fails(db(), "DELETE FROM daily WHERE device = 2", "42809"));
   alter("frozen_where => " + literal(kOld));
@@ -323,117 +423,6 @@ TEST_F(FrozenOnOwnCluster, EditsSurviveACrashAFailoverAndADump) {
   cluster().crash();
   cluster().start();
   expect_edits(connect());
-}
-
-// The rows of `moment` freeze between two refreshes, as in an outage.
-class Freezing : public DatabaseTest {
- protected:
-  // In one transaction, whose clock stands still just before that moment.
-  void create_all(const std::map<std::string, std::string>& queries) {
-    std::string calls;
-    for (const auto& [name, query] : queries) calls += frozen_call(name, query, "at < now()") + ";";
-    run(R"(BEGIN; CREATE TABLE moment AS SELECT now() + interval '1 ms' AS at;
-           CREATE TABLE device AS VALUES (1), (2), (3);
-           CREATE TABLE tick(at timestamptz, device int, n int) PARTITION BY RANGE (at);
-           CREATE TABLE near PARTITION OF tick FOR VALUES FROM (MINVALUE) TO ('2900-01-01');
-           CREATE TABLE far PARTITION OF tick FOR VALUES FROM ('2900-01-01') TO (MAXVALUE);
-           INSERT INTO tick SELECT at, 1, n FROM moment, generate_series(1, 3) n;
-           INSERT INTO tick VALUES ('2999-01-01', 9, 1), ('2999-01-01', 9, 2);)" +
-        calls + "COMMIT");
-    wait_until(db(), "SELECT at < now() FROM moment");
-  }
-
-  void write() {
-    run("INSERT INTO tick SELECT at, device, 10 FROM moment, generate_series(1, 2) device; UPDATE near SET n "
-        "= 4 WHERE n = 3");
-  }
-
-  Rows after_refresh(const std::string& table, const std::string& action = "DIFFERENTIAL") {
-    refresh(table);
-    EXPECT_EQ(last_action(db(), table), action) << table;
-    return run(fmt::format("SELECT device, total FROM {} ORDER BY 1, 2", table));
-  }
-
-  static constexpr const char* kSums = "SELECT at, device, sum(n) AS total FROM tick GROUP BY 1, 2";
-  static constexpr const char* kLists =
-      "SELECT at, device, array_agg(n ORDER BY n) AS total FROM tick GROUP BY 1, 2";
-};
-
-TEST_F(Freezing, InsertsAndUpdatesArriveAndDeletesDoNot) {
-  create_all(
-      {{"sums", kSums},
-       {"copy", "SELECT at, device, n AS total FROM tick"},
-       {"joined",
-        "SELECT at, device, sum(n) AS total FROM tick JOIN device ON column1 = device GROUP BY 1, 2"}});
-  write();
-  run("DELETE FROM tick WHERE device < 9 OR n = 1");
-  EXPECT_EQ(after_refresh("sums"), (Rows{"1|17", "2|10", "9|2"}));
-  EXPECT_EQ(after_refresh("joined"), (Rows{"1|17", "2|10"}));
-  EXPECT_EQ(after_refresh("copy"), (Rows{"1|1", "1|2", "1|4", "1|10", "2|10", "9|2"}));
-  write();
-  EXPECT_EQ(after_refresh("sums"), (Rows{"1|17", "2|10", "9|2"}));
-}
-
-TEST_F(Freezing, EvenFromAPartitionThatIsGone) {
-  create_all({{"sums", kSums}, {"lists", kLists}});
-  write();
-  run("DROP TABLE near");
-  EXPECT_EQ(after_refresh("sums"), (Rows{"1|17", "2|10", "9|3"}));
-  EXPECT_EQ(after_refresh("lists"), (Rows{"1|{1,2,3}", "9|{1,2}"}));
-}
-
-TEST_F(Freezing, NotUpdatesToAPartitionWhoseRowsWereNeverRead) {
-  create_all({{"sums", kSums}});
-  run("DROP TABLE near; CREATE TABLE passing AS SELECT at, 1 AS device, 100 AS n FROM moment;"
-      "ALTER TABLE tick ATTACH PARTITION passing DEFAULT; UPDATE passing SET n = 0; DROP TABLE passing");
-  EXPECT_EQ(after_refresh("sums"), (Rows{"1|6", "9|3"}));
-}
-
-TEST_F(Freezing, NotWritesToAPartitionThatLeftEarlier) {
-  run(R"(CREATE TABLE tick(at timestamptz, device int, n int) PARTITION BY RANGE (at);
-         CREATE TABLE near PARTITION OF tick FOR VALUES FROM (MINVALUE) TO (MAXVALUE))");
-  run(frozen_call("sums", kSums, "at < now()"));
-  run("ALTER TABLE tick DETACH PARTITION near CONCURRENTLY");
-  refresh("sums");
-  run("INSERT INTO near VALUES (now(), 1, 1)");
-  refresh("sums");
-  EXPECT_EQ(run("TABLE sums"), Rows{});
-}
-
-TEST_F(Freezing, ADeleteElsewhereKeepsNothingFromThem) {
-  create_all({{"lists", kLists}});
-  write();
-  run("DELETE FROM far WHERE n = 1");
-  EXPECT_EQ(after_refresh("lists"), (Rows{"1|{1,2,4,10}", "2|{10}", "9|{2}"}));
-}
-
-TEST_F(Freezing, ARebuildOnlyAddsTheKeysThatTheyLack) {
-  create_all({{"sums", kSums}});
-  write();
-  run("DELETE FROM tick WHERE n < 3; ALTER TABLE near DISABLE TRIGGER ALL");
-  EXPECT_EQ(after_refresh("sums", "REINITIALIZE"), (Rows{"1|6", "2|10"}));
-}
-
-TEST_F(Freezing, WaitsForAPausedTableUpstream) {
-  create_all({{"a_sums", kSums},
-              {"b_totals", "SELECT at, 0 AS device, sum(total) AS total FROM a_sums GROUP BY 1"}});
-  run("UPDATE moment SET at = now()");
-  write();
-  run("SELECT pgtrickle.pause_stream_table('a_sums')");
-  refresh("b_totals");
-  run("SELECT pgtrickle.resume_stream_table('a_sums')");
-  refresh("b_totals");
-  EXPECT_EQ(value("SELECT total FROM b_totals JOIN moment USING (at)"), "20");
-}
-
-TEST_F(Freezing, AnErasedRowStaysErasedAfterARestore) {
-  create_all({{"sums", kSums}});
-  refresh("sums");
-  run("DELETE FROM sums WHERE device = 1");
-  const auto target = Cluster::create();
-  shell(fmt::format("pg_dump '{}' | psql --no-psqlrc --set=ON_ERROR_STOP=1 '{}'", conninfo(),
-                    target->conninfo()));
-  EXPECT_EQ(target->connect().run(refresh_call("sums") + "; SELECT device FROM sums"), Rows{"9"});
 }
 
 }  // namespace

@@ -22,6 +22,14 @@ class FrozenWhere {
   [[nodiscard]] bool reads_clock() const { return !bounds_.empty(); }
   // Whether it is just "column < bound".
   [[nodiscard]] bool is_threshold() const;
+  // The one test that reads the clock, if there is just one and it has that form.
+  [[nodiscard]] std::optional<FrozenWhere> clock_threshold() const;
+  // Whether it tests anything but that values of the row lie below bounds, as "status = 'closed'" does.
+  [[nodiscard]] bool tests_state() const;
+  // What is left if no row lies below any bound.
+  [[nodiscard]] FrozenWhere without_bounds() const;
+  // Throws if it reads text as a type whose input can run a user's code. Earlier releases stored such.
+  void refuse_foreign_input() const;
 
   // Whether a bound rises between the two times, and none falls. A bound in local time falls when the clocks
   // go back, and "now() - interval '1 month'" does at the end of March.
@@ -30,15 +38,22 @@ class FrozenWhere {
   [[nodiscard]] FrozenWhere at(TimestampTz time) const;
   // With the columns that it uses called `keys`. It is never NULL.
   [[nodiscard]] delta::Expr test(const delta::ColumnList& keys) const;
+  // The same with a column in place of the clock.
+  [[nodiscard]] delta::Expr test(const delta::ColumnList& keys, delta::ColumnId time) const;
 
  private:
   void check_clause(Node* clause);
+  void find_positions();
 
   Node* tree_ = nullptr;
   int width_;
   std::vector<int> positions_;
   std::vector<Node*> bounds_;
 };
+
+// The rows that meet any `condition` lie outside each threshold of the first list, and within each of the
+// second.
+std::array<std::vector<FrozenWhere>, 2> thresholds_around(Node* condition, TupleDesc columns);
 
 [[noreturn]] void refuse_frozen_where(const std::string& cause,
                                       int sqlstate = ERRCODE_INVALID_PARAMETER_VALUE);

@@ -1,6 +1,7 @@
 // frozen_where as users meet it: giving it, changing it, and writing the rows that it has frozen.
 #pragma once
 
+#include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/refresh/compiled.hpp"
 
 namespace pg_trickle::api {
@@ -9,8 +10,22 @@ namespace pg_trickle::api {
 void parse_frozen_where(const std::string& text, Query* query, catalog::Definition& definition);
 // Throws unless the condition suits the query.
 void check_frozen_where(const refresh::Compiled& compiled);
+// Applies the pending changes, which a rebuild might no longer be able to bring to the rows that freeze.
+void catch_up_frozen_rows(const catalog::Definition& definition);
+// The same for each table that reads those columns, or anything that follows from them.
+void catch_up_frozen_readers(Oid table, const std::set<std::string>& columns);
 // Call before the table gets another condition or query, and store `wanted` afterwards.
-void prepare_frozen_rows(const catalog::Definition& old, catalog::Definition& wanted, bool may_refresh);
+void prepare_frozen_rows(const catalog::Definition& old, catalog::Definition& wanted, bool = true);
+// Throws if the frozen rows would lose a value in a table with those columns.
+void refuse_losing_frozen_values(const catalog::Definition& definition,
+                                 const std::vector<OutputColumn>& wanted);
+// For a table whose query goes in a cascade. Makes it a plain one and returns true, if it may have frozen
+// rows.
+bool outlive_query(Oid table);
+// Throws if a table that has lost its definition had a frozen_where, and `wanted` has none.
+void refuse_adopting_without_condition(const catalog::Definition& wanted);
+// The condition that the rows meet whose changes a gap has hidden; empty if there are none.
+std::string doubted_rows(const catalog::Definition& definition);
 // The condition in terms of the table's names for its columns, while its query still has the earlier ones.
 std::string renamed_frozen_where(const catalog::Definition& definition);
 

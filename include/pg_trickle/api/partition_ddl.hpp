@@ -10,6 +10,8 @@ namespace pg_trickle::api {
 void following_tables(Node* statement, const std::function<void()>& run);
 // A partition or child has joined or left `parent`. For a child that is a gap.
 void on_partition_change(Oid partition, Oid parent);
+// A partition that stores rows is about to be dropped.
+void on_partition_drop(Oid partition);
 // A relation's row in pg_class has been updated, in the current command.
 void on_relation_change(Oid relid);
 

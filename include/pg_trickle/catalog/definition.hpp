@@ -38,6 +38,9 @@ struct Definition {
   std::string typed_query{};
   std::string frozen_where{};
   TimestampTz frozen_at = 0;  // see watermark.hpp
+  // A gap hid changes to rows that froze between these two times; 0 if none did.
+  TimestampTz doubted_from = 0;
+  TimestampTz doubted_to = 0;
 };
 
 const char* mode_name(Mode mode);

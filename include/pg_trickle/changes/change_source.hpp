@@ -31,15 +31,32 @@ struct Withdrawal {
   analyze::Leaf leaf;
   // As it is now, if it is still a partition. Its present rows are not given either.
   std::optional<analyze::Leaf> successor;
+  TimestampTz time = DT_NOEND;  // if an event tells it
 };
 
-// Where a captured row comes from, for a reader that treats some of them differently.
+// When and how a row came or went, for a reader with frozen rows.
 struct Origin {
-  bool deleted;   // by a DELETE, and not as the old row of an update
-  bool departed;  // its partition has been withdrawn, or has come and gone
+  // The Old row of an update comes just before its New one. A Present row was read from a partition.
+  enum Kind { Inserted, Deleted, Old, New, Present } kind;
+  TimestampTz time = 0;
+  TimestampTz left = 0;    // when its partition next lost all rows, if it has; DT_NOEND if no event tells
+  TimestampTz filled = 0;  // when its partition was attached, if that had rows then and has stayed since
+  bool given = true;       // to a reader without a sieve
+
+  [[nodiscard]] bool is_removal() const { return kind == Deleted || kind == Old; }
 };
-// Decides which captured rows are given. Without one, all are but the departed.
-using Sieve = std::function<bool(TupleTableSlot*, Origin)>;
+// Decides which rows are given, among all that are known of each table while it belonged to the source.
+using Sieve = std::function<bool(TupleTableSlot*, const Origin&)>;
+
+// The times of what is pending. Each is 0 if there is no such change.
+struct Times {
+  TimestampTz newest = 0;  // by another transaction
+  TimestampTz first_filled = 0;
+  TimestampTz last_truncated = 0;  // a gap, though the changes after it are all there
+  bool has_other_gap = false;
+  // When each partition came and went whose rows were never read: it was attached with them.
+  std::vector<std::pair<TimestampTz, TimestampTz>> unread{};
+};
 
 // Each change that the active snapshot sees and the frontier did not comes from exactly one of these.
 class ChangeSource {
@@ -51,6 +68,9 @@ class ChangeSource {
   [[nodiscard]] virtual capture::Pending pending() const = 0;
   // `row` is a virtual slot to fill. False if the changes turned out incomplete.
   virtual bool read(TupleTableSlot* row, const Visitor& visit) const = 0;
+  // Shows the rows to `sieve`, and gives none. By default they have no time. False as for read().
+  virtual bool survey(TupleTableSlot* row, const Sieve& sieve) const;
+  [[nodiscard]] virtual Times times() const { return {}; }
 };
 
 // The changes of all of them.
@@ -62,8 +82,6 @@ class Changes : public ChangeSource {
   [[nodiscard]] virtual bool has_events() const = 0;
   // For the reads from now on.
   virtual void sift(Sieve sieve) = 0;
-  // Shows the captured rows to `sieve`, and gives none. False as for read().
-  virtual bool survey(TupleTableSlot* row, const Sieve& sieve) const = 0;
 };
 
 std::unique_ptr<Changes> open_changes(const Question& question);

@@ -1,16 +1,22 @@
-// What frozen_where means for one refresh.
+// What frozen_where means for one refresh or read: a change reaches a row if it came before the row froze.
 //
-// Rows that met the condition at the last watermark are *frozen*: no refresh touches them, and the stages may
-// forget them. Those that meet it only at the new watermark are *freezing*. After an outage their raw rows
-// may be gone already, so inserts and updates reach them, and deletes and withdrawn partitions do not.
+// Rows that met the condition at the last watermark are frozen: nothing touches them, and the stages may
+// forget them. Those that meet it only at the new watermark are *freezing*, and a change is *late* for one
+// that had frozen by the change's time. Without late changes they are refreshed as any other row. Otherwise
+// they are
 //
-// That is done by keeping those deletes out of the source's delta. It takes rules that add up, and a source
-// row that tells which row of the result it goes to. Where something may have been lost and that cannot be
-// done, the freezing rows are *held*: they stay as they are, and only gain the keys that they lack.
+//   sifted   The late changes are kept out of the source's delta. That takes rules that add up, and is the
+//   only
+//            way that works without the rows of a partition that went late.
+//   derived  They are left out of the delta, and derived from the sources as they were (past.hpp).
+//   guessed  Neither can be done, since a gap hides changes (guess.hpp).
+//
+// A *closing* is a change that itself makes a row meet the condition. Its row is derived in the same way. A
+// frozen row then *shadows* any row with its key that the sources give later.
 #pragma once
 
-#include "pg_trickle/analyze/frozen_where.hpp"
-#include "pg_trickle/delta/lineage.hpp"
+#include "pg_trickle/delta/part_sql.hpp"
+#include "pg_trickle/refresh/guess.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
 namespace pg_trickle::refresh {
@@ -20,47 +26,69 @@ analyze::FrozenWhere frozen_where(const catalog::Definition& definition);
 
 class Freezing {
  public:
-  // Null for a table without the condition. Unless it may `advance`, it is as of the active snapshot, and no
-  // row is freezing.
+  // Null for a table without the condition. Unless it may `advance`, it is as of the active snapshot.
   static std::unique_ptr<Freezing> of(Compiled& compiled, bool advance = true);
   Freezing(Compiled& compiled, bool advance);
 
-  [[nodiscard]] bool advances() const { return advances_; }
-  [[nodiscard]] bool reads_clock() const { return condition_.reads_clock(); }
+  [[nodiscard]] bool advances() const { return static_cast<bool>(period_); }
+  [[nodiscard]] bool reads_clock() const { return keys_.condition().reads_clock(); }
 
-  // These are for running the stages, as the owner. The first decides how freezing rows are to be treated.
+  // The rest but finish() is for the owner. A survey decides how the freezing rows are treated: for a
+  // refresh, for the deltas of a read, or for a read that runs the query.
+  using Sources = std::map<int, changes::ChangeSource*>;
   void survey(const Work& work);
-  void note_recompute() { held_ = held_ || sifted_; }
+  void survey_deltas(const Sources& sources);
+  void survey_buffers();
+  void note_recompute();
+  void note_dropped_row() { undisturbed_ = false; }
+
   // Conditions on a stage's rows; nothing if it has no such rows, or cannot tell them.
   [[nodiscard]] std::optional<delta::Expr> left_alone(size_t stage) const;
-  [[nodiscard]] std::optional<delta::Expr> frozen_afterwards(size_t stage) const;
-  [[nodiscard]] std::optional<delta::Expr> held(size_t stage) const;
-  // What tells the held rows apart.
-  [[nodiscard]] delta::ColumnList held_keys() const;
-  // Conditions on source rows that every row of the stage meets, but for those left alone, or for a `held`
-  // part those frozen.
-  [[nodiscard]] delta::Exprs bounds(size_t stage, bool for_held) const;
+  [[nodiscard]] std::optional<delta::Expr> kept_from_withdrawals(size_t stage) const;
+  // Conditions on source rows that every row of the stage meets, but for those left alone.
+  delta::Exprs bounds(size_t stage);
+
+  // Whether the stage is the stream table, and can change though no input does.
+  [[nodiscard]] bool settles(size_t stage) const;
+  [[nodiscard]] bool shadows() const { return shadows_; }
+  // Derives the rows that are left out of the delta. They last as long as this does. It needs an SPI
+  // connection.
+  delta::Settlement settle();
+
+  // Call it before that connection ends, unless this ends first.
+  void release_rows();
 
   // Moves the watermark on. Stages forget their frozen rows now and then, or if told to `tidy`.
   void finish(bool tidy);
 
  private:
-  [[nodiscard]] const delta::ColumnList* keys_in(size_t stage) const;
-  [[nodiscard]] delta::Expr freezing(const delta::ColumnList& keys) const;
-  [[nodiscard]] bool withdraws_freezing_rows(const Work& work);
-  void sift(int source, changes::Changes& changes, bool& rereads);
+  struct Findings;
+  void advance_to(TimestampTz time);
+  [[nodiscard]] TimestampTz clamped(TimestampTz time) const;
+  bool begin_survey(const Sources& sources);
+  void survey(const Sources& sources, const Work* deltas, bool hidden);
+  bool look_at(int source, changes::ChangeSource& changes, Findings& found);
+  [[nodiscard]] bool can_sift(const Sources& sources, const Work& work, const Findings& found);
+  void sift(int source, changes::Changes& changes);
+  [[nodiscard]] delta::Expr apart(const delta::ColumnList& keys) const;
+  void doubt(Period period);
+  void add_closed_rows();
   void forget();
 
   Compiled& compiled_;
-  analyze::FrozenWhere condition_;
-  delta::Lineage lineage_;
-  std::optional<TimestampTz> from_;
-  TimestampTz to_ = 0;
-  bool advances_ = false;
-  std::optional<analyze::FrozenWhere> before_;
-  std::optional<analyze::FrozenWhere> after_;
-  bool sifted_ = false;  // the freezing rows are to keep something that the sources have lost
-  bool held_ = false;
+  bool is_refresh_;
+  FrozenKeys keys_;
+  Past past_;
+  Period period_;
+  bool shadows_ = false;
+
+  Period sifted_, derived_, guessed_;
+  bool sifts_lost_rows_ = false;
+  bool undisturbed_ = false;      // no late change is known to concern a freezing row
+  bool unseen_closings_ = false;  // they can be found only by the state of the sources
+  bool reports_guess_ = true;
+  Period doubted_;
+  std::unique_ptr<pg::RowStore> settled_, closed_;
 };
 
 }  // namespace pg_trickle::refresh

@@ -1,8 +1,8 @@
 // Keeps a stage's statement away from the rows that it must not decide, and sees to those itself.
 //
 // Frozen rows are left alone. A delta knows nothing of a withdrawn partition, so what it says of that part of
-// the stage is dropped, and the part is derived again. Held rows gain the keys that they lack. These concern
-// different rows, so together they are one netted delta.
+// the stage is dropped, and the part is derived again. Rows that freeze apart from the delta are settled
+// last. These concern different rows, so together they are one netted delta.
 #pragma once
 
 #include "pg_trickle/refresh/cursor.hpp"
@@ -24,13 +24,12 @@ class Screen {
 
  private:
   class Sink;
-  // False if a withdrawn part could not be derived.
-  bool complete(DeltaSink& sink) const;
+  // False if a part could not be derived.
+  bool rederive_withdrawn(DeltaSink& sink) const;
 
   Compiled& compiled_;
-  const Freezing* freezing_;
+  Freezing* freezing_;
   size_t stage_;
-  Statement statement_;
   std::span<const WithdrawnPart> withdrawn_;
   std::optional<delta::Expr> dropped_;
 };
