@@ -176,6 +176,7 @@ bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& fou
          : origin.left != 0 ? found.lost
                             : found.late,
          std::max(origin.time, origin.left));
+    note(found.missed, origin.left);
     if (can_undo && origin.left == 0) past_.note_late(source, row, origin);
     return false;
   };
