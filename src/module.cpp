@@ -1,6 +1,7 @@
 // Loads the library, and installs every hook that it has.
 #include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/api/object_access.hpp"
+#include "pg_trickle/api/padded_domains.hpp"
 #include "pg_trickle/api/utility.hpp"
 #include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/capture/writer.hpp"
@@ -71,7 +72,8 @@ fmgr_hook_type next_call = nullptr;
   if (IsA(statement->utilityStmt, TransactionStmt)) return run(statement->utilityStmt);
   auto follow = [&](Node* chosen) {
     api::around_utility(
-        chosen, [](Node* utility, void* body) { (*static_cast<decltype(run)*>(body))(utility); }, &run);
+        chosen, completion, [](Node* utility, void* body) { (*static_cast<decltype(run)*>(body))(utility); },
+        &run);
   };
   immediate::around_utility(
       statement->utilityStmt,
@@ -113,6 +115,8 @@ fmgr_hook_type next_call = nullptr;
 
 [[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
   if (!pg::running_functions().empty()) pg::entry([&] { analyze::observe_statement(query); });
+  // A dump turns row security off.
+  if (!row_security && query->commandType == CMD_INSERT) pg::entry([&] { api::admit_padded_rows(query); });
   return immediate::plan_query(next_planner != nullptr ? next_planner : standard_planner,
                                refresh::prepare_for_planning(query), text, options, parameters);
 }

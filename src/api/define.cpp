@@ -9,6 +9,7 @@
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/api/reader_locks.hpp"
+#include "pg_trickle/api/row_security.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
@@ -145,6 +146,7 @@ void replace_query(Definition& definition, Query* query, bool fill, int64 frozen
   refuse_thawing(definition, frozen_rows);
   state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
   migration.rebind_readers();
+  protect_rows(definition);
   activate(definition, fill);
   migration.refill_readers();
 }
@@ -160,6 +162,7 @@ void create(RangeVar* name, Query* query, Definition& definition) {
                                            fmt::join(columns, ", ")));
   definition.table = PG(get_relname_relid(name->relname, schema));
   define(definition, query);
+  protect_rows(definition);
 }
 
 void define(Definition& definition, Query* query) {

@@ -2,6 +2,7 @@
 #include "pg_trickle/api/adoption.hpp"
 #include "pg_trickle/api/foreign_keys.hpp"
 #include "pg_trickle/api/history.hpp"
+#include "pg_trickle/api/row_security.hpp"
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -105,6 +106,19 @@ std::string swapped_source(const catalog::Definition& definition) {
   return "";
 }
 
+Finding exposed_tables(const Tables& tables) {
+  std::vector<std::string> exposed;
+  for (const TableStatus& table : tables) {
+    if (const Oid source = exposed_source(table.definition))
+      exposed.push_back(fmt::format("{} (from {})", table.name, pg::relation_name(source)));
+  }
+  if (exposed.empty()) return {"OK", "no stream table that you may read is failing"};
+  return {"WARN",
+          "these show all their readers rows that row security protects; enable it on them, and create "
+          "policies: " +
+              abridged(exposed)};
+}
+
 Finding keys_to_immediate_tables(const Tables& tables) {
   std::vector<std::string> keys;
   for (const TableStatus& table : tables) {
@@ -112,7 +126,7 @@ Finding keys_to_immediate_tables(const Tables& tables) {
     for (const std::string& key : foreign_keys_to(table.definition.table))
       keys.push_back(fmt::format("{} ({})", table.name, key));
   }
-  if (keys.empty()) return {"OK", "no stream table that you may read is failing"};
+  if (keys.empty()) return exposed_tables(tables);
   return {"WARN",
           "foreign keys to these IMMEDIATE tables are checked against the rows of the last refresh; drop the "
           "keys, or use another refresh_mode: " +

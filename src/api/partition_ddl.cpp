@@ -4,6 +4,7 @@
 #include "pg_trickle/capture/events.hpp"
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/triggers.hpp"
+#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/relations.hpp"

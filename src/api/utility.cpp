@@ -2,12 +2,17 @@
 
 #include "pg_trickle/api/alter_table.hpp"
 #include "pg_trickle/api/dependency_errors.hpp"
+#include "pg_trickle/api/padded_domains.hpp"
 #include "pg_trickle/api/partition_ddl.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/maintenance/vacuum.hpp"
+#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+
+PG_TRICKLE_EXPORT Datum pg_trickle_refresh_stream_table(FunctionCallInfo fcinfo);
 
 namespace pg_trickle::api {
 namespace {
@@ -31,6 +36,22 @@ bool dumps_stage(Node* statement) {
   const Oid store = get_namespace_oid(pg::kStoreSchema, true);
   return list_length(query->rtable) == 1 && !query->hasSubLinks && store != InvalidOid &&
          get_rel_namespace(linitial_node(RangeTblEntry, query->rtable)->relid) == store;
+}
+
+// False unless it names a stream table. No refresh keeps readers out, so CONCURRENTLY adds nothing.
+bool refresh_as_materialized_view(const RefreshMatViewStmt& statement) {
+  PG(AcceptInvalidationMessages());
+  const Oid table = PG(RangeVarGetRelid(statement.relation, NoLock, true));
+  if (PG(get_rel_relkind(table)) != RELKIND_RELATION || !catalog::find_definition(table)) return false;
+  if (statement.skipData) {
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                    fmt::format("cannot refresh stream table {} WITH NO DATA", pg::relation_name(table)),
+                    "Its readers would get no rows, where those of a materialized view get an error.",
+                    "To empty it, pause it with pgtrickle.pause_stream_table() and TRUNCATE it.");
+  }
+  const Datum name = pg::text_datum(pg::relation_name(table));
+  PG(DirectFunctionCall1(pg_trickle_refresh_stream_table, name));
+  return true;
 }
 
 // No event trigger fires for it, and it hands over the stages together with their table.
@@ -58,13 +79,19 @@ void after_reassign_owned() {
 
 }  // namespace
 
-[[gnu::hot]] void around_utility(Node* statement, void (*run)(Node*, void*), void* argument) {
+[[gnu::hot]] void around_utility(Node* statement, QueryCompletion* completion, void (*run)(Node*, void*),
+                                 void* argument) {
   // Our materialized views hold bookkeeping, which a job that refreshes them all would lock and wipe.
   if (IsA(statement, RefreshMatViewStmt) && is_in_store(castNode(RefreshMatViewStmt, statement)->relation))
     return;
+  if (IsA(statement, RefreshMatViewStmt) &&
+      pg::entry([&] { return refresh_as_materialized_view(*castNode(RefreshMatViewStmt, statement)); }))
+    return;
   if (IsA(statement, CopyStmt) && castNode(CopyStmt, statement)->is_from) {
     capture::Batch* copied = capture::begin_copy();
-    run(statement, argument);
+    const auto rows = pg::entry([&] { return copy_padded_rows(*castNode(CopyStmt, statement)); });
+    if (!rows) run(statement, argument);
+    if (rows && completion != nullptr) SetQueryCompletion(completion, CMDTAG_COPY, *rows);
     return capture::end_copy(copied);
   }
   if (IsA(statement, ReassignOwnedStmt)) {

@@ -41,7 +41,22 @@ void refuse_while_writing(Oid table) {
   throw pg::Error(ERRCODE_OBJECT_IN_USE,
                   fmt::format("cannot refresh a stream table inside a statement that writes {}",
                               pg::relation_name(table)),
-                  "", "Refresh in a statement of its own, and close any cursor on that table first.");
+                  "",
+                  "Refresh in a statement of its own or in a statement trigger, and close any cursor on that "
+                  "table first.");
+}
+
+// In one that fires for the statement, or after its rows. Anywhere else a refresh would be as right, but
+// would run once for each row and never see the last.
+bool may_be_in_trigger_of(Oid table) {
+  if (has_changes_in_flight(table)) return true;
+  const pg::OpenRelation relation(table, NoLock);
+  const TriggerDesc* triggers = relation->trigdesc;
+  return triggers != nullptr && PG(DatumGetInt32(DirectFunctionCall1(pg_trigger_depth, 0))) > 0 &&
+         std::ranges::any_of(std::span(triggers->triggers, triggers->numtriggers),
+                             [](const Trigger& trigger) {
+                               return !trigger.tgisinternal && !TRIGGER_FOR_ROW(trigger.tgtype);
+                             });
 }
 
 // Costs are learnt in these, since time spent waiting for a busy machine says nothing about the next refresh.
@@ -86,11 +101,16 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
 
 bool TableRefresh::is_current() const { return has_current_partitions(*compiled_); }
 
+// The rest of a running statement's changes are captured after our snapshot has seen them, or are written
+// with a command that it has passed. So neither this refresh nor the next can go by deltas.
 void TableRefresh::check_writes_in_progress(capture::SourceId source) {
-  for (const Oid table : capture::member_tables(source, NoLock)) {
-    if (!pg::holds_lock(table, RowExclusiveLock, RowExclusiveLock)) continue;
-    refuse_while_writing(table);
-    if (has_changes_in_flight(table)) lasting_gap_ = catalog::gap_in(table, Gap::TriggersQueued);
+  std::vector<Oid> tables = write_targets(source);
+  std::erase_if(tables, [](Oid table) { return !pg::holds_lock(table, RowExclusiveLock, RowExclusiveLock); });
+  const bool tolerated = std::ranges::any_of(tables, may_be_in_trigger_of);
+  for (const Oid table : tables) {
+    if (!tolerated) refuse_while_writing(table);
+    if (is_being_written(table) || has_changes_in_flight(table))
+      lasting_gap_ = catalog::gap_in(table, Gap::TriggersQueued);
   }
 }
 

@@ -255,7 +255,8 @@ TEST_F(PartitionEvents, VacuumFullAndClusterChangeNothing) {
     expect_delta(statement, 0);
   }
   run("ALTER TABLE plain ALTER n TYPE int USING n + 1; ALTER TABLE event ALTER n TYPE int USING n + 1");
-  EXPECT_TRUE(refreshes("of_plain", "REINITIALIZE"));
+  EXPECT_TRUE(is_right("of_plain"));
+  EXPECT_EQ(last_action(db(), "of_plain"), "REINITIALIZE");
   EXPECT_TRUE(refreshes("by_time", ""));
 }
 

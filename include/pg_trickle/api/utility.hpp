@@ -7,6 +7,6 @@ namespace pg_trickle::api {
 
 // `run` has the server execute the statement that it is given. Both raise errors the server's way, so nothing
 // may have a destructor.
-void around_utility(Node* statement, void (*run)(Node*, void*), void* argument);
+void around_utility(Node* statement, QueryCompletion* completion, void (*run)(Node*, void*), void* argument);
 
 }  // namespace pg_trickle::api

@@ -1,0 +1,80 @@
+// A stream table over protected sources shows other roles nothing until it has a policy.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class ProtectedSources : public DatabaseTest {
+ protected:
+  static constexpr const char* kTotals = "SELECT tenant, sum(n) FROM t GROUP BY tenant";
+
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    owner_ = connect_as_new_role("owner_of_" + database());
+    reader_ = connect_as_new_role("reader_of_" + database());
+    owner().run(R"(ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC;
+                   CREATE TABLE t(tenant int, n int); INSERT INTO t VALUES (1, 1), (2, 2))");
+    remember("totals", kTotals);
+  }
+
+  Session& owner() { return owner_.value(); }
+  void protect() { owner().run("ALTER TABLE t ENABLE ROW LEVEL SECURITY"); }
+  std::int64_t rows_shown(const std::string& table) {
+    return reader_.value().number("SELECT count(*) FROM " + table);
+  }
+  std::string warnings() {
+    return value("SELECT string_agg(detail, ' ') FROM pgtrickle.health_check() WHERE severity <> 'OK'");
+  }
+
+ private:
+  std::optional<Session> owner_;
+  std::optional<Session> reader_;
+};
+
+TEST_F(ProtectedSources, OnlyTheOwnerSeesRowsUntilThereIsAPolicy) {
+  protect();
+  owner().run(create_call("totals", kTotals, "IMMEDIATE"));
+  EXPECT_THAT(owner().take_notices(), HasSubstr("until it has a policy"));
+  owner().run(create_call("overall", "SELECT sum(sum) FROM totals"));
+  remember("overall", "SELECT sum(n)::numeric FROM t");
+  refresh("overall");
+  run("INSERT INTO t VALUES (3, 3)");
+  EXPECT_EQ(rows_shown("totals") + rows_shown("overall"), 0);
+  EXPECT_TRUE(equals_query(owner(), "totals", kTotals));
+  EXPECT_TRUE(refreshes("overall"));
+  EXPECT_THAT(shell(fmt::format("pg_dump --data-only --table=totals '{}'",
+                                cluster().conninfo(database(), "owner_of_" + database()))),
+              HasSubstr("3\t3"));
+  owner().run("CREATE POLICY third ON totals USING (tenant = 3)");
+  EXPECT_EQ(rows_shown("totals"), 1);
+  EXPECT_THAT(warnings(), Not(HasSubstr("row security")));
+}
+
+TEST_F(ProtectedSources, HoweverTheRowsGetThere) {
+  owner().run(create_call("older", "TABLE t") + ";" + create_call("requeried", "SELECT 1 AS tenant"));
+  protect();
+  owner().run(R"(CREATE VIEW plain AS TABLE t;
+                 CREATE FUNCTION total() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT sum(n) FROM t';
+                 SELECT pgtrickle.alter_stream_table('requeried', 'SELECT tenant FROM t'))");
+  EXPECT_EQ(rows_shown("requeried"), 0);
+  for (const char* query : {"TABLE plain", "TABLE older", "SELECT total()"}) {
+    owner().run(create_call("st", query));
+    EXPECT_EQ(rows_shown("st"), 0) << query;
+    owner().run("DROP TABLE st");
+  }
+}
+
+TEST_F(ProtectedSources, OlderAndConvertedTablesAreNamed) {
+  owner().run(create_call("totals", kTotals));
+  protect();
+  owner().run(
+      "CREATE MATERIALIZED VIEW m AS TABLE t; SELECT pgtrickle.convert_materialized_view('m', 'manual')");
+  EXPECT_EQ(rows_shown("m"), 2);
+  EXPECT_THAT(warnings(),
+              testing::AllOf(HasSubstr("row security"), HasSubstr("public.totals"), HasSubstr("public.m")));
+  owner().run("ALTER TABLE totals ENABLE ROW LEVEL SECURITY");
+  EXPECT_THAT(warnings(), Not(HasSubstr("public.totals")));
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
