@@ -11,7 +11,6 @@
 namespace pg_trickle::refresh {
 namespace {
 
-constexpr size_t kMaxStatements = 128;
 // Sorts gain little from more, and a refresh's memory then stays the same from a small delta to any other.
 constexpr int64 kMaxWorkMemKb = 6144;
 
@@ -141,33 +140,15 @@ SPIPlanPtr Compiled::prepare(const std::string& sql, int options) const {
 }
 
 SPIPlanPtr Compiled::statement(const std::string& name, const std::function<std::string()>& sql) {
-  const std::string key = reading ? "read " + name : name;
-  if (const auto known = statements_.find(key); known != statements_.end()) return known->second.get();
-  SPIPlanPtr prepared = prepare(sql(), CURSOR_OPT_NO_SCROLL);
-  PG(SPI_keepplan(prepared));
-  statements_.try_emplace(key, prepared, SPI_freeplan);
-  keys_.push_back(key);
-  if (keys_.size() > kMaxStatements * plan().stages.size()) {
-    statements_.erase(keys_.front());
-    keys_.erase(keys_.begin());
-  }
-  return prepared;
+  return saved_plans.get(reading ? "read " + name : name,
+                         [&] { return prepare(sql(), CURSOR_OPT_NO_SCROLL); });
 }
 
 int64 Compiled::bytes() const {
   constexpr int64 kBytesPerColumn = 2 * sizeof(delta::Column);
   constexpr int64 kBytesPerOperator = 2 * sizeof(delta::Node);
-  int64 total = sizeof(Compiled) + kBytesPerColumn * std::ssize(plan().query.columns) +
-                2 * kBytesPerOperator * plan().query.root->size;
-  for (const auto& [key, prepared] : statements_) {
-    for (const CachedPlanSource* source :
-         pg::items<CachedPlanSource>(SPI_plan_get_plan_sources(prepared.get()))) {
-      total += static_cast<int64>(MemoryContextMemAllocated(source->context, true));
-      if (source->gplan != nullptr)
-        total += static_cast<int64>(MemoryContextMemAllocated(source->gplan->context, true));
-    }
-  }
-  return total;
+  return int64{sizeof(Compiled)} + kBytesPerColumn * std::ssize(plan().query.columns) +
+         2 * kBytesPerOperator * plan().query.root->size + saved_plans.bytes();
 }
 
 std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
@@ -191,6 +172,7 @@ std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
     entry.name = pg::relation_name(definition.table) + catalog::store_name(definition);
     entry.compiled = build(definition, entry.column_names);
   }
+  if (entry.compiled.use_count() == 1) entry.compiled->saved_plans.sweep();
   entry.table = std::move(table);
   entry.compiled->definition = definition;
   return entry.compiled;

@@ -444,7 +444,7 @@ class Composer:
     def whole_query(self, depth):
         if self.chance(0.8):
             return self.query(depth)
-        return self.one(self.shown_tie, self.tested_tie, self.unordered_list, self.tied_top)(depth // 2)
+        return self.one(*[self.shown_tie, self.tested_tie, self.unordered_list] * 2, self.tied_top)(depth // 2)
 
 
 def compose(rng, longest=900, tables=COLUMNS, keyed=KEYED):

@@ -78,6 +78,8 @@ def move(rng, table, name, new):
 
 
 def transaction(rng):
-    writes = [write(rng, rng.choice(list(COLUMNS))) for _ in range(rng.randint(3, 8))]
-    moves = [move(rng, table, f"unread_{table}", rng.randrange(9)) for table in COLUMNS if rng.random() < 0.5]
+    """Half of them write one table, since a change to a subquery's table hides what a move did to it."""
+    written = rng.choice([list(COLUMNS), [rng.choice(list(COLUMNS))]])
+    writes = [write(rng, rng.choice(written)) for _ in range(rng.randint(3, 8))]
+    moves = [move(rng, table, f"unread_{table}", rng.randrange(9)) for table in COLUMNS if rng.random() < 0.8]
     return "; ".join(moves + writes)

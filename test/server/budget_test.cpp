@@ -63,8 +63,31 @@ TEST_F(Budget, PlanCacheEvicts) {
   run(create_many(200, "manual"));
   run(kChange);
   run("SELECT pgtrickle.refresh_stream_table('st' || g) FROM generate_series(1, 200) g");
-  expect_held_at_ceiling("template_plan_cache");
+  EXPECT_EQ(
+      value("SELECT limit_hits > 0 AND peak_bytes BETWEEN 1 AND limit_bytes FROM pgtrickle.memory_usage() "
+            "WHERE component = 'template_plan_cache'"),
+      "t");
   expect_many_become_right(200);
+}
+
+using SavedPlans = DatabaseTest;
+
+TEST_F(SavedPlans, ThoseOfAWideJoinDoNotPileUp) {
+  constexpr int kTables = 6;
+  std::string query = "SELECT id FROM t0";
+  for (int i = 0; i < kTables; ++i) {
+    run(fmt::format("CREATE TABLE t{}(id int PRIMARY KEY)", i));
+    if (i > 0) query += fmt::format(" JOIN t{} USING (id)", i);
+  }
+  create("st", query);
+  for (int changed = 1; changed < 1 << kTables; ++changed) {
+    for (int i = 0; i < kTables; ++i) {
+      if ((changed >> i & 1) != 0) run(fmt::format("INSERT INTO t{} VALUES ({})", i, changed));
+    }
+    ASSERT_TRUE(refreshes("st"));
+  }
+  EXPECT_LT(number("SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name LIKE 'CachedPlan%'"),
+            8'000'000);
 }
 
 TEST_F(Budget, FullQueueDropsNoTable) {

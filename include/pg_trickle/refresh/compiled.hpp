@@ -3,6 +3,7 @@
 
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/session.hpp"
+#include "pg_trickle/refresh/saved_plans.hpp"
 #include "pg_trickle/state/state.hpp"
 
 namespace pg_trickle::refresh {
@@ -39,6 +40,7 @@ class Compiled {
   std::optional<pg::Watch> located;  // those were set by locate_stages()
   // While changes are folded into a read, whose plans see stages through overlays and are kept apart.
   bool reading = false;
+  SavedPlans saved_plans;
 
   [[nodiscard]] const delta::Plan& plan() const { return analysis.plan; }
   // A plan for one use. Needs an SPI connection.
@@ -46,10 +48,6 @@ class Compiled {
   // The saved plan for `name`, made from `sql` if there is none. Needs an SPI connection.
   SPIPlanPtr statement(const std::string& name, const std::function<std::string()>& sql);
   [[nodiscard]] int64 bytes() const;
-
- private:
-  std::map<std::string, std::unique_ptr<_SPI_plan, int (*)(SPIPlanPtr)>> statements_;
-  std::vector<std::string> keys_;  // oldest first
 };
 
 // Locks the sources, without their partitions, and checks the owner's privileges if anything that bears on
