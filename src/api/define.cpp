@@ -200,9 +200,9 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   };
   if (query != nullptr) wanted.source_names = names_in(query);
   const bool new_condition = old.frozen_where != wanted.frozen_where;
-  if (new_query || new_condition) prepare_frozen_rows(old, wanted, fill);
+  if (new_query || new_condition) prepare_frozen_rows(old, wanted);
   if (new_query) {
-    // prepare_frozen_rows() has said what another condition discards.
+    // prepare_frozen_rows() has checked them against another condition.
     replace_query(wanted, query, fill, new_condition ? 0 : count_frozen_rows(old));
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);

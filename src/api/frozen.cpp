@@ -189,7 +189,7 @@ void catch_up_frozen_readers(Oid table, const std::set<std::string>& columns) {
   }
 }
 
-void prepare_frozen_rows(const Definition& old, Definition& wanted, bool) {
+void prepare_frozen_rows(const Definition& old, Definition& wanted) {
   if (old.frozen_where.empty()) return;
   // A user who has deleted the frozen rows to make way for the change must not find new ones.
   const int64 thawing = old.frozen_where != wanted.frozen_where ? count_thawing(old, wanted.frozen_where) : 0;

@@ -1,6 +1,7 @@
 // health_check() and memory_usage().
 #include "pg_trickle/api/adoption.hpp"
 #include "pg_trickle/api/foreign_keys.hpp"
+#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/history.hpp"
 #include "pg_trickle/api/row_security.hpp"
 #include "pg_trickle/api/table_status.hpp"
@@ -220,6 +221,19 @@ Finding recomputed_tables(const Tables& tables) {
   return {"WARN", "rebuilt or recomputed at each refresh: " + abridged(found)};
 }
 
+Finding frozen_rows(const Tables& tables) {
+  std::vector<std::string> found;
+  for (const TableStatus& table : tables) {
+    if (const std::string rows = doubted_rows(table.definition); !rows.empty())
+      found.push_back(fmt::format("{} where {}", table.name, rows));
+  }
+  if (found.empty()) return {"OK", "no gap has left a frozen row in doubt"};
+  return {"WARN",
+          "these rows froze during a gap, and may lack changes; call recompute_frozen() with the "
+          "condition if their source rows are all there, or else accept_frozen(): " +
+              abridged(found)};
+}
+
 Finding buffer_growth(const Tables& tables) {
   for (const TableStatus& table : tables) {
     for (const refresh::Backlog& backlog : table.freshness.backlogs) {
@@ -301,6 +315,7 @@ PG_TRICKLE_FUNCTION(health_check) {
   add("scheduler_load", scheduler_load());
   add("memory_budget", memory_budget(tables));
   add("recomputed_tables", recomputed_tables(tables));
+  add("frozen_rows", frozen_rows(tables));
   return 0;
 }
 

@@ -15,7 +15,7 @@ void catch_up_frozen_rows(const catalog::Definition& definition);
 // The same for each table that reads those columns, or anything that follows from them.
 void catch_up_frozen_readers(Oid table, const std::set<std::string>& columns);
 // Call before the table gets another condition or query, and store `wanted` afterwards.
-void prepare_frozen_rows(const catalog::Definition& old, catalog::Definition& wanted, bool = true);
+void prepare_frozen_rows(const catalog::Definition& old, catalog::Definition& wanted);
 // Throws if the frozen rows would lose a value in a table with those columns.
 void refuse_losing_frozen_values(const catalog::Definition& definition,
                                  const std::vector<OutputColumn>& wanted);

@@ -1,0 +1,271 @@
+// A change reaches a row if it committed before the row froze, whenever the refresh comes.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+// The rows of `moment` freeze between two refreshes, as in an outage.
+class Freezing : public DatabaseTest {
+ protected:
+  using Queries = std::map<std::string, std::string>;
+
+  static std::string freezing_call(const std::string& name, const std::string& query,
+                                   const std::string& condition) {
+    const char* mode = name.starts_with("full") ? "FULL" : name.starts_with("current") ? "IMMEDIATE" : "AUTO";
+    return fmt::format("SELECT pgtrickle.create_stream_table('{}', {}, 'manual', '{}', frozen_where => {});",
+                       name, literal(query), mode, literal(condition));
+  }
+
+  // Runs the statements before that moment, and starts again with a later one if the machine was too slow.
+  void before_freezing(const Queries& queries, const std::vector<std::string>& statements) {
+    std::string calls;
+    for (const auto& [name, query] : queries) calls += freezing_call(name, query, "at < now()");
+    for (int milliseconds = 250 + 100 * static_cast<int>(queries.size());; milliseconds *= 2) {
+      run(fmt::format(R"(DROP SCHEMA public CASCADE; CREATE SCHEMA public;
+           CREATE TABLE moment AS SELECT clock_timestamp() + interval '{} ms' AS at;
+           CREATE TABLE device(device int PRIMARY KEY, factor int); INSERT INTO device VALUES (1, 1), (2, 1);
+           CREATE TABLE tick(at timestamptz, device int, n int, note text) PARTITION BY RANGE (at);
+           ALTER TABLE tick ALTER note SET STORAGE EXTERNAL;
+           CREATE TABLE near PARTITION OF tick FOR VALUES FROM (MINVALUE) TO ('2900-01-01');
+           CREATE TABLE far PARTITION OF tick FOR VALUES FROM ('2900-01-01') TO (MAXVALUE);
+           INSERT INTO tick SELECT at, 1, n, repeat('x', 9000) FROM moment, generate_series(1, 3) n;
+           INSERT INTO tick VALUES ('2999-01-01', 9, 1), ('2999-01-01', 9, 2);
+           CREATE TABLE plain AS TABLE tick; {})",
+                      milliseconds, calls));
+      for (const std::string& statement : statements) run(statement);
+      if (value("SELECT at > now() FROM moment") == "t") break;
+    }
+    wait_until(db(), "SELECT at < now() FROM moment");
+  }
+
+  Rows totals(const std::string& table) {
+    return run(fmt::format("SELECT device, total FROM {} ORDER BY 1, 2", table));
+  }
+  Rows after_refresh(const std::string& table, const std::string& action = "DIFFERENTIAL") {
+    refresh(table);
+    EXPECT_EQ(last_action(db(), table), action) << table;
+    EXPECT_EQ(value(fmt::format("SELECT * FROM pgtrickle.verify_stream_table('{}')", table)), "0|0") << table;
+    return totals(table);
+  }
+  std::string health() {
+    return value("SELECT severity, detail FROM pgtrickle.health_check() WHERE check_name = 'frozen_rows'");
+  }
+
+  static constexpr const char* kSums = "SELECT at, device, sum(n) AS total FROM tick GROUP BY 1, 2";
+  static constexpr const char* kLists =
+      "SELECT at, device, array_agg(n ORDER BY n) AS total FROM tick GROUP BY 1, 2";
+  static constexpr const char* kWrite =
+      "INSERT INTO tick SELECT at, device, 10 FROM moment, generate_series(1, 2) device;"
+      "UPDATE near SET n = 4 WHERE n = 3";
+};
+
+TEST_F(Freezing, ChangesInTimeArriveAndLateOnesDoNot) {
+  before_freezing({{"sums", kSums},
+                   {"full_sums", kSums},
+                   {"current_sums", kSums},
+                   {"lists", kLists},
+                   {"least", "SELECT at, device, min(n) AS total FROM tick GROUP BY 1, 2"},
+                   {"copy", "SELECT at, device, n AS total FROM tick"}},
+                  {kWrite, "DELETE FROM near WHERE n = 1"});
+  run("UPDATE near SET n = 0 WHERE n = 4; INSERT INTO tick SELECT at, 3, 3 FROM moment");
+  run("DELETE FROM tick WHERE n IN (1, 10) OR (n = 2 AND device = 1)");
+  const Rows sums{"1|16", "2|10", "9|2"};
+  EXPECT_EQ(totals("current_sums"), sums);
+  EXPECT_THAT(run("EXPLAIN (ANALYZE) TABLE current_sums"), testing::Contains(HasSubstr("Changes Folded")));
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  EXPECT_EQ(totals("current_sums"), sums);
+  run("COMMIT");
+  EXPECT_EQ(after_refresh("current_sums"), sums);
+  EXPECT_EQ(after_refresh("sums"), sums);
+  EXPECT_EQ(after_refresh("full_sums", "FULL"), sums);
+  EXPECT_EQ(after_refresh("lists"), (Rows{"1|{2,4,10}", "2|{10}", "9|{2}"}));
+  EXPECT_EQ(after_refresh("least"), (Rows{"1|2", "2|10", "9|2"}));
+  EXPECT_EQ(after_refresh("copy"), (Rows{"1|2", "1|4", "1|10", "2|10", "9|2"}));
+  run(kWrite);
+  EXPECT_EQ(after_refresh("sums"), sums);
+  EXPECT_THAT(health(), HasSubstr("OK"));
+}
+
+TEST_F(Freezing, SoDoChangesToATableThatIsJoinedIn) {
+  const std::string query =
+      "SELECT at, device, sum(n * factor) AS total FROM tick {} JOIN device USING (device) GROUP BY 1, 2";
+  before_freezing({{"joined", fmt::format(fmt::runtime(query), "")},
+                   {"padded", fmt::format(fmt::runtime(query), "LEFT")}},
+                  {kWrite, "UPDATE device SET factor = 2"});
+  run("UPDATE device SET factor = 1; DELETE FROM device WHERE device = 2; INSERT INTO device VALUES (9, 5)");
+  run("DELETE FROM near WHERE n = 1");
+  for (const char* table : {"joined", "padded"})
+    EXPECT_EQ(after_refresh(table), (Rows{"1|34", "2|20", "9|15"}));
+}
+
+TEST_F(Freezing, AMoveToAnotherPartitionIsCountedOnce) {
+  before_freezing({{"sums", kSums}}, {"UPDATE tick SET at = '2999-01-01' WHERE n = 3"});
+  EXPECT_EQ(after_refresh("sums"), (Rows{"1|3", "1|3", "9|3"}));
+}
+
+TEST_F(Freezing, APartitionThatGoesLateLeavesItsChanges) {
+  before_freezing({{"sums", kSums}},
+                  {"INSERT INTO tick SELECT at, 2, 10 FROM moment", "UPDATE near SET n = 4 WHERE n = 3"});
+  run("INSERT INTO tick SELECT at, 1, 100 FROM moment");
+  run("DROP TABLE near");
+  run("CREATE TABLE passing AS SELECT at, 1 AS device, 100 AS n, '' AS note FROM moment;"
+      "ALTER TABLE tick ATTACH PARTITION passing DEFAULT; UPDATE passing SET n = 0");
+  EXPECT_EQ(after_refresh("sums"), (Rows{"1|7", "2|10", "9|3"}));
+  EXPECT_THAT(health(), HasSubstr("OK"));
+}
+
+TEST_F(Freezing, OneThatGoesInTimeTakesItsRows) {
+  for (const char* removal :
+       {"DROP TABLE near", "ALTER TABLE tick DETACH PARTITION near CONCURRENTLY", "TRUNCATE near"}) {
+    before_freezing({{"sums", kSums}}, {kWrite, removal});
+    run("CREATE TABLE rest PARTITION OF tick DEFAULT; INSERT INTO tick SELECT at, 1, 100 FROM moment");
+    EXPECT_EQ(after_refresh("sums"), Rows{"9|3"}) << removal;
+  }
+}
+
+TEST_F(Freezing, NotWritesToAPartitionThatLeftEarlier) {
+  run(R"(CREATE TABLE tick(at timestamptz, device int, n int) PARTITION BY RANGE (at);
+         CREATE TABLE near PARTITION OF tick FOR VALUES FROM (MINVALUE) TO (MAXVALUE))");
+  run(freezing_call("sums", kSums, "at < now()"));
+  run("ALTER TABLE tick DETACH PARTITION near CONCURRENTLY");
+  refresh("sums");
+  run("INSERT INTO near VALUES (now() + interval '1 ms', 1, 1)");
+  wait_until(db(), "SELECT at < now() FROM near");
+  refresh("sums");
+  EXPECT_EQ(run("TABLE sums"), Rows{});
+}
+
+TEST_F(Freezing, AnIntendedRebuildLosesNoPendingChange) {
+  for (const char* rebuild :
+       {"SELECT pgtrickle.repair_stream_table('sums')", "ALTER TABLE tick ALTER device TYPE bigint",
+        "SELECT pgtrickle.alter_stream_table('sums', 'SELECT at, device, sum(n + 0) AS total FROM tick GROUP "
+        "BY 1, 2')",
+        "SELECT pgtrickle.alter_stream_table('sums', refresh_mode => 'FULL')",
+        "ALTER TABLE sums DISABLE TRIGGER pgtrickle_guard"}) {
+    before_freezing({{"sums", kSums}}, {kWrite, "DELETE FROM near WHERE n < 3"});
+    run("DELETE FROM near WHERE n = 10");
+    run(rebuild);
+    refresh("sums");
+    EXPECT_EQ(totals("sums"), (Rows{"1|14", "2|10", "9|3"})) << rebuild;
+    EXPECT_THAT(health(), HasSubstr("OK")) << rebuild;
+  }
+}
+
+TEST_F(Freezing, AfterAGapTheRowWithMoreSourceRowsStaysAndIsNamed) {
+  before_freezing(
+      {{"gained", kSums}, {"lost", "SELECT at, device, sum(n) AS total FROM plain GROUP BY 1, 2"}},
+      {"ALTER TABLE near DISABLE TRIGGER ALL; ALTER TABLE plain DISABLE TRIGGER ALL", kWrite,
+       "DELETE FROM plain WHERE n = 1"});
+  EXPECT_EQ(after_refresh("gained", "REINITIALIZE"), (Rows{"1|17", "2|10", "9|3"}));
+  EXPECT_EQ(after_refresh("lost", "REINITIALIZE"), (Rows{"1|6", "9|2"}));
+  EXPECT_THAT(health(), testing::AllOf(HasSubstr("WARN"), HasSubstr("public.gained where (at <")));
+  run("SELECT pgtrickle.accept_frozen('gained'), pgtrickle.recompute_frozen('lost', 'device = 2')");
+  const std::string named = health();
+  EXPECT_THAT(named, Not(HasSubstr("public.gained")));
+  const std::string condition = named.substr(named.rfind(" where ") + 7);
+  EXPECT_EQ(number(fmt::format("SELECT pgtrickle.recompute_frozen('lost', {})", literal(condition))), 1);
+  EXPECT_EQ(totals("lost"), (Rows{"1|5", "9|2"}));
+  EXPECT_THAT(health(), HasSubstr("OK"));
+}
+
+TEST_F(Freezing, ALostPartitionIsAGapWhereGroupsAreReadAgain) {
+  before_freezing({{"lists", kLists}}, {kWrite});
+  run("DROP TABLE near");
+  EXPECT_EQ(after_refresh("lists"), (Rows{"1|{1,2,3}", "9|{1,2}"}));
+  EXPECT_THAT(health(), HasSubstr("public.lists"));
+}
+
+TEST_F(Freezing, ATruncateInTimeReachesThem) {
+  before_freezing({{"sums", "SELECT at, device, sum(n) AS total FROM plain GROUP BY 1, 2"}},
+                  {"TRUNCATE plain", "INSERT INTO plain SELECT at, 1, 1 FROM moment"});
+  run("DELETE FROM plain");
+  EXPECT_EQ(after_refresh("sums", "REINITIALIZE"), Rows{"1|1"});
+  EXPECT_THAT(health(), HasSubstr("OK"));
+}
+
+TEST_F(Freezing, VacuumFullLosesNoChangeThatLeftALongValueAlone) {
+  const std::string query = "SELECT at, device, sum(n + length(note)) AS total FROM {} GROUP BY 1, 2";
+  before_freezing({{"of_tick", fmt::format(fmt::runtime(query), "tick")}}, {"UPDATE near SET n = n + 10"});
+  run("ALTER TABLE plain ALTER note SET STORAGE EXTERNAL; UPDATE plain SET note = note || 'y'");
+  create("unfrozen", fmt::format(fmt::runtime(query), "plain"));
+  run("UPDATE plain SET n = 0");
+  run("VACUUM FULL tick, plain");
+  run("DELETE FROM tick WHERE n = 11; DELETE FROM plain WHERE ctid = '(0,1)'");
+  EXPECT_EQ(after_refresh("of_tick"), (Rows{"1|27036", "9|"}));
+  EXPECT_TRUE(refreshes("unfrozen"));
+}
+
+TEST_F(Freezing, WaitsForAPausedTableUpstream) {
+  before_freezing(
+      {{"a_sums", kSums}, {"b_totals", "SELECT at, 0 AS device, sum(total) AS total FROM a_sums GROUP BY 1"}},
+      {"SELECT pgtrickle.refresh_stream_table('b_totals')", kWrite});
+  run("SELECT pgtrickle.pause_stream_table('a_sums')");
+  refresh("b_totals");
+  run("SELECT pgtrickle.resume_stream_table('a_sums')");
+  refresh("b_totals");
+  EXPECT_EQ(value("SELECT total FROM b_totals JOIN moment USING (at)"), "27");
+}
+
+TEST_F(Freezing, ARestoreKeepsErasuresAndCountsPendingInserts) {
+  before_freezing({{"erased", kSums}, {"pending", kSums}}, {kWrite});
+  refresh("erased");
+  run("DELETE FROM erased WHERE device < 9");
+  const auto target = Cluster::create();
+  shell(fmt::format("pg_dump '{}' | psql --no-psqlrc --set=ON_ERROR_STOP=1 '{}'", conninfo(),
+                    target->conninfo()));
+  Session restored = target->connect();
+  EXPECT_EQ(restored.run(refresh_call("erased") + "; SELECT device FROM erased"), Rows{"9"});
+  EXPECT_EQ(restored.run(refresh_call("pending") + "; SELECT total FROM pending ORDER BY device"),
+            (Rows{"17", "10", "3"}));
+}
+
+TEST_F(Freezing, AChangeThatClosesARowIsAppliedAndIsItsLast) {
+  run("CREATE TABLE ticket(id int PRIMARY KEY, status text, n int);"
+      "INSERT INTO ticket SELECT id, 'open', 0 FROM generate_series(1, 4) id");
+  const std::vector<std::string> tables{"often", "seldom", "full_copy", "current_copy"};
+  for (const std::string& table : tables) run(freezing_call(table, "TABLE ticket", "status = 'closed'"));
+  for (const char* change :
+       {"UPDATE ticket SET status = 'closed', n = 1 WHERE id < 4", "DELETE FROM ticket WHERE id = 1",
+        "UPDATE ticket SET status = 'open', n = 2", "UPDATE ticket SET status = 'closed', n = 3 WHERE id = 2",
+        "INSERT INTO ticket VALUES (5, 'closed', 4)", "UPDATE ticket SET n = 5"}) {
+    run(change);
+    refresh("often");
+    EXPECT_EQ(last_action(db(), "often"), "DIFFERENTIAL") << change;
+    EXPECT_EQ(run("TABLE current_copy ORDER BY 1"), run("TABLE often ORDER BY 1")) << change;
+  }
+  const Rows expected{"1|closed|1", "2|closed|1", "3|closed|1", "4|open|5", "5|closed|4"};
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  EXPECT_EQ(run("TABLE current_copy ORDER BY 1"), expected);
+  run("COMMIT");
+  for (const std::string& table : tables) {
+    EXPECT_EQ(value(fmt::format("SELECT * FROM pgtrickle.verify_stream_table('{}')", table)), "0|0") << table;
+    EXPECT_EQ(run(fmt::format("TABLE {} ORDER BY 1", table)), expected) << table;
+  }
+  run("ALTER TABLE ticket DISABLE TRIGGER ALL; UPDATE ticket SET status = 'closed', n = 6 WHERE id = 4");
+  refresh("often");
+  EXPECT_EQ(run("SELECT n FROM often ORDER BY id"), (Rows{"1", "1", "1", "6", "4"}));
+}
+
+TEST_F(Freezing, AClosedGroupHasWhatItHadThen) {
+  run(R"(CREATE TABLE ticket(id int PRIMARY KEY, status text); INSERT INTO ticket VALUES (1, 'open'), (2, 'open');
+         CREATE TABLE work(id int, n int); INSERT INTO work VALUES (1, 1), (1, 1), (2, 1))");
+  run(freezing_call("billed", "SELECT id, status, sum(n) FROM ticket JOIN work USING (id) GROUP BY 1, 2",
+                    "status = 'closed'"));
+  for (const char* change :
+       {"UPDATE ticket SET status = 'closed' WHERE id = 1", "INSERT INTO work VALUES (1, 1), (2, 1)",
+        "UPDATE ticket SET status = 'closed'", "DELETE FROM work WHERE id = 2"})
+    run(change);
+  refresh("billed");
+  EXPECT_EQ(run("TABLE billed ORDER BY 1"), (Rows{"1|closed|2", "2|closed|2"}));
+}
+
+TEST_F(Freezing, ARowThatIsMovedIntoThePastFreezesThere) {
+  run("CREATE TABLE task(id int PRIMARY KEY, due date); INSERT INTO task VALUES (1, '2999-01-01')");
+  run(freezing_call("copy", "TABLE task", "due < current_date"));
+  run("UPDATE task SET due = '2000-01-01'; DELETE FROM task");
+  refresh("copy");
+  EXPECT_EQ(run("TABLE copy"), Rows{"1|2000-01-01"});
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
