@@ -216,7 +216,7 @@ bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& fou
   };
   const changes::Times times = changes.times();
   note(found.hidden, times.last_truncated);
-  note(found.missed, changes.pending().rows > 0 ? times.last_truncated : 0);
+  note(found.missed, changes.pending().oldest < times.last_truncated ? times.last_truncated : 0);
   for (const auto& [came, went] : times.unread) doubt({clamped(came), clamped(went)});
   for (const changes::Withdrawal& gone : withdrawals_of(&changes)) {
     const Period frozen{period_.from, clamped(gone.time)};
