@@ -154,6 +154,11 @@ PG_TRICKLE_FUNCTION(after_ddl) {
     if (event.tag == CMDTAG_CREATE_TRIGGER && PG(get_rel_namespace(relid)) == pg::store_schema())
       pg::set_flag(relid, &FormData_pg_class::relrowsecurity);
     const Oid described = catalog::table_described_by(relid);
+    // This session has seen the restored table without its definition.
+    if (described != InvalidOid && !catalog::find_definition(described)) {
+      PG(CacheInvalidateRelcacheByRelid(described));
+      PG(CommandCounterIncrement());
+    }
     const auto definition = catalog::find_definition(described != InvalidOid ? described : relid);
     if (!definition) {
       if (event.tag == CMDTAG_CREATE_TRIGGER) warn_if_undefined(relid);

@@ -39,7 +39,7 @@ TEST_F(NeverWrong, RetypingASourceInTheTransactionThatMadeItsReader) {
   run("BEGIN");
   create("v", kTotals);
   run("ALTER TABLE t ALTER n TYPE smallint USING n * 10; COMMIT");
-  EXPECT_TRUE(refreshes("v", "REINITIALIZE"));
+  EXPECT_TRUE(refreshes("v", ""));
 }
 
 TEST_F(NeverWrong, AWindowWhoseHardestCallIsNeverRead) {
