@@ -31,14 +31,14 @@ struct Finding {
 struct Gauge {
   std::string_view name;
   Component component;
-  std::string_view at_ceiling;
+  std::string_view at_ceiling;  // empty for a cache, which is meant to fill
 };
 
 constexpr std::array<Gauge, 5> kGauges{
     {{"delta_pipeline", Component::DeltaPipeline, "batches are cut short and sorts spill"},
      {"change_buffer", Component::ChangeBuffer, "capture stops and lagging tables are rebuilt"},
      {"invalidation_ring", Component::InvalidationRing, "the scheduler reloads every definition"},
-     {"template_plan_cache", Component::TemplatePlanCache, "plans are evicted and made again"},
+     {"template_plan_cache", Component::TemplatePlanCache, ""},
      {"dag_queue", Component::DagQueue, "due tables wait outside the queue"}}};
 
 bool recent(policy::Instant instant) { return scheduler::present() - instant < kRecent; }
@@ -288,7 +288,9 @@ int64 percent_used(Component component, const Tables& tables) {
 // Names the component closest to its ceiling, and any other that has reached its own.
 Finding memory_budget(const Tables& tables) {
   std::multimap<int64, const Gauge*, std::greater<>> fullest;
-  for (const Gauge& gauge : kGauges) fullest.emplace(percent_used(gauge.component, tables), &gauge);
+  for (const Gauge& gauge : kGauges) {
+    if (!gauge.at_ceiling.empty()) fullest.emplace(percent_used(gauge.component, tables), &gauge);
+  }
   const std::string_view severity = severity_of(fullest.begin()->first);
   std::vector<std::string> parts;
   for (const auto& [percent, gauge] : fullest) {

@@ -3,7 +3,7 @@
 Equal numerics can print differently and json has no equality, so neither is ever a key, sorted or
 deduplicated. Whatever picks rows by position sorts by every column that it returns.
 
-The exceptions are the open queries, which leave a tie or the order of a list to chance, and say which answers are valid.
+The exceptions are the open queries, which leave a tie or a list's order to chance, and say which answers are valid.
 """
 
 from collections import namedtuple

@@ -67,6 +67,7 @@ TEST_F(Budget, PlanCacheEvicts) {
       value("SELECT limit_hits > 0 AND peak_bytes BETWEEN 1 AND limit_bytes FROM pgtrickle.memory_usage() "
             "WHERE component = 'template_plan_cache'"),
       "t");
+  EXPECT_EQ(value("SELECT severity FROM pgtrickle.health_check() WHERE check_name = 'memory_budget'"), "OK");
   expect_many_become_right(200);
 }
 
