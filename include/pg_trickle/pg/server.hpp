@@ -151,3 +151,8 @@ extern "C" {
 #undef dgettext
 #undef ngettext
 #undef dngettext
+
+#ifdef USE_ASSERT_CHECKING
+// With assertions castNode() is a function, which takes no pointer to const.
+inline Node* castNodeImpl(NodeTag type, const void* node) { return castNodeImpl(type, const_cast<void*>(node)); }
+#endif
