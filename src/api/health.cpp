@@ -107,83 +107,62 @@ std::string swapped_source(const catalog::Definition& definition) {
   return "";
 }
 
-Finding exposed_tables(const Tables& tables) {
-  std::vector<std::string> exposed;
+// Each table for which `trouble` has something to say, with that.
+std::vector<std::string> tables_with(const Tables& tables,
+                                     const std::function<std::string(const TableStatus&)>& trouble) {
+  std::vector<std::string> found;
   for (const TableStatus& table : tables) {
-    if (const Oid source = exposed_source(table.definition))
-      exposed.push_back(fmt::format("{} (from {})", table.name, pg::relation_name(source)));
+    if (const std::string what = trouble(table); !what.empty())
+      found.push_back(fmt::format("{} ({})", table.name, what));
   }
-  if (exposed.empty()) return {"OK", "no stream table that you may read is failing"};
-  return {"WARN",
-          "these show all their readers rows that row security protects; enable it on them, and create "
-          "policies: " +
-              abridged(exposed)};
-}
-
-Finding keys_to_immediate_tables(const Tables& tables) {
-  std::vector<std::string> keys;
-  for (const TableStatus& table : tables) {
-    if (table.definition.mode != catalog::Mode::Immediate) continue;
-    for (const std::string& key : foreign_keys_to(table.definition.table))
-      keys.push_back(fmt::format("{} ({})", table.name, key));
-  }
-  if (keys.empty()) return exposed_tables(tables);
-  return {"WARN",
-          "foreign keys to these IMMEDIATE tables are checked against the rows of the last refresh; drop the "
-          "keys, or use another refresh_mode: " +
-              abridged(keys)};
-}
-
-Finding faults(const Tables& tables) {
-  std::vector<std::string> names;
-  for (const TableStatus& table : tables) {
-    if (!table.freshness.fault.empty()) names.push_back(table.name);
-  }
-  if (names.empty()) return keys_to_immediate_tables(tables);
-  return {
-      "WARN",
-      "pg_trickle generated faulty SQL for these, and recomputes them; please report their refresh_reason: " +
-          abridged(names)};
-}
-
-Finding swapped_sources(const Tables& tables) {
-  std::vector<std::string> swapped;
-  for (const TableStatus& table : tables) {
-    if (const std::string source = swapped_source(table.definition); !source.empty())
-      swapped.push_back(fmt::format("{} (not the present {})", table.name, source));
-  }
-  if (swapped.empty()) return faults(tables);
-  return {
-      "WARN",
-      "these still read a source that was renamed and replaced; call create_or_replace_stream_table() with a "
-      "query that names the one you mean: " +
-          abridged(swapped)};
+  return found;
 }
 
 Finding error_tables(const Tables& tables) {
-  if (const std::vector<std::string> undefined = tables_without_definition(); !undefined.empty()) {
-    return {"ERROR",
-            "these were restored without their definitions; call create_or_replace_stream_table(): " +
-                abridged(undefined)};
-  }
-  std::vector<std::string> failing;
-  bool in_error = false;
-  for (const TableStatus& table : tables) {
-    if (table.record.consecutive_errors == 0 || table.definition.suspended) continue;
-    failing.push_back(fmt::format("{} ({})", table.name, table.last_error()));
-    in_error = in_error || table.status() == "ERROR";
-  }
-  if (failing.empty()) return swapped_sources(tables);
-  return {in_error ? "ERROR" : "WARN",
-          fmt::format("fix the cause, and these recover by themselves: {}", abridged(failing))};
+  std::vector<std::string> parts;
+  const auto report = [&](std::string_view advice, const std::vector<std::string>& names) {
+    if (!names.empty()) parts.push_back(fmt::format("{}: {}", advice, abridged(names)));
+  };
+  report("these were restored without their definitions; call create_or_replace_stream_table()",
+         tables_without_definition());
+  const bool is_error = !parts.empty() || std::ranges::count(tables, "ERROR", &TableStatus::status) > 0;
+  report("fix the cause, and these recover by themselves", tables_with(tables, [](const TableStatus& table) {
+           return table.definition.suspended ? "" : table.last_error();
+         }));
+  report(
+      "these still read a source that was renamed and replaced; call create_or_replace_stream_table() with a "
+      "query that names the one you mean",
+      tables_with(tables, [](const TableStatus& table) {
+        const std::string source = swapped_source(table.definition);
+        return source.empty() ? "" : "not the present " + source;
+      }));
+  report("pg_trickle generated faulty SQL for these, and recomputes them",
+         tables_with(tables, [](const TableStatus& table) {
+           return table.freshness.fault.empty() ? "" : "please report its refresh_reason";
+         }));
+  report(
+      "foreign keys to these IMMEDIATE tables are checked against the rows of the last refresh; drop the "
+      "keys, "
+      "or use another refresh_mode",
+      tables_with(tables, [](const TableStatus& table) {
+        return table.definition.mode == catalog::Mode::Immediate
+                   ? fmt::to_string(fmt::join(foreign_keys_to(table.definition.table), ", "))
+                   : "";
+      }));
+  report(
+      "these show all their readers rows that row security protects; enable it on them, and create policies",
+      tables_with(tables, [](const TableStatus& table) {
+        const Oid source = exposed_source(table.definition);
+        return source == InvalidOid ? "" : "from " + pg::relation_name(source);
+      }));
+  if (parts.empty()) return {"OK", "no stream table that you may read is failing"};
+  return {is_error ? "ERROR" : "WARN", fmt::to_string(fmt::join(parts, ". Also, "))};
 }
 
 Finding stale_tables(const Tables& tables) {
-  std::vector<std::string> late;
-  for (const TableStatus& table : tables) {
-    if (table.late() || table.waits_for_capture())
-      late.push_back(fmt::format("{} ({})", table.name, table.stale_reason()));
-  }
+  const std::vector<std::string> late = tables_with(tables, [](const TableStatus& table) {
+    return table.late() || table.waits_for_capture() ? table.stale_reason() : "";
+  });
   if (late.empty()) return {"OK", "every scheduled stream table is on time"};
   return {"WARN", fmt::format("behind schedule: {}", abridged(late))};
 }
@@ -204,7 +183,9 @@ std::string why_recomputing(const catalog::Definition& definition) {
   }
   const auto repeated = keeps_recomputing(definition.table);
   if (!repeated) return "";
-  const char* cure = repeated->rebuilds ? "keep that from recurring between refreshes"
+  const char* cure = repeated->reason.find("is marked IMMUTABLE") != std::string::npos ? "mend the function"
+                     : repeated->reason.starts_with("row security") ? "give it an owner with BYPASSRLS"
+                     : repeated->rebuilds ? "keep that from recurring between refreshes"
                      : repeated->reason.starts_with("recomputing is cheaper")
                          ? "refresh it more often"
                          : "change the query to avoid that";
@@ -212,11 +193,8 @@ std::string why_recomputing(const catalog::Definition& definition) {
 }
 
 Finding recomputed_tables(const Tables& tables) {
-  std::vector<std::string> found;
-  for (const TableStatus& table : tables) {
-    if (const std::string why = why_recomputing(table.definition); !why.empty())
-      found.push_back(fmt::format("{} ({})", table.name, why));
-  }
+  const std::vector<std::string> found =
+      tables_with(tables, [](const TableStatus& table) { return why_recomputing(table.definition); });
   if (found.empty()) return {"OK", "no stream table is rebuilt or recomputed again and again"};
   return {"WARN", "rebuilt or recomputed at each refresh: " + abridged(found)};
 }

@@ -3,6 +3,7 @@
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/api/frozen.hpp"
+#include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/stages.hpp"
@@ -161,7 +162,8 @@ PG_TRICKLE_FUNCTION(refresh_stream_table) {
   require_writable_server();
   const Oid table = named_stream_table(fcinfo).table;
   if (!PG(pg::compat::may_maintain(table))) require_owner(table);
-  refresh_now(table);
+  // A role with MAINTAIN need not have the right to read anything.
+  immediate::hiding_errors(table, [&] { refresh_now(table); });
   return 0;
 }
 

@@ -131,6 +131,22 @@ Relation try_open(Oid segment) {
   return nullptr;
 }
 
+// InvalidBuffer for a page that the server rejects, as for its checksum. Only one that must come from disk
+// can be.
+Buffer pin_page(Relation segment, BlockNumber page, BufferAccessStrategy ring) {
+  const auto read = [&] { return PG(ReadBufferExtended(segment, MAIN_FORKNUM, page, RBM_NORMAL, ring)); };
+  const Buffer cached = PG(PrefetchBuffer(segment, MAIN_FORKNUM, page)).recent_buffer;
+  if (BufferIsValid(cached) && PG(pg::compat::pin_if_cached(segment, page, cached))) return cached;
+  if (IsInParallelMode()) return read();
+  try {
+    pg::in_subtransaction([&] { ReleaseBuffer(read()); });
+  } catch (const pg::Error& error) {
+    if (error.sqlstate() == ERRCODE_DATA_CORRUPTED) return InvalidBuffer;
+    throw;
+  }
+  return read();
+}
+
 bool read_pages(Oid segment, BlockNumber most, const EntryTest& wanted, const EntryTest& visit) {
   Relation relation = try_open(segment);
   if (relation == nullptr) return false;
@@ -142,7 +158,9 @@ bool read_pages(Oid segment, BlockNumber most, const EntryTest& wanted, const En
   bool more = true;
   for (BlockNumber page = 0; more && page < pages; ++page) {
     pg::check_for_interrupts();
-    const Buffer buffer = PG(ReadBufferExtended(relation, MAIN_FORKNUM, page, RBM_NORMAL, ring));
+    const Buffer buffer = pin_page(relation, page, ring);
+    whole = BufferIsValid(buffer);
+    if (!whole) break;
     found.clear();
     whole = PG(find_entries(relation, buffer, wanted, found));
     more = whole && std::ranges::all_of(found, std::cref(visit));

@@ -2,7 +2,6 @@
 
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
-#include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
@@ -158,7 +157,7 @@ class Fold : pg::Scope {
 }  // namespace
 
 std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, const Backlog& backlog) {
-  const AsOwnerUnheard owner(compiled.definition);
+  const refresh::AsOwner owner(compiled.definition);
   const pg::SpiConnection connection;
   const refresh::OnlyPartitions listed(compiled.dependencies->partitions);
   return Fold(compiled).run(backlog);

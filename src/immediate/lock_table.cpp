@@ -13,7 +13,7 @@ namespace {
 AclMode rights_to_lock(LOCKMODE mode) {
   AclMode rights = ACL_ALL_RIGHTS_RELATION & ~(ACL_SELECT | ACL_INSERT | ACL_REFERENCES | ACL_TRIGGER);
   // From 16, the right to a lock gives that to any weaker one.
-  constexpr bool kGivesWeaker = PG_VERSION_NUM >= 160000;
+  constexpr bool kGivesWeaker = pg::compat::kLockRightCoversWeaker;
   if (mode == RowExclusiveLock || (kGivesWeaker && mode < RowExclusiveLock)) rights |= ACL_INSERT;
   if (mode != AccessShareLock) return rights;
   return kGivesWeaker ? rights | ACL_SELECT : ACL_SELECT;

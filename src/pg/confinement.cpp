@@ -50,7 +50,7 @@ void send_notices_again() {
 
 void prepare_for_users_code(Level& level) {
   SessionOf::hide_lacking_settings();
-  if (!level.leftovers && (IsBackgroundWorker || level.role != host.role))
+  if (!level.leftovers && (MyBackendType == B_BG_WORKER || level.role != host.role))
     level.leftovers.emplace(PG(has_privs_of_role(caller, level.role)));
 }
 

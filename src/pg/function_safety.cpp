@@ -92,7 +92,7 @@ std::string why_unsafe(Oid function, const Traits& traits, Oid role, const Schem
     return "It has no search_path of its own, and this session may have compiled it under another role's.";
   // The other way round, the session would be left with that role's version of a function that it trusts.
   const bool as_host_would = std::ranges::mismatch(path, host.schemas).in1 == path.end();
-  if (IsBackgroundWorker || as_host_would ||
+  if (MyBackendType == B_BG_WORKER || as_host_would ||
       PG(has_privs_of_role(role, host.role) || has_privs_of_role(role, traits.owner)))
     return "";
   return "It has no search_path of its own, and this session would keep it compiled under another role's.";
@@ -122,7 +122,7 @@ std::optional<Error> admit_function(Oid function, Oid role, const Host& host) {
   // The server itself changes to a table's owner, as for its indexes.
   if (!traits.is_definer) role = GetUserId();
   Schemas path = active_schemas();
-  if (IsBackgroundWorker || role != host.role) {
+  if (MyBackendType == B_BG_WORKER || role != host.role) {
     if (const std::string why = why_unsafe(function, traits, role, path, host); !why.empty()) {
       has_refused = true;
       const std::string name = PG(format_procedure_qualified(function));

@@ -1,5 +1,6 @@
 #include "pg_trickle/refresh/compiled.hpp"
 
+#include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -107,6 +108,8 @@ bool still_valid(const Entry& entry, const catalog::Definition& definition) {
   if (compiled.definition.query_view != definition.query_view || compiled.definition.mode != definition.mode)
     return false;
   if (!entry.definitions.is_current() || !compiled.analysis.implicit.watch.is_current()) return false;
+  // Its plans may have taken that function's result for a constant.
+  if (!analyze::find_false_immutable(*compiled.dependencies).empty()) return false;
   // ANALYZE, and most DDL, invalidates a table and changes nothing that the plan relies on.
   const auto now = analyze::dependencies_of(definition.query_view);
   if (now != compiled.dependencies && (now->catalog_version != compiled.dependencies->catalog_version ||

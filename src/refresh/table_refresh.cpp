@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/start.hpp"
@@ -9,6 +10,7 @@
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/refresh/forced_security.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"
@@ -262,6 +264,8 @@ void TableRefresh::record(const Done& done) {
 }
 
 void TableRefresh::save_state(const Done& done) {
+  if (const std::string why = analyze::find_false_immutable(*compiled_->dependencies); !why.empty())
+    lasting_gap_ = {Gap::FalseImmutable, why};
   state_.frontier.emplace(GetActiveSnapshot());
   const std::optional<Gap> gap = lasting_gap_ ? lasting_gap_ : done.gap;
   state_.gap =
@@ -288,6 +292,7 @@ void TableRefresh::save_state(const Done& done) {
 Outcome TableRefresh::run(bool asked_for) {
   const catalog::Definition& definition = compiled_->definition;
   const std::vector<delta::Stage>& stages = compiled_->plan().stages;
+  refuse_forced_security(*compiled_);
   if (state_.queued_timestamp != 0 && !find_gap(*compiled_, state_)) {
     if (request_.scheduled) return Outcome::Queued;
     const AsOwner owner(definition);

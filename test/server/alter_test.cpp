@@ -127,11 +127,10 @@ TEST_F(Alter, VerifyRefreshesAndThenCountsDifferences) {
   const std::string verify = "SELECT missing_rows, extra_rows FROM pgtrickle.verify_stream_table('s')";
   run("INSERT INTO t VALUES (3, 4)");
   EXPECT_EQ(value(verify), "0|0");
-  // A function that lies about being immutable changes the result behind everyone's back.
-  run(R"(CREATE TABLE rate AS SELECT 1 AS factor;
-         CREATE FUNCTION scaled(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN $1 * factor FROM rate; END $$)");
-  alter_query("SELECT scaled(n) FROM t WHERE g = 1");
-  run("UPDATE rate SET factor = 2");
+  // Nothing shows that this function is not immutable.
+  run("CREATE FUNCTION backend() RETURNS int IMMUTABLE LANGUAGE internal AS 'pg_backend_pid'");
+  alter_query("SELECT n + backend() AS n FROM t WHERE g = 1 ORDER BY 1 LIMIT 1");
+  reconnect();
   EXPECT_EQ(value(verify), "1|1");
   call("repair_stream_table('s')");
   EXPECT_EQ(value(verify), "0|0");

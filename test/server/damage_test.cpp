@@ -1,4 +1,6 @@
 // What cannot be read in the store costs a rebuild, and is never a lasting error.
+#include <fstream>
+
 #include "support/database.hpp"
 
 namespace pg_trickle::test {
@@ -57,6 +59,26 @@ TEST_F(Damage, RecordsBetweenThePiecesOfAnotherAreNone) {
       INSERT INTO {0} SELECT payload FROM taken
       ORDER BY place <> (SELECT min(place) FROM taken WHERE NOT small), NOT small, place)");
   EXPECT_TRUE(refreshes("lengths"));
+}
+
+using DamagedDisk = OwnClusterTest;
+
+TEST_F(DamagedDisk, APageThatFailsItsChecksumIsAGap) {
+  run("CREATE TABLE t(body text)");
+  create("lengths", "SELECT count(*), sum(length(body)) FROM t");
+  run("INSERT INTO t SELECT repeat('x', 100) FROM generate_series(1, 300)");
+  const std::string file =
+      value(R"(SELECT pg_relation_filepath(oid) FROM pg_class WHERE relname LIKE 'buffer\_%'
+                                    ORDER BY pg_relation_size(oid) DESC LIMIT 1)");
+  cluster().stop();
+  std::fstream(cluster().data_directory() + "/" + file).seekp(2 * 8192 - 100) << "damage";
+  cluster().start();
+  reconnect();
+  EXPECT_TRUE(refreshes("lengths", "REINITIALIZE"));
+  EXPECT_TRUE(eventually([&] {
+    run("INSERT INTO t VALUES ('y')");
+    return refreshes("lengths");
+  }));
 }
 
 struct Harm {

@@ -61,6 +61,15 @@ TEST_F(Status, NamesASourceThatWasSwappedByRenames) {
   wait_for_health("error_tables", "severity = 'OK'");
 }
 
+TEST_F(Status, OneFailingTableHidesNoOtherTrouble) {
+  schedule("st", "manual");
+  run("CREATE TABLE divisors AS SELECT 1 AS n");
+  create("failing", "SELECT 1 / n AS share FROM divisors", "AUTO", "100ms");
+  run("UPDATE divisors SET n = 0; ALTER TABLE src RENAME TO old; CREATE TABLE src AS TABLE old");
+  wait_for_health("error_tables",
+                  "detail ~ 'public.failing .division by zero' AND detail ~ 'public.st .not the present'");
+}
+
 TEST_F(Status, NamesAMissingTriggerPrivilege) {
   Session owner = connect_as_new_role("uncapturing");
   run("GRANT SELECT, TRIGGER ON src TO uncapturing");

@@ -65,6 +65,10 @@ inline void hide_setting(config_generic* setting) {
 inline void reveal_setting(config_generic* setting) {
   *std::strchr(const_cast<char*>(setting->name), kHiddenMark) = '.';
 }
+inline constexpr bool kLockRightCoversWeaker = true;
+inline bool pin_if_cached(Relation table, BlockNumber page, Buffer buffer) {
+  return ReadRecentBuffer(table->rd_locator, MAIN_FORKNUM, page, buffer);
+}
 inline void remove_view_itself(Query* /*query*/) {}
 inline List*& grouping_of(PlannerInfo* root) { return root->processed_groupClause; }
 inline Oid new_file_number() { return GetNewRelFileNumber(InvalidOid, nullptr, RELPERSISTENCE_PERMANENT); }
@@ -126,6 +130,10 @@ inline List* changed_settings() {
     if (setting->source != PGC_S_DEFAULT) found = lappend(found, setting);
   }
   return found;
+}
+inline constexpr bool kLockRightCoversWeaker = false;
+inline bool pin_if_cached(Relation table, BlockNumber page, Buffer buffer) {
+  return ReadRecentBuffer(table->rd_node, MAIN_FORKNUM, page, buffer);
 }
 inline Oid new_file_number() { return GetNewRelFileNode(InvalidOid, nullptr, RELPERSISTENCE_PERMANENT); }
 inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* oldest) {

@@ -154,5 +154,7 @@ extern "C" {
 
 #ifdef USE_ASSERT_CHECKING
 // With assertions castNode() is a function, which takes no pointer to const.
-inline Node* castNodeImpl(NodeTag type, const void* node) { return castNodeImpl(type, const_cast<void*>(node)); }
+inline Node* castNodeImpl(NodeTag type, const void* node) {
+  return castNodeImpl(type, const_cast<void*>(node));
+}
 #endif
