@@ -61,6 +61,18 @@ ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
 -- The format of everything derived. The library touches none of it unless this is its own number.
 CREATE OR REPLACE VIEW pgtrickle_store.format AS SELECT 3 AS version;
 
+CREATE FUNCTION pgtrickle.recompute_frozen(name text, condition text DEFAULT 'true')
+  RETURNS bigint
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_recompute_frozen';
+COMMENT ON FUNCTION pgtrickle.recompute_frozen IS
+  'Derives the frozen rows that meet a condition from the sources again, and returns how many changed.';
+
+CREATE FUNCTION pgtrickle.accept_frozen(name text)
+  RETURNS void
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_accept_frozen';
+COMMENT ON FUNCTION pgtrickle.accept_frozen IS
+  'Takes the rows that froze during a gap as they are, so that health_check() no longer names them.';
+
 -- Each function that this update has made, also on its way from an earlier release, gets the owner and privileges
 -- of its nearest relative. GRANT would record them as the extension's own, and a dump would then leave them out.
 DO $$

@@ -66,7 +66,7 @@ std::string narrowing(const catalog::Definition& definition, const std::vector<S
 std::string as_constants(const catalog::Definition& definition, Relation table, const List* conditions) {
   if (conditions == NIL) return "";
   ColumnMap outputs;
-  for (AttrNumber column = 1; column <= table->rd_att->natts; ++column)
+  for (AttrNumber column = 1; column <= table->rd_rel->relnatts; ++column)
     outputs[column] = static_cast<AttrNumber>(pg::live_position(table->rd_att, column) + 1);
   const pg::LocalSettings settings;
   pg::print_exactly(settings);

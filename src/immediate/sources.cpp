@@ -117,7 +117,7 @@ std::shared_ptr<const std::vector<Use>> cached_uses(Oid table) {
     watch.relation(table);
     const pg::OpenRelation relation(table, NoLock);
     ColumnMap columns;
-    for (AttrNumber column = 1; column <= relation->rd_att->natts; ++column) {
+    for (AttrNumber column = 1; column <= relation->rd_rel->relnatts; ++column) {
       if (!TupleDescAttr(relation->rd_att, column - 1)->attisdropped) columns[column] = column;
     }
     auto found = std::make_shared<std::vector<Use>>();

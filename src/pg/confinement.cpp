@@ -64,7 +64,7 @@ Confinement::Confinement(Oid role) {
   levels.push_back({role});
 }
 
-Confinement::~Confinement() noexcept(false) {
+Confinement::~Confinement() noexcept(false) {  // NOLINT(bugprone-exception-escape)
   std::optional<Leftovers> leftovers = std::move(levels.back().leftovers);
   levels.pop_back();
   send_notices_again();

@@ -125,7 +125,7 @@ SessionOf::SessionOf(Oid role) : confinement_(role), role_(role) {
   innermost = this;
 }
 
-SessionOf::~SessionOf() noexcept(false) {
+SessionOf::~SessionOf() noexcept(false) {  // NOLINT(bugprone-exception-escape)
   innermost = outer_;
   become(session_, current_);
   hide_added_settings();

@@ -2,7 +2,7 @@
 //   1. every server call that can raise goes through call() or PG(), which turn an error into an Error;
 //   2. every entry point and callback goes through entry(), which turns an exception back into an error;
 //   3. only in_subtransaction() or a worker's abort may swallow an Error, and decides by its SQLSTATE;
-//   4. destructors never raise.
+//   4. destructors never raise, but for those marked noexcept(false), while nothing unwinds.
 #pragma once
 
 #include <exception>

@@ -98,7 +98,7 @@ class LocalSettings : Scope {
 class Confinement : Scope {
  public:
   explicit Confinement(Oid role);
-  ~Confinement() noexcept(false);
+  ~Confinement() noexcept(false);  // NOLINT(bugprone-exception-escape)
 };
 
 // Acts as `role` in a security-restricted operation, with only pg_catalog on the search path.

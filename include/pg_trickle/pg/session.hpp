@@ -11,7 +11,7 @@ namespace pg_trickle::pg {
 class SessionOf : Scope {
  public:
   explicit SessionOf(Oid role);
-  ~SessionOf() noexcept(false);
+  ~SessionOf() noexcept(false);  // NOLINT(bugprone-exception-escape)
 
   // Call before running anything that may ask for a setting. Listing them all is too slow for every refresh.
   static void hide_lacking_settings();
