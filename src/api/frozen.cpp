@@ -13,6 +13,7 @@
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 #include "pg_trickle/refresh/withdrawal.hpp"
 
 extern "C" {
@@ -62,6 +63,7 @@ int64 count_thawing(const Definition& definition, const std::string& condition) 
   const auto watermark = catalog::find_watermark(definition);
   if (!watermark) return 0;
   const refresh::AsOwner owner(definition);
+  const refresh::StoredRows stored(definition.table);
   Definition changed = definition;
   changed.frozen_where = condition;
   std::string kept = "false";
@@ -78,6 +80,31 @@ int64 count_thawing(const Definition& definition, const std::string& condition) 
 
 std::string frozen_rows_of(int64 count, Oid table) {
   return format("{} frozen row{} of stream table {}", count, count == 1 ? "" : "s", pg::relation_name(table));
+}
+
+// The rows that are about to freeze must have their pending changes, but keep what retention has just taken.
+void catch_up_before_freezing(const Definition& old) {
+  if (old.query_view == InvalidOid || !pg::may_have_rows(old.table)) return;
+  bool is_current = false;
+  refresh::succeeds([&] {
+    if (refresh::may_have_lost_rows(*refresh::compile(old))) return;
+    refresh::refresh(old.table, {});
+    is_current = true;
+  });
+  if (is_current) return;
+  pg::warn(
+      format("rows of stream table {} may freeze without their latest changes", pg::relation_name(old.table)),
+      "A source may have lost rows since the last refresh, so each row that freezes is the stored or the "
+      "recomputed one, whichever rests on more source rows.",
+      "Call pgtrickle.recompute_frozen() for the rows whose source rows are all there.");
+}
+
+// Whether a frozen row can keep a live one with its key out of the table.
+bool has_shadows(const Definition& definition) {
+  const refresh::AsOwner owner(definition);
+  bool shadows = true;
+  refresh::succeeds([&] { shadows = refresh::Freezing(*refresh::compile(definition), false).shadows(); });
+  return shadows;
 }
 
 // The server records no use of a column for a query that takes the whole row.
@@ -190,7 +217,7 @@ void catch_up_frozen_readers(Oid table, const std::set<std::string>& columns) {
 }
 
 void prepare_frozen_rows(const Definition& old, Definition& wanted) {
-  if (old.frozen_where.empty()) return;
+  if (old.frozen_where.empty()) return wanted.frozen_where.empty() ? void() : catch_up_before_freezing(old);
   // A user who has deleted the frozen rows to make way for the change must not find new ones.
   const int64 thawing = old.frozen_where != wanted.frozen_where ? count_thawing(old, wanted.frozen_where) : 0;
   if (thawing > 0) {
@@ -218,6 +245,8 @@ void refuse_losing_frozen_values(const Definition& definition, const std::vector
   const std::vector<OutputColumn> present = columns_of(definition.table);
   if (definition.frozen_where.empty() || present == wanted) return;
   const refresh::AsOwner owner(definition);
+  // During a migration its query may be a stand-in.
+  const refresh::StoredRows stored(definition.table);
   // A table that awaits its definition has no watermark, and keeps whatever meets the condition.
   const auto watermark = catalog::find_watermark(definition);
   if (!watermark && definition.query_view != InvalidOid) return;
@@ -277,9 +306,21 @@ bool outlive_query(Oid table) {
 
 void refuse_adopting_without_condition(const Definition& wanted) {
   const std::string name = pg::relation_name(wanted.table);
-  if (!wanted.frozen_where.empty() || !refresh::has_frozen_guard(wanted.table) ||
-      pg::select_latest(format("SELECT FROM {} LIMIT 1", name)).empty())
-    return;
+  if (!refresh::has_frozen_guard(wanted.table)) return;
+  const refresh::AsOwner owner(wanted);
+  std::string kept = "false";
+  if (!wanted.frozen_where.empty())
+    refresh::succeeds([&] { kept = frozen_rows_sql(wanted, GetCurrentTransactionStartTimestamp()); });
+  const std::string count =
+      pg::select_latest(format("SELECT count(*) FROM {} WHERE ({}) IS NOT TRUE", name, kept))[0][0];
+  if (count == "0") return;
+  // Which rows were frozen went with the definition.
+  if (!wanted.frozen_where.empty()) {
+    return pg::warn(
+        format("the query's result replaces the rows of {} that do not meet frozen_where: {}", name, count),
+        "Any of them that were frozen under a wider condition are discarded.",
+        "To keep those, roll back and give that condition.");
+  }
   throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
                   format("a query without frozen_where would discard the frozen rows of {}", name), "",
                   "Give frozen_where again, or truncate the table first.");
@@ -303,11 +344,11 @@ int64 count_frozen_rows(const Definition& definition) { return count_thawing(def
 void refuse_thawing(const Definition& definition, int64 count) {
   const int64 thawed = count > 0 ? count - count_frozen_rows(definition) : 0;
   if (thawed <= 0) return;
-  throw pg::Error(
-      ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-      format("the new types would discard {}", frozen_rows_of(thawed, definition.table)),
-      format("Once converted, they no longer meet {}. Correct or delete them first, or change the condition.",
-             definition.frozen_where));
+  throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                  format("the change would discard {}", frozen_rows_of(thawed, definition.table)),
+                  format("With the new column types, and the TimeZone of this session, they no longer meet "
+                         "{}. Correct or delete them first, or change the condition.",
+                         definition.frozen_where));
 }
 
 void refuse_using_under_frozen_rows(Oid table, const std::set<std::string>& changed,
@@ -335,6 +376,7 @@ bool admit_write(Oid table) {
   const auto definition = catalog::find_definition(table);
   if (!definition || !catalog::find_watermark(*definition)) return false;
   catalog::copy_watermark_to_definition(table);
+  if (has_shadows(*definition)) state::record_gap(table, {catalog::Gap::FrozenWhereChanged});
   return true;
 }
 

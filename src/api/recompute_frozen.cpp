@@ -77,6 +77,14 @@ int64 derive_again(refresh::Compiled& compiled, const ChosenRows& chosen, Timest
     const delta::Expr frozen = past.keys().frozen(watermark, *past.keys().in_stage(last));
     const delta::ColumnList keys = delta::comparable(past.plan(), past.identity());
     const delta::Expr test = chosen.test(columns);
+    if (!builder.stage.unique_key &&
+        !std::ranges::includes(delta::set_of(*past.keys().in_stage(last)), test.uses)) {
+      throw pg::Error(
+          ERRCODE_INVALID_PARAMETER_VALUE,
+          "the condition may name only the columns of frozen_where, since the stream table has no key",
+          "Nothing would tell which stored row a derived one replaces.",
+          "Choose the rows by the columns of frozen_where, or correct them with UPDATE.");
+    }
     // A row is chosen by its stored values as well.
     const bool by_values = builder.stage.unique_key && !std::ranges::includes(delta::set_of(keys), test.uses);
     std::vector<int> fixed = past.keys().condition().positions();

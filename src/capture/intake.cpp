@@ -139,7 +139,8 @@ IntakeView::IntakeView() {
     PG(LockRelationOid(segment.relid, AccessShareLock));
     locked_.push_back(segment.relid);
   }
-  latest_.emplace(PG(GetLatestSnapshot()));
+  // GetLatestSnapshot() fails in a parallel plan, and this one is as new.
+  latest_.emplace(PG(IsInParallelMode() ? GetCatalogSnapshot(InvalidOid) : GetLatestSnapshot()));
   if (locked_.empty()) return;
   const Horizon now(GetActiveSnapshot());
   for (const Segment& segment : intake_segments()) {

@@ -62,7 +62,7 @@ const char* wording(Gap::Cause cause) {
     case Gap::FalseImmutable:
       return "{}";
     case Gap::FrozenWhereChanged:
-      return "frozen_where was changed";
+      return "frozen_where or a frozen row was changed";
     case Gap::BufferLost:
       return "the change buffer of {} was lost";
     case Gap::StoreLocked:

@@ -24,7 +24,9 @@ class RowDecoder {
         records_(std::move(records)),
         truncation_(truncation) {}
 
-  bool run() {
+  // Gives either the records from the truncation on, or those that it has `overtaken`.
+  bool run(bool overtaken) {
+    overtaken_ = overtaken;
     return each_record([&](std::string_view record, const Stamp& stamp) { decode(record, stamp); });
   }
 
@@ -40,7 +42,9 @@ class RowDecoder {
     if (reader_.open(record)) located_ = false;
     table_ = reader_.table() != InvalidOid ? reader_.table() : question_.capture.source.relid;
     std::optional<Origin> origin = membership_.origin_of(table_, stamp);
-    if (!origin || (!origin->given && !sieve_) || (truncation_ && stamp.precedes(*truncation_))) return;
+    if (!origin || (!origin->given && !sieve_) || (truncation_ && stamp.precedes(*truncation_) != overtaken_))
+      return;
+    if (truncation_ && overtaken_) origin->left = truncation_->time;
     if (!std::exchange(located_, true)) locate_columns();
     for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
       const bool update = change == capture::Change::Update;
@@ -125,6 +129,7 @@ class RowDecoder {
   pg::Arena values_;
   std::optional<RemovedValues> removed_;
   Oid table_ = InvalidOid;  // of the current record
+  bool overtaken_ = false;
   bool located_ = false;
   bool allocated_ = false;
   bool complete_ = true;
@@ -149,9 +154,13 @@ class BufferedChanges : public ChangeSource {
   bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
     return read(row, sieve, [](TupleTableSlot*) {});
   }
+  bool survey_truncated(TupleTableSlot* row, const Sieve& sieve) const override {
+    return !truncation_ || read(
+                               row, sieve, [](TupleTableSlot*) {}, true);
+  }
 
  private:
-  bool read(TupleTableSlot* row, const Sieve& sieve, const Visitor& visit) const {
+  bool read(TupleTableSlot* row, const Sieve& sieve, const Visitor& visit, bool overtaken = false) const {
     Snapshot snapshot = GetActiveSnapshot();
     const auto records = [&](const RowDecoder::RecordVisitor& each) {
       if (!kept_) return read_records(snapshot, each);
@@ -159,7 +168,7 @@ class BufferedChanges : public ChangeSource {
       for (const Stamp& stamp : stamps_) each(rest.take(rest.varint()), stamp);
       return true;
     };
-    return RowDecoder(question_, membership_, sieve, row, visit, records, truncation_).run();
+    return RowDecoder(question_, membership_, sieve, row, visit, records, truncation_).run(overtaken);
   }
 
   static catalog::Gap::Cause cause_in(const capture::Entry& gap) {

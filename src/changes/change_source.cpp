@@ -22,6 +22,9 @@ class AllChanges : public Changes {
   bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
     return std::ranges::all_of(parts_, [&](const auto& part) { return part->survey(row, sieve); });
   }
+  bool survey_truncated(TupleTableSlot* row, const Sieve& sieve) const override {
+    return buffered_.survey_truncated(row, sieve);
+  }
 
   [[nodiscard]] capture::Pending pending() const override {
     capture::Pending all{.rows = std::ssize(withdrawals())};

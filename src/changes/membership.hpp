@@ -81,7 +81,10 @@ class Membership {
   // That of a record of the table, but for its kind. Nothing if the table was no part of the source then.
   [[nodiscard]] std::optional<Origin> origin_of(Oid table, const Stamp& stamp) const {
     if (is_stranger(table) && !arrived.contains(table)) return std::nullopt;
-    Origin origin{.kind = Origin::Inserted, .time = stamp.time, .given = is_settled(table)};
+    Origin origin{.kind = Origin::Inserted,
+                  .time = stamp.time,
+                  .given = is_settled(table),
+                  .transaction = stamp.transaction};
     if (origin.given) return origin;
     const auto turns = turns_of(table);
     const auto next =

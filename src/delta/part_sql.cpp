@@ -175,9 +175,12 @@ std::string settle_sql(const Plan& plan, const Settlement& settlement) {
     const ColumnId weight = builder.fresh();
     builder.add(unshadowed(builder, settlement, make(Named{"held", table.columns + ColumnList{weight}})),
                 table.columns, reference(weight));
-    builder.remove(
-        having(builder, filter(make(stored), {is_live(settlement)}), *keys, newly_frozen(table), *keys),
-        stored);
+    Rel frozen = newly_frozen(table);
+    if (settlement.may_be_edited)
+      frozen =
+          united(table.columns, {frozen, filter(make(builder.stored(table.columns)), {settlement.frozen})});
+    builder.remove(having(builder, filter(make(stored), {is_live(settlement)}), *keys, frozen, *keys),
+                   stored);
   }
   return builder.sorted();
 }

@@ -94,7 +94,7 @@ class UpstreamChanges final : public changes::ChangeSource {
 
 }  // namespace
 
-Backlog::Backlog(refresh::Compiled& compiled, const EState* reader)
+Backlog::Backlog(refresh::Compiled& compiled, const EState* reader, bool despite_withdrawals)
     : compiled_(compiled),
       state_(state::find_state_on(compiled.definition.table, GetActiveSnapshot())
                  .value_or(state::State{compiled.definition.table})) {
@@ -102,7 +102,8 @@ Backlog::Backlog(refresh::Compiled& compiled, const EState* reader)
     if (stage.is_recomputed()) throw Unfoldable("it is recomputed because of " + stage.why);
   }
   require_sound_stages();
-  for (const auto& source : compiled.plan().captured) look_at_source(source.first, reader);
+  for (const auto& source : compiled.plan().captured)
+    look_at_source(source.first, reader, despite_withdrawals);
 }
 
 void Backlog::require_sound_stages() {
@@ -131,7 +132,7 @@ bool Backlog::is_covered(capture::SourceId source, const std::optional<capture::
          capture->covers(columns, *state_.frontier);
 }
 
-void Backlog::look_at_source(int number, const EState* reader) {
+void Backlog::look_at_source(int number, const EState* reader, bool despite_withdrawals) {
   const capture::SourceId source = compiled_.analysis.sources[number];
   const bool has_written = GetTopTransactionIdIfAny() != InvalidTransactionId;
   for (const Oid table : has_written ? refresh::write_targets(source) : std::vector<Oid>{}) {
@@ -146,7 +147,7 @@ void Backlog::look_at_source(int number, const EState* reader) {
   auto changes = changes::open_changes(
       {*capture, compiled_.needs.at(source), *state_.frontier, state_.table, partitions});
   // The list of partitions that it compares with is that of the latest state, which need not be ours.
-  if (!changes->withdrawals().empty() ||
+  if ((!changes->withdrawals().empty() && !despite_withdrawals) ||
       (partitions && !changes::remembered_on(state_.table, source.relid, GetActiveSnapshot())))
     throw Unfoldable(fmt::format("the partitions of {} have changed", pg::relation_name(source.relid)));
   const capture::Pending pending = changes->pending();

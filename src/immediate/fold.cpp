@@ -97,6 +97,10 @@ class Fold : pg::Scope {
     return overlays_.at(table());
   }
 
+  [[nodiscard]] bool has_sifted(refresh::Period period) const {
+    return freezing_->sifted().from == period.from && freezing_->sifted().to == period.to;
+  }
+
   [[nodiscard]] Oid table() const { return compiled_.definition.table; }
 
   [[nodiscard]] std::shared_ptr<const Overlay> overlay_of(Oid stage) const {
@@ -161,6 +165,24 @@ std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, const Backlog& 
   const pg::SpiConnection connection;
   const refresh::OnlyPartitions listed(compiled.dependencies->partitions);
   return Fold(compiled).run(backlog);
+}
+
+std::shared_ptr<const Overlay> fold_sifted(refresh::Compiled& compiled, refresh::Period period) {
+  std::shared_ptr<const Overlay> sifted;
+  if (!period || IsInParallelMode()) return nullptr;
+  try {
+    const Backlog backlog(compiled, nullptr, true);
+    refresh::succeeds([&] {
+      const pg::SpiConnection connection;
+      const refresh::OnlyPartitions listed(compiled.dependencies->partitions);
+      Fold folding(compiled);
+      if (auto overlay = folding.run(backlog); folding.has_sifted(period)) sifted = std::move(overlay);
+    });
+    backlog.require_retained();
+  } catch (const Unfoldable&) {
+    return nullptr;
+  }
+  return sifted;
 }
 
 Oid table_being_folded() { return Fold::innermost != nullptr ? Fold::innermost->table() : InvalidOid; }

@@ -1,6 +1,7 @@
 #include "pg_trickle/immediate/query.hpp"
 
 #include "pg_trickle/delta/part_sql.hpp"
+#include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/sources.hpp"
@@ -29,12 +30,21 @@ std::optional<std::string> with_frozen_rows(refresh::Compiled& compiled, refresh
   const delta::Plan& plan = compiled.plan();
   if (freezing == nullptr || !freezing->left_alone(plan.stages.size() - 1)) return std::nullopt;
   freezing->survey_buffers();
+  std::optional<refresh::SiftedDelta> sifted;
+  const auto overlay = fold_sifted(compiled, freezing->siftable());
+  if (overlay) {
+    sifted.emplace().removes = [&](const ItemPointerData& row) { return overlay->hides(row); };
+    for (const Overlay::Row& row : overlay->added())
+      sifted->added.insert(sifted->added.end(), row.copies, row.tuple());
+  }
+  const refresh::StoredRows stored(compiled.definition.table);
   const delta::Stage& last = plan.stages.back();
   delta::Strings names;
   for (int i = 0; i < std::ssize(last.columns); ++i) names.push_back(column_name(compiled.definition, i));
   const delta::Rel rows =
       delta::make(delta::Generate{{analyze::select_from_view(compiled.definition.query_view)}, last.columns});
-  return fmt::format("SELECT * FROM ({}) query", settled_rows_sql(plan, freezing->settle(), rows, names));
+  return fmt::format("SELECT * FROM ({}) query",
+                     settled_rows_sql(plan, freezing->settle(sifted), rows, names));
 }
 
 // The values travel as the one row of a named relation, so that the plan can be kept. The planner takes the
@@ -97,9 +107,9 @@ void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& 
     const refresh::AsOwner owner(definition);
     const pg::SpiConnection connection;
     std::optional<pg::RowStore> values;
-    const refresh::StoredRows stored(table);
     const auto freezing = refresh::Freezing::of(*compiled, false);
     const auto with_frozen = with_frozen_rows(*compiled, freezing.get());
+    const refresh::StoredRows stored(table);
     const std::string sql = with_frozen.value_or(analyze::select_from_view(definition.query_view)) +
                             " WHERE true" + narrowing(definition, sought, values) +
                             as_constants(definition, relation, pruning);

@@ -115,6 +115,8 @@ void in_subtransaction(const std::function<void()>& body) {
 }
 
 bool is_query_error(const Error& error) {
+  // No sub-transaction can begin there, and so none has been rolled back.
+  if (IsInParallelMode()) return false;
   const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
   return category != ERRCODE_OPERATOR_INTERVENTION && category != ERRCODE_TRANSACTION_ROLLBACK &&
          category != ERRCODE_INSUFFICIENT_RESOURCES && category != ERRCODE_SYSTEM_ERROR &&

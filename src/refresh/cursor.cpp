@@ -12,19 +12,21 @@ namespace pg_trickle::refresh {
 
 Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout, const Options& options)
     : layout_(layout) {
-  // This sub-transaction writes nothing, so it takes no id.
-  pg::in_subtransaction([&] {
+  ResourceOwner outer = CurTransactionResourceOwner;
+  const auto open = [&] {
     SPIPlanPtr statement = prepare();
     {
       const OwnStatement planning(options.hints);
       portal_ = PG(SPI_cursor_open(nullptr, statement, nullptr, nullptr, true));
     }
     // The store's file must outlive the sub-transaction.
-    ResourceOwner inner = std::exchange(CurrentResourceOwner, ResourceOwnerGetParent(CurrentResourceOwner));
+    ResourceOwner inner = std::exchange(CurrentResourceOwner, outer);
     fetched_ = std::make_unique<pg::RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));
     CurrentResourceOwner = inner;
     fetch(options.all_at_once);
-  });
+  };
+  // This sub-transaction writes nothing, so it takes no id.
+  IsInParallelMode() ? open() : pg::in_subtransaction(open);
 }
 
 Cursor::~Cursor() {

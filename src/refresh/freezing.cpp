@@ -4,6 +4,7 @@
 
 #include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
+#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
@@ -11,7 +12,13 @@
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
+#include "pg_trickle/refresh/trust.hpp"
 #include "pg_trickle/state/dependencies.hpp"
+
+extern "C" {
+#include <access/parallel.h>
+}
 
 namespace pg_trickle::refresh {
 namespace {
@@ -83,6 +90,14 @@ analyze::FrozenWhere frozen_where(const catalog::Definition& definition) {
   return {definition.frozen_where, view->rd_att};
 }
 
+bool may_have_lost_rows(const Compiled& compiled) {
+  const auto state = state::find_state(compiled.definition.table);
+  const auto all = state ? open_buffers(compiled, *state) : std::nullopt;
+  return !all || std::ranges::any_of(*all, [](const auto& source) {
+    return !source.second->withdrawals().empty() || source.second->times().last_truncated != 0;
+  });
+}
+
 // The times are the latest at which a change came late for a freezing row.
 struct Freezing::Findings {
   TimestampTz late = 0;
@@ -91,6 +106,8 @@ struct Freezing::Findings {
   std::set<int> sources{};  // of the first two
   TimestampTz missed = 0;   // one that came in time cannot be seen in the sources
   bool removals = false;    // that came in time
+  bool arrivals = false;    // of rows that came in time with their partition
+  bool lost_closings = false;
 };
 
 std::unique_ptr<Freezing> Freezing::of(Compiled& compiled, bool advance) {
@@ -109,9 +126,9 @@ Freezing::Freezing(Compiled& compiled, bool advance)
                                   .value_or(0);
   if (advance) advance_to(GetCurrentTransactionStartTimestamp());
   const std::vector<int> identity = past_.identity();
-  shadows_ = period_.from != 0 && keys_.condition().tests_state() &&
-             !std::ranges::all_of(keys_.condition().positions(),
-                                  [&](int position) { return std::ranges::count(identity, position) > 0; });
+  shadows_ = period_.from != 0 && !std::ranges::all_of(keys_.condition().positions(), [&](int position) {
+               return std::ranges::count(identity, position) > 0;
+             });
 }
 
 void Freezing::advance_to(TimestampTz time) {
@@ -190,17 +207,22 @@ bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& fou
     const bool late = for_good || (freezing && !upstream && frozen_at(std::max(origin.time, origin.filled)));
     if (origin.is_removal()) {
       was_frozen = late;
+      if (late && tests_state && origin.kind == Origin::Deleted) past_.note_archiving(origin.transaction);
       if (late && shadows_) past_.note_reopening(origin.time);
     } else if (late && (origin.kind == Origin::New ? closes && !was_frozen
                                                    : is_closed && (*is_closed)(row, period_.to))) {
-      past_.note_closing(source, row, origin.time);
+      past_.note_closing(source, row, origin);
     }
     if (!freezing) return false;
     if (upstream && upstream->frozen_where.empty() && origin.is_removal()) {
       // It passes on what retention takes from its own sources.
-      note(found.hidden, period_.to);
-      reports_guess_ = false;
+      const TimestampTz passed_on = origin.time != 0 ? origin.time : period_.to;
+      if (frozen_at(passed_on)) {
+        note(found.hidden, passed_on);
+        reports_guess_ = false;
+      }
     }
+    found.arrivals = found.arrivals || (origin.filled != 0 && !frozen_at(origin.filled));
     found.removals = found.removals || (!late && origin.is_removal());
     if (!late && origin.left != 0 && frozen_at(origin.left)) {
       note(found.lost, origin.left);
@@ -227,8 +249,13 @@ bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& fou
   // A key need not be defined for rows that the query leaves out.
   bool complete = false;
   past_.make_room(source);
-  succeeds(
-      [&] { complete = changes.survey(slot, is_frozen ? changes::Sieve(told) : changes::Sieve(untold)); });
+  succeeds([&] {
+    // A closing outlasts a TRUNCATE of its own table, but not of one that it is joined to.
+    if (tests_state && times.last_truncated != 0 &&
+        (is_frozen ? !changes.survey_truncated(slot, told) : past_.has_closings()))
+      found.lost_closings = true;
+    complete = changes.survey(slot, is_frozen ? changes::Sieve(told) : changes::Sieve(untold));
+  });
   return complete;
 }
 
@@ -238,8 +265,9 @@ bool Freezing::can_sift(const Sources& sources, const Work& work, const Findings
   const int source = *found.sources.begin();
   const bool lost = found.lost > period_.from;
   const TimestampTz until = lost ? found.lost : found.late;
-  const TimestampTz filled = sources.at(source)->times().first_filled;
-  if ((filled != 0 && filled < until) || (!lost && (found.removals || shadows_ || !work.withdrawn.empty())))
+  const changes::Times times = sources.at(source)->times();
+  if ((times.first_filled < until && (found.arrivals || !times.unread.empty())) ||
+      (!lost && (found.removals || shadows_ || !work.withdrawn.empty())))
     return false;
   for (const changes::Withdrawal& gone : withdrawals_of(sources.at(source))) {
     if (keys_.has_rows_in({clamped(gone.time), until}, source, gone.leaf).value_or(false)) return false;
@@ -269,7 +297,7 @@ void Freezing::sift(int source, changes::Changes& changes) {
 
 // Whatever had committed when the snapshot's newest change was made, the snapshot sees too.
 bool Freezing::begin_survey(const Sources& sources) {
-  if (!is_refresh_ && (period_.from == 0 || IsInParallelMode())) return false;
+  if (!is_refresh_ && period_.from == 0) return false;
   TimestampTz time = GetCurrentTransactionStartTimestamp();
   for (const auto& source : sources) time = std::max(time, source.second->times().newest);
   if (!is_refresh_ || time > GetCurrentTransactionStartTimestamp()) advance_to(time);
@@ -280,7 +308,7 @@ void Freezing::survey(const Sources& sources, const Work* deltas, bool hidden) {
   if (!begin_survey(sources)) return;
   const bool freezes = past_.keys().may_have_rows(period_);
   const bool tests_state = keys_.condition().tests_state();
-  if (!freezes && !tests_state && !past_.is_row_wise()) return;
+  if (!freezes && !tests_state && !shadows_ && !past_.is_row_wise()) return;
   const bool uncaptured = std::ranges::any_of(
       compiled_.plan().query.sources, [](const delta::Source& source) { return !source.uncaptured.empty(); });
   reports_guess_ = period_.from != 0 && !uncaptured;
@@ -298,7 +326,15 @@ void Freezing::survey(const Sources& sources, const Work* deltas, bool hidden) {
         hidden = !look_at(source, *sources.at(source), found);
     }
   }
-  unseen_closings_ = tests_state && period_.from != 0 && (hidden || !any_told || found.hidden != 0);
+  unseen_closings_ =
+      (tests_state || shadows_) && period_.from != 0 && (hidden || !any_told || found.hidden != 0);
+  if (is_refresh_ && tests_state && period_.from != 0 && !uncaptured && (hidden || found.lost_closings)) {
+    pg::warn(
+        fmt::format("stream table {} may lack frozen rows", pg::relation_name(compiled_.definition.table)),
+        "A gap hides changes to its sources. A row that came to meet frozen_where since the last refresh, "
+        "and whose source rows have gone, cannot be derived.",
+        "Insert any such rows, and erase again any that have come back from their source rows.");
+  }
   if (!freezes) return;
 
   for (TimestampTz* time : {&found.late, &found.lost, &found.hidden}) {
@@ -333,9 +369,24 @@ void Freezing::survey_deltas(const Sources& sources) {
   survey(sources, &deltas, false);
 }
 
+void Freezing::find_unrecorded_changes() {
+  for (const auto& [source, columns] : compiled_.needs) {
+    const auto upstream = is_refresh_ ? std::nullopt : catalog::find_definition(source.relid);
+    if (upstream && upstream->mode == catalog::Mode::Immediate) unstored_.insert(source.relid);
+    // A parallel worker cannot see what its leader has in memory.
+    in_flight_ =
+        in_flight_ || IsParallelWorker() || std::ranges::any_of(write_targets(source), [](Oid table) {
+          return is_being_written(table) || has_changes_in_flight(table);
+        });
+  }
+  // The records are still to come, and without a key their rows would then be added again.
+  if (is_refresh_ && past_.is_row_wise() && !past_.plan().stages.back().unique_key) in_flight_ = false;
+}
+
 // Nothing keeps the buffers for a read whose snapshot is older than the last refresh.
 void Freezing::survey_buffers() {
-  if (!is_refresh_ && IsInParallelMode()) return;
+  rebuilds_ = true;
+  find_unrecorded_changes();
   const auto state = state::find_state(compiled_.definition.table);
   const auto is_seen = [&] {
     const auto seen = state::find_state_on(compiled_.definition.table, GetActiveSnapshot());
@@ -357,9 +408,18 @@ void Freezing::note_recompute() {
   if (sifted_) (sifts_lost_rows_ ? guessed_ : derived_) = std::exchange(sifted_, {});
 }
 
+bool Freezing::closes_by_state() const {
+  return (unseen_closings_ && !undisturbed_) || ((in_flight_ || !unstored_.empty()) && period_.from != 0 &&
+                                                 (shadows_ || keys_.condition().tests_state()));
+}
+
+bool Freezing::may_freeze_rows() {
+  return past_.keys().may_have_rows(period_) || settles(compiled_.plan().stages.size() - 1);
+}
+
 bool Freezing::settles(size_t stage) const {
   return stage + 1 == compiled_.plan().stages.size() &&
-         (guessed_ || derived_ || past_.has_closings() || (unseen_closings_ && !undisturbed_));
+         (guessed_ || derived_ || past_.has_closings() || closes_by_state());
 }
 
 // A key gets one frozen row at most.
@@ -390,15 +450,67 @@ void Freezing::add_closed_rows() {
   } catch (const pg::Error& error) {
     if (!pg::is_query_error(error)) throw;
   }
-  if (!unseen_closings_ || undisturbed_) return;
+  if (!closes_by_state()) return;
+  // Only a key can tell a row that was moved below a bound from an event that came late.
+  const auto moved = [&](delta::Builder& builder) {
+    const delta::Expr is_live = delta::sql("NOT {}", keys_.frozen(period_.from, conditioned));
+    const delta::Rel rows =
+        filter(past_.derive(builder, last, {}, DT_NOEND), {keys_.frozen(period_.to, conditioned)});
+    return without_known(
+        builder, having(builder, rows, keys, filter(make(builder.stored(table.columns)), {is_live}), keys));
+  };
+  if (shadows_) succeeds([&] { past_.add(moved, *closed_); });
+  if (!keys_.condition().tests_state()) return;
+  const auto all_closed = [&](delta::Builder& builder) {
+    return filter(past_.derive(builder, last, {}, DT_NOEND),
+                  {keys_.condition().without_bounds().test(conditioned)});
+  };
+  // Those that were closed without the unrecorded changes are known already, or the user has erased them.
+  const auto earlier = past_.new_rows();
+  if (!unseen_closings_) {
+    const StoredRows stored(compiled_.definition.table, unstored_);
+    const pg::UseSnapshot before(GetActiveSnapshot());
+    if (in_flight_) GetActiveSnapshot()->curcid = FirstCommandId;
+    succeeds([&] { past_.add(all_closed, *earlier); });
+  }
+  earlier->publish("earlier");
   const auto by_state = [&](delta::Builder& builder) {
-    const delta::Expr closed = keys_.condition().without_bounds().test(conditioned);
-    return without_known(builder, filter(past_.derive(builder, last, {}, DT_NOEND), {closed}));
+    const delta::Rel old_rows = make(delta::Named{"earlier", table.columns});
+    return without_known(builder, lacking(builder, all_closed(builder), keys, old_rows, keys));
   };
   past_.add(by_state, *closed_);
 }
 
-delta::Settlement Freezing::settle() {
+void Freezing::add_sifted_rows(const SiftedDelta& known) {
+  using delta::operator+;
+  const delta::Plan& plan = past_.plan();
+  const delta::Stage& table = plan.stages.back();
+  const delta::Expr is_sifted = keys_.frozen_in(guessed_, *past_.keys().in_stage(plan.stages.size() - 1));
+  delta::Builder builder(plan, table, table.inputs);
+  const delta::Stored stored = builder.stored(table.columns);
+  past_.run(builder.query(filter(make(stored), {is_sifted}),
+                          delta::references(table.columns + delta::ColumnList{stored.ctid})),
+            [&](TupleTableSlot* row) {
+              const Datum place = row->tts_values[table.columns.size()];
+              if (!known.removes(*reinterpret_cast<ItemPointer>(DatumGetPointer(place))))
+                settled_->add(row, {});
+            });
+  const auto added = past_.new_rows();
+  const pg::OpenRelation relation(compiled_.definition.table, NoLock);
+  TupleTableSlot* slot = pg::make_slot(pg::live_columns(relation.get()));
+  for (MinimalTuple row : known.added) {
+    PG(slot_getallattrs(ExecStoreMinimalTuple(row, slot, false)));
+    added->add(slot, {});
+  }
+  added->publish("added");
+  past_.add(
+      [&](delta::Builder&) {
+        return filter(make(delta::Named{"added", table.columns}), {is_sifted});
+      },
+      *settled_);
+}
+
+delta::Settlement Freezing::settle(const std::optional<SiftedDelta>& known) {
   const size_t last = compiled_.plan().stages.size() - 1;
   const size_t own_last = past_.plan().stages.size() - 1;
   if (undisturbed_ && !guessed_ && past_.cuts() > kFewSlices) derived_ = {};
@@ -419,6 +531,7 @@ delta::Settlement Freezing::settle() {
     }
   };
   or_stored(guessed_, [&] {
+    if (known) return add_sifted_rows(*known);
     const auto state = state::find_state(compiled_.definition.table);
     const bool has_stages = compiled_.definition.mode != catalog::Mode::Full &&
                             (is_refresh_ || (!RecoveryInProgress() && locate_stages(compiled_)));
@@ -434,7 +547,8 @@ delta::Settlement Freezing::settle() {
   closed_->publish("closed");
   const delta::ColumnList& keys = *keys_.in_stage(last);
   return {keys_.frozen(period_.from, keys), apart(keys),
-          shadows_ ? std::optional(delta::comparable(compiled_.plan(), past_.identity())) : std::nullopt};
+          shadows_ ? std::optional(delta::comparable(compiled_.plan(), past_.identity())) : std::nullopt,
+          rebuilds_};
 }
 
 void Freezing::release_rows() {

@@ -17,7 +17,7 @@ delta::Lineage lineage_of(const delta::Plan& plan, const analyze::FrozenWhere& c
 
 bool succeeds(const std::function<void()>& step) {
   try {
-    pg::in_subtransaction(step);
+    IsInParallelMode() ? step() : pg::in_subtransaction(step);
   } catch (const pg::Error& error) {
     if (!pg::is_query_error(error)) throw;
     return false;
@@ -28,6 +28,8 @@ bool succeeds(const std::function<void()>& step) {
 Edges edges_of(const analyze::Analysis& analysis, const analyze::FrozenWhere& threshold) {
   const delta::Query& query = analysis.plan.query;
   Edges found;
+  // The search may fail, and a parallel query could not go on.
+  if (IsInParallelMode()) return found;
   for (const auto& source : lineage_of(analysis.plan, threshold).sources) {
     const auto key = ordered_key(query, source.second.keys[0], source.second);
     if (!key) continue;

@@ -82,17 +82,28 @@ void Past::make_room(int source) {
   for (Stores* stores : {&late_, &closings_}) (*stores)[source] = std::make_unique<pg::RowStore>(columns);
 }
 
+// Times do not order one transaction's changes to different sources. None is late for that transaction's
+// closings, but for the deletes of one that goes on to take the closed rows away.
+TimestampTz Past::time_of(const changes::Origin& origin) const {
+  const auto own = closers_.find(origin.transaction);
+  if (origin.transaction == 0 || own == closers_.end()) return origin.time;
+  return origin.kind == changes::Origin::Deleted && archivers_.contains(origin.transaction)
+             ? std::max(origin.time, *own->second.rbegin() + 1)
+             : std::min(origin.time, *own->second.begin());
+}
+
 void Past::note_late(int source, TupleTableSlot* row, const changes::Origin& origin) {
   const bool is_told = keys_.in_source(number_of(source)) != nullptr;
   const bool is_record = origin.kind != changes::Origin::Present;
-  if (!is_told) cuts_.insert(origin.time);
-  late_.at(source)->add(row, {Int64GetDatum(is_told ? DT_NOEND : origin.time),
+  if (!is_told) cuts_.insert(time_of(origin));
+  late_.at(source)->add(row, {Int64GetDatum(is_told ? DT_NOEND : time_of(origin)),
                               Int64GetDatum(is_record && !is_told ? origin.filled : 0)});
 }
 
-void Past::note_closing(int source, TupleTableSlot* row, TimestampTz time) {
-  closing_times_.insert(time);
-  closings_.at(source)->add(row, {Int64GetDatum(time), Int64GetDatum(0)});
+void Past::note_closing(int source, TupleTableSlot* row, const changes::Origin& origin) {
+  closing_times_.insert(origin.time);
+  closers_[origin.transaction].insert(origin.time);
+  closings_.at(source)->add(row, {Int64GetDatum(origin.time), Int64GetDatum(0)});
 }
 
 // Without rows if the store has none for that source.

@@ -193,9 +193,10 @@ class Runner {
   std::unique_ptr<DeltaSink> sink_for(size_t index, pg::RowStore* applied) {
     const delta::Stage& stage = plan_.stages[index];
     auto merger = std::make_unique<Merger>(compiled_, index, applied, after_batch(index));
-    // A queued removal has no ctid, and is found by its identity.
+    // A queued removal has no ctid, and is found by its identity. A gap discards the queue.
     done_.queued = work_.queue && index + 1 == plan_.stages.size() && stage.row_index == stage.identity &&
-                   !merger->order_matters();
+                   !merger->order_matters() &&
+                   (work_.freezing == nullptr || !work_.freezing->may_freeze_rows());
     if (done_.queued) return queue_for(compiled_.definition.table, stage.layout());
     return merger;
   }

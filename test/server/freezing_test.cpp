@@ -267,5 +267,207 @@ TEST_F(Freezing, ARowThatIsMovedIntoThePastFreezesThere) {
   EXPECT_EQ(run("TABLE copy"), Rows{"1|2000-01-01"});
 }
 
+TEST_F(Freezing, AReadAfterRetentionGivesWhatTheRefreshWill) {
+  before_freezing({{"current_sums", kSums}}, {kWrite, "DELETE FROM near WHERE n = 1"});
+  run("DELETE FROM tick WHERE n = 2");
+  run("DROP TABLE near");
+  const Rows sums{"1|16", "2|10", "9|1"};
+  EXPECT_EQ(totals("current_sums"), sums);
+  EXPECT_EQ(after_refresh("current_sums"), sums);
+}
+
+TEST_F(Freezing, AnUnrelatedPartitionThatArrivesHidesNothing) {
+  before_freezing({{"sums", kSums}},
+                  {kWrite, "ALTER TABLE tick DETACH PARTITION far",
+                   "ALTER TABLE tick ATTACH PARTITION far FOR VALUES FROM ('2900-01-01') TO (MAXVALUE)"});
+  run("DROP TABLE near");
+  EXPECT_EQ(after_refresh("sums"), (Rows{"1|17", "2|10", "9|3"}));
+  EXPECT_THAT(health(), HasSubstr("OK"));
+}
+
+TEST_F(Freezing, ADeleteThatAnUpstreamTableStoredInTimeArrives) {
+  before_freezing(
+      {}, {create_call("up", "SELECT at, device, n FROM plain"),
+           freezing_call("sums", "SELECT at, device, sum(n) AS total FROM up GROUP BY 1, 2", "at < now()"),
+           "DELETE FROM plain WHERE n = 3", refresh_call("up")});
+  EXPECT_EQ(after_refresh("sums"), (Rows{"1|3", "9|3"}));
+}
+
+TEST_F(Freezing, AParallelReadSeesTheClock) {
+  before_freezing({{"current_sums", kSums}}, {kWrite});
+  run("DELETE FROM near; SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;"
+      "SET min_parallel_table_scan_size = 0");
+  const std::string read =
+      "SELECT total FROM current_sums WHERE device IN (SELECT device FROM device) ORDER BY 1";
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE; SET enable_nestloop = off");
+  EXPECT_THAT(run("EXPLAIN " + read), testing::Contains(HasSubstr("Gather")));
+  EXPECT_EQ(run(read), (Rows{"10", "17"}));
+  run("COMMIT");
+}
+
+// Ticket 0 was closed from the start.
+class Closing : public Freezing {
+ protected:
+  void SetUp() override {
+    Freezing::SetUp();
+    run("CREATE TABLE ticket(id int PRIMARY KEY, status text); CREATE TABLE work(id int, n int);"
+        "INSERT INTO ticket VALUES (0, 'closed'), (1, 'open'), (2, 'open')");
+  }
+  void keep(const std::string& name, const std::string& query = "TABLE ticket") {
+    run(freezing_call(name, query, "status = 'closed'"));
+  }
+  Rows rows(const std::string& table) { return run(fmt::format("TABLE {} ORDER BY 1, 2", table)); }
+  void after_each_write(const std::string& statement) {
+    run("CREATE FUNCTION react() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN " + statement +
+        "; RETURN NULL; END $$;"
+        "CREATE TRIGGER a AFTER INSERT OR UPDATE ON ticket EXECUTE FUNCTION react()");
+  }
+
+  static constexpr const char* kClose = "UPDATE ticket SET status = 'closed' WHERE id = 1";
+  static constexpr const char* kBilled =
+      "SELECT id, status, sum(n) FROM ticket JOIN work USING (id) GROUP BY 1, 2";
+  const Rows closed_{"1|closed", "2|open"};
+};
+
+TEST_F(Closing, IsSeenFromATrigger) {
+  keep("copy");
+  keep("current_copy");
+  run("DELETE FROM copy WHERE id = 0; DELETE FROM current_copy WHERE id = 0; CREATE TABLE seen(LIKE ticket)");
+  after_each_write("REFRESH MATERIALIZED VIEW copy; DELETE FROM seen; INSERT INTO seen TABLE current_copy");
+  run(kClose);
+  for (const char* table : {"copy", "seen"}) EXPECT_EQ(rows(table), closed_) << table;
+  run("INSERT INTO ticket VALUES (3, 'closed')");
+  for (const char* table : {"copy", "seen"})
+    EXPECT_EQ(rows(table), (Rows{"1|closed", "2|open", "3|closed"})) << table;
+}
+
+TEST_F(Closing, IsSeenThroughAnImmediateTable) {
+  run("SELECT pgtrickle.create_stream_table('up', 'TABLE ticket', 'manual', 'IMMEDIATE')");
+  keep("current_copy", "TABLE up");
+  run("DELETE FROM current_copy WHERE id = 0");
+  run(kClose);
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  EXPECT_EQ(rows("current_copy"), closed_);
+  run("COMMIT");
+}
+
+TEST_F(Closing, IsSeenInAParallelQuery) {
+  keep("current_copy");
+  run("DELETE FROM current_copy WHERE id = 0; INSERT INTO work SELECT generate_series(0, 999); ANALYZE work;"
+      "CREATE FUNCTION copies(int) RETURNS bigint STABLE PARALLEL SAFE LANGUAGE plpgsql AS"
+      "  'BEGIN RETURN (SELECT count(*) FROM current_copy WHERE id = $1); END';"
+      "SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;"
+      "SET parallel_leader_participation = off");
+  const std::string read = "SELECT id, status FROM current_copy JOIN work USING (id) ORDER BY 1";
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  run(kClose);
+  EXPECT_THAT(run("EXPLAIN " + read), testing::Contains(HasSubstr("Gather")));
+  EXPECT_EQ(run(read), closed_);
+  EXPECT_EQ(run("SELECT copies(id) FROM work WHERE id < 3 ORDER BY id"), (Rows{"0", "1", "1"}));
+  run("COMMIT");
+}
+
+TEST_F(Closing, TakesInWhatItsTransactionGoesOnToWrite) {
+  keep("billed", kBilled);
+  run("INSERT INTO work VALUES (1, 1), (2, 1)");
+  run("INSERT INTO ticket VALUES (3, 'closed'); INSERT INTO work VALUES (3, 5); INSERT INTO work VALUES (3, "
+      "1)");
+  run(std::string(kClose) + "; UPDATE work SET n = 2 WHERE id = 1");
+  run("UPDATE ticket SET status = 'closed' WHERE id = 2; DELETE FROM work; DELETE FROM ticket WHERE id = 2");
+  run("INSERT INTO work VALUES (1, 100), (3, 100)");
+  refresh("billed");
+  EXPECT_EQ(rows("billed"), (Rows{"1|closed|2", "2|closed|1", "3|closed|6"}));
+}
+
+TEST_F(Closing, TakesInWhatItsTransactionWroteBefore) {
+  run("INSERT INTO work VALUES (1, 1), (1, 2)");
+  keep("billed", kBilled);
+  run("UPDATE ticket SET status = 'paying' WHERE id = 1; DELETE FROM work WHERE n = 2;" +
+      std::string(kClose));
+  run("INSERT INTO ticket VALUES (3, 'open'); INSERT INTO work VALUES (3, 5);"
+      "UPDATE ticket SET status = 'closed' WHERE id = 3");
+  run("INSERT INTO work VALUES (2, 7); UPDATE ticket SET status = 'closed' WHERE id = 2;"
+      "DELETE FROM work WHERE id = 2; DELETE FROM ticket WHERE id = 2");
+  refresh("billed");
+  EXPECT_EQ(rows("billed"), (Rows{"1|closed|1", "2|closed|7", "3|closed|5"}));
+}
+
+TEST_F(Closing, ByADateIsAppliedThroughAnOuterJoinAndIsNotUndone) {
+  run("CREATE TABLE paid(id int PRIMARY KEY, day date); INSERT INTO paid VALUES (0, '2000-01-01'), (2, "
+      "'2999-01-01')");
+  const std::vector<std::string> tables{"joined", "current_joined", "full_joined"};
+  for (const std::string& table : tables)
+    run(freezing_call(table, "SELECT id, day FROM ticket LEFT JOIN paid USING (id)",
+                      "day < current_date - 7"));
+  run(freezing_call("copy", "TABLE paid", "day < current_date - 7") + "CREATE UNIQUE INDEX ON copy(id)");
+  run("INSERT INTO paid VALUES (1, '2001-01-01'); UPDATE paid SET day = '2002-01-01' WHERE id = 2;"
+      "UPDATE paid SET day = NULL WHERE id = 0");
+  const Rows expected{"0|2000-01-01", "1|2001-01-01", "2|2002-01-01"};
+  EXPECT_EQ(rows("current_joined"), expected);
+  for (const std::string& table : tables) {
+    refresh(table);
+    EXPECT_EQ(rows(table), expected) << table;
+  }
+  refresh("copy");
+  EXPECT_EQ(rows("copy"), (Rows{"0|2000-01-01", "2|2002-01-01"}));
+}
+
+TEST_F(Closing, OutlastsATruncateOrIsReported) {
+  run("INSERT INTO work VALUES (1, 1)");
+  keep("copy");
+  keep("billed", kBilled);
+  run(kClose);
+  run("TRUNCATE ticket, work");
+  db().take_notices();
+  refresh("copy");
+  EXPECT_EQ(rows("copy"), (Rows{"0|closed", "1|closed"}));
+  EXPECT_EQ(db().take_notices(), "");
+  refresh("billed");
+  EXPECT_THAT(db().take_notices(), HasSubstr("may lack frozen rows"));
+}
+
+TEST_F(Closing, AnEditOfAFrozenRowShowsOrHidesTheLiveOne) {
+  const std::vector<std::string> tables{"copy", "current_copy"};
+  for (const std::string& table : tables) keep(table);
+  run("UPDATE ticket SET status = 'open'");
+  for (const std::string& table : tables) {
+    refresh(table);
+    run(fmt::format("DELETE FROM {0} WHERE id = 0; INSERT INTO {0} VALUES (1, 'closed')", table));
+  }
+  const Rows expected{"0|open", "1|closed", "2|open"};
+  EXPECT_EQ(rows("current_copy"), expected);
+  for (const std::string& table : tables) {
+    refresh(table);
+    EXPECT_EQ(rows(table), expected) << table;
+  }
+}
+
+TEST_F(Closing, AKeyOnTheTableUpstreamKeepsAReopenedRowSingle) {
+  create("up", "TABLE ticket");
+  run("ALTER TABLE up ADD PRIMARY KEY (id)");
+  keep("copy", "TABLE up");
+  run("UPDATE ticket SET status = 'open'");
+  refresh("copy");
+  EXPECT_EQ(rows("copy"), (Rows{"0|closed", "1|open", "2|open"}));
+}
+
+// A gap would discard the rest of a queue, and no rebuild derives a frozen row.
+TEST_F(Closing, IsNeverLeftInAProgressiveQueue) {
+  set("pg_trickle.load_shed_threshold", "0");
+  set("pg_trickle.pipeline_batch_size", "5");
+  run("SELECT pgtrickle.create_stream_table('copy', 'TABLE ticket', '100ms', 'DIFFERENTIAL', visibility => "
+      "'progressive', frozen_where => $$status = 'closed'$$)");
+  run(R"(CREATE TABLE writers(id xid8);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           INSERT INTO public.writers VALUES (pg_current_xact_id()); RETURN NULL;
+         END $$;
+         CREATE TRIGGER note AFTER INSERT ON copy FOR EACH ROW EXECUTE FUNCTION note())");
+  run("INSERT INTO ticket SELECT generate_series(3, 99), 'closed'");
+  wait_until(db(), "SELECT count(*) = 100 FROM copy");
+  EXPECT_EQ(number("SELECT count(DISTINCT id) FROM writers"), 1);
+  set("pg_trickle.load_shed_threshold", "0.99");
+  wait_until(db(), "SELECT NOT deferring FROM pgtrickle.scheduler_status()");
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

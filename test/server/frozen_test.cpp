@@ -368,6 +368,42 @@ TEST_F(Frozen, TheConditionCanBeAddedAfterTheSourceHasLostRows) {
   EXPECT_EQ(after_refresh(), filled_);
 }
 
+TEST_F(Frozen, AddingTheConditionAppliesPendingDeletesOrWarns) {
+  create("daily", kDaily);
+  run("DELETE FROM reading WHERE n IN (2, 5)");
+  run("BEGIN; DROP TABLE rest");
+  alter("frozen_where => " + literal(kOld));
+  EXPECT_THAT(db().take_notices(), HasSubstr("may freeze without their latest changes"));
+  run("ROLLBACK");
+  alter("frozen_where => " + literal(kOld));
+  EXPECT_THAT(db().take_notices(), Not(HasSubstr("may freeze")));
+  EXPECT_EQ(after_refresh(), (Rows{"(2019-05-01,1,1)", "(2999-01-01,1,4)"}));
+}
+
+TEST_F(Frozen, AnAdoptionCountsTheRowsThatItReplaces) {
+  run(frozen_call("daily", kDaily, kOld));
+  run("DROP TABLE reading CASCADE; CREATE TABLE reading(day date, device int, n int)");
+  run(fmt::format(
+      "SELECT pgtrickle.create_or_replace_stream_table('daily', {}, 'manual', frozen_where => {})",
+      literal(kDaily), literal("day < '2010-01-01'")));
+  EXPECT_THAT(db().take_notices(), HasSubstr("do not meet frozen_where: 3"));
+}
+
+TEST_F(Frozen, WithoutAKeyTheyAreRecomputedOnlyByTheConditionsColumns) {
+  run(frozen_call("daily", "TABLE reading", kOld));
+  run("UPDATE reading SET n = 50 WHERE n = 5");
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.recompute_frozen('daily', 'n = 50')", "22023", "no key"));
+  EXPECT_EQ(number("SELECT pgtrickle.recompute_frozen('daily', $$day = '2019-05-01'$$)"), 1);
+  EXPECT_EQ(run("SELECT n FROM daily ORDER BY 1"), (Rows{"1", "2", "4", "50"}));
+}
+
+TEST_F(Frozen, AMigrationReachesThemThroughImmediateTables) {
+  run(fmt::format("SELECT pgtrickle.create_stream_table('up', {}, 'manual', 'IMMEDIATE')", literal(kDaily)));
+  run(frozen_call("daily", "TABLE up", kOld, "IMMEDIATE"));
+  run("ALTER TABLE reading ALTER n TYPE numeric");
+  EXPECT_EQ(after_refresh(), filled_);
+}
+
 TEST_F(Frozen, OnlyADeleteOrATruncateDiscardsThem) {
   run(frozen_call("daily", kDaily, kOld));
   edit_history();

@@ -42,6 +42,7 @@ struct Origin {
   TimestampTz left = 0;    // when its partition next lost all rows, if it has; DT_NOEND if no event tells
   TimestampTz filled = 0;  // when its partition was attached, if that had rows then and has stayed since
   bool given = true;       // to a reader without a sieve
+  int64 transaction = 0;
 
   [[nodiscard]] bool is_removal() const { return kind == Deleted || kind == Old; }
 };
@@ -70,6 +71,8 @@ class ChangeSource {
   virtual bool read(TupleTableSlot* row, const Visitor& visit) const = 0;
   // Shows the rows to `sieve`, and gives none. By default they have no time. False as for read().
   virtual bool survey(TupleTableSlot* row, const Sieve& sieve) const;
+  // The same for the changes that a TRUNCATE has overtaken, which survey() leaves out.
+  virtual bool survey_truncated(TupleTableSlot*, const Sieve&) const { return true; }
   [[nodiscard]] virtual Times times() const { return {}; }
 };
 

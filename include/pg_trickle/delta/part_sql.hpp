@@ -35,6 +35,7 @@ struct Settlement {
   Expr frozen;
   Expr apart;
   std::optional<ColumnList> shadowed;
+  bool may_be_edited = false;  // a user may have given a frozen row the key of a live one
 };
 // Where rows are shadowed, it takes in the delta of the other rows, from the relation "held".
 std::string settle_sql(const Plan& plan, const Settlement& settlement);

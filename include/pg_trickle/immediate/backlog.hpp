@@ -10,8 +10,9 @@ namespace pg_trickle::immediate {
 // Works on the active snapshot, and throws Unfoldable where deltas cannot be trusted.
 class Backlog {
  public:
-  // `reader` is a statement that has not begun to run, or null.
-  Backlog(refresh::Compiled& compiled, const EState* reader);
+  // `reader` is a statement that has not begun to run, or null. With `despite_withdrawals`, the changes
+  // say nothing of the rows that left with a partition.
+  Backlog(refresh::Compiled& compiled, const EState* reader, bool despite_withdrawals = false);
 
   // Adds what an IMMEDIATE source has pending itself.
   void add_upstream(int source, std::shared_ptr<const Overlay> overlay);
@@ -28,7 +29,7 @@ class Backlog {
 
  private:
   void require_sound_stages();
-  void look_at_source(int number, const EState* reader);
+  void look_at_source(int number, const EState* reader, bool despite_withdrawals);
   [[nodiscard]] bool is_covered(capture::SourceId source,
                                 const std::optional<capture::Capture>& capture) const;
 

@@ -23,6 +23,14 @@ namespace pg_trickle::refresh {
 
 // Needs the table's pinned settings.
 analyze::FrozenWhere frozen_where(const catalog::Definition& definition);
+// Whether the table's sources may have lost rows wholesale since its last refresh, as to retention.
+bool may_have_lost_rows(const Compiled& compiled);
+
+// What a sifted delta does to the stream table.
+struct SiftedDelta {
+  std::function<bool(const ItemPointerData&)> removes;
+  std::vector<MinimalTuple> added;
+};
 
 class Freezing {
  public:
@@ -39,6 +47,9 @@ class Freezing {
   void survey(const Work& work);
   void survey_deltas(const Sources& sources);
   void survey_buffers();
+  [[nodiscard]] Period sifted() const { return sifted_; }
+  // The rows that would be guessed, though deltas may be able to tell them.
+  [[nodiscard]] Period siftable() const { return unstored_.empty() ? guessed_ : Period{}; }
   void note_recompute();
   void note_dropped_row() { undisturbed_ = false; }
 
@@ -50,10 +61,12 @@ class Freezing {
 
   // Whether the stage is the stream table, and can change though no input does.
   [[nodiscard]] bool settles(size_t stage) const;
+  // Whether a row can freeze in this refresh. No rebuild would then make up for a change that is lost.
+  bool may_freeze_rows();
   [[nodiscard]] bool shadows() const { return shadows_; }
   // Derives the rows that are left out of the delta. They last as long as this does. It needs an SPI
-  // connection.
-  delta::Settlement settle();
+  // connection. A `known` delta takes the place of the guess.
+  delta::Settlement settle(const std::optional<SiftedDelta>& known = {});
 
   // Call it before that connection ends, unless this ends first.
   void release_rows();
@@ -72,6 +85,9 @@ class Freezing {
   void sift(int source, changes::Changes& changes);
   [[nodiscard]] delta::Expr apart(const delta::ColumnList& keys) const;
   void doubt(Period period);
+  void find_unrecorded_changes();
+  [[nodiscard]] bool closes_by_state() const;
+  void add_sifted_rows(const SiftedDelta& known);
   void add_closed_rows();
   void forget();
 
@@ -87,6 +103,10 @@ class Freezing {
   bool undisturbed_ = false;      // no late change is known to concern a freezing row
   bool unseen_closings_ = false;  // they can be found only by the state of the sources
   bool reports_guess_ = true;
+  bool rebuilds_ = false;
+  // Changes that the sources show, and the buffers do not yet.
+  bool in_flight_ = false;  // this transaction's
+  std::set<Oid> unstored_;  // those that these IMMEDIATE tables have pending
   Period doubted_;
   std::unique_ptr<pg::RowStore> settled_, closed_;
 };

@@ -40,8 +40,10 @@ class Past {
   }
   void note_late(int source, TupleTableSlot* row, const changes::Origin& origin);
   // A row that made itself meet the condition, and the time at which one ceased to.
-  void note_closing(int source, TupleTableSlot* row, TimestampTz time);
+  void note_closing(int source, TupleTableSlot* row, const changes::Origin& origin);
   void note_reopening(TimestampTz time) { cuts_.insert(time); }
+  // The transaction has deleted the source row of a frozen one.
+  void note_archiving(int64 transaction) { archivers_.insert(transaction); }
   [[nodiscard]] bool has_closings() const { return !closing_times_.empty(); }
   [[nodiscard]] size_t cuts() const { return cuts_.size(); }
 
@@ -60,6 +62,7 @@ class Past {
  private:
   using Stores = std::map<int, std::unique_ptr<pg::RowStore>>;
   struct Changed;
+  [[nodiscard]] TimestampTz time_of(const changes::Origin& origin) const;
   Changed read(delta::Builder& builder, Stores& stores, const char* name, const delta::Scan& scan) const;
   delta::Rel undo(delta::Builder& builder, const delta::Rel& scan, const delta::Exprs& bounds,
                   TimestampTz undone);
@@ -73,6 +76,8 @@ class Past {
   Stores closings_;
   std::set<TimestampTz> cuts_;
   std::set<TimestampTz> closing_times_;
+  std::map<int64, std::set<TimestampTz>> closers_;  // the same by transaction
+  std::set<int64> archivers_;
 };
 
 }  // namespace pg_trickle::refresh
