@@ -84,9 +84,11 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
   if (is_subscribed(definition.table)) lasting_gap_ = {Gap::Subscribed};
   for (const auto& [source, columns] : compiled_->needs) {
     if (!request.scheduled) check_writes_in_progress(source);
-    // A table that was rewritten after a snapshot was taken looks empty to it.
+    // A table that was rewritten after a snapshot was taken looks empty to it. A second refresh under that
+    // snapshot is no wiser.
     if (IsolationUsesXactSnapshot() &&
-        (state_.recorded != compiled_->dependencies->digest() || has_other_partitions(source)))
+        (state_.recorded != compiled_->dependencies->digest() || has_other_partitions(source) ||
+         (state_.gap && state_.data_timestamp == GetCurrentTransactionStartTimestamp())))
       unwatched_.insert(source);
     // The capture could be stopped, and its buffer emptied, while we read it.
     if (definition.suspended) pg::lock(pg::Lock::Retention, source.relid, ShareLock);
