@@ -26,6 +26,10 @@ CREATE EVENT TRIGGER pg_trickle_after_drop ON sql_drop EXECUTE FUNCTION pgtrickl
 ALTER EVENT TRIGGER pg_trickle_after_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER pg_trickle_after_drop ENABLE ALWAYS;
 
+CREATE FUNCTION pgtrickle_store.may_see_stored_rows(oid) RETURNS boolean
+  LANGUAGE c STABLE PARALLEL RESTRICTED STRICT AS 'MODULE_PATHNAME', 'pg_trickle_may_see_stored_rows';
+COMMENT ON FUNCTION pgtrickle_store.may_see_stored_rows IS 'Whether pg_stats may show the current role this table.';
+
 CREATE FUNCTION pgtrickle_store.row_hash(VARIADIC "any") RETURNS bigint
   LANGUAGE c IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pg_trickle_row_hash';
 COMMENT ON FUNCTION pgtrickle_store.row_hash IS 'A hash of the bytes of its arguments.';

@@ -61,6 +61,11 @@ ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
 -- The format of everything derived. The library touches none of it unless this is its own number.
 CREATE OR REPLACE VIEW pgtrickle_store.format AS SELECT 3 AS version;
 
+CREATE FUNCTION pgtrickle_store.may_see_stored_rows(oid) RETURNS boolean
+  LANGUAGE c STABLE PARALLEL RESTRICTED STRICT AS 'MODULE_PATHNAME', 'pg_trickle_may_see_stored_rows';
+COMMENT ON FUNCTION pgtrickle_store.may_see_stored_rows IS 'Whether pg_stats may show the current role this table.';
+GRANT EXECUTE ON FUNCTION pgtrickle_store.may_see_stored_rows TO PUBLIC;
+
 CREATE FUNCTION pgtrickle.recompute_frozen(name text, condition text DEFAULT 'true')
   RETURNS bigint
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_recompute_frozen';

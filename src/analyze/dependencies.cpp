@@ -6,6 +6,10 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
+extern "C" {
+#include <rewrite/rewriteSupport.h>
+}
+
 namespace pg_trickle::analyze {
 namespace {
 
@@ -252,6 +256,9 @@ std::shared_ptr<const Dependencies> dependencies_of(Oid view) {
   return cache.get(view, [&](pg::Watch& watch) {
     auto found = std::make_shared<Dependencies>();
     found->add_relation(view);
+    // As a source it stands for its stored rows, and is not looked into.
+    if (PG(get_rel_relkind(view)) == RELKIND_MATVIEW)
+      Follower(*found).visit(RewriteRelationId, PG(get_rewrite_oid(view, ViewSelectRuleName, true)));
     watch = found->watch;
     return found;
   });

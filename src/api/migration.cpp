@@ -9,6 +9,7 @@
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/query_view.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
+#include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -24,6 +25,8 @@ namespace {
 using catalog::ColumnAddress;
 using catalog::Definition;
 using fmt::format;
+
+constexpr const char* kHidden = "the error is for its owner to see";
 
 // Zeros for a column that is gone.
 std::pair<Oid, Oid> type_and_collation(ColumnAddress column) {
@@ -100,6 +103,15 @@ void widen_stages(const refresh::Compiled& compiled) {
   }
 }
 
+// As from the parser or ALTER TABLE, which speak of objects. Whatever evaluates an expression can quote a
+// value.
+bool is_structural(const pg::Error& error) {
+  const std::string_view raised_in = error.data()->filename != nullptr ? error.data()->filename : "";
+  return (raised_in.starts_with("parse_") || raised_in == "tablecmds.c") &&
+         (error.sqlstate() == ERRCODE_FEATURE_NOT_SUPPORTED ||
+          error.sqlstate() == ERRCODE_UNDEFINED_FUNCTION);
+}
+
 }  // namespace
 
 std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns) {
@@ -152,19 +164,21 @@ void Migration::on_behalf_of(Oid table, const std::function<void()>& step) const
   try {
     step();
   } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error) || std::string_view(error.what()).starts_with("cannot " + change_)) throw;
-    const bool structural = ERRCODE_TO_CATEGORY(error.sqlstate()) == ERRCODE_FEATURE_NOT_SUPPORTED ||
-                            error.sqlstate() == ERRCODE_UNDEFINED_FUNCTION;
+    const bool shown = own || immediate::quotes_no_rows(error) || is_structural(error);
+    if (!own) error.data()->context = nullptr;
+    if (shown &&
+        (!pg::is_query_error(error) || std::string_view(error.what()).starts_with("cannot " + change_)))
+      throw;
     const char* detail = error.data()->detail;
-    throw pg::Error(error.sqlstate(),
-                    format("cannot {} because of stream table {}: {}", change_, name,
-                           own || structural ? error.what() : "the error is for its owner to see"),
-                    (own || structural) && detail != nullptr ? detail : "",
-                    dynamic_cast<const Refusal*>(&error) != nullptr
-                        ? error.data()->hint
-                        : "Drop any view or key named here, or first give the stream table a query that "
-                          "suits the change, with "
-                          "pgtrickle.alter_stream_table().");
+    throw pg::Error(
+        error.sqlstate(),
+        format("cannot {} because of stream table {}: {}", change_, name, shown ? error.what() : kHidden),
+        shown && detail != nullptr ? detail : "",
+        dynamic_cast<const Refusal*>(&error) != nullptr
+            ? error.data()->hint
+            : "Drop any view or key named here, or first give the stream table a query that "
+              "suits the change, with "
+              "pgtrickle.alter_stream_table().");
   }
 }
 
@@ -228,7 +242,10 @@ void Migration::refill_readers() {
     add_upstream(*definition, upstream);
     in_order.emplace(upstream.size(), table);
   }
-  for (const auto& entry : in_order) on_behalf_of(entry.second, [&] { refresh::refresh(entry.second, {}); });
+  for (const auto& entry : in_order) {
+    const Oid table = entry.second;
+    on_behalf_of(table, [&] { immediate::hiding_errors(table, [&] { refresh::refresh(table, {}); }); });
+  }
 }
 
 // The rows stay, converted, and the next refresh rebuilds them: a rebuild now would keep the source locked.
@@ -258,8 +275,10 @@ bool Migration::retype_columns(Definition& definition, Query* query, const Reade
   } catch (const pg::Error& error) {
     if (!pg::is_query_error(error)) throw;
     if (reader.frozen_rows > 0)
-      throw Refusal(error.sqlstate(), format("its frozen rows do not convert ({})", error.what()), "",
-                    "Correct or delete those rows first, or choose a type that they can be assigned to.");
+      throw Refusal(
+          error.sqlstate(),
+          format("its frozen rows do not convert ({})", owns(definition.table) ? error.what() : kHidden), "",
+          "Correct or delete those rows first, or choose a type that they can be assigned to.");
   }
   // The watermark stands, so that erased rows stay erased. It comes back when the definition is stored.
   definition.frozen_at = catalog::find_watermark(definition).value_or(0);

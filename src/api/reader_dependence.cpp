@@ -57,6 +57,26 @@ std::optional<Datum> field_of(const FunctionRow& function, AttrNumber number) {
   return null ? std::nullopt : std::optional(value);
 }
 
+bool looks_like_date(const std::string& literal) {
+  return !literal.empty() && std::isdigit(static_cast<unsigned char>(literal[0])) != 0 &&
+         std::ranges::count_if(literal, [](char c) { return c == '/' || c == '-' || c == '.'; }) >= 2;
+}
+
+// Whether a call by its name, with this literal for a second argument, needs judging as a call of this
+// overload.
+bool is_candidate(Oid function, const std::optional<std::string>& literal) {
+  if (!analyze::is_builtin(function)) return true;
+  const FunctionRow row(PROCOID, function);
+  const std::span<const Oid> parameters(row->proargtypes.values, row->pronargs);
+  // A pattern for a number has a place for a digit.
+  if (literal && std::string_view(NameStr(row->proname)) == "to_char" &&
+      PG(TypeCategory(parameters[0])) == TYPCATEGORY_NUMERIC)
+    return literal->find_first_of("09") != std::string::npos;
+  // These are covered by the types that a body names.
+  return std::ranges::none_of(
+      parameters, [](Oid type) { return type == TIMESTAMPTZOID || type == TIMETZOID || type == MONEYOID; });
+}
+
 class ReaderCheck {
  public:
   explicit ReaderCheck(Oid view) : view_(view) { visit_view(view); }
@@ -79,7 +99,8 @@ class ReaderCheck {
       if (name == kTheSession) refuse(format("uses {}, which can depend on the reader's session", use));
       if (fixed_.contains(name)) continue;
       refuse(format("uses {}, which can depend on the reader's {}", use, name),
-             !open_.empty()       ? format("Give the function a SET {} clause. ", name)
+             name == "timezone_abbreviations" ? "Name the zone in full, as in 'Asia/Kolkata'. "
+             : !open_.empty()                 ? format("Give the function a SET {} clause. ", name)
              : name == "TimeZone" ? "Name a zone, as in at AT TIME ZONE 'UTC', and give intervals in hours. "
                                   : "");
     }
@@ -140,6 +161,8 @@ class ReaderCheck {
     } else if (IsA(node, CoerceViaIO)) {
       require_fixed(settings_to_convert(types_of(operands_of(node)), Form::Printed), "a cast to text");
       require_fixed(settings_to_convert({PG(exprType(node))}, Form::Parsed), "a cast from text");
+    } else if (IsA(node, CoerceToDomain)) {
+      visit_domain(castNode(CoerceToDomain, node)->resulttype);
     } else if (IsA(node, XmlExpr)) {
       const std::vector<Oid> types = types_of(operands_of(node));
       require_fixed(std::ranges::count(types, BYTEAOID) > 0 ? SettingNames{"xmlbinary"}
@@ -163,6 +186,19 @@ class ReaderCheck {
                  IsA(node, FuncExpr) ? castNode(FuncExpr, node) : nullptr);
     }
     return true;
+  }
+
+  void visit_domain(Oid type) {
+    if (PG(get_typtype(type)) != TYPTYPE_DOMAIN || !domains_.emplace(type, fixed_).second) return;
+    std::vector<std::string> checks;
+    pg::scan(ConstraintRelationId, ConstraintTypidIndexId, {type}, nullptr,
+             [&](Relation catalog, HeapTuple tuple) {
+               bool null = false;
+               const Datum check = PG(heap_getattr(tuple, Anum_pg_constraint_conbin, catalog->rd_att, &null));
+               if (!null) checks.push_back(pg::text_of(check));
+             });
+    for (const std::string& check : checks) visit(pg::node(PG(stringToNode(check.c_str()))));
+    visit_domain(pg::CatalogRow<FormData_pg_type>(TYPEOID, type)->typbasetype);
   }
 
   void visit_keyword(SQLValueFunctionOp keyword) const {
@@ -242,14 +278,29 @@ class ReaderCheck {
       written = PG(makeFuncExpr(call.function, function->prorettype, NIL, InvalidOid, InvalidOid,
                                 COERCE_EXPLICIT_CALL));
     }
-    if (Query* body = is_sql && written != nullptr ? parse_body(function, written) : nullptr)
+    if (Query* body = is_sql && written != nullptr ? parse_body(function, written) : nullptr) {
+      if (!source.empty()) visit_literals(body, BodyWords(source));
       return visit(pg::node(body));
+    }
     const bool is_plpgsql = function->prolang == PG(get_language_oid("plpgsql", true));
     if (source.empty() || (!is_sql && !is_plpgsql)) refuse("cannot be looked into");
     std::vector<Oid> types = is_polymorphic ? call.inputs : std::vector<Oid>{};
     std::ranges::copy(parameters, std::back_inserter(types));
     types.push_back(function->prorettype);
     visit_words(BodyWords(source), types);
+  }
+
+  // Those of a body in text are read anew in each session.
+  void visit_literals(Query* body, const BodyWords& text) const {
+    pg::walk(pg::node(body), [&](Node* node, int) {
+      const auto literal = text.literals.find(IsA(node, Const) ? castNode(Const, node)->location : -1);
+      if (literal != text.literals.end()) visit_literal(literal->second, castNode(Const, node)->consttype);
+      return true;
+    });
+  }
+
+  void visit_literal(const std::string& literal, Oid type) const {
+    require_fixed(settings_to_read(literal, type), format("the literal '{}'", literal));
   }
 
   // With the cast to the function's result, which the server adds as it runs.
@@ -278,18 +329,31 @@ class ReaderCheck {
     for (const char* word : {"current_date", "current_time", "localtime", "localtimestamp"}) {
       if (body.words.contains(word)) require_fixed({"TimeZone"}, word);
     }
-    if (body.relation != InvalidOid) visit_relation(body.relation);
+    for (const Oid relation : body.relations) visit_relation(relation);
     std::ranges::copy(body.types, std::back_inserter(types));
     std::erase_if(types, [](Oid type) { return PG(get_typtype(type)) == TYPTYPE_PSEUDO; });
-    for (const Oid function : body.functions) {
-      // The overloads for a time with a zone are covered by that type, below.
-      const FunctionRow row(PROCOID, function);
-      const auto is_special = [](Oid type) {
-        return type == TIMESTAMPTZOID || type == TIMETZOID || type == MONEYOID;
-      };
-      if (!analyze::is_builtin(function) ||
-          std::none_of(row->proargtypes.values, row->proargtypes.values + row->pronargs, is_special))
-        visit_call({function, {}, types, types}, nullptr);
+    for (const auto& call : body.calls) {
+      const std::optional<std::string>& literal = call.second;
+      std::vector<Node*> arguments;
+      if (literal) {
+        const char* text = literal->c_str();
+        arguments = {
+            nullptr,
+            pg::node(PG(makeConst(TEXTOID, -1, InvalidOid, -1, CStringGetTextDatum(text), false, false)))};
+      }
+      if (is_candidate(call.first, literal)) visit_call({call.first, arguments, types, types}, nullptr);
+    }
+    for (const Oid type : types) {
+      visit_domain(type);
+      if (!settings_to_convert({type}, Form::Parsed).contains("DateStyle")) continue;
+      for (const auto& literal : body.literals) {
+        if (looks_like_date(literal.second)) visit_literal(literal.second, type);
+      }
+      // These take a date for its local midnight.
+      for (const char* word : {"date_trunc", "generate_series", "to_char", "age"}) {
+        if (PG(getBaseType(type)) == DATEOID && body.words.contains(word))
+          require_fixed({"TimeZone"}, format("{} beside a date", word));
+      }
     }
     const SettingNames printed = settings_to_convert(types, Form::Printed);
     if (printed.contains("TimeZone")) require_fixed({"TimeZone"}, "a time with a zone");
@@ -300,6 +364,7 @@ class ReaderCheck {
   Oid view_;
   Oid owner_ = InvalidOid;  // of the innermost view
   std::set<Oid> views_;
+  std::set<std::pair<Oid, SettingNames>> domains_;
   std::set<std::tuple<Oid, std::vector<Oid>, SettingNames>> calls_;
   std::vector<Oid> open_;  // the functions whose bodies are being visited
   SettingNames fixed_;     // by their SET clauses

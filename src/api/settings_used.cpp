@@ -117,6 +117,13 @@ SettingNames settings_used(const Call& call) {
   if (mentions(name, {"json"}) && mentions(name, {"to_json", "_build_", "_agg"}))
     return settings_to_convert(call.inputs, Form::Json);
   if (name == "age" && call.function != F_AGE_TIMESTAMP_TIMESTAMP && !involves(XIDOID)) return {"TimeZone"};
+  for (size_t i = 0;
+       i < call.arguments.size() && is_one_of(name, {"timezone", "date_trunc", "make_timestamptz"}); ++i) {
+    // The sets of abbreviations that come with the server disagree on these.
+    if (is_one_of(literal_text(call.arguments, i).value_or(""),
+                  {"cst", "east", "est", "ist", "sast", "sat", "wst"}))
+      return {"timezone_abbreviations"};
+  }
   if (function->provolatile == PROVOLATILE_IMMUTABLE) return {};
 
   if (name.starts_with("json") && mentions(name, {"_populate_", "_to_record"}))
@@ -157,6 +164,32 @@ SettingNames settings_to_convert(const std::vector<Oid>& types, Form form) {
   SettingNames names;
   for (const Oid type : types)
     analyze::for_each_type_within(type, [&](Oid part) { names.merge(settings_of_type(part, form)); });
+  return names;
+}
+
+SettingNames settings_to_read(std::string literal, Oid type) {
+  std::ranges::transform(literal, literal.begin(),
+                         [](unsigned char c) { return std::isdigit(c) != 0 ? '9' : pg_ascii_tolower(c); });
+  SettingNames open{"lc_monetary"};
+  // An array or a range has several values.
+  for (size_t start = 0, end = 0;
+       (start = literal.find_first_not_of("{}[](),\" ", end)) != std::string::npos;) {
+    end = literal.find_first_of("{}[](),\"", start);
+    const std::string_view value = std::string_view(literal).substr(start, end - start);
+    if (is_one_of(value, {"infinity", "-infinity", "epoch", "empty", "null"})) continue;
+    constexpr std::string_view kIsoDate = "9999-99-99";
+    const bool is_iso = value.starts_with(kIsoDate);
+    if (!is_iso) open.insert("DateStyle");
+    if (!mentions(value.substr(is_iso ? kIsoDate.size() : 0), {"+9", "-9", "9z", "utc", "gmt"}) ||
+        (!is_iso && !mentions(value, {":"})))
+      open.insert("TimeZone");
+    // Whether the sign goes for all fields.
+    if (value.starts_with('-') && mentions(value, {" 9"})) open.insert("IntervalStyle");
+  }
+  SettingNames names = settings_to_convert({type}, Form::Parsed);
+  if (names.contains("DateStyle") && mentions(literal, {"now", "today", "tomorrow", "yesterday"}))
+    names.insert("TimeZone");
+  std::erase_if(names, [&](const std::string& name) { return !open.contains(name); });
   return names;
 }
 

@@ -5,6 +5,12 @@
 
 namespace pg_trickle::immediate {
 
+bool quotes_no_rows(const pg::Error& error) {
+  // A user's function can raise any SQLSTATE, with any text. Our own errors name only objects.
+  const std::string_view raised_in = error.data()->filename != nullptr ? error.data()->filename : "";
+  return raised_in == "pg_trickle" || (!pg::is_query_error(error) && !raised_in.starts_with("pl"));
+}
+
 void hiding_errors(Oid table, const std::function<void()>& body) {
   // Now, since the catalogs cannot be read after an error.
   const Oid owner = pg::relation_owner(table);
@@ -13,10 +19,7 @@ void hiding_errors(Oid table, const std::function<void()>& body) {
   try {
     body();
   } catch (const pg::Error& error) {
-    // A user's function can raise any SQLSTATE, with any text.
-    const std::string_view raised_in = error.data()->filename != nullptr ? error.data()->filename : "";
-    // Our own errors name only objects.
-    if (raised_in == "pg_trickle" || (!pg::is_query_error(error) && !raised_in.starts_with("pl"))) {
+    if (quotes_no_rows(error)) {
       error.data()->context = nullptr;
       throw;
     }

@@ -6,9 +6,11 @@
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
 #include "pg_trickle/immediate/sources.hpp"
+#include "pg_trickle/immediate/statistics.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 extern "C" {
+#include <catalog/pg_statistic.h>
 #include <optimizer/cost.h>
 #include <optimizer/pathnode.h>
 #include <optimizer/prep.h>
@@ -194,6 +196,7 @@ void wrap_paths(PlannerInfo* root, RelOptInfo* rows) {
 }  // namespace
 
 [[gnu::hot]] void on_relation_info(PlannerInfo* root, Oid table, RelOptInfo* rows) {
+  if (table == StatisticRelationId) return hide_statistics(root, rows);
   if (!has_overlay(root, rows, table)) return;
   keep_copies(root, rows->relid);
   forget_constraints(root, rows);

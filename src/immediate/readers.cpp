@@ -41,24 +41,6 @@ bool has_foreign_key(Oid oid) {
              [](const Trigger& trigger) { return RI_FKey_trigger_type(trigger.tgfoid) != RI_TRIGGER_NONE; });
 }
 
-// The stored rows may have left the query's result, and then only the sources could have told of them.
-bool may_see_stored_rows(Oid table) {
-  const auto definition = is_immediate(table) ? catalog::find_definition(table) : std::nullopt;
-  const Oid owner = pg::relation_owner(table);
-  if (!definition || PG(has_privs_of_role(GetUserId(), owner))) return true;
-  catalog::refuse_cycles(*definition);
-  std::vector<Oid> sources = catalog::tables_read(*definition);
-  // These take in the tables of functions.
-  const state::State state = state::find_state(table).value_or(state::State{});
-  for (const auto& need : state.needs) sources.push_back(need.first.relid);
-  return std::ranges::all_of(sources, [](Oid source) {
-    bool gone = false;
-    return PG(pg_class_aclcheck_ext(source, GetUserId(), ACL_SELECT, &gone) == ACLCHECK_OK &&
-              check_enable_rls(source, InvalidOid, true) != RLS_ENABLED) &&
-           may_see_stored_rows(source);
-  });
-}
-
 // The IMMEDIATE table that the statement reads as pg_dump would, or InvalidOid.
 Oid table_dumped_by(const Node* statement) {
   Oid table = InvalidOid;
@@ -117,6 +99,23 @@ Oid lock_query_view(Oid table) {
     PG(LockRelationOid(view, AccessShareLock));
     if (view == definition_being_read(table).query_view) return view;
   }
+}
+
+bool may_see_stored_rows(Oid table) {
+  const auto definition = is_immediate(table) ? catalog::find_definition(table) : std::nullopt;
+  const Oid owner = pg::relation_owner(table);
+  if (!definition || PG(has_privs_of_role(GetUserId(), owner))) return true;
+  catalog::refuse_cycles(*definition);
+  std::vector<Oid> sources = catalog::tables_read(*definition);
+  // These take in the tables of functions.
+  const state::State state = state::find_state(table).value_or(state::State{});
+  for (const auto& need : state.needs) sources.push_back(need.first.relid);
+  return std::ranges::all_of(sources, [](Oid source) {
+    bool gone = false;
+    return PG(pg_class_aclcheck_ext(source, GetUserId(), ACL_SELECT, &gone) == ACLCHECK_OK &&
+              check_enable_rls(source, InvalidOid, true) != RLS_ENABLED) &&
+           may_see_stored_rows(source);
+  });
 }
 
 bool reads_stored_rows(Oid table) {

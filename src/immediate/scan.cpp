@@ -53,6 +53,7 @@ struct Scanning {
   CustomScanState node;
   Part part;
   Read* read;
+  PlanState* stored;  // its child, which EXPLAIN may not be shown
   UnstoredRows* unstored;
   enum Phase { AtStored, BeforeUnstored, AtUnstored } phase;
   bool keys_changed;
@@ -65,7 +66,7 @@ bool next_stored(Scanning& scan, const Overlay& overlay) {
   TupleTableSlot* slot = scan.node.ss.ss_ScanTupleSlot;
   const int columns = slot->tts_tupleDescriptor->natts;
   for (;;) {
-    TupleTableSlot* stored = ExecProcNode(outerPlanState(&scan.node));
+    TupleTableSlot* stored = ExecProcNode(scan.stored);
     if (TupIsNull(stored)) return false;
     slot_getallattrs(stored);
     if (overlay.hides(*reinterpret_cast<ItemPointer>(DatumGetPointer(stored->tts_values[columns])))) continue;
@@ -116,7 +117,7 @@ refresh::IdleUses* open_sources(const Scanning& scan) {
 void begin_scan(CustomScanState* node, EState* statement, int flags) {
   Scanning& scan = scanning(node);
   if (Plan* stored = outerPlan(node->ss.ps.plan))
-    outerPlanState(node) = ExecInitNode(stored, statement, flags);
+    outerPlanState(node) = scan.stored = ExecInitNode(stored, statement, flags);
   // A recheck of a row that was updated meanwhile is a copy of its statement.
   const EState* original = statement;
   while (original->es_epq_active != nullptr) original = original->es_epq_active->parentestate;
@@ -131,7 +132,7 @@ TupleTableSlot* run_scan(CustomScanState* node) {
 }
 
 void end_scan(CustomScanState* node) {
-  ExecEndNode(outerPlanState(node));
+  ExecEndNode(scanning(node).stored);
   if (scanning(node).unstored != nullptr) scanning(node).unstored->close();
   if (scanning(node).sources != nullptr) refresh::close_idle_uses(scanning(node).sources);
 }
@@ -141,12 +142,14 @@ void restart_scan(CustomScanState* node) {
   scan.phase = Scanning::AtStored;
   scan.keys_changed = scan.keys_changed || node->ss.ps.chgParam != nullptr;
   ExecScanReScan(&node->ss);
-  PlanState* stored = outerPlanState(node);
-  if (stored != nullptr && stored->chgParam == nullptr) ExecReScan(stored);
+  if (scan.stored != nullptr && scan.stored->chgParam == nullptr) ExecReScan(scan.stored);
 }
 
 void explain_scan(CustomScanState* node, List* /*ancestors*/, ExplainState* output) {
   const Scanning& scan = scanning(node);
+  // The child's counts take in the rows that have left. The statement has run, so it needs the link no more.
+  if (output->analyze && !pg::entry([&] { return may_see_stored_rows(scan.read->table); }))
+    outerPlanState(node) = nullptr;
   if (scan.part != Part::Whole)
     ExplainPropertyText("Part", scan.part == Part::Stored ? "stored rows" : "pending rows", output);
   const std::optional<Answer>& answer = scan.read->answer;

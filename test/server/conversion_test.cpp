@@ -124,6 +124,42 @@ TEST_F(Conversion, AFunctionOfItsArgumentsAloneIsNoObstacle) {
   expect_kept("SELECT twice(n), label(n), utc_day(at) FROM t");
 }
 
+TEST_F(Conversion, WhatIsReadOrCheckedInTheReadersSessionIsRefused) {
+  define("late(x timestamptz) RETURNS bool", "sql", "SELECT x >= '2026-03-02'");
+  define("shifted(x int) RETURNS date", "sql", "SELECT date '01/02/2026' + x");
+  define("within(x date) RETURNS bool", "sql", "SELECT x <@ '[2026-01-01,01/02/2027)'::daterange");
+  define("after(x date) RETURNS bool", "plpgsql", "BEGIN RETURN x >= '01/02/2026'; END");
+  define("start(d date) RETURNS numeric", "plpgsql",
+         "BEGIN RETURN extract(epoch FROM date_trunc('month', d)); END");
+  define("month(x timestamp) RETURNS int", "plpgsql", "BEGIN RETURN length(to_char(x, 'TMMonth')); END");
+  run("CREATE DOMAIN mine AS text CHECK (VALUE <> current_user); CREATE DOMAIN ours AS mine");
+  define("checked(x text) RETURNS text", "plpgsql", "DECLARE y ours = x; BEGIN RETURN y; END");
+  define("listed() RETURNS int", "plpgsql",
+         "BEGIN RETURN (SELECT max(n) FROM (SELECT 1) one, ONLY public.t); END");
+  const std::map<std::string, std::string> reasons{
+      {"late(at)", "TimeZone"},       {"shifted(n)", "DateStyle"},
+      {"within(day)", "DateStyle"},   {"after(day)", "DateStyle"},
+      {"start(day)", "TimeZone"},     {"month(day)", "lc_time"},
+      {"s::ours", "current user"},    {"checked(s)", "current user"},
+      {"listed()", "reads public.t"}, {"at AT TIME ZONE 'IST'", "timezone_abbreviations"}};
+  for (const auto& [call, reason] : reasons)
+    expect_refused(fmt::format("SELECT {} AS x FROM t", call), reason);
+}
+
+TEST_F(Conversion, PlainLiteralsPatternsAndNamesAreNoObstacle) {
+  define("late(x timestamptz) RETURNS bool", "sql",
+         "SELECT x - interval '-1 hour' BETWEEN '2026-03-02 00:00+00' AND 'infinity'");
+  define("words(x text) RETURNS int", "sql",
+         "SELECT length(to_tsvector('english', x)) + cardinality('{1}'::int[])");
+  define("after(x date) RETURNS bool", "plpgsql", "BEGIN RETURN x >= '2026-03-02'; END");
+  define("scaled(t int, d date) RETURNS numeric", "plpgsql",
+         "BEGIN RETURN CASE WHEN 0 IS DISTINCT FROM t THEN t * extract(year FROM d) END; END");
+  define("padded(t text) RETURNS text", "plpgsql",
+         "BEGIN RETURN to_char(1, 'FM000') || trim(both FROM t); END");
+  run("CREATE DOMAIN positive AS int CHECK (VALUE > 0)");
+  expect_kept("SELECT late(at), words(s), after(day), scaled(n, day), padded(s), n::positive FROM t");
+}
+
 TEST_F(Conversion, AFunctionThatAReaderMayNotExecuteIsRefused) {
   Session reader = connect_as_new_role("masked_reader");
   define("unmask(text) RETURNS text", "sql", "SELECT upper($1)");

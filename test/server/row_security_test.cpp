@@ -64,6 +64,32 @@ TEST_F(ProtectedSources, HoweverTheRowsGetThere) {
   }
 }
 
+TEST_F(ProtectedSources, ThroughMaterializedViewsAndOpaqueFunctions) {
+  protect();
+  owner().run(R"sql(
+    CREATE MATERIALIZED VIEW m AS TABLE t; CREATE VIEW over_m AS TABLE m; CREATE TABLE open AS SELECT 1 AS one;
+    CREATE FUNCTION pinned() RETURNS bigint STABLE LANGUAGE sql SET search_path = public AS 'SELECT sum(n) FROM t';
+    CREATE FUNCTION deep() RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN pinned(); END';
+    CREATE FUNCTION listed() RETURNS bigint STABLE LANGUAGE plpgsql AS $$BEGIN
+      RETURN (SELECT sum(n) FROM open, -- it's the view
+              public."over_m"); END$$;
+    CREATE FUNCTION dynamic() RETURNS bigint STABLE LANGUAGE plpgsql AS $$DECLARE r bigint; BEGIN
+      EXECUTE 'SELECT sum(n) ' || 'FROM T' INTO r; RETURN r; END$$;
+    CREATE MATERIALIZED VIEW called AS SELECT deep();
+    CREATE FUNCTION unrelated(t date) RETURNS int STABLE LANGUAGE plpgsql AS $$BEGIN /* not from t */
+      RETURN (SELECT extract(day FROM t) FROM open ORDER BY one, t); END$$)sql");
+  for (const char* query : {"TABLE m", "TABLE over_m", "SELECT pinned()", "SELECT deep()", "SELECT listed()",
+                            "SELECT dynamic()", "TABLE called"}) {
+    owner().run(create_call("st", query, "AUTO"));
+    EXPECT_EQ(rows_shown("st"), 0) << query;
+    owner().run("ALTER TABLE st DISABLE ROW LEVEL SECURITY");
+    EXPECT_THAT(warnings(), HasSubstr("from public.t")) << query;
+    owner().run("DROP TABLE st");
+  }
+  owner().run(create_call("st", "SELECT unrelated('2026-01-01')", "AUTO"));
+  EXPECT_EQ(rows_shown("st"), 1);
+}
+
 TEST_F(ProtectedSources, OlderAndConvertedTablesAreNamed) {
   owner().run(create_call("totals", kTotals));
   protect();

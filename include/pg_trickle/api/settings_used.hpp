@@ -24,6 +24,8 @@ SettingNames settings_to_add(Node* interval);
 enum class Form { Printed, Parsed, Json };
 // For turning values of these types into text or JSON, or text into them.
 SettingNames settings_to_convert(const std::vector<Oid>& types, Form form);
+// For reading this very text as a value of the type.
+SettingNames settings_to_read(std::string literal, Oid type);
 
 // The date that `node` takes through a time with a zone and back, as to_char(day, 'YYYY') does, so that the
 // zone cancels out. Null if it does no such thing.

@@ -9,6 +9,8 @@ bool is_immediate(Oid table);
 catalog::Definition definition_being_read(Oid table);
 // Replacing the query drops its view, and keeps no reader out of the table.
 Oid lock_query_view(Oid table);
+// They may have left the query's result, and then only the sources could have told the current role of them.
+bool may_see_stored_rows(Oid table);
 // True where a refresh must see what capture sees, and for a role that may dump the sources while it copies
 // the table or checks a key on it.
 bool reads_stored_rows(Oid table);
