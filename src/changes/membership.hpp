@@ -92,7 +92,7 @@ class Membership {
     if (next != turns.begin() && std::prev(next)->second.kind == capture::TableEvent::Left)
       return std::nullopt;
     origin.left = next != turns.end() ? next->first.time : now_->leaves.contains(table) ? 0 : DT_NOEND;
-    origin.filled = filled_at(table);
+    if (origin.left == 0) origin.filled = filled_at(table);
     return origin;
   }
 

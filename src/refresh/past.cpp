@@ -96,6 +96,8 @@ void Past::note_late(int source, TupleTableSlot* row, const changes::Origin& ori
   const bool is_told = keys_.in_source(number_of(source)) != nullptr;
   const bool is_record = origin.kind != changes::Origin::Present;
   if (!is_told) cuts_.insert(time_of(origin));
+  // The partition may have no row left to tell of its arrival.
+  if (!is_told && origin.filled != 0) cuts_.insert(origin.filled);
   late_.at(source)->add(row, {Int64GetDatum(is_told ? DT_NOEND : time_of(origin)),
                               Int64GetDatum(is_record && !is_told ? origin.filled : 0)});
 }

@@ -285,6 +285,31 @@ TEST_F(Freezing, AnUnrelatedPartitionThatArrivesHidesNothing) {
   EXPECT_THAT(health(), HasSubstr("OK"));
 }
 
+TEST_F(Freezing, APartitionThatLeavesLateAndReturnsKeepsItsChangesOrIsNamed) {
+  before_freezing(
+      {{"sums", kSums}, {"lists", kLists}},
+      {"DROP TABLE near", refresh_call("sums"), refresh_call("lists"),
+       "CREATE TABLE rest PARTITION OF tick DEFAULT", "INSERT INTO tick SELECT at, 1, 5 FROM moment"});
+  run("ALTER TABLE tick DETACH PARTITION rest");
+  run("ALTER TABLE tick ATTACH PARTITION rest DEFAULT");
+  refresh("sums");
+  EXPECT_EQ(totals("sums"), (Rows{"1|5", "9|3"}));
+  refresh("lists");
+  EXPECT_THAT(health(), HasSubstr("public.lists"));
+}
+
+TEST_F(Freezing, AJoinedPartitionThatArrivesLateAndIsEmptiedAddsNothing) {
+  before_freezing({{"sums",
+                    "SELECT p.at, device, sum(t.n) AS total FROM plain p JOIN tick t USING (device) WHERE "
+                    "p.n = 1 GROUP BY 1, 2"}},
+                  {});
+  run("CREATE TABLE rest AS SELECT NULL::timestamptz AS at, 1 AS device, 100 AS n, '' AS note;"
+      "ALTER TABLE tick ATTACH PARTITION rest DEFAULT");
+  run("DELETE FROM rest");
+  refresh("sums");
+  EXPECT_EQ(totals("sums"), (Rows{"1|6", "9|3"}));
+}
+
 TEST_F(Freezing, ADeleteThatAnUpstreamTableStoredInTimeArrives) {
   before_freezing(
       {}, {create_call("up", "SELECT at, device, n FROM plain"),
