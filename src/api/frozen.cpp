@@ -4,6 +4,7 @@
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/delta/prune.hpp"
+#include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -210,7 +211,8 @@ void catch_up_frozen_readers(Oid table, const std::set<std::string>& columns) {
     const auto definition = catalog::find_definition(reader);
     if (!definition) continue;
     // A rebuild would keep the source locked for long.
-    if (const auto state = state::find_state(reader); state && !state->gap) catch_up_frozen_rows(*definition);
+    if (const auto state = state::find_state(reader); state && !state->gap)
+      immediate::hiding_errors(reader, [&] { catch_up_frozen_rows(*definition); });
     const std::vector<std::string> outputs = plain_names(columns_of(reader));
     catch_up_frozen_readers(reader, {outputs.begin(), outputs.end()});
   }
@@ -357,7 +359,9 @@ void refuse_using_under_frozen_rows(Oid table, const std::set<std::string>& chan
   for (const Oid reader : readers_of_values(table, changed)) {
     const auto definition = catalog::find_definition(reader);
     if (!definition) continue;
-    if (count_frozen_rows(*definition) > 0) {
+    int64 frozen_rows = 0;
+    immediate::hiding_errors(reader, [&] { frozen_rows = count_frozen_rows(*definition); });
+    if (frozen_rows > 0) {
       throw pg::Error(
           ERRCODE_FEATURE_NOT_SUPPORTED,
           format("cannot convert column {} with USING, since the frozen rows of stream table {} depend on it",

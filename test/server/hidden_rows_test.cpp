@@ -45,6 +45,15 @@ TEST_F(HiddenRows, AMigrationIsNotToldWhyAnothersQueryFailed) {
   EXPECT_TRUE(fails(other(), "ALTER TABLE t ALTER v TYPE text", "42883", "picky(text, text)"));
 }
 
+TEST_F(HiddenRows, NorWhyItsFrozenRowsCouldNotBeCaughtUp) {
+  define_picky();
+  other().run("ALTER TABLE t ADD day date NOT NULL DEFAULT current_date");
+  run(R"(SELECT pgtrickle.create_stream_table('st', 'SELECT day, picky(s, v) FROM t JOIN secret USING (id)',
+                                              'manual', frozen_where => 'day < current_date - 7'))");
+  other().run("UPDATE t SET v = -1");
+  expect_hidden("ALTER TABLE t ALTER v TYPE bigint", "40001");
+}
+
 TEST_F(HiddenRows, PlansAndStatisticsLeaveOutTheStoredRowsOfAnImmediateTable) {
   create("st", "SELECT s FROM secret WHERE id < 10", "IMMEDIATE");
   create("deferred", "SELECT s FROM secret");
