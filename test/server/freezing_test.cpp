@@ -286,10 +286,10 @@ TEST_F(Freezing, AnUnrelatedPartitionThatArrivesHidesNothing) {
 }
 
 TEST_F(Freezing, APartitionThatLeavesLateAndReturnsKeepsItsChangesOrIsNamed) {
-  before_freezing(
-      {{"sums", kSums}, {"lists", kLists}},
-      {"DROP TABLE near", refresh_call("sums"), refresh_call("lists"),
-       "CREATE TABLE rest PARTITION OF tick DEFAULT", "INSERT INTO tick SELECT at, 1, 5 FROM moment"});
+  before_freezing({{"sums", kSums}, {"lists", kLists}},
+                  {"DROP TABLE near", refresh_call("sums"), refresh_call("lists"),
+                   "SELECT pgtrickle.accept_frozen('lists')", "CREATE TABLE rest PARTITION OF tick DEFAULT",
+                   "INSERT INTO tick SELECT at, 1, 5 FROM moment"});
   run("ALTER TABLE tick DETACH PARTITION rest");
   run("ALTER TABLE tick ATTACH PARTITION rest DEFAULT");
   refresh("sums");
