@@ -69,7 +69,7 @@ TEST_F(ProtectedSources, ThroughMaterializedViewsAndOpaqueFunctions) {
   owner().run(R"sql(
     CREATE MATERIALIZED VIEW m AS TABLE t; CREATE VIEW over_m AS TABLE m; CREATE TABLE open AS SELECT 1 AS one;
     CREATE FUNCTION pinned() RETURNS bigint STABLE LANGUAGE sql SET search_path = public AS 'SELECT sum(n) FROM t';
-    CREATE FUNCTION deep() RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN pinned(); END';
+    CREATE FUNCTION deep() RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN public.pinned(); END';
     CREATE FUNCTION listed() RETURNS bigint STABLE LANGUAGE plpgsql AS $$BEGIN
       RETURN (SELECT sum(n) FROM open, -- it's the view
               public."over_m"); END$$;
