@@ -95,9 +95,9 @@ fmgr_hook_type next_call = nullptr;
 [[gnu::hot]] void on_function_call(FmgrHookEventType event, FmgrInfo* function, Datum* state) {
   if (next_call != nullptr) next_call(event, function, state);
   pg::entry([&] {
-    if (event != FHET_START) return pg::leave_function(event == FHET_ABORT);
+    if (event != FHET_START) return pg::leave_function(*function, event == FHET_ABORT);
     const bool was_used = pg::has_been_used(function->fn_oid);
-    pg::enter_function(function->fn_oid);
+    pg::enter_function(*function);
     if (pg::is_confined()) analyze::observe_call(function->fn_oid, was_used);
   });
 }

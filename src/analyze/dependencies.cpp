@@ -5,6 +5,7 @@
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/words.hpp"
 
 extern "C" {
 #include <rewrite/rewriteSupport.h>
@@ -12,34 +13,6 @@ extern "C" {
 
 namespace pg_trickle::analyze {
 namespace {
-
-template <class InWord>
-void add_words(std::string_view body, InWord in_word, std::set<std::string>& found) {
-  for (const auto* start = body.begin(); start != body.end();) {
-    const auto* end = std::find_if_not(start, body.end(), in_word);
-    std::string word(start, std::min<size_t>(end - start, NAMEDATALEN - 1));
-    found.insert(word);
-    std::ranges::transform(word, word.begin(), pg_ascii_tolower);
-    found.insert(word);
-    start = std::find_if(end, body.end(), in_word);
-  }
-}
-
-// The words of a function body that could name another function or an operator, as written and as SQL folds
-// them. The body's language is unknown, so a dollar sign may be part of a name or a quote before one.
-std::set<std::string> words(std::string_view body) {
-  std::set<std::string> found;
-  const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 0x7f; };
-  add_words(body, is_letter, found);
-  add_words(
-      body, [&](char c) { return is_letter(c) || c == '$'; }, found);
-  add_words(
-      body, [](char c) { return c != '"'; }, found);
-  add_words(
-      body, [](char c) { return std::string_view("+-*/<>=~!@#%^&|`?").find(c) != std::string_view::npos; },
-      found);
-  return found;
-}
 
 class Follower {
  public:
@@ -178,7 +151,7 @@ class Follower {
     // The body too: replacing a function twice in one transaction leaves the same version.
     note({Dependency::Function, oid}, pg::text_hash(body) + function.version());
     if (function->prolang == INTERNALlanguageId || function->prolang == ClanguageId) return;
-    for (const std::string& word : words(body)) {
+    for (const std::string& word : pg::words(body)) {
       for (const Oid callee : named<FormData_pg_proc>(PROCNAMEARGSNSP, word))
         visit(ProcedureRelationId, callee);
       for (const Oid op : named<FormData_pg_operator>(OPERNAMENSP, word)) visit(OperatorRelationId, op);

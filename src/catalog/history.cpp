@@ -3,16 +3,28 @@
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/store.hpp"
-
-extern "C" {
-#include <commands/sequence.h>
-}
+#include "pg_trickle/pg/relations.hpp"
 
 namespace pg_trickle::catalog {
 
+// Not by nextval(), which would change what the session's lastval() returns.
 int64 next_serial_number() {
   const Oid sequence = pg::store_relation("serial_numbers");
-  return PG(nextval_internal(sequence, false));
+  const pg::RunAs owner(pg::relation_owner(sequence));
+  // First, so that nobody waits for it while holding up the others.
+  PG(LockRelationOid(sequence, RowExclusiveLock));
+  const LOCKTAG turn = pg::lock_tag(pg::Lock::Numbering, sequence);
+  return pg::call([&] {
+    LockAcquire(&turn, ExclusiveLock, false, false);
+    LOCAL_FCINFO(arguments, 1);
+    InitFunctionCallInfoData(*arguments, nullptr, 1, InvalidOid, nullptr, nullptr);
+    arguments->args[0] = {ObjectIdGetDatum(sequence), false};
+    const Datum last = pg_sequence_last_value(arguments);
+    const int64 next = arguments->isnull ? 1 : DatumGetInt64(last) + 1;
+    DirectFunctionCall2(setval_oid, ObjectIdGetDatum(sequence), Int64GetDatum(next));
+    LockRelease(&turn, ExclusiveLock, false);
+    return next;
+  });
 }
 
 void record_history(const HistoryEntry& entry) {

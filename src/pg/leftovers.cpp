@@ -5,6 +5,10 @@
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
+extern "C" {
+#include <common/pg_prng.h>
+}
+
 namespace pg_trickle::pg {
 namespace {
 
@@ -59,7 +63,33 @@ Leftovers::Leftovers(bool keeps_transaction_locks)
 [[gnu::hot]] bool Leftovers::note_lookup(Oid function) {
   const bool locks = is_advisory(function);
   uses_advisory_locks = uses_advisory_locks || locks;
-  return locks;
+  return locks || function == F_SETSEED || function == F_CURSOR_TO_XML;
+}
+
+bool Leftovers::note_use(Oid function) {
+  if (function == F_SETSEED) sets_seed_ = true;
+  if (function == F_CURSOR_TO_XML) return !cursors_.empty();
+  return is_advisory(function) && !locks_.empty() &&
+         std::string_view(PG(get_func_name(function))).starts_with("pg_advisory_unlock");
+}
+
+// The server lets nothing touch a cursor that is running.
+void Leftovers::hide_cursors() {
+  for (const std::string& name : cursors_) {
+    Portal cursor = PG(GetPortalByName(name.c_str()));
+    if (cursor == nullptr || cursor->status != PORTAL_READY) continue;
+    hidden_.push_back(cursor);
+    cursor->status = PORTAL_ACTIVE;
+    cursor->visible = false;
+  }
+}
+
+void Leftovers::reveal_cursors() noexcept {
+  for (Portal cursor : hidden_) {
+    cursor->status = PORTAL_READY;
+    cursor->visible = true;
+  }
+  hidden_.clear();
 }
 
 void Leftovers::discard() const {
@@ -67,13 +97,14 @@ void Leftovers::discard() const {
     if (!cursors_.contains(name)) PG(PortalDrop(GetPortalByName(name.c_str()), false));
   }
   release_locks(!keeps_transaction_locks_);
+  reseed();
 }
 
 void Leftovers::discard_at_abort() && {
   static std::optional<Leftovers> waiting;
   static const auto release = [] {
     if (const auto leftovers = std::exchange(waiting, std::nullopt))
-      entry([&] { leftovers->release_locks(false); });
+      entry([&] { leftovers->release_locks(false); leftovers->reseed(); });
   };
   static bool registered = false;
   if (!std::exchange(registered, true)) {
@@ -82,6 +113,10 @@ void Leftovers::discard_at_abort() && {
                             nullptr);
   }
   waiting = std::move(*this);
+}
+
+void Leftovers::reseed() const {
+  if (sets_seed_) PG(DirectFunctionCall1(setseed, Float8GetDatum(pg_prng_double(&pg_global_prng_state))));
 }
 
 void Leftovers::release_locks(bool of_transaction) const {

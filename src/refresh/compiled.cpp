@@ -8,6 +8,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/pg/confinement.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -127,10 +128,15 @@ bool still_valid(const Entry& entry, const catalog::Definition& definition) {
 AsOwner::AsOwner(const catalog::Definition& definition)
     : session_(pg::relation_owner(definition.table)), owner_(pg::relation_owner(definition.table)) {
   catalog::apply_pinned_settings(definition, settings_);
+  pg::set_chosen_functions([view = definition.query_view](Oid function) {
+    return analyze::dependencies_of(view)->versions.contains({analyze::Dependency::Function, function});
+  });
   constexpr int64 kSortsAtOnce = 8;
   const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / kSortsAtOnce / 1024;
   settings_.set("work_mem", std::to_string(std::clamp<int64>(work_mem_kb, 64, kMaxWorkMemKb)))
       .set("jit", "off")
+      // Functions are watched only in this process.
+      .set("parallel_leader_participation", "on")
       .set("random_page_cost", "1.1")
       // A delta must be able to come first in a join, wherever the query put its table.
       .set("join_collapse_limit", "64")

@@ -64,6 +64,86 @@ TEST_F(Confinement, OneThatSheHasNotCompiledRuns) {
   EXPECT_THAT(plan_of(guest, "TABLE st"), HasSubstr(folded(1)));
 }
 
+TEST_F(Confinement, OneThatMeansTheSameToHerRunsForBoth) {
+  define("f", "", "RETURN n;");
+  create_over("f");
+  Session guest = connect("guest");
+  guest.run("CREATE FUNCTION hers() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END'");
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(guest.value("SELECT f(1)"), "1");
+    EXPECT_EQ(pending_value(guest), "7");
+  }
+}
+
+TEST_F(Confinement, ACallUnderAnotherCollationDoesNotVouchForTheUsualOne) {
+  run("CREATE FUNCTION g(t text) RETURNS int IMMUTABLE LANGUAGE plpgsql AS "
+      "'DECLARE note text := t; BEGIN RETURN note; END'");
+  create("st", "SELECT id, g(v::text) AS v FROM src", "IMMEDIATE");
+  run("GRANT SELECT ON st TO guest; INSERT INTO src VALUES (1000, 0, 7)");
+  Session guest = connect("guest");
+  guest.run("SELECT g('1' COLLATE \"C\")");
+  plant_domain(guest);
+  guest.run("SELECT g('1'); ALTER DOMAIN pg_temp.text RENAME TO harmless");
+  EXPECT_TRUE(fails(guest, "TABLE st", "42501", kRefusal));
+}
+
+TEST_F(Confinement, NeitherSideGetsPlansMadeInTheOthersTimeZone) {
+  run("SET TimeZone = 'UTC'");
+  define("f", kSafePath, "RETURN (extract(epoch FROM timestamptz '1970-01-01') / 3600)::int + n;");
+  create_over("f");
+  Session guest = connect("guest");
+  guest.run("SET TimeZone = 'Etc/GMT+8'");
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(pending_value(guest), "7");
+    EXPECT_EQ(guest.value("SELECT f(v) FROM (VALUES (7), (7)) t(v) LIMIT 1"), "15");
+  }
+}
+
+TEST_F(Confinement, TheReadersCursorsLocksAndSeedAreOutOfReach) {
+  define("f", kSafePath,
+         "PERFORM setseed(0.5); IF n = 8 THEN FETCH c INTO n; END IF; "
+         "IF n = 9 THEN PERFORM pg_advisory_unlock_all(); END IF; RETURN n;",
+         "c refcursor := 'hers';");
+  run("UPDATE src SET v = 1");
+  create_over("f");
+  const std::string seeded = value("SELECT random() FROM setseed(0.5)");
+  Session guest = connect("guest");
+  guest.run("DECLARE hers CURSOR WITH HOLD FOR SELECT 42; SELECT pg_advisory_lock(99)");
+  EXPECT_EQ(pending_value(guest), "7");
+  EXPECT_NE(guest.value("SELECT random()"), seeded);
+  for (const int deed : {8, 9}) {
+    run(fmt::format("UPDATE src SET v = {} WHERE id = 1000", deed));
+    EXPECT_TRUE(fails(guest, "TABLE st", deed == 8 ? "55000" : "42501"));
+  }
+  EXPECT_EQ(guest.value("FETCH hers"), "42");
+  EXPECT_EQ(guest.value("SELECT pg_advisory_unlock(99)"), "t");
+}
+
+TEST_F(Confinement, ASourcesOwnerCannotSlipInAFunctionThatRunsAsTheTablesOwner) {
+  Session guest = connect("guest");
+  guest.run("CREATE TABLE hers(n int); INSERT INTO hers VALUES (1); GRANT ALL ON hers TO PUBLIC");
+  create("of_superuser", "SELECT to_jsonb(hers) ->> 'e' AS e FROM hers");
+  Session author = connect_as_new_role("author");
+  author.run(create_call("of_author", "SELECT to_jsonb(hers) ->> 'e' AS e FROM hers"));
+  guest.run(R"(CREATE TYPE e AS ENUM ('a');
+      CREATE FUNCTION who(e) RETURNS json LANGUAGE sql AS 'SELECT to_json(current_user)';
+      CREATE CAST (e AS json) WITH FUNCTION who(e); ALTER TABLE hers ADD e e DEFAULT 'a';
+      CREATE FUNCTION is_guest() RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+        $$ BEGIN ASSERT current_user = 'guest'; RETURN 1; END $$;
+      CREATE INDEX ON hers ((n + is_guest())))");
+  EXPECT_TRUE(fails(author, refresh_call("of_author"), "42501", "SECURITY DEFINER"));
+  connect().run(refresh_call("of_superuser"));
+  EXPECT_EQ(value("TABLE of_superuser"), "guest");
+}
+
+TEST_F(Confinement, ARefreshLeavesLastvalAlone) {
+  create("st", "TABLE src");
+  run("CREATE SEQUENCE hers START 500; SELECT nextval('hers'); DELETE FROM src WHERE id = 1");
+  EXPECT_TRUE(refreshes("st"));
+  EXPECT_EQ(value("SELECT lastval()"), "500");
+  EXPECT_EQ(value("SELECT count(DISTINCT refresh_id) FROM pgtrickle.get_refresh_history('st', 9)"), "2");
+}
+
 TEST_F(Confinement, TheValidatorCompilesToo) {
   define("f", "", "RETURN n;");
   create_over("f");
@@ -89,6 +169,7 @@ TEST_F(Confinement, APathThatLeavesOutTheTemporarySchemaIsRefusedBesideOne) {
       "n::text::int'");
   create_over("f");
   Session guest = connect("guest");
+  guest.run("CREATE TEMP TABLE scratch(n int)");
   EXPECT_EQ(pending_value(guest), "7");
   plant_domain(guest);
   EXPECT_TRUE(fails(guest, "TABLE st", "42501", "temporary objects"));

@@ -119,7 +119,7 @@ TEST_F(FalseImmutable, TheUsualWrappersStayIncremental) {
          "BEGIN RETURN to_char(day::timestamptz, 'YYYY-MM'); END");
   create("wrapped", "SELECT joined(ARRAY[v::text]), month_of(2000 + v || '-01-01') FROM src");
   // Nor does a function count that the query does not call.
-  define_scaled("n * (SELECT factor FROM dial)");
+  define_scaled("n * (SELECT factor FROM public.dial)");
   run("CREATE INDEX ON wrapped (scaled(length(joined)))");
   for (const int id : {10, 20}) {
     run(fmt::format("DELETE FROM src WHERE id < {}", id));

@@ -34,7 +34,19 @@ TEST_F(Isolation, ALateCommitIsNotLostAndHoldsNothingBack) {
   EXPECT_EQ(value("TABLE total"), "105");
 }
 
-// The same, with a writer that has no session any more.
+// The snapshot of the refreshes never saw the insert that the TRUNCATE undid.
+TEST_F(Isolation, RefreshesUnderOneSnapshotAfterItsOwnTruncate) {
+  for (const int count : {1, 2}) {
+    run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    connect().run("INSERT INTO t VALUES (100)");
+    run("TRUNCATE t");
+    for (int i = 0; i < count; ++i) run(refresh_call("total"));
+    run("COMMIT");
+    EXPECT_TRUE(refreshes("total", "REINITIALIZE")) << count;
+  }
+}
+
+// A writer commits late, as above, but has no session any more.
 TEST_F(Isolation, PreparedTransactions) {
   run("BEGIN; INSERT INTO t VALUES (100); PREPARE TRANSACTION 'kept'");
   run("BEGIN; INSERT INTO t VALUES (5000); PREPARE TRANSACTION 'undone'");

@@ -8,6 +8,13 @@ constexpr const char* kBoth = "INSERT INTO a VALUES (1); INSERT INTO b VALUES (2
 constexpr const char* kSegments =
     R"(FROM pg_class WHERE relnamespace = 'pgtrickle_store'::regnamespace AND relname LIKE 'buffer\_%')";
 
+constexpr const char* kRegistry = "pgtrickle_store.captures";
+
+// LOCK TABLE does not take a materialized view.
+std::string locking(const std::string& relation) {
+  return fmt::format("ALTER MATERIALIZED VIEW {} SET TABLESPACE pg_default", relation);
+}
+
 class Upkeep : public DatabaseTest {
  protected:
   using DatabaseTest::DatabaseTest;
@@ -75,7 +82,7 @@ TEST_F(Upkeep, EveryCommandRunsBesideWritersRefreshesAndReads) {
 TEST_F(Upkeep, ALedgersIndexIsLookedUpUnderItsLock) {
   run(kBoth);
   Session keeper = connect();
-  keeper.run("BEGIN; CLUSTER pgtrickle_store.captures USING captures_key");
+  keeper.run("BEGIN; " + locking(kRegistry));
   db().send(refresh_call("of_a"));
   Session observer = connect();
   wait_until_blocked(observer, db());
@@ -125,11 +132,9 @@ TEST_F(Upkeep, LockedIndexesCostWritersNothing) {
 }
 
 TEST_F(Upkeep, ALockedStoreCostsARebuildAndNoWrite) {
-  for (const std::string& lock :
-       {std::string("CLUSTER pgtrickle_store.captures USING captures_key"),
-        fmt::format("ALTER MATERIALIZED VIEW {} SET TABLESPACE pg_default", segment_of("a"))}) {
+  for (const std::string& locked : {std::string(kRegistry), segment_of("a")}) {
     Session keeper = connect();
-    keeper.run("BEGIN; " + lock);
+    keeper.run("BEGIN; " + locking(locked));
     Session writer = impatient();
     for (int i = 0; i < 5; ++i) writer.run("INSERT INTO a VALUES (1)");
     EXPECT_EQ(number("SELECT count(*) FROM pg_description WHERE objsubid < 0"), 1);
@@ -146,7 +151,7 @@ TEST_F(Upkeep, ALockedStoreCostsARebuildAndNoWrite) {
 
 TEST_F(Upkeep, AWriteThatCouldNotBeCapturedCountsWhenItCommits) {
   Session keeper = connect();
-  keeper.run("BEGIN; CLUSTER pgtrickle_store.captures USING captures_key");
+  keeper.run("BEGIN; " + locking(kRegistry));
   impatient().run("BEGIN; INSERT INTO a VALUES (1); ROLLBACK");
   impatient().run("BEGIN; INSERT INTO b VALUES (1); PREPARE TRANSACTION 'uncaptured'");
   keeper.run("COMMIT");

@@ -10,11 +10,15 @@ bool is_confined();
 // Those that have been entered under the innermost Confinement and have not returned, outermost first.
 std::span<const Oid> running_functions();
 
+// Tells the innermost Confinement which functions its role has chosen to run. Others, of lesser roles, do not
+// get its privileges.
+void set_chosen_functions(std::function<bool(Oid)> is_chosen);
+
 // For the server's hooks. The first raises errors the server's way.
 void before_function_lookup(Oid function);
 // Whether the calls through this lookup must be reported to the next two.
 bool must_watch(Oid function);
-void enter_function(Oid function);
-void leave_function(bool failed);
+void enter_function(const FmgrInfo& call);
+void leave_function(const FmgrInfo& call, bool failed);
 
 }  // namespace pg_trickle::pg

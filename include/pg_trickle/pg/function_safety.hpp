@@ -22,13 +22,15 @@ struct Host {
 // The search path, without the temporary schema.
 std::vector<Oid> active_schemas();
 
-// For a call that we do not make; the second, if its entry will not be seen either.
-void note_use(Oid function, Oid role);
-void note_unwatched_use(Oid function);
+// For a lookup that we do not make, by the executor or else by the server itself. True if its calls must be
+// reported to note_use() and note_return().
+bool note_lookup(Oid function, bool by_executor);
+void note_use(const FmgrInfo& call, Oid role);
+void note_return(const FmgrInfo& call);
 bool has_been_used(Oid function);
 
 // Call as it is entered, with its own settings in force. Returns why it must not run for `role`, if so.
-std::optional<Error> admit_function(Oid function, Oid role, const Host& host);
+std::optional<Error> admit_function(const FmgrInfo& call, Oid role, const Host& host);
 // Whether any function has been refused. The process is then of no more use as a worker.
 bool has_refused_function();
 

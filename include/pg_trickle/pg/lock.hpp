@@ -10,6 +10,7 @@ enum class Lock : uint16 {
   Refresh = 1,  // on a stream table: for changing its rows, state or definition
   Capture,      // on a source: for changing how it is captured
   Retention,  // on a source: shared by a reader whose frontier is not yet committed, exclusive for discarding
+  Numbering,  // on the sequence of serial numbers: for taking one
 };
 
 inline LOCKTAG lock_tag(Lock lock, Oid relid) {
