@@ -2,8 +2,8 @@
 
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/lock.hpp"
-#include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::catalog {
 

@@ -2,8 +2,8 @@
 
 #include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/leftovers.hpp"
-#include "pg_trickle/pg/session.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/session.hpp"
 
 // They would ask for the headers of libraries that only the server needs.
 #undef ENABLE_GSS
@@ -127,7 +127,9 @@ Confinement::~Confinement() noexcept(false) {  // NOLINT(bugprone-exception-esca
   return levels.empty() ? std::span<const Oid>() : levels.back().functions;
 }
 
-void set_chosen_functions(std::function<bool(Oid)> is_chosen) { levels.back().is_chosen = std::move(is_chosen); }
+void set_chosen_functions(std::function<bool(Oid)> is_chosen) {
+  levels.back().is_chosen = std::move(is_chosen);
+}
 
 [[gnu::hot]] void before_function_lookup(Oid function) {
   const bool leaves_traces = Leftovers::note_lookup(function);

@@ -90,7 +90,8 @@ Traits traits_of(Oid function) {
     Traits traits{row->proowner, row.version(), row->prosecdef, row->prorettype == TRIGGEROID,
                   language->lanispl};
     if (!language->lanispl || has_own_search_path(row)) return traits;
-    traits.validator = language->lanvalidator != InvalidOid ? language->lanvalidator : language->lanplcallfoid;
+    traits.validator =
+        language->lanvalidator != InvalidOid ? language->lanvalidator : language->lanplcallfoid;
     traits.has_usual_form = row->provolatile != PROVOLATILE_VOLATILE && !traits.is_trigger;
     for (const Oid type : std::span(row->proargtypes.values, row->pronargs)) {
       if (PG(get_typtype(type)) == TYPTYPE_PSEUDO) traits.has_usual_form = false;
@@ -148,7 +149,8 @@ void note_compiler(const FmgrInfo& call, const Traits& traits, Oid role) {
     usual->callers.emplace(role, meanings_under(whole_path(), call.fn_oid));
 }
 
-// Whether a role that lacks the privileges of `role` may have had it compiled otherwise than `role` would now.
+// Whether a role that lacks the privileges of `role` may have had it compiled otherwise than `role` would
+// now.
 template <class Circumstances>
 bool has_lesser_caller(const std::set<std::pair<Oid, Circumstances>>& callers, Oid role,
                        const Circumstances& now) {
@@ -169,7 +171,8 @@ void forget_unwatched_lookups(Oid role, const Schemas& path) {
   const bool matters = std::ranges::any_of(function_uses, [&](const auto& entry) {
     if (entry.second.unwatched_in != GetCurrentTransactionStartTimestamp()) return false;
     const Traits traits = traits_of(entry.first);
-    return traits.validator != InvalidOid && !traits.is_trigger && (has_lesser_caller(entry.first, role, path) || has_lesser_caller(traits.validator, role, path));
+    return traits.validator != InvalidOid && !traits.is_trigger &&
+           (has_lesser_caller(entry.first, role, path) || has_lesser_caller(traits.validator, role, path));
   });
   if (!matters) return;
   PG(ResetPlanCache());

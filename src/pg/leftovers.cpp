@@ -104,7 +104,10 @@ void Leftovers::discard_at_abort() && {
   static std::optional<Leftovers> waiting;
   static const auto release = [] {
     if (const auto leftovers = std::exchange(waiting, std::nullopt))
-      entry([&] { leftovers->release_locks(false); leftovers->reseed(); });
+      entry([&] {
+        leftovers->release_locks(false);
+        leftovers->reseed();
+      });
   };
   static bool registered = false;
   if (!std::exchange(registered, true)) {

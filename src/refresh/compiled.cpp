@@ -4,11 +4,11 @@
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/pg/confinement.hpp"
 
 namespace pg_trickle::refresh {
 namespace {

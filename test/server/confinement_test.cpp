@@ -129,9 +129,9 @@ TEST_F(Confinement, ASourcesOwnerCannotSlipInAFunctionThatRunsAsTheTablesOwner) 
       CREATE FUNCTION who(e) RETURNS json LANGUAGE sql AS 'SELECT to_json(current_user)';
       CREATE CAST (e AS json) WITH FUNCTION who(e); ALTER TABLE hers ADD e e DEFAULT 'a';
       CREATE FUNCTION is_guest() RETURNS int IMMUTABLE LANGUAGE plpgsql AS
-        $$ BEGIN ASSERT current_user = 'guest'; RETURN 1; END $$;
-      CREATE INDEX ON hers ((n + is_guest())))");
+        $$ BEGIN ASSERT current_user = 'guest'; RETURN 1; END $$)");
   EXPECT_TRUE(fails(author, refresh_call("of_author"), "42501", "SECURITY DEFINER"));
+  guest.run("CREATE INDEX ON hers ((n + is_guest()))");
   connect().run(refresh_call("of_superuser"));
   EXPECT_EQ(value("TABLE of_superuser"), "guest");
 }
