@@ -12,6 +12,7 @@
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/function_safety.hpp"
+#include "pg_trickle/pg/session_user.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"
@@ -115,6 +116,7 @@ fmgr_hook_type next_call = nullptr;
 
 [[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
   if (!pg::running_functions().empty()) pg::entry([&] { analyze::observe_statement(query); });
+  if (pg::is_confined()) pg::entry([&] { pg::refuse_session_user(query); });
   // A dump turns row security off.
   if (!row_security && query->commandType == CMD_INSERT) pg::entry([&] { api::admit_padded_rows(query); });
   return immediate::plan_query(next_planner != nullptr ? next_planner : standard_planner,

@@ -4,6 +4,7 @@
 #include "pg_trickle/pg/leftovers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/session.hpp"
+#include "pg_trickle/pg/session_user.hpp"
 
 // They would ask for the headers of libraries that only the server needs.
 #undef ENABLE_GSS
@@ -152,7 +153,8 @@ void set_chosen_functions(std::function<bool(Oid)> is_chosen) {
     return false;
   // The planner does not inline what is watched, and it must go on inlining the expressions of indexes.
   return row->prolang != SQLlanguageId || std::exchange(announced, InvalidOid) == function ||
-         (row->provolatile != PROVOLATILE_IMMUTABLE && !levels.back().functions.empty());
+         (row->provolatile != PROVOLATILE_IMMUTABLE &&
+          (!levels.back().functions.empty() || has_callers_session_user()));
 }
 
 void enter_function(const FmgrInfo& call) {

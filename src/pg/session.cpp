@@ -2,6 +2,7 @@
 
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/session_user.hpp"
 
 namespace pg_trickle::pg {
 namespace {
@@ -121,7 +122,11 @@ SessionOf::SessionOf(Oid role) : confinement_(role), role_(role) {
   }
   // Notices and logged plans can quote the role's data.
   if (!PG(has_privs_of_role(GetUserId(), role))) settings_.set("client_min_messages", "error");
-  become(Role(role), Role(InvalidOid));
+  if (can_change_session_user()) {
+    become(Role(role), Role(InvalidOid));
+  } else {
+    become(session_, Role(role));
+  }
   innermost = this;
 }
 
@@ -180,7 +185,7 @@ void SessionOf::become(Role session, Role current) noexcept {
   int flags = 0;
   GetUserIdAndSecContext(&user, &flags);
   SetUserIdAndSecContext(user, 0);
-  SetSessionAuthorization(session.oid, session.superuser);
+  if (session.oid != GetSessionUserId()) SetSessionAuthorization(session.oid, session.superuser);
   SetCurrentRoleId(current.oid, current.superuser);
   SetUserIdAndSecContext(user, flags);
 }

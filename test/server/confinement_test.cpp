@@ -144,6 +144,18 @@ TEST_F(Confinement, ARefreshLeavesLastvalAlone) {
   EXPECT_EQ(value("SELECT count(DISTINCT refresh_id) FROM pgtrickle.get_refresh_history('st', 9)"), "2");
 }
 
+TEST_F(Confinement, TheReaderIsNeverTheSessionUser) {
+  define("f", kSafePath, "RETURN length(session_user);");
+  create_over("f");
+  Session guest = connect("guest");
+  const auto release = number("SHOW server_version_num");
+  if (release == 150008 || release == 160004) {
+    EXPECT_TRUE(fails(guest, "TABLE st", "0A000", "Upgrade"));
+  } else {
+    EXPECT_EQ(pending_value(guest), value("SELECT length(session_user)"));
+  }
+}
+
 TEST_F(Confinement, TheValidatorCompilesToo) {
   define("f", "", "RETURN n;");
   create_over("f");
