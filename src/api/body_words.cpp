@@ -71,10 +71,13 @@ bool is_row_of_relation(const FormData_pg_type& type) {
 }
 
 // Every table and view has a type of its name.
-std::set<Oid> relations_called(const std::string& name) {
+std::set<Oid> relations_called(const std::string& name, std::string_view schema = "") {
+  // One that does not exist may be a piece of a name that the function builds.
+  const Oid named = PG(get_namespace_oid(std::string(schema).c_str(), true));
   std::set<Oid> found;
   for (const FormData_pg_type& type : rows_named<FormData_pg_type>(TYPENAMENSP, name)) {
-    if (is_row_of_relation(type)) found.insert(type.typrelid);
+    if (is_row_of_relation(type) && (named == InvalidOid || type.typnamespace == named))
+      found.insert(type.typrelid);
   }
   return found;
 }
@@ -91,7 +94,9 @@ std::set<Oid> relations_among(const Tokens& tokens) {
     const std::string& token = tokens[i];
     if (at_item && (token == "only" || token == "." || at(i + 1) == ".")) continue;
     const bool is_item = std::exchange(at_item, false);
-    if (std::set<Oid> named = is_item ? relations_called(token) : std::set<Oid>{}; !named.empty()) {
+    if (std::set<Oid> named =
+            is_item ? relations_called(token, at(i - 1) == "." ? at(i - 2) : "") : std::set<Oid>{};
+        !named.empty()) {
       found.merge(named);
     } else if (token == "(") {
       const bool takes_from = is_among(at(i - 1), {"extract", "substring", "trim", "overlay"});

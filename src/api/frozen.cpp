@@ -100,12 +100,12 @@ void catch_up_before_freezing(const Definition& old) {
       "Call pgtrickle.recompute_frozen() for the rows whose source rows are all there.");
 }
 
-// Whether a frozen row can keep a live one with its key out of the table.
-bool has_shadows(const Definition& definition) {
+bool needs_rebuild_after_write(const Definition& definition) {
   const refresh::AsOwner owner(definition);
-  bool shadows = true;
-  refresh::succeeds([&] { shadows = refresh::Freezing(*refresh::compile(definition), false).shadows(); });
-  return shadows;
+  bool needs = true;
+  refresh::succeeds(
+      [&] { needs = refresh::Freezing(*refresh::compile(definition), false).needs_rebuild_after_write(); });
+  return needs;
 }
 
 // The server records no use of a column for a query that takes the whole row.
@@ -380,7 +380,7 @@ bool admit_write(Oid table) {
   const auto definition = catalog::find_definition(table);
   if (!definition || !catalog::find_watermark(*definition)) return false;
   catalog::copy_watermark_to_definition(table);
-  if (has_shadows(*definition)) state::record_gap(table, {catalog::Gap::FrozenWhereChanged});
+  if (needs_rebuild_after_write(*definition)) state::record_gap(table, {catalog::Gap::FrozenWhereChanged});
   return true;
 }
 

@@ -2,7 +2,6 @@
 
 #include "pg_trickle/pg/compat.hpp"
 
-#include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
 extern "C" {
@@ -15,24 +14,18 @@ namespace {
 // Listing locks holds up every other process for a moment, so one that has never asked for any is spared it.
 bool uses_advisory_locks = false;
 
+// Each has a memory context under its name. Before 15.9 and 16.5, pg_cursor() crashes while one is planned.
 std::set<std::string> open_cursors() {
-  const Arena arena;
-  const AllocateIn scratch(arena.get());
-  ReturnSetInfo result{.type = T_ReturnSetInfo, .allowedModes = SFRM_Materialize};
-  TupleTableSlot* row = call([&] {
-    FmgrInfo function;
-    fmgr_info(F_PG_CURSOR, &function);
-    result.econtext = CreateStandaloneExprContext();
-    LOCAL_FCINFO(arguments, 0);
-    InitFunctionCallInfoData(*arguments, &function, 0, InvalidOid, nullptr, reinterpret_cast<Node*>(&result));
-    FunctionCallInvoke(arguments);
-    return MakeSingleTupleTableSlot(result.setDesc, &TTSOpsMinimalTuple);
-  });
+  static MemoryContext portals = [] {
+    MemoryContext found = TopMemoryContext->firstchild;
+    while (std::string_view(found->name) != "TopPortalContext") found = found->nextchild;
+    return found;
+  }();
   std::set<std::string> names;
-  bool null = false;
-  while (PG(tuplestore_gettupleslot(result.setResult, true, false, row)))
-    names.insert(text_of(PG(slot_getattr(row, 1, &null))));
-  PG(tuplestore_end(result.setResult));
+  for (MemoryContext each = portals->firstchild; each != nullptr; each = each->nextchild) {
+    Portal cursor = each->ident != nullptr ? PG(GetPortalByName(each->ident)) : nullptr;
+    if (cursor != nullptr && cursor->visible) names.insert(cursor->name);
+  }
   return names;
 }
 

@@ -379,8 +379,10 @@ void Freezing::find_unrecorded_changes() {
           return is_being_written(table) || has_changes_in_flight(table);
         });
   }
-  // The records are still to come, and without a key their rows would then be added again.
-  if (is_refresh_ && past_.is_row_wise() && !past_.plan().stages.back().unique_key) in_flight_ = false;
+  // Only the key of a sole source tells a closing from a late change. Any other waits for its record.
+  const delta::Plan& plan = past_.plan();
+  if (is_refresh_ && !(past_.is_row_wise() && plan.stages.back().unique_key && plan.captured.size() == 1))
+    in_flight_ = false;
 }
 
 // Nothing keeps the buffers for a read whose snapshot is older than the last refresh.
@@ -411,6 +413,13 @@ void Freezing::note_recompute() {
 bool Freezing::closes_by_state() const {
   return (unseen_closings_ && !undisturbed_) || ((in_flight_ || !unstored_.empty()) && period_.from != 0 &&
                                                  (shadows_ || keys_.condition().tests_state()));
+}
+
+bool Freezing::needs_rebuild_after_write() const {
+  // A rebuild could not tell an erased row from one that has just been closed.
+  const auto tells = [&](const auto& source) { return keys_.in_source(source.first) != nullptr; };
+  return shadows_ &&
+         (!keys_.condition().tests_state() || std::ranges::any_of(compiled_.plan().captured, tells));
 }
 
 bool Freezing::may_freeze_rows() {
@@ -474,6 +483,21 @@ void Freezing::add_closed_rows() {
     succeeds([&] { past_.add(all_closed, *earlier); });
   }
   earlier->publish("earlier");
+  const auto has_any = [&](const auto& rows) {
+    const auto found = past_.new_rows();
+    past_.add(rows, *found);
+    return found->size() > 0;
+  };
+  const auto changed_late = [&](delta::Builder& builder) {
+    return lacking(builder, make(delta::Named{"earlier", table.columns}), keys, all_closed(builder), keys);
+  };
+  const auto no_longer_live = [&](delta::Builder& builder) {
+    const delta::Expr is_live = delta::sql("NOT {}", keys_.frozen(period_.from, conditioned));
+    return lacking(builder, filter(make(builder.stored(table.columns)), {is_live}), keys,
+                   past_.derive(builder, last, {}, DT_NOEND), keys);
+  };
+  // Without a key, a closed row that was changed looks like one that has just been closed.
+  if (!has_key && earlier->size() > 0 && has_any(changed_late) && !has_any(no_longer_live)) return;
   const auto by_state = [&](delta::Builder& builder) {
     const delta::Rel old_rows = make(delta::Named{"earlier", table.columns});
     return without_known(builder, lacking(builder, all_closed(builder), keys, old_rows, keys));

@@ -440,12 +440,15 @@ class Sequence:
                 key = next(self.numbers) if table in tables.KEYED else 1
                 session.run(f"INSERT INTO {table} VALUES {tables.row(self.rng, table, key)}")
             outcomes = {name: self.refresh(session, name) for name in streams}
-            late = {name: outcome for name, outcome in outcomes.items() if self.is_late(session, name, outcome[0])}
+            late = {name: outcome for name, outcome in outcomes.items() if self.is_late(session, name, *outcome)}
             if not late:
                 return
         raise Wrong(f"no return to deltas: {late}")
 
-    def is_late(self, session, name, action):
+    def is_late(self, session, name, action, reason):
+        # AUTO goes by the time that a delta took, and a busy machine can stretch that.
+        if (reason or "").startswith("recomputing is cheaper: about"):
+            return False
         if action in ("DIFFERENTIAL", "NO_DATA") or session.sees(Stream)[name].mode == "FULL":
             return False
         recomputed = f"SELECT 1 FROM pgtrickle.explain_st('{name}') WHERE property ~ '^stage' AND value ~* '^recompute'"

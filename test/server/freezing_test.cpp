@@ -376,6 +376,28 @@ TEST_F(Closing, IsSeenThroughAnImmediateTable) {
   run("COMMIT");
 }
 
+TEST_F(Closing, ALateChangeIsNotTakenForOne) {
+  run("ALTER TABLE ticket ADD note text; INSERT INTO work VALUES (0, 1);"
+      "SELECT pgtrickle.create_stream_table('up', 'TABLE ticket', 'manual', 'IMMEDIATE')");
+  keep("current_copy", "TABLE up");
+  keep("counted", "SELECT note, status, count(*) FROM ticket GROUP BY 1, 2");
+  after_each_write("REFRESH MATERIALIZED VIEW counted");
+  run("UPDATE ticket SET note = 'late' WHERE id = 0");
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  EXPECT_EQ(run("TABLE current_copy ORDER BY 1"), (Rows{"0|closed|", "1|open|", "2|open|"}));
+  run("COMMIT");
+  refresh("counted");
+  EXPECT_EQ(rows("counted"), (Rows{"|closed|1", "|open|2"}));
+}
+
+TEST_F(Closing, OnTheOptionalSideOfAJoinCanBeErased) {
+  run("INSERT INTO work VALUES (0, 1), (1, 2); ALTER TABLE work ADD PRIMARY KEY (n)");
+  keep("lines", "SELECT n, status FROM work LEFT JOIN ticket USING (id)");
+  run("DELETE FROM lines WHERE n = 1; INSERT INTO work VALUES (1, 3)");
+  refresh("lines");
+  EXPECT_EQ(rows("lines"), (Rows{"2|open", "3|open"}));
+}
+
 TEST_F(Closing, IsSeenInAParallelQuery) {
   keep("current_copy");
   run("DELETE FROM current_copy WHERE id = 0; INSERT INTO work SELECT generate_series(0, 999); ANALYZE work;"

@@ -64,6 +64,17 @@ TEST_F(ProtectedSources, HoweverTheRowsGetThere) {
   }
 }
 
+TEST_F(ProtectedSources, NotThroughANamesakeInAnotherSchema) {
+  protect();
+  run("CREATE SCHEMA other; CREATE TABLE other.t AS SELECT 1 AS n; GRANT USAGE ON SCHEMA other TO PUBLIC;"
+      "GRANT SELECT ON other.t TO PUBLIC");
+  owner().run(
+      "CREATE FUNCTION total() RETURNS bigint STABLE LANGUAGE plpgsql AS "
+      "'BEGIN RETURN (SELECT sum(n) FROM other.t); END';" +
+      create_call("st", "SELECT total()", "AUTO"));
+  EXPECT_EQ(rows_shown("st"), 1);
+}
+
 TEST_F(ProtectedSources, ThroughMaterializedViewsAndOpaqueFunctions) {
   protect();
   owner().run(R"sql(

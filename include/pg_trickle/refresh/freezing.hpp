@@ -64,6 +64,8 @@ class Freezing {
   // Whether a row can freeze in this refresh. No rebuild would then make up for a change that is lost.
   bool may_freeze_rows();
   [[nodiscard]] bool shadows() const { return shadows_; }
+  // A frozen row that a user deletes may have kept a live one with its key out of the table.
+  [[nodiscard]] bool needs_rebuild_after_write() const;
   // Derives the rows that are left out of the delta. They last as long as this does. It needs an SPI
   // connection. A `known` delta takes the place of the guess.
   delta::Settlement settle(const std::optional<SiftedDelta>& known = {});
