@@ -111,11 +111,15 @@ test-update: build-packages all $(addprefix release-,$(RELEASES))
 	  scripts/with-cluster.sh build-release-$$release test/integration/update.sh $(BUILD) || exit; \
 	done
 
+# Only a benchmark needs them optimised, which takes twice as long.
+RELEASE_BUILD_TYPE = None
+bench-released: RELEASE_BUILD_TYPE = RelWithDebInfo
+
 release-%: build-packages
 	@scripts/install-packages.sh git
 	[ -d build-release-$*/source ] || { mkdir -p build-release-$* && git archive --prefix=source/ $* | tar -xC build-release-$*; }
 	cmake -S build-release-$*/source -B build-release-$* -G Ninja --log-level=WARNING \
-	      -DPG_CONFIG="$$(command -v $(PG_CONFIG))"
+	      -DPG_CONFIG="$$(command -v $(PG_CONFIG))" -DCMAKE_BUILD_TYPE=$(RELEASE_BUILD_TYPE)
 	cmake --build build-release-$* --parallel $(JOBS) --target pg_trickle
 
 # Both servers come from conda-forge: 18.6's pg_dump cannot dump any table of a 15.20 server for an upgrade.

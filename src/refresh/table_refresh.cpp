@@ -164,7 +164,9 @@ void TableRefresh::look_at_source(int number) {
   const bool is_unsettled = (reads_unstored_rows_ || state_.always_stale) &&
                             catalog::find_definition(source.relid) &&
                             !sources_followed(*compiled_).contains(source.relid);
-  if (pending.rows == 0 && !is_unsettled) return;
+  // A partition that came and went leaves no row to apply, but rows may have frozen in between.
+  const bool concerns_freezing = work_.freezing != nullptr && changes->has_events();
+  if (pending.rows == 0 && !is_unsettled && !concerns_freezing) return;
   work_.changed_sources.emplace(number, std::move(changes));
   pending_rows_ += pending.rows;
   largest_share_ = std::max(largest_share_, changed_share(source, pending.rows));

@@ -298,6 +298,16 @@ TEST_F(Freezing, APartitionThatLeavesLateAndReturnsKeepsItsChangesOrIsNamed) {
   EXPECT_THAT(health(), HasSubstr("public.lists"));
 }
 
+TEST_F(Freezing, APartitionThatCameInTimeAndWentUnreadIsNamed) {
+  before_freezing({{"sums", kSums}},
+                  {"DROP TABLE near", refresh_call("sums"),
+                   "CREATE TABLE rest AS SELECT at, 1 AS device, 5 AS n, '' AS note FROM moment",
+                   "ALTER TABLE tick ATTACH PARTITION rest DEFAULT"});
+  run("DROP TABLE rest");
+  refresh("sums");
+  EXPECT_THAT(health(), HasSubstr("public.sums"));
+}
+
 TEST_F(Freezing, AJoinedPartitionThatArrivesLateAndIsEmptiedAddsNothing) {
   before_freezing({{"sums",
                     "SELECT p.at, device, sum(t.n) AS total FROM plain p JOIN tick t USING (device) WHERE "
