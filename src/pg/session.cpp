@@ -185,8 +185,12 @@ void SessionOf::become(Role session, Role current) noexcept {
   int flags = 0;
   GetUserIdAndSecContext(&user, &flags);
   SetUserIdAndSecContext(user, 0);
+  // Those releases refuse to set is_superuser in parallel mode. It is back before any worker could copy it.
+  int parallel_levels = 0;
+  for (; IsInParallelMode() && guards_session_user(); ++parallel_levels) ExitParallelMode();
   if (session.oid != GetSessionUserId()) SetSessionAuthorization(session.oid, session.superuser);
   SetCurrentRoleId(current.oid, current.superuser);
+  for (; parallel_levels > 0; --parallel_levels) EnterParallelMode();
   SetUserIdAndSecContext(user, flags);
 }
 

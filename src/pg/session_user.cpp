@@ -5,12 +5,13 @@
 
 namespace pg_trickle::pg {
 
+bool guards_session_user() {
+  static const int release = std::stoi(PG(GetConfigOption("server_version_num", false, false)));
+  return release < 150009 || (release >= 160000 && release < 160005);
+}
+
 bool can_change_session_user() {
-  static const bool can = [] {
-    const int release = std::stoi(PG(GetConfigOption("server_version_num", false, false)));
-    return (release >= 150009 && release < 160000) || release >= 160005 ||
-           PG(superuser_arg(GetAuthenticatedUserId()));
-  }();
+  static const bool can = !guards_session_user() || PG(superuser_arg(GetAuthenticatedUserId()));
   return can;
 }
 

@@ -53,9 +53,7 @@ make_database() {
   sql "CREATE PROCEDURE migrate() BEGIN ATOMIC
          SELECT pgtrickle.create_or_replace_stream_table('by_hand', '${queries[by_hand]}', 'manual', 'DIFFERENTIAL');
          SELECT pgtrickle.drop_stream_table('absent') WHERE false;
-       END;
-       REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pgtrickle FROM PUBLIC;
-       GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle TO app"
+       END"
   [[ $released == 0.87.0 ]] || add_frozen_rows_and_conversions
   # These changes stay pending for the paused table and the manual one.
   write_rows
@@ -81,6 +79,10 @@ expect_frozen_rows_and_current_reads() {
   sql "INSERT INTO event VALUES ('2999-01-01', 8), ('2020-01-01', 100)"
   expect '2020-01-01 1,2020-01-02 20,2999-01-01 16' sql "SELECT string_agg(day || ' ' || sum, ',' ORDER BY day) FROM history"
   expect t sql "BEGIN; INSERT INTO t(g, n) VALUES (0, 0); SELECT sum = (SELECT count(*) FROM t) FROM above; ROLLBACK"
+}
+
+restrict_functions() {
+  sql "REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pgtrickle FROM PUBLIC; GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle TO app"
 }
 
 # Whether app, and whether reader, may call each function.
@@ -184,8 +186,11 @@ make_database
 all_properties=$(properties)
 all_rows=$(rows "${!queries[@]}")
 resting_rows=$(rows paused by_hand)
+# A dump names a function by its arguments, and some of 0.87.0's have more now.
+[[ $released == 0.87.0 ]] || restrict_functions
 pg_dump --file="$PGHOST/released.sql"
 pg_dump --format=custom --file="$PGHOST/released.dump"
+restrict_functions
 
 pg_ctl stop --silent
 "$scripts/stage-server.sh" "$new_build" "$PGHOST/new_server"
@@ -196,10 +201,11 @@ trap '(($? == 0)) || { echo "in database $PGDATABASE; the log ends:"; tail -20 "
 expect_to_wait_for_the_update
 sql "$hint"
 expect 't|f' callers
+expect_whole_and_following
+# Only now: a dump cannot describe a stage that a rebuild is replacing.
 createdb privileges
 pg_dump --schema-only | psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --dbname=privileges >/dev/null
 PGDATABASE=privileges expect 't|f' callers
-expect_whole_and_following
 
 for database in from_script from_archive fresh; do createdb "$database"; done
 PGDATABASE=from_script

@@ -6,6 +6,8 @@
 
 namespace pg_trickle::pg {
 
+// Whether this is such a release.
+bool guards_session_user();
 bool can_change_session_user();
 // Whether we act for a role that could not be made the session user.
 bool has_callers_session_user();
