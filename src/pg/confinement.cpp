@@ -151,6 +151,8 @@ void set_chosen_functions(std::function<bool(Oid)> is_chosen) {
   if (!row || function < FirstNormalObjectId || row->prolang == ClanguageId ||
       row->prolang == INTERNALlanguageId)
     return false;
+  // It may be a cast, which nothing announces.
+  if (row->prorettype == JSONOID && row->pronargs == 1) return true;
   // The planner does not inline what is watched, and it must go on inlining the expressions of indexes.
   return row->prolang != SQLlanguageId || std::exchange(announced, InvalidOid) == function ||
          (row->provolatile != PROVOLATILE_IMMUTABLE &&
