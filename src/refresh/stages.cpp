@@ -24,8 +24,9 @@ constexpr int64 kRowsWorthAnalyzing = 1000;
 
 SPIPlanPtr whole_query(Compiled& compiled) {
   return compiled.statement("query", [&] {
+    // The planner of 15.8 fails to sort by a whole row that it has pulled up.
     return delta::replace_sql(compiled.plan(), compiled.plan().stages.back(),
-                              analyze::select_from_view(compiled.definition.query_view));
+                              analyze::select_from_view(compiled.definition.query_view) + " OFFSET 0");
   });
 }
 
