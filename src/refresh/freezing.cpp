@@ -108,6 +108,29 @@ struct Freezing::Findings {
   bool removals = false;    // that came in time
   bool arrivals = false;    // of rows that came in time with their partition
   bool lost_closings = false;
+
+  void note(Period period, int source, TimestampTz& latest, TimestampTz time) {
+    if (time <= period.from) return;
+    latest = std::max(latest, time);
+    sources.insert(source);
+  }
+
+  // Of rows that went without a record, by a TRUNCATE or with their partition.
+  void note_losses(Freezing& freezing, int source, changes::ChangeSource& changes) {
+    const Period period = freezing.period_;
+    const changes::Times times = changes.times();
+    note(period, source, hidden, times.last_truncated);
+    if (changes.pending().oldest < times.last_truncated) note(period, source, missed, times.last_truncated);
+    for (const auto& [came, went] : times.unread)
+      freezing.doubt({freezing.clamped(came), freezing.clamped(went)});
+    Past& past = freezing.past_;
+    for (const changes::Withdrawal& gone : withdrawals_of(&changes)) {
+      const Period frozen{period.from, freezing.clamped(gone.time)};
+      const auto has_rows = past.keys().has_rows_in(frozen, past.number_of(source), gone.leaf);
+      if (has_rows.value_or(true)) note(period, source, lost, frozen.to);
+      if (has_rows.value_or(false)) note(period, source, missed, frozen.to);
+    }
+  }
 };
 
 std::unique_ptr<Freezing> Freezing::of(Compiled& compiled, bool advance) {
@@ -182,11 +205,7 @@ bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& fou
   const bool can_undo = past_.can_undo(source);
   // A stream table's changes bear the time of its refresh, which says nothing of their causes.
   const auto upstream = catalog::find_definition(id.relid);
-  const auto note = [&](TimestampTz& latest, TimestampTz time) {
-    if (time <= period_.from) return;
-    latest = std::max(latest, time);
-    found.sources.insert(source);
-  };
+  const auto note = [&](TimestampTz& latest, TimestampTz time) { found.note(period_, source, latest, time); };
   const auto untold = [&](TupleTableSlot* row, const Origin& origin) {
     if (upstream) return false;
     note(!can_undo          ? found.hidden
@@ -236,22 +255,13 @@ bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& fou
       past_.note_late(source, row, origin);
     return false;
   };
-  const changes::Times times = changes.times();
-  note(found.hidden, times.last_truncated);
-  note(found.missed, changes.pending().oldest < times.last_truncated ? times.last_truncated : 0);
-  for (const auto& [came, went] : times.unread) doubt({clamped(came), clamped(went)});
-  for (const changes::Withdrawal& gone : withdrawals_of(&changes)) {
-    const Period frozen{period_.from, clamped(gone.time)};
-    const auto has_rows = past_.keys().has_rows_in(frozen, past_.number_of(source), gone.leaf);
-    if (has_rows.value_or(true)) note(found.lost, frozen.to);
-    if (has_rows.value_or(false)) note(found.missed, frozen.to);
-  }
+  found.note_losses(*this, source, changes);
   // A key need not be defined for rows that the query leaves out.
   bool complete = false;
   past_.make_room(source);
   succeeds([&] {
     // A closing outlasts a TRUNCATE of its own table, but not of one that it is joined to.
-    if (tests_state && times.last_truncated != 0 &&
+    if (tests_state && changes.times().last_truncated != 0 &&
         (is_frozen ? !changes.survey_truncated(slot, told) : past_.has_closings()))
       found.lost_closings = true;
     complete = changes.survey(slot, is_frozen ? changes::Sieve(told) : changes::Sieve(untold));
