@@ -49,6 +49,12 @@ std::span<const changes::Withdrawal> withdrawals_of(const changes::ChangeSource*
   return all != nullptr ? all->withdrawals() : std::span<const changes::Withdrawal>();
 }
 
+// Whether the rows of some captured source say by themselves if they meet the condition.
+bool is_told(const FrozenKeys& keys, const delta::Plan& plan) {
+  return std::ranges::any_of(plan.captured,
+                             [&](const auto& source) { return keys.in_source(source.first) != nullptr; });
+}
+
 using OpenChanges = std::map<int, std::unique_ptr<changes::Changes>>;
 
 Freezing::Sources sources_in(const OpenChanges& all) {
@@ -427,9 +433,7 @@ bool Freezing::closes_by_state() const {
 
 bool Freezing::needs_rebuild_after_write() const {
   // A rebuild could not tell an erased row from one that has just been closed.
-  const auto tells = [&](const auto& source) { return keys_.in_source(source.first) != nullptr; };
-  return shadows_ &&
-         (!keys_.condition().tests_state() || std::ranges::any_of(compiled_.plan().captured, tells));
+  return shadows_ && (!keys_.condition().tests_state() || is_told(keys_, compiled_.plan()));
 }
 
 bool Freezing::may_freeze_rows() {
@@ -508,6 +512,10 @@ void Freezing::add_closed_rows() {
   };
   // Without a key, a closed row that was changed looks like one that has just been closed.
   if (!has_key && earlier->size() > 0 && has_any(changed_late) && !has_any(no_longer_live)) return;
+  // After a gap, so does a group that the user has erased. A closing would have taken a live group away.
+  if (unseen_closings_ && reports_guess_ && !shadows_ && !past_.is_row_wise() &&
+      is_told(keys_, compiled_.plan()) && !has_any(no_longer_live))
+    return;
   const auto by_state = [&](delta::Builder& builder) {
     const delta::Rel old_rows = make(delta::Named{"earlier", table.columns});
     return without_known(builder, lacking(builder, all_closed(builder), keys, old_rows, keys));
