@@ -216,6 +216,23 @@ bool FrozenWhere::tests_state() const {
   return found;
 }
 
+bool FrozenWhere::holds_by_state() const {
+  const std::function<bool(Node*)> can_hold = [&](Node* clause) {
+    if (!is_andclause(clause) && !is_orclause(clause)) return !is_bound_test(clause);
+    const std::vector<Node*> parts = pg::items(castNode(BoolExpr, clause)->args);
+    return is_andclause(clause) ? std::ranges::all_of(parts, can_hold) : std::ranges::any_of(parts, can_hold);
+  };
+  return can_hold(tree_);
+}
+
+bool FrozenWhere::computes() const {
+  return pg::contains(tree_, [](Node* node, int) {
+    const bool is_call = IsA(node, FuncExpr) || IsA(node, CoerceViaIO) ||
+                         (IsA(node, OpExpr) && castNode(OpExpr, node)->opresulttype != BOOLOID);
+    return is_call && has_columns(node);
+  });
+}
+
 FrozenWhere FrozenWhere::without_bounds() const {
   FrozenWhere rest = *this;
   rest.tree_ = with_tests(

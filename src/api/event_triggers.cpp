@@ -46,6 +46,7 @@ void follow_columns(const catalog::Definition& definition, Node* statement) {
     catalog::Definition renamed = definition;
     renamed.frozen_where = renamed_frozen_where(definition);
     catalog::store_properties(renamed);
+    refresh::ensure_frozen_guard(renamed);
   }
   for (size_t i = 0; i < table.size(); ++i) {
     if (table[i].name == query[i].name) continue;

@@ -100,14 +100,6 @@ void catch_up_before_freezing(const Definition& old) {
       "Call pgtrickle.recompute_frozen() for the rows whose source rows are all there.");
 }
 
-bool needs_rebuild_after_write(const Definition& definition) {
-  const refresh::AsOwner owner(definition);
-  bool needs = true;
-  refresh::succeeds(
-      [&] { needs = refresh::Freezing(*refresh::compile(definition), false).needs_rebuild_after_write(); });
-  return needs;
-}
-
 // The server records no use of a column for a query that takes the whole row.
 std::set<Oid> readers_of_values(Oid table, const std::set<std::string>& columns) {
   std::set<Oid> readers = column_readers(table, columns);
@@ -153,7 +145,58 @@ std::set<std::string> outputs_affected(const Definition& definition, const std::
 struct RowCheck {
   pg::RowExpression is_frozen;
   bool needs_owner;  // it reads settings, or text as a type whose input may run code
+  // Where erased rows are logged, the positions of the columns by which they are known.
+  std::optional<refresh::ErasureLog> log{};
+  std::span<int> key{};
 };
+
+// Nothing if the query cannot be planned, which must not keep a user from erasing a row.
+template <class Result>
+std::optional<Result> ask_freezing(const Definition& definition,
+                                   Result (refresh::Freezing::*question)() const) {
+  const refresh::AsOwner owner(definition);
+  std::optional<Result> answer;
+  refresh::succeeds([&] { answer = (refresh::Freezing(*refresh::compile(definition), false).*question)(); });
+  return answer;
+}
+
+void prepare_erasure_log(const Definition& definition, RowCheck& check) {
+  const refresh::ErasureLog log(definition);
+  if (!log.is_in_use(nullptr)) return;
+  const auto key = ask_freezing(definition, &refresh::Freezing::row_key);
+  if (!key) return log.clear();
+  check.log = log;
+  check.key = {static_cast<int*>(PG(palloc(key->size() * sizeof(int)))), key->size()};
+  std::ranges::copy(*key, check.key.begin());
+}
+
+// An update erases the row that it replaces if it changes the key.
+void log_erasure(const RowCheck& check, const TriggerData& event) {
+  if (!check.log || TRIGGER_FIRED_BY_INSERT(event.tg_event)) return;
+  const Datum old_key = refresh::key_digest(event.tg_trigslot, check.key);
+  if (TRIGGER_FIRED_BY_UPDATE(event.tg_event)) {
+    const Datum new_key = refresh::key_digest(event.tg_newslot, check.key);
+    if (PG(datum_image_eq(old_key, new_key, false, -1))) return;
+  }
+  check.log->add(old_key);
+}
+
+// A stream table without a key passes an update on as a delete and an insert.
+void require_key_over_stream_tables(const Definition& definition, refresh::Past& past) {
+  const std::string earlier = refresh::guarded_condition(definition.table);
+  const bool is_new = !refresh::has_frozen_guard(definition.table) ||
+                      (!earlier.empty() && earlier != definition.frozen_where);
+  if (!is_new || !past.keys().condition().holds_by_state() || past.has_key() || !past.is_row_wise()) return;
+  for (const auto& source : past.plan().captured) {
+    const Oid upstream = past.analysis().sources[source.first].relid;
+    if (past.keys().in_source(source.first) == nullptr || !catalog::find_definition(upstream)) continue;
+    throw pg::Error(
+        ERRCODE_INVALID_PARAMETER_VALUE, "invalid frozen_where",
+        format("The query has no key, so a frozen row that changes in {} could not be told from a new one.",
+               pg::relation_name(upstream)),
+        "Select the primary key of each table that the rows come from, here and upstream.");
+  }
+}
 
 RowCheck* make_row_check(const Definition& definition, TimestampTz watermark, TupleDesc columns) {
   const refresh::AsOwner owner(definition);
@@ -182,22 +225,21 @@ void parse_frozen_where(const std::string& text, Query* query, Definition& defin
   definition.frozen_where = condition.text(plain_names(columns_of(query)));
 }
 
-void check_frozen_where(const refresh::Compiled& compiled) {
+void check_frozen_where(refresh::Compiled& compiled) {
   const Definition& definition = compiled.definition;
   if (definition.frozen_where.empty()) return;
   const refresh::AsOwner owner(definition);
   const analyze::FrozenWhere condition = refresh::frozen_where(definition);
-  // The plan of mode FULL does not look into the query.
-  const std::vector<std::string>& names = compiled.plan().stages.back().column_names;
-  const delta::Plan plan = definition.mode == catalog::Mode::Full
-                               ? analyze::analyze(definition.query_view, names, "").plan
-                               : compiled.plan();
+  refresh::Past past(compiled, condition);
+  const delta::Plan& plan = past.plan();
+  const std::vector<std::string>& names = plan.stages.back().column_names;
   for (const int position : condition.positions()) {
     const std::string why = why_not_key(plan, plan.stages.back().columns.at(position));
     if (!why.empty())
       analyze::refuse_frozen_where(
           format("Column {} {}, so its rows cannot be frozen apart from the others.", names[position], why));
   }
+  require_key_over_stream_tables(definition, past);
 }
 
 // It may fail for the very reason that the table is being changed.
@@ -232,6 +274,8 @@ void prepare_frozen_rows(const Definition& old, Definition& wanted) {
         "Delete those rows first, in the same transaction.");
   }
   if (!wanted.frozen_where.empty()) catch_up_frozen_rows(old);
+  // The rows' keys may change. Whatever is missing now counts as erased.
+  refresh::ErasureLog(old).clear();
   if (old.frozen_where != wanted.frozen_where)
     state::record_gap(old.table, {catalog::Gap::FrozenWhereChanged});
   if (wanted.frozen_where.empty()) {
@@ -310,22 +354,31 @@ void refuse_adopting_without_condition(const Definition& wanted) {
   const std::string name = pg::relation_name(wanted.table);
   if (!refresh::has_frozen_guard(wanted.table)) return;
   const refresh::AsOwner owner(wanted);
-  std::string kept = "false";
-  if (!wanted.frozen_where.empty())
-    refresh::succeeds([&] { kept = frozen_rows_sql(wanted, GetCurrentTransactionStartTimestamp()); });
-  const std::string count =
-      pg::select_latest(format("SELECT count(*) FROM {} WHERE ({}) IS NOT TRUE", name, kept))[0][0];
-  if (count == "0") return;
-  // Which rows were frozen went with the definition.
-  if (!wanted.frozen_where.empty()) {
+  const auto rows_under = [&](const std::string& condition, std::string otherwise) {
+    Definition with = wanted;
+    with.frozen_where = condition;
+    if (!condition.empty())
+      refresh::succeeds([&] { otherwise = frozen_rows_sql(with, GetCurrentTransactionStartTimestamp()); });
+    return otherwise;
+  };
+  const std::string earlier = refresh::guarded_condition(wanted.table);
+  const int64 count = std::stoll(
+      pg::select_latest(format("SELECT count(*) FROM {} WHERE ({}) AND ({}) IS NOT TRUE", name,
+                               rows_under(earlier, "true"), rows_under(wanted.frozen_where, "false")))[0][0]);
+  if (count == 0) return;
+  // A dump of chosen tables from 0.88.0 does not say which rows were frozen.
+  if (earlier.empty() && !wanted.frozen_where.empty()) {
     return pg::warn(
         format("the query's result replaces the rows of {} that do not meet frozen_where: {}", name, count),
         "Any of them that were frozen under a wider condition are discarded.",
         "To keep those, roll back and give that condition.");
   }
-  throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                  format("a query without frozen_where would discard the frozen rows of {}", name), "",
-                  "Give frozen_where again, or truncate the table first.");
+  throw pg::Error(
+      ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+      format("{} frozen_where would discard {}", wanted.frozen_where.empty() ? "a query without" : "this",
+             frozen_rows_of(count, wanted.table)),
+      earlier.empty() ? "" : format("They were frozen by {}.", earlier),
+      "Give the earlier frozen_where again, or delete those rows first.");
 }
 
 std::string doubted_rows(const Definition& definition) {
@@ -380,7 +433,9 @@ bool admit_write(Oid table) {
   const auto definition = catalog::find_definition(table);
   if (!definition || !catalog::find_watermark(*definition)) return false;
   catalog::copy_watermark_to_definition(table);
-  if (needs_rebuild_after_write(*definition)) state::record_gap(table, {catalog::Gap::FrozenWhereChanged});
+  // A frozen row may hide a live one with its key.
+  if (ask_freezing(*definition, &refresh::Freezing::shadows).value_or(true))
+    state::record_gap(table, {catalog::Gap::FrozenWhereChanged});
   return true;
 }
 
@@ -393,14 +448,16 @@ void check_written_row(FunctionCallInfo fcinfo) {
     const auto watermark = catalog::find_watermark(*definition);
     if (!watermark) return;
     const pg::AllocateIn with_the_statement(fcinfo->flinfo->fn_mcxt);
-    fcinfo->flinfo->fn_extra = make_row_check(*definition, *watermark, event.tg_relation->rd_att);
+    RowCheck* made = make_row_check(*definition, *watermark, event.tg_relation->rd_att);
+    prepare_erasure_log(*definition, *made);
+    fcinfo->flinfo->fn_extra = made;
   }
   const RowCheck& check = *static_cast<RowCheck*>(fcinfo->flinfo->fn_extra);
   std::optional<refresh::AsOwner> owner;
   if (check.needs_owner) owner.emplace(*definition);
   const bool was_frozen = check.is_frozen.holds(event.tg_trigslot);
   if (was_frozen && (!TRIGGER_FIRED_BY_UPDATE(event.tg_event) || check.is_frozen.holds(event.tg_newslot)))
-    return;
+    return log_erasure(check, event);
   throw pg::Error(
       ERRCODE_WRONG_OBJECT_TYPE,
       format(fmt::runtime(was_frozen ? "cannot unfreeze a row of stream table {}"
@@ -419,6 +476,7 @@ void before_truncate(const Definition& definition) {
   }
   catalog::forget_watermark(definition.table);
   catalog::forget_doubt(definition.table);
+  refresh::ErasureLog(definition).clear();
 }
 
 void notice_partitions(const refresh::Compiled& compiled) {

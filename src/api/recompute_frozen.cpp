@@ -65,6 +65,43 @@ class ChosenRows {
   Node* tree_;
 };
 
+// Without a key, the rows that agree in the columns of frozen_where are replaced together. Where fewer are
+// "derived" than stored, some have lost their source rows, and all must stay.
+std::unique_ptr<pg::RowStore> without_shrunk_sets(refresh::Past& past) {
+  const delta::ColumnList& columns = past.plan().stages.back().columns;
+  const delta::ColumnList keys = delta::comparable(past.plan(), past.identity());
+  const delta::Rel derived = make(delta::Named{"derived", columns});
+  const auto shrunk = [&](delta::Builder& builder) {
+    delta::Rel stored = having(builder, make(builder.stored(columns)), keys, derived, keys);
+    delta::Rel fresh = derived;
+    const delta::ColumnList taken{builder.compute(stored, {"-1"})};
+    const delta::ColumnList given{builder.compute(fresh, {"1"})};
+    const delta::Rel both = make(delta::Union{keys + given, {keys + taken, keys + given}}, {stored, fresh});
+    const delta::ColumnId fewer = builder.fresh();
+    return filter(make(delta::Aggregate{keys, {{fewer, delta::sql("sum({}) < 0", given[0])}}}, {both}),
+                  {delta::reference(fewer)});
+  };
+  const auto changed = [&](delta::Builder& builder) {
+    std::vector<int> all(columns.size());
+    std::iota(all.begin(), all.end(), 0);
+    const delta::ColumnList values = delta::comparable(past.plan(), all);
+    return lacking(builder, having(builder, derived, keys, shrunk(builder), keys), values,
+                   make(builder.stored(columns)), values);
+  };
+  auto rows = past.new_rows();
+  past.add(changed, *rows);
+  if (rows->size() > 0) {
+    throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    "cannot tell which frozen rows to replace, since the stream table has no key",
+                    "Among rows that agree in the columns of frozen_where, some have changed and others have "
+                    "lost their source rows.",
+                    "Leave those rows out of the condition, and correct them with UPDATE.");
+  }
+  past.add([&](delta::Builder& builder) { return lacking(builder, derived, keys, shrunk(builder), keys); },
+           *rows);
+  return rows;
+}
+
 // Returns how many rows changed. As the owner, on the snapshot of a refresh.
 int64 derive_again(refresh::Compiled& compiled, const ChosenRows& chosen, TimestampTz watermark) {
   const pg::SpiConnection connection;
@@ -77,8 +114,7 @@ int64 derive_again(refresh::Compiled& compiled, const ChosenRows& chosen, Timest
     const delta::Expr frozen = past.keys().frozen(watermark, *past.keys().in_stage(last));
     const delta::ColumnList keys = delta::comparable(past.plan(), past.identity());
     const delta::Expr test = chosen.test(columns);
-    if (!builder.stage.unique_key &&
-        !std::ranges::includes(delta::set_of(*past.keys().in_stage(last)), test.uses)) {
+    if (!past.has_key() && !std::ranges::includes(delta::set_of(*past.keys().in_stage(last)), test.uses)) {
       throw pg::Error(
           ERRCODE_INVALID_PARAMETER_VALUE,
           "the condition may name only the columns of frozen_where, since the stream table has no key",
@@ -86,7 +122,7 @@ int64 derive_again(refresh::Compiled& compiled, const ChosenRows& chosen, Timest
           "Choose the rows by the columns of frozen_where, or correct them with UPDATE.");
     }
     // A row is chosen by its stored values as well.
-    const bool by_values = builder.stage.unique_key && !std::ranges::includes(delta::set_of(keys), test.uses);
+    const bool by_values = past.has_key() && !std::ranges::includes(delta::set_of(keys), test.uses);
     std::vector<int> fixed = past.keys().condition().positions();
     const std::vector<int> identity = past.identity();
     std::erase_if(fixed, [&](int position) {
@@ -103,24 +139,28 @@ int64 derive_again(refresh::Compiled& compiled, const ChosenRows& chosen, Timest
   };
   past.add(derived, *rows);
   rows->publish("derived");
+  const auto complete = past.has_key() ? nullptr : without_shrunk_sets(past);
+  if (complete) complete->publish("complete");
 
   const delta::Plan& plan = compiled.plan();
   const delta::Stage& table = plan.stages.back();
   const refresh::FrozenKeys own(compiled.analysis, past.keys().condition());
   const delta::ColumnList keys = delta::comparable(plan, past.identity());
   delta::Builder builder(plan, table, table.inputs);
-  const delta::Rel fresh = make(delta::Named{"derived", table.columns});
+  delta::Rel fresh = make(delta::Named{"derived", table.columns});
   const delta::Stored stored = builder.stored(table.columns);
   delta::Exprs replaced{own.frozen(watermark, *own.in_stage(plan.stages.size() - 1))};
-  if (!past.plan().stages.back().unique_key) replaced.push_back(chosen.test(table.columns));
+  if (!past.has_key()) {
+    replaced.push_back(chosen.test(table.columns));
+    fresh = make(delta::Named{"complete", table.columns});
+  }
   builder.add(fresh, table.columns);
   builder.remove(having(builder, filter(make(stored), replaced), keys, fresh, keys), stored);
   refresh::Merger merger(compiled, plan.stages.size() - 1, nullptr, {});
   refresh::feed(compiled, plan.stages.size() - 1, builder.sorted(), merger);
   const catalog::RowCounts counts = merger.finish().value_or(catalog::RowCounts{});
-  // Without a key, a changed row is one that goes and one that comes.
-  return counts.updated +
-         (table.unique_key ? counts.inserted + counts.deleted : std::max(counts.inserted, counts.deleted));
+  // A changed row can be one that goes and one that comes.
+  return counts.updated + std::max(counts.inserted, counts.deleted);
 }
 
 // Whether the condition has taken in every row that was in doubt.

@@ -1,6 +1,8 @@
 
 #include "pg_trickle/catalog/definition.hpp"
 
+#include <sstream>
+
 #include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/catalog/constants.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -50,6 +52,8 @@ std::optional<Definition> read_properties(Oid view) {
   definition.frozen_at = DatumGetInt64(properties.find("frozen_at", INT8OID).value_or(0));
   definition.doubted_from = DatumGetInt64(properties.find("doubted_from", INT8OID).value_or(0));
   definition.doubted_to = DatumGetInt64(properties.find("doubted_to", INT8OID).value_or(0));
+  std::istringstream key(properties.text("key", ""));
+  for (int position = 0; key >> position;) definition.key.push_back(position);
   return definition;
 }
 

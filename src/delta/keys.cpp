@@ -11,6 +11,7 @@ constexpr size_t kMaxKeyColumns = 8;
 struct Dependencies {
   std::vector<std::pair<ColumnSet, ColumnSet>> rules;
   ColumnSet parts;
+  std::map<int, std::vector<int>> more_keys;
 
   void add_part(const std::vector<ColumnSet>& keys, const ColumnSet& columns) {
     const ColumnId part = -1 - static_cast<ColumnId>(parts.size());
@@ -29,9 +30,11 @@ struct Dependencies {
   }
 };
 
-std::vector<ColumnSet> source_keys(const Query& query, const Scan& scan) {
+std::vector<ColumnSet> source_keys(const Query& query, const Scan& scan, const Dependencies& known = {}) {
+  std::vector<std::vector<int>> unique = query.sources[scan.input.index].unique_keys;
+  if (known.more_keys.contains(scan.input.index)) unique.push_back(known.more_keys.at(scan.input.index));
   std::vector<ColumnSet> keys;
-  for (const std::vector<int>& attnums : query.sources[scan.input.index].unique_keys) {
+  for (const std::vector<int>& attnums : unique) {
     ColumnSet key;
     for (const ColumnId column : scan.columns) {
       if (std::ranges::count(attnums, query.columns[column].attnum) > 0) key.insert(column);
@@ -41,15 +44,15 @@ std::vector<ColumnSet> source_keys(const Query& query, const Scan& scan) {
   return keys;
 }
 
-std::vector<ColumnSet> scan_keys(const Plan& plan, const Scan& scan) {
-  if (scan.input.kind == Input::Source) return source_keys(plan.query, scan);
+std::vector<ColumnSet> scan_keys(const Plan& plan, const Scan& scan, const Dependencies& known) {
+  if (scan.input.kind == Input::Source) return source_keys(plan.query, scan, known);
   const auto& key = plan.stages[scan.input.index].unique_key;
   return key ? std::vector{set_of(*key)} : std::vector<ColumnSet>{};
 }
 
 void gather(const Plan& plan, const Rel& rel, Dependencies& found) {
   const auto* order = rel->as<Order>();
-  if (const auto* scan = rel->as<Scan>()) return found.add_part(scan_keys(plan, *scan), rel->columns);
+  if (const auto* scan = rel->as<Scan>()) return found.add_part(scan_keys(plan, *scan, found), rel->columns);
   if (rel->inputs.empty() || rel->as<Union>() != nullptr || rel->as<Recursive>() != nullptr ||
       rel->as<Shared>() != nullptr)
     return found.add_part({}, rel->columns);
@@ -68,12 +71,37 @@ void gather(const Plan& plan, const Rel& rel, Dependencies& found) {
   if (outer || rel->as<Join>() != nullptr) gather(plan, rel->inputs[1], found);
 }
 
-std::optional<ColumnList> unique_key(const Plan& plan, const Stage& stage) {
-  Dependencies dependencies;
-  gather(plan, stage.body, dependencies);
-  ColumnSet key = set_of(stage.columns);
+// Which values decide others. Unlike the rules of gather(), these hold among the keys of a group too.
+void gather_values(const Query& query, const Rel& rel, Dependencies& found) {
+  if (!rel->free.empty() || rel->as<Union>() != nullptr || rel->as<Recursive>() != nullptr ||
+      rel->as<Shared>() != nullptr)
+    return;
+  for (const Rel& input : rel->inputs) gather_values(query, input, found);
+  if (const auto* scan = rel->as<Scan>()) {
+    for (const ColumnSet& key : source_keys(query, *scan, found)) found.rules.emplace_back(key, rel->columns);
+  } else if (const auto* map = rel->as<Map>()) {
+    for (auto& [from, to] : found.rules) {
+      for (const Computed& computed : map->columns) {
+        const ColumnSet& uses = computed.value.uses;
+        if (!uses.empty() && computed.value.unstable.empty() && std::ranges::includes(to, uses))
+          to.insert(computed.column);
+      }
+    }
+  } else if (const auto* kept = rel->as<Filter>(); kept != nullptr && kept->condition.equates) {
+    const auto [a, b] = *kept->condition.equates;
+    found.rules.insert(found.rules.end(), {{{a}, {b}}, {{b}, {a}}});
+  } else if (const auto* outer = rel->as<LeftJoin>(); outer != nullptr && outer->on.size() == 1) {
+    const auto [a, b] = outer->on[0].equates.value_or(std::pair(outer->marker, outer->marker));
+    const ColumnSet& right = rel->inputs[1]->columns;
+    if (right.contains(a) != right.contains(b))
+      found.rules.push_back({{right.contains(a) ? b : a}, {right.contains(a) ? a : b}});
+  }
+}
+
+std::optional<ColumnList> least_key(const Dependencies& dependencies, const ColumnList& columns) {
+  ColumnSet key = set_of(columns);
   if (!dependencies.identified_by(key)) return std::nullopt;
-  for (const ColumnId column : ColumnList(stage.columns.rbegin(), stage.columns.rend())) {
+  for (const ColumnId column : ColumnList(columns.rbegin(), columns.rend())) {
     if (dependencies.identified_by(key - ColumnSet{column})) key.erase(column);
   }
   return list_of(key);
@@ -93,8 +121,18 @@ Locator identity(const Plan& plan, const Stage& stage) {
 }  // namespace
 
 void choose_locators(const Plan& plan, Stage& stage) {
-  stage.unique_key = unique_key(plan, stage);
+  Dependencies dependencies;
+  gather(plan, stage.body, dependencies);
+  stage.unique_key = least_key(dependencies, stage.columns);
   stage.identity = stage.row_index = identity(plan, stage);
+}
+
+std::optional<ColumnList> result_key(const Plan& plan, const std::map<int, std::vector<int>>& more_keys) {
+  Dependencies dependencies{.rules = {}, .parts = {}, .more_keys = more_keys};
+  gather_values(plan.query, plan.as_written, dependencies);
+  gather(plan, plan.as_written, dependencies);
+  const auto key = least_key(dependencies, plan.query.outputs);
+  return key ? key : plan.stages.back().unique_key;
 }
 
 bool is_unique(const Plan& plan, const Rel& rows, const ColumnSet& columns) {

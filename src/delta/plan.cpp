@@ -126,6 +126,7 @@ size_t Stage::position(ColumnId column) const { return std::ranges::find(columns
 
 Plan plan(Query query, const std::vector<std::string>& output_names) {
   Plan result{std::move(query), {}};
+  result.as_written = result.query.root;
   rewrite(result.query);
   result.stages = Splitter(result.query).finish();
   const int last = static_cast<int>(result.stages.size()) - 1;

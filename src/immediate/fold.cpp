@@ -10,6 +10,7 @@
 #include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 #include "pg_trickle/refresh/statements.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
@@ -175,6 +176,8 @@ std::shared_ptr<const Overlay> fold_sifted(refresh::Compiled& compiled, refresh:
     refresh::succeeds([&] {
       const pg::SpiConnection connection;
       const refresh::OnlyPartitions listed(compiled.dependencies->partitions);
+      // What an IMMEDIATE source has yet to store may or may not reach a freezing row.
+      const refresh::StoredRows upstream(InvalidOid, refresh::sources_followed(compiled));
       Fold folding(compiled);
       if (auto overlay = folding.run(backlog); folding.has_sifted(period)) sifted = std::move(overlay);
     });

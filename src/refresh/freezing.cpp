@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "pg_trickle/capture/start.hpp"
+#include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -104,6 +105,24 @@ bool may_have_lost_rows(const Compiled& compiled) {
   });
 }
 
+void reconcile_key(const Compiled& compiled, State& state) {
+  auto definition = catalog::find_definition(compiled.definition.table);
+  if (!definition) return;
+  std::vector<int> key;
+  bool logs_erasures = false;
+  {
+    const AsOwner owner(compiled.definition);
+    succeeds([&] { key = result_key(compiled).value_or(key); });
+    logs_erasures = !definition->frozen_where.empty() && frozen_where(*definition).holds_by_state();
+  }
+  ensure_erasure_log(*definition, logs_erasures);
+  if (std::exchange(definition->key, key) == key) return;
+  catalog::store_properties(*definition);
+  if (definition->frozen_where.empty()) return;
+  ErasureLog(*definition).clear();
+  if (!state.gap && state.frontier) state.gap = {catalog::Gap::PlanChanged};
+}
+
 // The times are the latest at which a change came late for a freezing row.
 struct Freezing::Findings {
   TimestampTz late = 0;
@@ -201,13 +220,15 @@ delta::Exprs Freezing::bounds(size_t stage) {
 
 // Returns false if the changes turned out incomplete.
 bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& found) {
+  // A parallel query could not go on after the error.
+  if (IsInParallelMode() && past_.test_can_fail(source)) return false;
   const capture::SourceId id = compiled_.analysis.sources[source];
   TupleTableSlot* slot = change_slot(id.relid, compiled_.plan().captured.at(source));
   const auto is_frozen = past_.test_for(source, keys_.condition());
   const bool tests_state = keys_.condition().tests_state();
   const auto is_closed =
       tests_state ? past_.test_for(source, keys_.condition().without_bounds()) : std::nullopt;
-  const bool closes = tests_state || past_.is_row_wise();
+  const bool closes = tests_state || shadows_ || past_.is_row_wise();
   const bool can_undo = past_.can_undo(source);
   // A stream table's changes bear the time of its refresh, which says nothing of their causes.
   const auto upstream = catalog::find_definition(id.relid);
@@ -270,6 +291,10 @@ bool Freezing::look_at(int source, changes::ChangeSource& changes, Findings& fou
     if (tests_state && changes.times().last_truncated != 0 &&
         (is_frozen ? !changes.survey_truncated(slot, told) : past_.has_closings()))
       found.lost_closings = true;
+    // The next refresh will find those among the changes.
+    if (is_frozen && unstored_.contains(id.relid) && upstream->frozen_where.empty() &&
+        past_.keys().may_have_rows(period_) && past_.has_unstored_removals(source, period_))
+      note(found.hidden, period_.to);
     complete = changes.survey(slot, is_frozen ? changes::Sieve(told) : changes::Sieve(untold));
   });
   return complete;
@@ -342,14 +367,21 @@ void Freezing::survey(const Sources& sources, const Work* deltas, bool hidden) {
         hidden = !look_at(source, *sources.at(source), found);
     }
   }
-  unseen_closings_ =
-      (tests_state || shadows_) && period_.from != 0 && (hidden || !any_told || found.hidden != 0);
+  const bool can_close = tests_state || shadows_ || (!any_told && past_.is_row_wise());
+  unseen_closings_ = can_close && period_.from != 0 && (hidden || !any_told || found.hidden != 0);
+  if (period_.from != 0 && keys_.condition().holds_by_state()) {
+    knows_erasures_ = ErasureLog(compiled_.definition).is_in_use(GetActiveSnapshot());
+    if (is_refresh_ && !knows_erasures_) {
+      unseen_closings_ = true;
+      undisturbed_ = false;
+    }
+  }
   if (is_refresh_ && tests_state && period_.from != 0 && !uncaptured && (hidden || found.lost_closings)) {
     pg::warn(
         fmt::format("stream table {} may lack frozen rows", pg::relation_name(compiled_.definition.table)),
         "A gap hides changes to its sources. A row that came to meet frozen_where since the last refresh, "
         "and whose source rows have gone, cannot be derived.",
-        "Insert any such rows, and erase again any that have come back from their source rows.");
+        "Insert any such rows.");
   }
   if (!freezes) return;
 
@@ -397,7 +429,7 @@ void Freezing::find_unrecorded_changes() {
   }
   // Only the key of a sole source tells a closing from a late change. Any other waits for its record.
   const delta::Plan& plan = past_.plan();
-  if (is_refresh_ && !(past_.is_row_wise() && plan.stages.back().unique_key && plan.captured.size() == 1))
+  if (is_refresh_ && !(past_.is_row_wise() && past_.has_key() && plan.captured.size() == 1))
     in_flight_ = false;
 }
 
@@ -431,9 +463,11 @@ bool Freezing::closes_by_state() const {
                                                  (shadows_ || keys_.condition().tests_state()));
 }
 
-bool Freezing::needs_rebuild_after_write() const {
-  // A rebuild could not tell an erased row from one that has just been closed.
-  return shadows_ && (!keys_.condition().tests_state() || is_told(keys_, compiled_.plan()));
+std::vector<int> Freezing::row_key() const {
+  if (past_.has_key() || !past_.is_row_wise()) return past_.identity();
+  std::vector<int> all(past_.plan().stages.back().columns.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
 }
 
 bool Freezing::may_freeze_rows() {
@@ -446,49 +480,61 @@ bool Freezing::settles(size_t stage) const {
 }
 
 // A key gets one frozen row at most.
-void Freezing::add_closed_rows() {
+delta::Rel Freezing::unknown(delta::Builder& builder, delta::Rel rows) {
+  const delta::ColumnList& columns = builder.stage.columns;
+  const delta::ColumnList keys = delta::comparable(builder.plan, row_key());
+  settled_->publish("settled");
+  closed_->publish("closed");
+  for (const char* name : {"settled", "closed"})
+    rows = lacking(builder, rows, keys, make(delta::Named{name, columns}), keys);
+  const delta::Expr frozen = keys_.frozen(std::max(period_.from, sifted_.to),
+                                          *past_.keys().in_stage(builder.plan.stages.size() - 1));
+  return lacking(builder, rows, keys, filter(make(builder.stored(columns)), {frozen}), keys);
+}
+
+// The columns by which a closed row is matched with the live one that it was. Whatever comes from the
+// optional side of a join changes with the condition's columns.
+delta::ColumnList Freezing::kept_by_closing() const {
   const delta::Plan& plan = past_.plan();
-  const size_t last = plan.stages.size() - 1;
-  const delta::Stage& table = plan.stages[last];
+  std::vector<int> kept = row_key();
+  std::erase_if(kept, [&](int position) {
+    return !shadows_ && (std::ranges::count(keys_.condition().positions(), position) > 0 ||
+                         trace_keys(plan, {plan.stages.back().columns[position]}).sources.empty());
+  });
+  return delta::comparable(plan, kept);
+}
+
+// A frozen row that takes the place of a live one was closed. Any other may be an event that came late.
+void Freezing::add_moved_rows() {
+  const delta::ColumnList kept = kept_by_closing();
+  if (kept.empty()) return;
+  const size_t last = past_.plan().stages.size() - 1;
   const delta::ColumnList& conditioned = *past_.keys().in_stage(last);
-  const bool has_key = table.unique_key || !past_.is_row_wise();
-  std::vector<int> all(table.columns.size());
-  std::iota(all.begin(), all.end(), 0);
-  const delta::ColumnList keys = delta::comparable(plan, has_key ? past_.identity() : all);
-  const auto without_known = [&](delta::Builder& builder, delta::Rel rows) {
-    settled_->publish("settled");
-    closed_->publish("closed");
-    for (const char* name : {"settled", "closed"})
-      rows = lacking(builder, rows, keys, make(delta::Named{name, table.columns}), keys);
-    const delta::Expr frozen = keys_.frozen(std::max(period_.from, sifted_.to), conditioned);
-    return lacking(builder, rows, keys, filter(make(builder.stored(table.columns)), {frozen}), keys);
-  };
-  const auto admit = [&](delta::Builder& builder, delta::Rel rows) {
-    rows = filter(rows, {keys_.frozen(period_.to, conditioned)});
-    if (table.unique_key && !keys.empty()) rows = make(delta::Order{.sort = {}, .keys = keys}, {rows});
-    return has_key ? without_known(builder, rows) : rows;
-  };
-  try {
-    past_.add_closings(admit, *closed_);
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-  }
-  if (!closes_by_state()) return;
-  // Only a key can tell a row that was moved below a bound from an event that came late.
   const auto moved = [&](delta::Builder& builder) {
-    const delta::Expr is_live = delta::sql("NOT {}", keys_.frozen(period_.from, conditioned));
-    const delta::Rel rows =
-        filter(past_.derive(builder, last, {}, DT_NOEND), {keys_.frozen(period_.to, conditioned)});
-    return without_known(
-        builder, having(builder, rows, keys, filter(make(builder.stored(table.columns)), {is_live}), keys));
+    const delta::Rel rows = past_.derive(builder, last, {}, DT_NOEND);
+    const delta::Expr is_live =
+        delta::sql("NOT {}", keys_.frozen(shadows_ ? period_.from : period_.to, conditioned));
+    delta::Rel replaced = filter(make(builder.stored(builder.stage.columns)), {is_live});
+    const delta::ColumnList keys = delta::comparable(builder.plan, row_key());
+    if (!shadows_) replaced = lacking(builder, replaced, keys, rows, keys);
+    return unknown(builder, having(builder, filter(rows, {keys_.frozen(period_.to, conditioned)}), kept,
+                                   replaced, kept));
   };
-  if (shadows_) succeeds([&] { past_.add(moved, *closed_); });
-  if (!keys_.condition().tests_state()) return;
+  succeeds([&] { past_.add(moved, *closed_); });
+}
+
+// Those that the sources hold and the table lacks, unless the user has erased them.
+void Freezing::add_rows_closed_by_state() {
+  using delta::operator+;
+  const size_t last = past_.plan().stages.size() - 1;
+  const delta::ColumnList& columns = past_.plan().stages[last].columns;
+  const std::vector<int> key = row_key();
+  const delta::ColumnList keys = delta::comparable(past_.plan(), key);
   const auto all_closed = [&](delta::Builder& builder) {
     return filter(past_.derive(builder, last, {}, DT_NOEND),
-                  {keys_.condition().without_bounds().test(conditioned)});
+                  {keys_.condition().without_bounds().test(*past_.keys().in_stage(last))});
   };
-  // Those that were closed without the unrecorded changes are known already, or the user has erased them.
+  // Where only the unrecorded changes are in question, a row that was closed without them is not new.
   const auto earlier = past_.new_rows();
   if (!unseen_closings_) {
     const StoredRows stored(compiled_.definition.table, unstored_);
@@ -497,30 +543,59 @@ void Freezing::add_closed_rows() {
     succeeds([&] { past_.add(all_closed, *earlier); });
   }
   earlier->publish("earlier");
-  const auto has_any = [&](const auto& rows) {
-    const auto found = past_.new_rows();
-    past_.add(rows, *found);
-    return found->size() > 0;
-  };
-  const auto changed_late = [&](delta::Builder& builder) {
-    return lacking(builder, make(delta::Named{"earlier", table.columns}), keys, all_closed(builder), keys);
-  };
-  const auto no_longer_live = [&](delta::Builder& builder) {
-    const delta::Expr is_live = delta::sql("NOT {}", keys_.frozen(period_.from, conditioned));
-    return lacking(builder, filter(make(builder.stored(table.columns)), {is_live}), keys,
-                   past_.derive(builder, last, {}, DT_NOEND), keys);
-  };
+  const delta::Rel old_rows = make(delta::Named{"earlier", columns});
   // Without a key, a closed row that was changed looks like one that has just been closed.
-  if (!has_key && earlier->size() > 0 && has_any(changed_late) && !has_any(no_longer_live)) return;
-  // After a gap, so does a group that the user has erased. A closing would have taken a live group away.
-  if (unseen_closings_ && reports_guess_ && !shadows_ && !past_.is_row_wise() &&
-      is_told(keys_, compiled_.plan()) && !has_any(no_longer_live))
-    return;
-  const auto by_state = [&](delta::Builder& builder) {
-    const delta::Rel old_rows = make(delta::Named{"earlier", table.columns});
-    return without_known(builder, lacking(builder, all_closed(builder), keys, old_rows, keys));
+  if (!past_.has_key() && earlier->size() > 0) {
+    const auto changed = past_.new_rows();
+    past_.add(
+        [&](delta::Builder& builder) { return lacking(builder, old_rows, keys, all_closed(builder), keys); },
+        *changed);
+    if (changed->size() > 0) return;
+  }
+  const auto missing = past_.new_rows();
+  past_.add(
+      [&](delta::Builder& builder) {
+        return unknown(builder, lacking(builder, all_closed(builder), keys, old_rows, keys));
+      },
+      *missing);
+  const ErasureLog log(compiled_.definition);
+  if (!knows_erasures_) {
+    if (!is_refresh_) return;
+    log.begin_use();
+    return missing->drain([&](TupleTableSlot* row) { log.add(key_digest(row, key)); });
+  }
+  if (missing->size() == 0) return;
+  const pg::OpenRelation table(compiled_.definition.table, NoLock);
+  pg::RowStore digested(pg::numbered_columns(pg::live_columns(table.get()), {{"digest", BYTEAOID}}));
+  missing->drain([&](TupleTableSlot* row) { digested.add(row, {key_digest(row, key)}); });
+  digested.publish("missing");
+  const auto erased = log.digests();
+  erased->publish("erased");
+  const auto not_erased = [&](delta::Builder& builder) {
+    const delta::ColumnList digests = builder.fresh(2);
+    return anti_join(make(delta::Named{"missing", columns + delta::ColumnList{digests[0]}}),
+                     make(delta::Named{"erased", {digests[1]}}),
+                     {delta::sql("{} = {}", digests[0], digests[1])});
   };
-  past_.add(by_state, *closed_);
+  past_.add(not_erased, *closed_);
+}
+
+void Freezing::add_closed_rows() {
+  const delta::ColumnList keys = delta::comparable(past_.plan(), row_key());
+  const auto admit = [&](delta::Builder& builder, delta::Rel rows) {
+    rows = filter(rows, {keys_.frozen(period_.to, *past_.keys().in_stage(builder.plan.stages.size() - 1))});
+    if (past_.has_key() && !keys.empty()) rows = make(delta::Order{.sort = {}, .keys = keys}, {rows});
+    return past_.has_key() || !past_.is_row_wise() ? unknown(builder, rows) : rows;
+  };
+  try {
+    past_.add_closings(admit, *closed_);
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error)) throw;
+  }
+  if (!closes_by_state()) return;
+  if (shadows_ || !knows_erasures_ || (past_.is_row_wise() && !is_told(past_.keys(), past_.plan())))
+    add_moved_rows();
+  if (keys_.condition().holds_by_state()) add_rows_closed_by_state();
 }
 
 void Freezing::add_sifted_rows(const SiftedDelta& known) {
@@ -618,6 +693,7 @@ void Freezing::forget() {
 
 void Freezing::finish(bool tidy) {
   if (!period_) return;
+  if (period_.from == 0) ErasureLog(compiled_.definition).begin_use();
   if (tidy || period_.to / kForgetEvery != period_.from / kForgetEvery) forget();
   catalog::advance_watermark(compiled_.definition.table, period_.to);
   if (doubted_) catalog::note_doubt(compiled_.definition.table, doubted_.from, doubted_.to);

@@ -24,17 +24,30 @@ std::optional<char> frozen_guard_of(Oid table) {
 
 bool has_frozen_guard(Oid table) { return frozen_guard_of(table) == TRIGGER_FIRES_ALWAYS; }
 
+std::string guarded_condition(Oid table) {
+  const pg::OpenRelation relation(table, AccessShareLock);
+  const TriggerDesc* triggers = relation->trigdesc;
+  for (int i = 0; triggers != nullptr && i < triggers->numtriggers; ++i) {
+    const Trigger& trigger = triggers->triggers[i];
+    if (trigger.tgname == kFrozenGuard && trigger.tgnargs > 0) return trigger.tgargs[0];
+  }
+  return "";
+}
+
 // It fires afterwards, since a user's BEFORE trigger could change the row again.
 void ensure_frozen_guard(const catalog::Definition& definition) {
   const bool wanted = !definition.frozen_where.empty();
-  if (wanted ? has_frozen_guard(definition.table) : !frozen_guard_of(definition.table)) return;
+  if (wanted ? has_frozen_guard(definition.table) &&
+                   guarded_condition(definition.table) == definition.frozen_where
+             : !frozen_guard_of(definition.table))
+    return;
   const std::string table = pg::relation_name(definition.table);
   pg::execute_as_store_owner(
-      wanted
-          ? fmt::format("CREATE OR REPLACE TRIGGER {0} AFTER INSERT OR UPDATE OR DELETE ON {1} FOR EACH ROW "
-                        "EXECUTE FUNCTION pgtrickle_store.guard(); ALTER TABLE {1} ENABLE ALWAYS TRIGGER {0}",
-                        kFrozenGuard, table)
-          : fmt::format("DROP TRIGGER {} ON {}", kFrozenGuard, table));
+      wanted ? fmt::format(
+                   "CREATE OR REPLACE TRIGGER {0} AFTER INSERT OR UPDATE OR DELETE ON {1} FOR EACH ROW "
+                   "EXECUTE FUNCTION pgtrickle_store.guard({2}); ALTER TABLE {1} ENABLE ALWAYS TRIGGER {0}",
+                   kFrozenGuard, table, pg::quote_text(definition.frozen_where))
+             : fmt::format("DROP TRIGGER {} ON {}", kFrozenGuard, table));
 }
 
 }  // namespace pg_trickle::refresh

@@ -1,8 +1,10 @@
 #include "pg_trickle/refresh/past.hpp"
 
+#include "pg_trickle/delta/keys.hpp"
 #include "pg_trickle/delta/part_sql.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
+#include "pg_trickle/refresh/stored_rows.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -17,7 +19,33 @@ analyze::Analysis opened(const Compiled& compiled) {
   return analysis;
 }
 
+// A source that is a stream table has the key of its query, whether or not it has a constraint.
+std::optional<std::vector<int>> key_of(const analyze::Analysis& analysis) {
+  std::map<int, std::vector<int>> upstream_keys;
+  for (int source = 0; source < std::ssize(analysis.sources); ++source) {
+    const auto upstream = catalog::find_definition(analysis.sources[source].relid);
+    if (!upstream || upstream->key.empty()) continue;
+    const pg::OpenRelation table(upstream->table, AccessShareLock);
+    for (int attnum = 1; attnum <= table->rd_att->natts; ++attnum) {
+      if (!TupleDescAttr(table->rd_att, attnum - 1)->attisdropped &&
+          std::ranges::count(upstream->key, pg::live_position(table->rd_att, attnum)) > 0)
+        upstream_keys[source].push_back(attnum);
+    }
+  }
+  const auto key = delta::result_key(analysis.plan, upstream_keys);
+  if (!key) return std::nullopt;
+  std::vector<int> positions;
+  for (const delta::ColumnId column : *key)
+    positions.push_back(static_cast<int>(analysis.plan.stages.back().position(column)));
+  return positions;
+}
+
 }  // namespace
+
+std::optional<std::vector<int>> result_key(const Compiled& compiled) {
+  return compiled.definition.mode == catalog::Mode::Full ? key_of(opened(compiled))
+                                                         : key_of(compiled.analysis);
+}
 
 // Rows of a store, with the columns that one scan reads.
 struct Past::Changed {
@@ -30,7 +58,8 @@ Past::Past(Compiled& compiled, const analyze::FrozenWhere& condition)
     : compiled_(compiled),
       opened_(opened(compiled)),
       analysis_(opened_.plan.stages.empty() ? compiled.analysis : opened_),
-      keys_(analysis_, condition) {}
+      keys_(analysis_, condition),
+      key_(key_of(analysis_)) {}
 
 int Past::number_of(int source) const {
   const auto found = std::ranges::find(analysis_.sources, compiled_.analysis.sources[source]);
@@ -43,14 +72,7 @@ bool Past::is_row_wise() const {
   });
 }
 
-std::vector<int> Past::identity() const {
-  const delta::Stage& table = plan().stages.back();
-  if (!table.unique_key) return keys_.condition().positions();
-  std::vector<int> positions;
-  for (const delta::ColumnId column : *table.unique_key)
-    positions.push_back(static_cast<int>(table.position(column)));
-  return positions;
-}
+std::vector<int> Past::identity() const { return key_.value_or(keys_.condition().positions()); }
 
 std::optional<FrozenTest> Past::test_for(int source, const analyze::FrozenWhere& condition) const {
   const delta::Derivation* derivation = keys_.in_source(number_of(source));
@@ -72,6 +94,21 @@ bool Past::can_undo(int source) const {
   };
   return needed != plan().captured.end() && std::ranges::all_of(needed->second, is_captured) &&
          !delta::is_read_opaquely(plan(), needed->first);
+}
+
+bool Past::test_can_fail(int source) const {
+  const delta::Query& query = plan().query;
+  const auto can_fail = [&](const delta::Computed& step) {
+    const bool renames =
+        step.value.uses.size() == 1 && step.value.sql == delta::name(*step.value.uses.begin());
+    return !renames && !query.columns[step.column].monotone;
+  };
+  const auto filters = [](const delta::Node* node) {
+    return node->as<delta::Filter>() != nullptr || node->inputs.size() > 1;
+  };
+  const delta::Derivation* derivation = keys_.in_source(number_of(source));
+  return derivation != nullptr && std::ranges::any_of(nodes(query.root), filters) &&
+         (keys_.condition().computes() || std::ranges::any_of(derivation->steps, can_fail));
 }
 
 void Past::make_room(int source) {
@@ -165,6 +202,32 @@ void Past::add(const std::function<delta::Rel(delta::Builder&)>& rows, pg::RowSt
   run(builder.query(added, delta::references(table.columns)), [&](TupleTableSlot* row) { to.add(row, {}); });
 }
 
+delta::Rel Past::going_to(Period period, int source, delta::Rel rows) const {
+  const delta::Derivation& derivation = *keys_.in_source(source);
+  for (const delta::Computed& step : derivation.steps) rows = make(delta::Map{{step}}, {rows});
+  return filter(rows, {keys_.frozen_in(period, derivation.keys)});
+}
+
+bool Past::has_unstored_removals(int source, Period period) {
+  const int number = number_of(source);
+  delta::Builder builder(plan(), plan().stages.back(), plan().stages.back().inputs);
+  const delta::Rel scan = delta::scan_of(plan(), number);
+  const std::string hashes = builder.query(
+      going_to(period, number, delta::within(scan, keys_.bounds(period))),
+      {delta::sql("({})::bigint", hash_of(delta::Locator::RowHash, scan->as<delta::Scan>()->columns))});
+  pg::RowStore stored(pg::numbered_columns(PG(CreateTemplateTupleDesc(0)), {{"hash", INT8OID}}));
+  {
+    const StoredRows upstream(compiled_.definition.table, {analysis_.sources[number].relid});
+    run(hashes, [&](TupleTableSlot* row) { stored.add(row, {}); });
+  }
+  if (stored.size() == 0) return false;
+  stored.publish("stored_upstream");
+  bool found = false;
+  run(fmt::format("TABLE stored_upstream EXCEPT ALL ({}) LIMIT 1", hashes),
+      [&](TupleTableSlot*) { found = true; });
+  return found;
+}
+
 // Only those that have a key, where the sources tell the keys.
 std::set<TimestampTz> Past::ends_of_slices(Period period) {
   std::vector<TimestampTz> cuts(cuts_.upper_bound(period.from), cuts_.lower_bound(period.to));
@@ -175,8 +238,8 @@ std::set<TimestampTz> Past::ends_of_slices(Period period) {
     if (derivation == nullptr) continue;
     told = true;
     delta::Builder builder(plan(), plan().stages.back(), plan().stages.back().inputs);
-    delta::Rel rows = undo(builder, delta::scan_of(plan(), source.first), keys_.bounds(period), DT_NOEND);
-    for (const delta::Computed& step : derivation->steps) rows = make(delta::Map{{step}}, {rows});
+    const delta::Rel rows =
+        undo(builder, delta::scan_of(plan(), source.first), keys_.bounds(period), DT_NOEND);
     const delta::ColumnList& keys = derivation->keys;
     std::optional<FrozenTest> is_frozen;
     const auto note_end = [&](TupleTableSlot* row) {
@@ -188,8 +251,7 @@ std::set<TimestampTz> Past::ends_of_slices(Period period) {
           std::ranges::partition_point(cuts, [&](TimestampTz cut) { return !(*is_frozen)(row, cut); });
       if (end != cuts.end()) ends.insert(*end);
     };
-    const std::string sql =
-        builder.query(filter(rows, {keys_.frozen_in(period, keys)}), delta::references(keys));
+    const std::string sql = builder.query(going_to(period, source.first, rows), delta::references(keys));
     // A key need not be defined for rows that the query leaves out.
     if (!succeeds([&] { run(sql, note_end); })) ends.insert(cuts.begin(), cuts.end());
   }

@@ -8,6 +8,7 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/frozen_guard.hpp"
 
 namespace pg_trickle::refresh {
@@ -219,6 +220,7 @@ void adopt_store_objects(const Definition& definition) {
   for (const Oid stage : stage_tables(definition)) {
     catalog::tie_to_table(stage, definition.table);
   }
+  adopt_erasure_log(definition);
 }
 
 // Row security with no policy leaves the rows to the owner, even against pg_read_all_data. pg_stats looks for
@@ -232,8 +234,8 @@ void hide_stages(const Definition& definition) {
 
 void match_publications(const Definition& definition) {
   const bool published = store_is_published();
-  for (const Oid stage : stage_tables(definition)) {
-    if (published == pg::is_unlogged(stage)) continue;
+  for (const Oid stage : stage_tables(definition) + std::vector{ErasureLog(definition).table()}) {
+    if (stage == InvalidOid || published == pg::is_unlogged(stage)) continue;
     pg::execute_unseen(pg::relation_owner(stage), format("ALTER TABLE {} SET {}", pg::relation_name(stage),
                                                          published ? "UNLOGGED" : "LOGGED"));
   }
@@ -315,6 +317,11 @@ void reconcile(Compiled& compiled, State& state) {
   if (!state.has_certain_gap() && state.frontier && state.layout != compiled.layout)
     state.gap = {catalog::Gap::PlanChanged};
   state.layout = compiled.layout;
+  reconcile_key(compiled, state);
+  for (const Oid table : catalog::upstream_tables(definition)) {
+    if (const auto upstream = catalog::find_definition(table)) watch.relation(upstream->properties_view);
+  }
+  watch.relation(definition.properties_view);
   adopt_store_objects(definition);
   match_publications(definition);
   compiled.stage_tables = stage_tables(definition);

@@ -73,11 +73,19 @@ add_frozen_rows_and_conversions() {
   call "create_stream_table('history', 'SELECT day, sum(n) FROM event GROUP BY day', '100ms',
                             frozen_where => 'day < current_date - 7')"
   sql "DELETE FROM event WHERE n < 4; UPDATE history SET sum = 20 WHERE sum = 2; DELETE FROM history WHERE sum = 4"
+  sql "CREATE TABLE ticket(id int PRIMARY KEY, closed bool); INSERT INTO ticket VALUES (1, true), (2, true), (3, false)"
+  call "create_stream_table('tickets', 'TABLE ticket', 'manual', frozen_where => 'closed')"
+  sql "DELETE FROM tickets WHERE id = 1; UPDATE ticket SET closed = true"
 }
 
 expect_frozen_rows_and_current_reads() {
   sql "INSERT INTO event VALUES ('2999-01-01', 8), ('2020-01-01', 100)"
   expect '2020-01-01 1,2020-01-02 20,2999-01-01 16' sql "SELECT string_agg(day || ' ' || sum, ',' ORDER BY day) FROM history"
+  for _ in 1 2; do
+    call "refresh_stream_table('tickets')"
+    expect '2 true,3 true' sql "SELECT string_agg(id || ' ' || closed, ',' ORDER BY id) FROM tickets"
+    sql "ALTER TABLE ticket DISABLE TRIGGER ALL; UPDATE ticket SET closed = id <> 2"
+  done
   expect t sql "BEGIN; INSERT INTO t(g, n) VALUES (0, 0); SELECT sum = (SELECT count(*) FROM t) FROM above; ROLLBACK"
 }
 

@@ -276,6 +276,62 @@ TEST_F(Freezing, AReadAfterRetentionGivesWhatTheRefreshWill) {
   EXPECT_EQ(after_refresh("current_sums"), sums);
 }
 
+TEST_F(Freezing, SoDoesOneThatJoinsAnImmediateTable) {
+  before_freezing({{"current_device", "SELECT device, factor, timestamptz 'infinity' AS at FROM device"},
+                   {"current_sums",
+                    "SELECT t.at, device, sum(n * factor) AS total FROM tick t JOIN current_device USING "
+                    "(device) GROUP BY 1, 2"}},
+                  {kWrite, "DELETE FROM near WHERE n = 1"});
+  run("DROP TABLE near");
+  const Rows sums{"1|16", "2|10"};
+  EXPECT_EQ(totals("current_sums"), sums);
+  EXPECT_EQ(after_refresh("current_sums"), sums);
+}
+
+TEST_F(Freezing, RetentionAboveAnImmediateTableTakesNoRowFromARead) {
+  before_freezing({},
+                  {"SELECT pgtrickle.create_stream_table('up', 'SELECT at, device, n FROM tick', 'manual', "
+                   "'IMMEDIATE')",
+                   freezing_call("current_sums", "SELECT at, device, sum(n) AS total FROM up GROUP BY 1, 2",
+                                 "at < now()")});
+  run("DROP TABLE near");
+  const Rows sums{"1|6", "9|3"};
+  EXPECT_EQ(totals("current_sums"), sums);
+  refresh("current_sums");
+  EXPECT_EQ(totals("current_sums"), sums);
+}
+
+// What the joined change did to the partition's rows cannot be known without them.
+TEST_F(Freezing, ALostPartitionIsAGapWhereAJoinedTableHasChanged) {
+  before_freezing(
+      {{"joined",
+        "SELECT at, device, sum(n * factor) AS total FROM tick JOIN device USING (device) GROUP BY 1, 2"}},
+      {"UPDATE device SET factor = 2"});
+  run("DROP TABLE near");
+  refresh("joined");
+  EXPECT_EQ(totals("joined"), Rows{"1|6"});
+  EXPECT_THAT(health(), HasSubstr("public.joined where (at <"));
+  run("SELECT pgtrickle.accept_frozen('joined')");
+  EXPECT_THAT(health(), HasSubstr("OK"));
+}
+
+TEST_F(Freezing, AParallelReadDoesNotFailOnARowThatTheQueryLeavesOut) {
+  run("CREATE TABLE note(id int PRIMARY KEY, body text); INSERT INTO note VALUES (1, '1'), (2, '200');"
+      "CREATE TABLE many AS SELECT generate_series(1, 1000) AS id; ANALYZE many");
+  run(freezing_call("current_cast", "SELECT id, body::int AS n FROM note WHERE body ~ '^[0-9]+$'",
+                    "n < 100"));
+  run(freezing_call("current_text", "SELECT id, body FROM note WHERE body ~ '^[0-9]+$'", "body::int < 100"));
+  run("INSERT INTO note VALUES (3, 'abc'), (4, '400'); UPDATE note SET body = '2' WHERE id = 2");
+  run("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0");
+  run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  for (const char* table : {"current_cast", "current_text"}) {
+    const std::string read = fmt::format("SELECT * FROM {} JOIN many USING (id) ORDER BY 1", table);
+    EXPECT_THAT(run("EXPLAIN " + read), testing::Contains(HasSubstr("Gather")));
+    EXPECT_EQ(run(read), (Rows{"1|1", "2|2", "4|400"}));
+  }
+  run("COMMIT");
+}
+
 TEST_F(Freezing, AnUnrelatedPartitionThatArrivesHidesNothing) {
   before_freezing({{"sums", kSums}},
                   {kWrite, "ALTER TABLE tick DETACH PARTITION far",
@@ -406,6 +462,107 @@ TEST_F(Closing, OnTheOptionalSideOfAJoinCanBeErased) {
   run("DELETE FROM lines WHERE n = 1; INSERT INTO work VALUES (1, 3)");
   refresh("lines");
   EXPECT_EQ(rows("lines"), (Rows{"2|open", "3|open"}));
+}
+
+TEST_F(Closing, AnErasedRowStaysErasedThroughAGapAndARestore) {
+  run("INSERT INTO work VALUES (0, 1), (1, 2); ALTER TABLE work ADD PRIMARY KEY (n)");
+  const Queries queries{{"copy", "TABLE ticket"},
+                        {"current_copy", "TABLE ticket"},
+                        {"full_copy", "TABLE ticket"},
+                        {"billed", kBilled},
+                        {"keyless", "SELECT id + 0 AS id, status FROM ticket"},
+                        {"padded", "SELECT n, work.id, status FROM work LEFT JOIN ticket USING (id)"}};
+  for (const auto& [name, query] : queries) {
+    keep(name, query);
+    run(fmt::format("DELETE FROM {} WHERE id = 0", name));
+  }
+  run("ALTER TABLE ticket DISABLE TRIGGER ALL; INSERT INTO ticket VALUES (3, 'closed');"
+      "INSERT INTO work VALUES (3, 3);" +
+      std::string(kClose));
+  const auto target = Cluster::create();
+  shell(fmt::format("pg_dump '{}' | psql --no-psqlrc --set=ON_ERROR_STOP=1 '{}'", conninfo(),
+                    target->conninfo()));
+  Session restored = target->connect();
+  for (Session* session : {&db(), &restored}) {
+    const auto closed = [&](const std::string& table) {
+      return session->run(fmt::format("SELECT id FROM {} WHERE status = 'closed' ORDER BY 1", table));
+    };
+    EXPECT_EQ(closed("current_copy"), (Rows{"1", "3"}));
+    for (const auto& query : queries) {
+      session->run(refresh_call(query.first));
+      EXPECT_EQ(closed(query.first), (Rows{"1", "3"})) << query.first;
+    }
+  }
+}
+
+TEST_F(Closing, WithoutALogOfErasuresWhateverIsMissingStaysSo) {
+  keep("copy");
+  run("DELETE FROM copy WHERE id = 0; DROP TABLE pgtrickle_store.copy_query_erased");
+  reconnect();
+  for (const std::string& change : {std::string(kClose), std::string("UPDATE ticket SET id = id")}) {
+    run("ALTER TABLE ticket DISABLE TRIGGER ALL;" + change);
+    refresh("copy");
+    EXPECT_EQ(rows("copy"), closed_) << change;
+  }
+}
+
+TEST_F(Closing, AReopenedTicketKeepsItsOneRow) {
+  run("INSERT INTO work VALUES (0, 1), (1, 2)");
+  create("up", "TABLE ticket");
+  create("whole", "TABLE up", "FULL");
+  const Queries queries{
+      {"billed", kBilled},
+      {"current_billed", kBilled},
+      {"full_billed", kBilled},
+      {"counted", "SELECT id, status, count(*) FROM ticket JOIN work USING (id) GROUP BY 1, 2"},
+      {"parted", "SELECT id, status, count(DISTINCT n), sum(n) FROM up JOIN work USING (id) GROUP BY 1, 2"},
+      {"copy", "SELECT * FROM up WHERE id < 2"},
+      {"second_copy", "SELECT * FROM whole WHERE id < 2"}};
+  for (const auto& [name, query] : queries) keep(name, query);
+  for (const char* change : {"UPDATE ticket SET status = 'open'", "UPDATE work SET n = n + 1",
+                             "UPDATE ticket SET status = 'closed' WHERE id = 0"}) {
+    run(change);
+    for (const auto& query : queries) {
+      const std::string read = fmt::format("SELECT id, status FROM {} ORDER BY 1", query.first);
+      if (!query.first.starts_with("current")) refresh(query.first);
+      EXPECT_EQ(run(read), (Rows{"0|closed", "1|open"})) << query.first << ": " << change;
+    }
+  }
+  EXPECT_EQ(rows("billed"), (Rows{"0|closed|1", "1|open|3"}));
+  EXPECT_EQ(last_action(db(), "billed"), "DIFFERENTIAL");
+}
+
+TEST_F(Closing, OverAStreamTableNeedsAKey) {
+  create("up", "SELECT id + 0 AS id, status FROM ticket");
+  EXPECT_TRUE(fails(db(), freezing_call("copy", "TABLE up", "status = 'closed'"), "22023", "has no key"));
+}
+
+TEST_F(Closing, BesideALateChangeShowsEachTicketOnce) {
+  run("ALTER TABLE ticket ADD n int; SELECT pgtrickle.create_stream_table('up', 'TABLE ticket', 'manual', "
+      "'IMMEDIATE')");
+  keep("current_copy", "TABLE up");
+  run("UPDATE ticket SET n = 9;" + std::string(kClose));
+  for (const char* level : {"READ COMMITTED", "SERIALIZABLE"}) {
+    run(fmt::format("BEGIN ISOLATION LEVEL {}", level));
+    EXPECT_EQ(rows("current_copy"), (Rows{"0|closed|", "1|closed|9", "2|open|9"})) << level;
+    run("COMMIT");
+  }
+}
+
+TEST_F(Closing, ByADateThroughAnOuterJoinNeedsNoKey) {
+  run("CREATE TABLE paid(id int, day date); INSERT INTO paid VALUES (0, '2000-01-01'), (2, '2999-01-01');"
+      "INSERT INTO work VALUES (0, 10), (1, 11), (1, 11), (2, 12)");
+  const std::vector<std::string> tables{"joined", "current_joined", "full_joined"};
+  for (const std::string& table : tables)
+    run(freezing_call(table, "SELECT n, day FROM work LEFT JOIN paid USING (id)", "day < current_date - 7"));
+  run("INSERT INTO paid VALUES (1, '2001-01-01'), (0, '2000-02-02'); UPDATE paid SET day = '2002-01-01' "
+      "WHERE id = 2");
+  const Rows expected{"10|2000-01-01", "11|2001-01-01", "11|2001-01-01", "12|2002-01-01"};
+  EXPECT_EQ(rows("current_joined"), expected);
+  for (const std::string& table : tables) {
+    refresh(table);
+    EXPECT_EQ(rows(table), expected) << table;
+  }
 }
 
 TEST_F(Closing, IsSeenInAParallelQuery) {

@@ -380,13 +380,29 @@ TEST_F(Frozen, AddingTheConditionAppliesPendingDeletesOrWarns) {
   EXPECT_EQ(after_refresh(), (Rows{"(2019-05-01,1,1)", "(2999-01-01,1,4)"}));
 }
 
-TEST_F(Frozen, AnAdoptionCountsTheRowsThatItReplaces) {
-  run(frozen_call("daily", kDaily, kOld));
+TEST_F(Frozen, AnAdoptionCannotDiscardThem) {
+  run(frozen_call("daily", kDaily, kOld) + "; ALTER TABLE daily RENAME day TO d");
   run("DROP TABLE reading CASCADE; CREATE TABLE reading(day date, device int, n int)");
-  run(fmt::format(
-      "SELECT pgtrickle.create_or_replace_stream_table('daily', {}, 'manual', frozen_where => {})",
-      literal(kDaily), literal("day < '2010-01-01'")));
-  EXPECT_THAT(db().take_notices(), HasSubstr("do not meet frozen_where: 3"));
+  const std::string adopt =
+      "SELECT pgtrickle.create_or_replace_stream_table('daily', "
+      "'SELECT day AS d, device, sum(n) FROM reading GROUP BY 1, 2', "
+      "'manual', frozen_where => $$d < '2010-01-01'$$)";
+  EXPECT_TRUE(fails(db(), adopt, "55000", "would discard 2 frozen rows"));
+  run("DELETE FROM daily WHERE d < '2020-01-01';" + adopt);
+  EXPECT_EQ(after_refresh(), Rows{});
+}
+
+TEST_F(Frozen, WithoutAKeyThoseWhoseSourceRowsHaveGoneOutlastARecompute) {
+  run(frozen_call("daily", "TABLE reading", kOld));
+  run(frozen_call("sums", "SELECT day, sum(n) FROM reading GROUP BY day, device", kOld));
+  const std::string recompute =
+      "SELECT pgtrickle.recompute_frozen('daily'), pgtrickle.recompute_frozen('sums')";
+  run("DELETE FROM reading WHERE device = 2; INSERT INTO reading VALUES ('2019-05-02', 1, 9)");
+  EXPECT_EQ(value(recompute), "1|1");
+  EXPECT_EQ(run("SELECT n FROM daily ORDER BY 1"), (Rows{"1", "2", "4", "5", "9"}));
+  EXPECT_EQ(run("SELECT sum FROM sums ORDER BY 1"), (Rows{"3", "4", "5", "9"}));
+  run("UPDATE reading SET n = 7 WHERE n = 1");
+  EXPECT_TRUE(fails(db(), recompute, "55000", "cannot tell which frozen rows"));
 }
 
 TEST_F(Frozen, WithoutAKeyTheyAreRecomputedOnlyByTheConditionsColumns) {

@@ -26,6 +26,10 @@ class FrozenWhere {
   [[nodiscard]] std::optional<FrozenWhere> clock_threshold() const;
   // Whether it tests anything but that values of the row lie below bounds, as "status = 'closed'" does.
   [[nodiscard]] bool tests_state() const;
+  // Whether a row can meet it without lying below any bound.
+  [[nodiscard]] bool holds_by_state() const;
+  // Whether it does more with a column than compare it, and so can fail.
+  [[nodiscard]] bool computes() const;
   // What is left if no row lies below any bound.
   [[nodiscard]] FrozenWhere without_bounds() const;
   // Throws if it reads text as a type whose input can run a user's code. Earlier releases stored such.

@@ -9,7 +9,7 @@ namespace pg_trickle::api {
 // Sets the property, for a table with the columns of `query`. An empty text removes it.
 void parse_frozen_where(const std::string& text, Query* query, catalog::Definition& definition);
 // Throws unless the condition suits the query.
-void check_frozen_where(const refresh::Compiled& compiled);
+void check_frozen_where(refresh::Compiled& compiled);
 // Applies the pending changes, which a rebuild might no longer be able to bring to the rows that freeze.
 void catch_up_frozen_rows(const catalog::Definition& definition);
 // The same for each table that reads those columns, or anything that follows from them.
@@ -22,7 +22,7 @@ void refuse_losing_frozen_values(const catalog::Definition& definition,
 // For a table whose query goes in a cascade. Makes it a plain one and returns true, if it may have frozen
 // rows.
 bool outlive_query(Oid table);
-// Throws if a table that has lost its definition had a frozen_where, and `wanted` has none.
+// Throws if a table that has lost its definition has frozen rows that `wanted` would not keep.
 void refuse_adopting_without_condition(const catalog::Definition& wanted);
 // The condition that the rows meet whose changes a gap has hidden; empty if there are none.
 std::string doubted_rows(const catalog::Definition& definition);

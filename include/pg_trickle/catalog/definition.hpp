@@ -41,6 +41,8 @@ struct Definition {
   // A gap hid changes to rows that froze between these two times; 0 if none did.
   TimestampTz doubted_from = 0;
   TimestampTz doubted_to = 0;
+  // The positions of the columns that told its rows apart at its last refresh, for the tables that read it.
+  std::vector<int> key{};
 };
 
 const char* mode_name(Mode mode);

@@ -55,6 +55,7 @@ struct Plan {
   std::vector<Stage> stages;
   std::map<int, std::set<int>> captured{};  // attribute numbers, by source
   std::set<SourceLookup> source_lookups{};
+  Rel as_written{};  // the query's tree before the rewrites
 };
 
 // `output_names` are quoted. The caller then fills in each stage's `table`. Throws Unsupported.

@@ -16,6 +16,7 @@
 #pragma once
 
 #include "pg_trickle/delta/part_sql.hpp"
+#include "pg_trickle/refresh/erasures.hpp"
 #include "pg_trickle/refresh/guess.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
@@ -25,6 +26,8 @@ namespace pg_trickle::refresh {
 analyze::FrozenWhere frozen_where(const catalog::Definition& definition);
 // Whether the table's sources may have lost rows wholesale since its last refresh, as to retention.
 bool may_have_lost_rows(const Compiled& compiled);
+// Brings the key in the table's definition up to date, and with it what its frozen rows rest on.
+void reconcile_key(const Compiled& compiled, State& state);
 
 // What a sifted delta does to the stream table.
 struct SiftedDelta {
@@ -49,7 +52,7 @@ class Freezing {
   void survey_buffers();
   [[nodiscard]] Period sifted() const { return sifted_; }
   // The rows that would be guessed, though deltas may be able to tell them.
-  [[nodiscard]] Period siftable() const { return unstored_.empty() ? guessed_ : Period{}; }
+  [[nodiscard]] Period siftable() const { return guessed_; }
   void note_recompute();
   void note_dropped_row() { undisturbed_ = false; }
 
@@ -64,8 +67,8 @@ class Freezing {
   // Whether a row can freeze in this refresh. No rebuild would then make up for a change that is lost.
   bool may_freeze_rows();
   [[nodiscard]] bool shadows() const { return shadows_; }
-  // A frozen row that a user deletes may have kept a live one with its key out of the table.
-  [[nodiscard]] bool needs_rebuild_after_write() const;
+  // The positions of the columns by which a frozen row is known: without a key, all of them.
+  [[nodiscard]] std::vector<int> row_key() const;
   // Derives the rows that are left out of the delta. They last as long as this does. It needs an SPI
   // connection. A `known` delta takes the place of the guess.
   delta::Settlement settle(const std::optional<SiftedDelta>& known = {});
@@ -90,6 +93,10 @@ class Freezing {
   void find_unrecorded_changes();
   [[nodiscard]] bool closes_by_state() const;
   void add_sifted_rows(const SiftedDelta& known);
+  [[nodiscard]] delta::ColumnList kept_by_closing() const;
+  delta::Rel unknown(delta::Builder& builder, delta::Rel rows);
+  void add_moved_rows();
+  void add_rows_closed_by_state();
   void add_closed_rows();
   void forget();
 
@@ -106,6 +113,7 @@ class Freezing {
   bool unseen_closings_ = false;  // they can be found only by the state of the sources
   bool reports_guess_ = true;
   bool rebuilds_ = false;
+  bool knows_erasures_ = true;
   // Changes that the sources show, and the buffers do not yet.
   bool in_flight_ = false;  // this transaction's
   std::set<Oid> unstored_;  // those that these IMMEDIATE tables have pending

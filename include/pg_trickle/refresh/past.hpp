@@ -13,6 +13,9 @@
 
 namespace pg_trickle::refresh {
 
+// The positions of the columns that tell the query's rows apart, if any do. As the owner.
+std::optional<std::vector<int>> result_key(const Compiled& compiled);
+
 // It runs as the owner, and needs an SPI connection. Sources are numbered as in the compiled plan, and rows
 // are those of change_slot().
 class Past {
@@ -26,11 +29,17 @@ class Past {
   [[nodiscard]] int number_of(int source) const;
   // Whether each row of the result comes from one row of each source, and not from a group.
   [[nodiscard]] bool is_row_wise() const;
-  // The positions of the columns that tell the result's rows apart, or failing those, the condition's.
+  [[nodiscard]] bool has_key() const { return key_.has_value(); }
+  // The positions of the result's key, or failing that, of the condition's columns.
   [[nodiscard]] std::vector<int> identity() const;
   // Nothing if the source's rows do not tell their keys.
   [[nodiscard]] std::optional<FrozenTest> test_for(int source, const analyze::FrozenWhere& condition) const;
   [[nodiscard]] bool can_undo(int source) const;
+  // Whether that test could fail on a row that the query leaves out.
+  [[nodiscard]] bool test_can_fail(int source) const;
+
+  // Whether that IMMEDIATE table has yet to store the removal of a row that goes to one of the period's.
+  bool has_unstored_removals(int source, Period period);
 
   // Call it outside any sub-transaction that notes the source's changes.
   void make_room(int source);
@@ -66,12 +75,14 @@ class Past {
   Changed read(delta::Builder& builder, Stores& stores, const char* name, const delta::Scan& scan) const;
   delta::Rel undo(delta::Builder& builder, const delta::Rel& scan, const delta::Exprs& bounds,
                   TimestampTz undone);
+  [[nodiscard]] delta::Rel going_to(Period period, int source, delta::Rel rows) const;
   std::set<TimestampTz> ends_of_slices(Period period);
 
   Compiled& compiled_;
   analyze::Analysis opened_;  // for mode FULL
   const analyze::Analysis& analysis_;
   FrozenKeys keys_;
+  std::optional<std::vector<int>> key_;
   Stores late_;
   Stores closings_;
   std::set<TimestampTz> cuts_;

@@ -1,0 +1,41 @@
+// The frozen rows that users have erased, for a table whose rows can freeze by their state alone.
+//
+// After a gap such a table takes the closed rows that its sources hold and it lacks, and only this log tells
+// those from the erased ones. It is a table in the store, so that dumps carry it, and holds digests of keys,
+// so that no erased value stays behind. A log that is in use has a row at least. An empty one knows nothing,
+// as after an update from a release without one, and the next refresh takes every missing row for erased.
+#pragma once
+
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/pg/rows.hpp"
+
+namespace pg_trickle::refresh {
+
+class ErasureLog {
+ public:
+  explicit ErasureLog(const catalog::Definition& definition);
+
+  // InvalidOid if there is none.
+  [[nodiscard]] Oid table() const { return table_; }
+  // A null snapshot is the latest.
+  [[nodiscard]] bool is_in_use(Snapshot snapshot) const;
+  // On the active snapshot, as one column.
+  [[nodiscard]] std::unique_ptr<pg::RowStore> digests() const;
+
+  // These need the stream table's Refresh lock.
+  void add(Datum digest) const;
+  void begin_use() const;
+  void clear() const;
+
+ private:
+  Oid table_;
+};
+
+// Makes the log, or drops it if it is not `wanted`.
+void ensure_erasure_log(const catalog::Definition& definition, bool wanted);
+// After a restore or a change of owner.
+void adopt_erasure_log(const catalog::Definition& definition);
+// Of the row's live columns at those positions. It goes by their text, which a restore leaves alone.
+Datum key_digest(TupleTableSlot* row, std::span<const int> key);
+
+}  // namespace pg_trickle::refresh
