@@ -166,8 +166,13 @@ void SessionOf::hide_lacking_settings() {
 
 // By name, since loading a library replaces its placeholders.
 void SessionOf::hide_added_settings() {
-  for (config_generic* setting :
-       listed_ && !unwinding() ? PG(compat::all_settings()) : std::span<config_generic*>()) {
+  std::span<config_generic*> settings;
+  try {
+    if (listed_) settings = PG(compat::all_settings());
+  } catch (const Error&) {
+    if (!unwinding()) throw;
+  }
+  for (config_generic* setting : settings) {
     if (!is_placeholder(setting) || (listed_ && listed_->contains(setting))) continue;
     added_.insert(folded(setting->name));
     made_by_code[role_].insert(folded(setting->name));

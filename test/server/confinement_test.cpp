@@ -305,6 +305,15 @@ TEST_F(Confinement, NoSettingStaysWithTheReader) {
   EXPECT_EQ(guest.value("SELECT current_setting('app.tenant'), current_setting('app.mark')"), "hers|hers");
 }
 
+TEST_F(Confinement, NoSettingStaysAfterAnError) {
+  define("f", kSafePath, "PERFORM set_config('app.mark', 'secret', false); RETURN 1 / (n - 113);");
+  create_over("f");
+  run("INSERT INTO src VALUES (1001, 0, 113)");
+  Session guest = connect("guest");
+  EXPECT_TRUE(fails(guest, "TABLE st", "22012"));
+  EXPECT_TRUE(guest.is_true("SELECT current_setting('app.mark', true) IS NULL"));
+}
+
 // Without the setting, the policy lets the owner see every tenant.
 class LackingSetting : public DatabaseTest {
  protected:
