@@ -41,6 +41,11 @@ SELECT 0::oid AS stream_table, '{}'::bigint[] AS recorded, '{}'::bigint[] AS imp
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX dependencies_key ON pgtrickle_store.dependencies (stream_table);
 
+CREATE MATERIALIZED VIEW pgtrickle_store.consents AS
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS authors, '{}'::bigint[] AS forced, '{}'::bigint[] AS opened
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX consents_key ON pgtrickle_store.consents (stream_table);
+
 CREATE MATERIALIZED VIEW pgtrickle_store.partitions AS
 SELECT 0::oid AS stream_table, 0::oid AS source, 0::bigint AS digest, '{}'::bigint[] AS leaves
 WHERE false WITH NO DATA;

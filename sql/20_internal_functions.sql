@@ -114,6 +114,10 @@ CREATE FUNCTION pgtrickle_store.times(interval, integer) RETURNS interval
   LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_times';
 COMMENT ON FUNCTION pgtrickle_store.times IS 'An exact multiple of an interval.';
 
+CREATE FUNCTION pgtrickle_store.watched_time(text) RETURNS text
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_watched_time';
+COMMENT ON FUNCTION pgtrickle_store.watched_time IS 'Notices text such as "today" on its way to a cast in a function.';
+
 CREATE FUNCTION pgtrickle_store.fixed_time(text) RETURNS text
   LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_fixed_time';
 COMMENT ON FUNCTION pgtrickle_store.fixed_time IS 'Refuses text such as "today", which names no fixed time.';

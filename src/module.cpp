@@ -12,10 +12,12 @@
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/function_safety.hpp"
+#include "pg_trickle/pg/plpgsql.hpp"
 #include "pg_trickle/pg/session_user.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
 
 extern "C" {
@@ -50,6 +52,8 @@ fmgr_hook_type next_call = nullptr;
 [[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
   (next_start != nullptr ? next_start : standard_ExecutorStart)(query, flags);
   if (query->estate->es_opened_result_relations != NIL) capture::begin_writes(query);
+  if (!pg::running_functions().empty())
+    pg::entry([&] { refresh::RowSecurityCheck::observe(*query->plannedstmt); });
 }
 
 [[gnu::hot]] void on_executor_finish(QueryDesc* query) {
@@ -115,7 +119,7 @@ fmgr_hook_type next_call = nullptr;
 }
 
 [[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
-  if (!pg::running_functions().empty()) pg::entry([&] { analyze::observe_statement(query); });
+  if (!pg::running_functions().empty()) pg::entry([&] { analyze::observe_statement(query, text); });
   if (pg::is_confined()) pg::entry([&] { pg::refuse_session_user(query); });
   // A dump turns row security off.
   if (!row_security && query->commandType == CMD_INSERT) pg::entry([&] { api::admit_padded_rows(query); });
@@ -143,6 +147,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   using namespace pg_trickle;
   pg::define_settings();
   pg::Watch::register_callbacks();
+  pg::watch_plpgsql(analyze::observe_time);
   next_start = std::exchange(ExecutorStart_hook, on_executor_start);
   next_finish = std::exchange(ExecutorFinish_hook, on_executor_finish);
   next_utility = std::exchange(ProcessUtility_hook, on_utility);

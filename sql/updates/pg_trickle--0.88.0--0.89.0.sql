@@ -39,6 +39,11 @@ SELECT 0::oid AS stream_table, '{}'::bigint[] AS recorded, '{}'::bigint[] AS imp
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX dependencies_key ON pgtrickle_store.dependencies (stream_table);
 
+CREATE MATERIALIZED VIEW pgtrickle_store.consents AS
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS authors, '{}'::bigint[] AS forced, '{}'::bigint[] AS opened
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX consents_key ON pgtrickle_store.consents (stream_table);
+
 CREATE MATERIALIZED VIEW pgtrickle_store.partitions AS
 SELECT 0::oid AS stream_table, 0::oid AS source, 0::bigint AS digest, '{}'::bigint[] AS leaves
 WHERE false WITH NO DATA;
@@ -65,6 +70,11 @@ CREATE FUNCTION pgtrickle_store.may_see_stored_rows(oid) RETURNS boolean
   LANGUAGE c STABLE PARALLEL RESTRICTED STRICT AS 'MODULE_PATHNAME', 'pg_trickle_may_see_stored_rows';
 COMMENT ON FUNCTION pgtrickle_store.may_see_stored_rows IS 'Whether pg_stats may show the current role this table.';
 GRANT EXECUTE ON FUNCTION pgtrickle_store.may_see_stored_rows TO PUBLIC;
+
+CREATE FUNCTION pgtrickle_store.watched_time(text) RETURNS text
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_watched_time';
+COMMENT ON FUNCTION pgtrickle_store.watched_time IS 'Notices text such as "today" on its way to a cast in a function.';
+GRANT EXECUTE ON FUNCTION pgtrickle_store.watched_time TO PUBLIC;
 
 CREATE FUNCTION pgtrickle.recompute_frozen(name text, condition text DEFAULT 'true')
   RETURNS bigint

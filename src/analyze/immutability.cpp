@@ -1,11 +1,14 @@
 #include "pg_trickle/analyze/immutability.hpp"
 
+#include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/leftovers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/plpgsql.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
@@ -22,14 +25,20 @@ struct Observations {
 } observations;
 
 void blame_running_functions(const std::string& deed) {
-  for (const Oid function : pg::running_functions()) observations.consulted.try_emplace(function, deed);
+  std::span<const Oid> functions = pg::running_functions();
+  // What goes into a message does not reach the result.
+  const auto raising = std::ranges::find(functions.rbegin(), functions.rend(), pg::raising_function());
+  for (const Oid function : std::span(raising.base(), functions.end()))
+    observations.consulted.try_emplace(function, deed);
 }
 
 // One in SQL or a procedural language is judged by its own statements. Wrapping a function that depends on
 // settings is common, and sound since those are pinned.
 bool consults_outside(FuncExpr call, const pg::CatalogRow<FormData_pg_proc>& function) {
-  // Sleeping and locking give no data.
-  if (function->prorettype == VOIDOID || pg::Leftovers::is_advisory(call.funcid)) return false;
+  // Sleeping and locking give no data, and a size is that of the argument.
+  if (function->prorettype == VOIDOID || pg::Leftovers::is_advisory(call.funcid) ||
+      call.funcid == F_PG_COLUMN_SIZE)
+    return false;
   if (!is_builtin(call.funcid))
     return function->prolang == ClanguageId && function->provolatile == PROVOLATILE_VOLATILE;
   call.args = NIL;
@@ -37,6 +46,8 @@ bool consults_outside(FuncExpr call, const pg::CatalogRow<FormData_pg_proc>& fun
 }
 
 void observe_setting(const std::string& name) {
+  const auto is_it = [&](const char* pinned) { return pg_strcasecmp(pinned, name.c_str()) == 0; };
+  if (is_it("search_path") || std::ranges::any_of(pg::kPinnedSettings, is_it)) return;
   if (PG(GetConfigOption(name.c_str(), true, false)) != nullptr)
     return blame_running_functions("reads " + name);
   for (const Oid function : pg::running_functions()) observations.sought_settings[function].insert(name);
@@ -45,7 +56,8 @@ void observe_setting(const std::string& name) {
 void observe(Node* tree);
 
 void observe_function(const FuncExpr& call) {
-  if (call.funcid == F_CURRENT_SETTING_TEXT_BOOL && IsA(linitial(call.args), Const)) {
+  if ((call.funcid == F_CURRENT_SETTING_TEXT || call.funcid == F_CURRENT_SETTING_TEXT_BOOL) &&
+      IsA(linitial(call.args), Const)) {
     if (const Const* name = constant(pg::node(linitial(call.args))))
       observe_setting(pg::text_of(name->constvalue));
     return;
@@ -73,6 +85,49 @@ void observe(Node* tree) {
   });
 }
 
+bool is_time(Oid type) {
+  bool found = false;
+  for_each_type_within(type,
+                       [&](Oid part) { found = found || PG(TypeCategory(part)) == TYPCATEGORY_DATETIME; });
+  return found;
+}
+
+::Expr* with_time_observed(::Expr* value) {
+  Node* text = pg::node(value);
+  // A database without the update has no such function.
+  const Oid function = pg::store_function("watched_time");
+  const Oid type = PG(exprType(text));
+  if (function == InvalidOid || (PG(getBaseType(type)) != TEXTOID && type != VARCHAROID && type != BPCHAROID))
+    return value;
+  const Oid collation = PG(exprCollation(text));
+  text = converted(text, TEXTOID);
+  text = pg::node(
+      PG(makeFuncExpr(function, TEXTOID, lappend(NIL, text), collation, collation, COERCE_EXPLICIT_CALL)));
+  return reinterpret_cast<::Expr*>(converted(text, type));
+}
+
+void observe_times(Query* statement, std::string_view text) {
+  pg::walk(pg::node(statement), [&](Node* node, int) {
+    if (IsA(node, CoerceViaIO) && is_time(castNode(CoerceViaIO, node)->resulttype))
+      castNode(CoerceViaIO, node)->arg = with_time_observed(castNode(CoerceViaIO, node)->arg);
+    // The parser has read a literal already.
+    const Const* literal = IsA(node, Const) ? castNode(Const, node) : nullptr;
+    if (literal != nullptr && literal->location >= 0 && literal->location < std::ssize(text) &&
+        text[literal->location] == '\'' && is_time(literal->consttype)) {
+      const std::string_view rest = text.substr(literal->location + 1);
+      observe_time(rest.substr(0, rest.find('\'')));
+    }
+    return true;
+  });
+  // PL/pgSQL casts these itself.
+  const std::vector<Oid> types = pg::assigned_types();
+  const auto results = pg::items<TargetEntry>(statement->targetList);
+  for (size_t i = 0; i < std::min(types.size(), results.size()); ++i) {
+    if (is_time(types[i]) && results[i]->ressortgroupref == 0 && statement->setOperations == nullptr)
+      results[i]->expr = with_time_observed(results[i]->expr);
+  }
+}
+
 }  // namespace
 
 void observe_call(Oid function, bool was_used) {
@@ -85,7 +140,15 @@ void observe_call(Oid function, bool was_used) {
     std::ranges::for_each(sought->second, observe_setting);
 }
 
-void observe_statement(Query* statement) { observe(pg::node(statement)); }
+void observe_statement(Query* statement, const char* text) {
+  observe(pg::node(statement));
+  observe_times(statement, text != nullptr ? text : "");
+}
+
+void observe_time(std::string_view text) {
+  if (const std::string word = word_of_clock(text); !word.empty())
+    blame_running_functions(fmt::format("reads the clock for \"{}\"", word));
+}
 
 std::string find_false_immutable(const Dependencies& dependencies) {
   std::string found;

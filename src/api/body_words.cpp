@@ -1,6 +1,7 @@
 #include "pg_trickle/api/body_words.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/words.hpp"
 
 extern "C" {
 #include <parser/scanner.h>
@@ -9,9 +10,10 @@ extern "C" {
 namespace pg_trickle::api {
 namespace {
 
-using Tokens = std::vector<std::string>;
+using pg::rows_named;
+using pg::Tokens;
 
-// A literal is an empty token, or if quoted a quote and its text.
+// Every number is "0", and a quoted literal is a quote and its text.
 Tokens tokens_of(const std::string& body, std::map<int, std::string>& literals) {
   // scanner.h promises these numbers.
   constexpr int kName = 258;
@@ -27,23 +29,14 @@ Tokens tokens_of(const std::string& body, std::map<int, std::string>& literals) 
     if (token == kString) literals[position] = value.str;
     tokens.push_back(token <= UCHAR_MAX ? std::string(1, body[position])
                      : token == kString ? "'" + literals[position]
-                     : token == kName || token == kName + 1 || token == kOperator ? value.str
-                     : std::ranges::count(keywords, token) > 0                    ? value.keyword
-                                                                                  : "");
+                     : token == kName || token == kName + 1 || token == kOperator    ? value.str
+                     : std::ranges::count(keywords, token) > 0                       ? value.keyword
+                     : std::isdigit(static_cast<unsigned char>(body[position])) != 0 ? "0"
+                     : body.compare(position, 2, "::") == 0                          ? "::"
+                                                                                     : "");
   }
   PG(scanner_finish(scanner));
   return tokens;
-}
-
-template <class Form>
-std::vector<Form> rows_named(int cache, const std::string& name) {
-  std::vector<Form> found;
-  if (name.size() >= NAMEDATALEN) return found;
-  CatCList* list = PG(SearchSysCacheList1(cache, CStringGetDatum(name.c_str())));
-  for (const CatCTup* member : std::span(list->members, list->n_members))
-    found.push_back(*reinterpret_cast<const Form*>(GETSTRUCT(&member->tuple)));
-  ReleaseSysCacheList(list);
-  return found;
 }
 
 // `rest` follows the opening parenthesis of a call.
@@ -70,86 +63,70 @@ bool is_row_of_relation(const FormData_pg_type& type) {
   return type.typrelid != InvalidOid && PG(get_rel_relkind(type.typrelid)) != RELKIND_COMPOSITE_TYPE;
 }
 
-// Every table and view has a type of its name.
-std::set<Oid> relations_called(const std::string& name, std::string_view schema = "") {
-  // One that does not exist may be a piece of a name that the function builds.
-  const Oid named = PG(get_namespace_oid(std::string(schema).c_str(), true));
+// Every table and view has a type of its name. A qualifier that is no schema may be a variable.
+std::set<Oid> relations_called(const pg::DottedName& name) {
+  const Oid schema = PG(get_namespace_oid(name.qualifier.c_str(), true));
   std::set<Oid> found;
-  for (const FormData_pg_type& type : rows_named<FormData_pg_type>(TYPENAMENSP, name)) {
-    if (is_row_of_relation(type) && (named == InvalidOid || type.typnamespace == named))
+  for (const FormData_pg_type& type : rows_named<FormData_pg_type>(TYPENAMENSP, name.name)) {
+    if (is_row_of_relation(type) && (schema == InvalidOid || type.typnamespace == schema))
       found.insert(type.typrelid);
   }
   return found;
 }
 
-// A name counts only where an item of a FROM clause can stand.
-std::set<Oid> relations_among(const Tokens& tokens) {
-  enum Place { Elsewhere, InFrom, InArguments };
-  std::vector<Place> places{Elsewhere};  // one for each open parenthesis
-  std::set<Oid> found;
-  bool at_item = false;
-  // Beyond either end, nothing.
-  const auto at = [&](size_t i) { return i < tokens.size() ? std::string_view(tokens[i]) : ""; };
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    const std::string& token = tokens[i];
-    if (at_item && (token == "only" || token == "." || at(i + 1) == ".")) continue;
-    const bool is_item = std::exchange(at_item, false);
-    if (std::set<Oid> named =
-            is_item ? relations_called(token, at(i - 1) == "." ? at(i - 2) : "") : std::set<Oid>{};
-        !named.empty()) {
-      found.merge(named);
-    } else if (token == "(") {
-      const bool takes_from = is_among(at(i - 1), {"extract", "substring", "trim", "overlay"});
-      places.push_back(is_item ? InFrom : takes_from ? InArguments : Elsewhere);
-      at_item = is_item;
-    } else if (token == ")" && places.size() > 1) {
-      places.pop_back();
-    } else if (token == "from" && places.back() != InArguments && at(i - 1) != "distinct") {
-      places.back() = InFrom;
-      at_item = true;
-    } else if (is_among(token, {";", "select", "into", "where", "group", "order"})) {
-      places.back() = Elsewhere;
-    } else {
-      at_item = token == "join" || token == "table" || (token == "," && places.back() == InFrom);
-    }
-  }
-  return found;
+// By its form alone: a number, a variable among `others`, or a cast of one term to timestamp.
+bool is_no_date(const Tokens& value, const std::set<std::string>& others) {
+  if (value.size() == 1) return value[0] == "0" || others.contains(value[0]);
+  const auto is_timestamp = [&](size_t from_end, const char* after) {
+    return value.size() > from_end + 1 && value[value.size() - from_end] == "timestamp" &&
+           value[value.size() - from_end - 1] == after;
+  };
+  return is_timestamp(1, "::") || (value[0] == "cast" && is_timestamp(2, "as")) ||
+         (value.size() == 2 && value[0] == "timestamp");
 }
 
-// The server's scanner would fail on another language, and does not look into literals.
-Tokens rough_tokens_of(std::string_view body) {
-  const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > SCHAR_MAX; };
-  Tokens tokens;
-  bool in_literal = false;
-  while (!body.empty()) {
-    size_t length = std::max<size_t>(std::ranges::find_if_not(body, in_name) - body.begin(), 1);
-    const std::string quoted(body[0] == '"' ? body.substr(1, body.find('"', 1) - 1) : "");
-    if (!in_literal && (body.starts_with("--") || body.starts_with("/*"))) {
-      length = std::min(body.find(body[0] == '-' ? "\n" : "*/"), body.size()) + (body[0] == '-' ? 1 : 2);
-    } else if (!quoted.empty() && !relations_called(quoted).empty()) {
-      tokens.push_back(quoted);
-      length = quoted.size() + 2;
-    } else if (body[0] == '\'') {
-      in_literal = !in_literal;
-    } else if (body[0] != '"' && body[0] != '|' && std::isspace(static_cast<unsigned char>(body[0])) == 0) {
-      std::string& token = tokens.emplace_back(body.substr(0, length));
-      std::ranges::transform(token, token.begin(), pg_ascii_tolower);
-    }
-    body.remove_prefix(std::min(length, body.size()));
-  }
-  return tokens;
+// `rest` follows the call's opening parenthesis.
+bool may_promote_date(const std::string& function, std::span<const std::string> rest,
+                      const std::set<std::string>& others) {
+  if (!is_among(function, {"date_trunc", "generate_series", "to_char", "age"})) return false;
+  const std::vector<Tokens> arguments = arguments_in(rest);
+  const auto is_safe = [&](size_t i) {
+    return i < arguments.size() && !arguments[i].empty() && is_no_date(arguments[i], others);
+  };
+  // Only a series with a step is one of times, and one timestamp among its bounds settles their type.
+  if (function == "generate_series")
+    return arguments.size() > 2 && !is_safe(0) && !is_safe(1) && arguments[2] != Tokens{"0"};
+  if (function != "date_trunc") return !is_safe(0) && !(function == "age" && is_safe(1));
+  // The zone cancels out when the result is cast back.
+  size_t length = arguments.size();
+  for (const Tokens& argument : arguments) length += argument.size();
+  const bool returns = arguments.size() == 2 && rest.size() > length + 1 && rest[length] == "::" &&
+                       is_among(rest[length + 1], {"date", "timestamp"});
+  return !is_safe(1) && !returns;
 }
 
 }  // namespace
 
-std::set<Oid> relations_named_in(std::string_view body) { return relations_among(rough_tokens_of(body)); }
-
-BodyWords::BodyWords(const std::string& body) {
+BodyWords::BodyWords(const std::string& body, std::map<std::string, Oid> variables) {
   const Tokens tokens = tokens_of(body, literals);
   words = {tokens.begin(), tokens.end()};
-  relations = relations_among(tokens);
+  for (const pg::DottedName& name : pg::relations_named(tokens)) relations.merge(relations_called(name));
+  std::set<std::string> no_dates;
+  for (size_t i = 0; i + 1 < tokens.size(); ++i) {
+    if (tokens[i + 1] == "timestamp" && i > 0 && is_among(tokens[i - 1], {"declare", ";"}))
+      variables.try_emplace(tokens[i], TIMESTAMPOID);
+  }
+  for (const auto& variable : variables) {
+    // A block can declare the name again.
+    const std::array<std::string, 2> as_date{variable.first, "date"};
+    const Oid type = PG(getBaseType(variable.second));
+    if (type != DATEOID && !IsPolymorphicType(type) && std::ranges::search(tokens, as_date).empty())
+      no_dates.insert(variable.first);
+  }
   for (size_t i = 0; i + 1 < tokens.size(); ++i) {
     if (tokens[i + 1] != "(") continue;
+    if (may_promote_date(tokens[i], std::span(tokens).subspan(i + 2), no_dates))
+      promoting_calls.insert(tokens[i]);
     const std::vector<Tokens> arguments = arguments_in(std::span(tokens).subspan(i + 2));
     const bool ends_in_literal =
         arguments.size() == 2 && arguments[1].size() == 1 && arguments[1][0].starts_with("'");

@@ -9,7 +9,6 @@
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/api/reader_locks.hpp"
-#include "pg_trickle/api/row_security.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
@@ -17,9 +16,11 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/consent.hpp"
 #include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -109,7 +110,12 @@ catalog::RelationNames names_in(Query* query) {
 void store_new_query(Definition& definition, Query* query) {
   definition.pinned_settings = catalog::settings_to_pin();
   definition.source_names = names_in(query);
+  definition.consent.emplace();
   catalog::store_query(definition, query);
+  pg::lock(pg::Lock::Refresh, definition.table);
+  // Nothing that the last query was seen to read counts any more.
+  refresh::save_consent(definition.table, {});
+  refresh::accept_authors(definition);
 }
 
 // Without one, publishing the table would make its refreshes fail.
@@ -146,8 +152,8 @@ void replace_query(Definition& definition, Query* query, bool fill, int64 frozen
   refuse_thawing(definition, frozen_rows);
   state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
   migration.rebind_readers();
-  protect_rows(definition);
   activate(definition, fill);
+  refresh::protect_rows(definition);
   migration.refill_readers();
 }
 
@@ -162,14 +168,12 @@ void create(RangeVar* name, Query* query, Definition& definition) {
                                            fmt::join(columns, ", ")));
   definition.table = PG(get_relname_relid(name->relname, schema));
   define(definition, query);
-  protect_rows(definition);
 }
 
 void define(Definition& definition, Query* query) {
   check_properties(definition);
   ensure_replica_identity(definition.table);
   store_new_query(definition, query);
-  pg::lock(pg::Lock::Refresh, definition.table);
   state::save({.table = definition.table, .gap = catalog::Gap{catalog::Gap::NotFilled}});
 }
 
@@ -183,7 +187,7 @@ void activate(const Definition& definition, bool fill, bool converting) {
   refresh::reconcile(*compiled, state);
   state::save(state);
   notice_plan(*compiled);
-  if (fill) refresh::refresh(definition.table, {});
+  if (fill) refresh::refresh(definition.table, {.defining = true});
 }
 
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
@@ -207,7 +211,10 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }
-  if (!new_query && (old.mode != wanted.mode || new_condition)) activate(wanted, fill);
+  if (!new_query && (old.mode != wanted.mode || new_condition)) {
+    activate(wanted, false);
+    if (fill) refresh::refresh(wanted.table, {});
+  }
   if (old.suspended == wanted.suspended) return;
   maintenance::narrow_at_commit();
   const state::State state = state::find_state(old.table).value_or(state::State{});

@@ -1,6 +1,8 @@
 // Functions that generated SQL and row indexes call.
+#include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/rows.hpp"
 
@@ -193,6 +195,11 @@ PG_TRICKLE_FUNCTION(fixed_time) {
   if (const std::string word = analyze::word_of_clock(pg::text_of(PG_GETARG_DATUM(0))); !word.empty())
     throw pg::Error(ERRCODE_INVALID_DATETIME_FORMAT,
                     fmt::format("a cast from text reads the clock for \"{}\"", word));
+  return PG_GETARG_DATUM(0);
+}
+
+PG_TRICKLE_FUNCTION(watched_time) {
+  if (!pg::running_functions().empty()) analyze::observe_time(pg::text_of(PG_GETARG_DATUM(0)));
   return PG_GETARG_DATUM(0);
 }
 

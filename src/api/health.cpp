@@ -3,7 +3,6 @@
 #include "pg_trickle/api/foreign_keys.hpp"
 #include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/history.hpp"
-#include "pg_trickle/api/row_security.hpp"
 #include "pg_trickle/api/table_status.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -11,6 +10,7 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -152,7 +152,7 @@ Finding error_tables(const Tables& tables) {
   report(
       "these show all their readers rows that row security protects; enable it on them, and create policies",
       tables_with(tables, [](const TableStatus& table) {
-        const Oid source = exposed_source(table.definition);
+        const Oid source = refresh::exposed_source(table.definition);
         return source == InvalidOid ? "" : "from " + pg::relation_name(source);
       }));
   if (parts.empty()) return {"OK", "no stream table that you may read is failing"};

@@ -6,6 +6,8 @@
 #include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/consent.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 #include "pg_trickle/scheduler/records.hpp"
 
@@ -61,6 +63,7 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   if (replacing) return redefine(old, wanted, query, initialize);
   create(name, query, wanted);
   activate(wanted, initialize);
+  refresh::protect_rows(wanted);
   notice_partitions(*refresh::compile(stream_table(wanted.table)));
 }
 
@@ -180,6 +183,7 @@ PG_TRICKLE_FUNCTION(resume_stream_table) {
 PG_TRICKLE_FUNCTION(repair_stream_table) {
   const Definition definition = locked_argument(fcinfo);
   const Oid table = definition.table;
+  refresh::accept_authors(definition);
   catch_up_frozen_rows(definition);
   state::State state = state::find_state(table).value_or(state::State{table});
   state.gap = {catalog::Gap::RepairRequested};

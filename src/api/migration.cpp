@@ -14,6 +14,7 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/consent.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
@@ -196,6 +197,7 @@ void Migration::release_readers(Oid table, const std::set<std::string>& columns,
 void Migration::release(Oid table) {
   Reader& reader = released_[table];
   reader.definition = stream_table(table);
+  refresh::require_accepted_authors(reader.definition);
   reader.trusted = TrustedObjects(reader.definition);
   // A * in the user's text would follow columns that move.
   if (reordered_ == InvalidOid && is_as_typed(reader.definition, reader.trusted)) {
@@ -300,10 +302,14 @@ bool Migration::retype_columns(Definition& definition, Query* query, const Reade
 void Migration::rebind(Reader& reader) {
   Definition definition = stream_table(reader.definition.table);
   bool leaves_own_type = false;
+  bool owner_chose_type = false;
   for (const auto& [column, before] : reader.inputs) {
     const Oid type = type_and_collation(column).first;
     if (type == before.first) continue;
-    if (type != InvalidOid && owns(definition.table)) reader.trusted.add_type(type);
+    if (type != InvalidOid && owns(definition.table)) {
+      reader.trusted.add_type(type);
+      owner_chose_type = true;
+    }
     leaves_own_type = leaves_own_type || !analyze::is_builtin(before.first);
   }
   Query* query = analyze_again(definition, reader.query, reader.trusted);
@@ -322,6 +328,7 @@ void Migration::rebind(Reader& reader) {
   catalog::replace_view_query(definition.query_view, query);
   catalog::store_properties(definition);
   catalog::refuse_cycles(definition);
+  if (owner_chose_type) refresh::accept_authors(definition);
 
   const auto compiled = refresh::compile(definition);
   check_frozen_where(*compiled);

@@ -57,6 +57,18 @@ std::optional<Datum> field_of(const FunctionRow& function, AttrNumber number) {
   return null ? std::nullopt : std::optional(value);
 }
 
+std::map<std::string, Oid> parameters_of(const FunctionRow& function) {
+  Oid* types = nullptr;
+  char** names = nullptr;
+  char* modes = nullptr;
+  const int count = PG(get_func_arg_info(function.tuple(), &types, &names, &modes));
+  std::map<std::string, Oid> parameters;
+  for (int i = 0; i < count && names != nullptr; ++i) {
+    if (*names[i] != '\0') parameters[names[i]] = types[i];
+  }
+  return parameters;
+}
+
 bool looks_like_date(const std::string& literal) {
   return !literal.empty() && std::isdigit(static_cast<unsigned char>(literal[0])) != 0 &&
          std::ranges::count_if(literal, [](char c) { return c == '/' || c == '-' || c == '.'; }) >= 2;
@@ -287,7 +299,7 @@ class ReaderCheck {
     std::vector<Oid> types = is_polymorphic ? call.inputs : std::vector<Oid>{};
     std::ranges::copy(parameters, std::back_inserter(types));
     types.push_back(function->prorettype);
-    visit_words(BodyWords(source), types);
+    visit_words(BodyWords(source, parameters_of(function)), types);
   }
 
   // Those of a body in text are read anew in each session.
@@ -349,10 +361,8 @@ class ReaderCheck {
       for (const auto& literal : body.literals) {
         if (looks_like_date(literal.second)) visit_literal(literal.second, type);
       }
-      // These take a date for its local midnight.
-      for (const char* word : {"date_trunc", "generate_series", "to_char", "age"}) {
-        if (PG(getBaseType(type)) == DATEOID && body.words.contains(word))
-          require_fixed({"TimeZone"}, format("{} beside a date", word));
+      for (const std::string& function : body.promoting_calls) {
+        if (PG(getBaseType(type)) == DATEOID) require_fixed({"TimeZone"}, function + " beside a date");
       }
     }
     const SettingNames printed = settings_to_convert(types, Form::Printed);

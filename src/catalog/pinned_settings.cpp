@@ -1,5 +1,6 @@
 #include "pg_trickle/catalog/pinned_settings.hpp"
 
+#include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
@@ -20,12 +21,8 @@ std::string resolved_search_path() {
 
 PinnedSettings settings_to_pin() {
   PinnedSettings pinned{{"search_path", resolved_search_path()}};
-  for (const char* name :
-       {"TimeZone", "timezone_abbreviations", "DateStyle", "IntervalStyle", "extra_float_digits",
-        "bytea_output", "lc_monetary", "lc_numeric", "lc_time", "default_text_search_config", "xmlbinary",
-        "xmloption", "array_nulls", "quote_all_identifiers"}) {
+  for (const char* name : pg::kPinnedSettings)
     pinned.emplace_back(name, PG(GetConfigOption(name, false, false)));
-  }
   return pinned;
 }
 

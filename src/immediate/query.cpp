@@ -8,9 +8,9 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
-#include "pg_trickle/refresh/forced_security.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/refresh/stored_rows.hpp"
 
 extern "C" {
@@ -103,7 +103,7 @@ void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& 
                                      "the columns of a stream table differ from those of its query"));
   hiding_errors(table, [&] {
     const auto compiled = refresh::compile(definition);
-    refresh::refuse_forced_security(*compiled);
+    refresh::RowSecurityCheck security(*compiled);
     const refresh::AsOwner owner(definition);
     const pg::SpiConnection connection;
     std::optional<pg::RowStore> values;
@@ -124,6 +124,7 @@ void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& 
     }
     PG(PortalRunFetch(portal, FETCH_FORWARD, FETCH_ALL, receiver));
     PG(SPI_cursor_close(portal));
+    security.finish();
   });
   refresh::enforce_cache_budget();
 }

@@ -3,6 +3,7 @@
 #include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/leftovers.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/session.hpp"
 #include "pg_trickle/pg/session_user.hpp"
 
@@ -22,9 +23,9 @@ struct Level {
   std::optional<Leftovers> leftovers{};
   // A function's exception handler must not turn it into a result.
   std::optional<Error> refusal{};
-  std::function<bool(Oid)> is_chosen{};
-  // To return to, while the outermost function runs as its own owner.
-  Oid user = InvalidOid;
+  std::shared_ptr<const std::set<Oid>> chosen{};
+  // How many functions were running when one began to run as its own owner.
+  std::optional<size_t> switched_at{};
 };
 
 std::vector<Level> levels;
@@ -71,28 +72,41 @@ bool is_unnamed_json_cast(const FmgrInfo& call, const CatalogRow<FormData_pg_pro
   return call.fn_expr == nullptr && function->prorettype == JSONOID;
 }
 
-// A source's owner can have the server call a function that the query never named: a cast to json, or one in
-// an index or a constraint, which the planner folds. It must not gain the privileges of the table's owner.
-void withhold_privileges(const FmgrInfo& call, Level& level) {
+bool is_being_folded(const FmgrInfo& call, const CatalogRow<FormData_pg_proc>& function) {
+  return function->provolatile == PROVOLATILE_IMMUTABLE && call.fn_expr != nullptr &&
+         IsA(call.fn_expr, FuncExpr) &&
+         std::ranges::all_of(items(castNode(FuncExpr, call.fn_expr)->args),
+                             [](const Node* argument) { return IsA(argument, Const); });
+}
+
+// A source's owner can have the server call a function that the query never named: a cast to json, or one
+// with constant arguments in an index, a constraint or extended statistics, which the planner folds. It must
+// not gain the privileges of the table's owner. Nor may that owner gain its owner's.
+std::optional<Error> withhold_privileges(const FmgrInfo& call, Level& level) {
   const CatalogRow<FormData_pg_proc> function(PROCOID, call.fn_oid);
-  if (!level.is_chosen || function->prosecdef || GetUserId() != level.role ||
+  if (!level.chosen || function->prosecdef || GetUserId() != level.role ||
       PG(has_privs_of_role(function->proowner, level.role)))
-    return;
+    return std::nullopt;
   const bool is_cast = is_unnamed_json_cast(call, function);
-  if (!is_cast && (function->provolatile != PROVOLATILE_IMMUTABLE || level.is_chosen(call.fn_oid))) return;
+  // A trigger on the stream table is its owner's choice, with all that it calls.
+  if (!is_cast && (!is_being_folded(call, function) || level.chosen->contains(call.fn_oid) ||
+                   (!level.functions.empty() && !level.chosen->contains(level.functions.front()))))
+    return std::nullopt;
   if (PG(has_privs_of_role(level.role, function->proowner))) {
-    level.user = level.role;
+    level.switched_at = level.functions.size();
     switch_user(function->proowner);
-  } else if (is_cast) {
-    const std::string name = PG(format_procedure_qualified(call.fn_oid));
-    throw Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
-                fmt::format("function {} cannot safely run as {}", name, role_name(level.role)),
-                fmt::format("It is a cast to json that belongs to {}, and the query does not name it.",
-                            role_name(function->proowner)),
-                fmt::format("Have it run as its owner: ALTER FUNCTION {} SECURITY DEFINER SET search_path = "
-                            "public, pg_temp",
-                            name));
+    return std::nullopt;
   }
+  const std::string name = PG(format_procedure_qualified(call.fn_oid));
+  return Error(
+      ERRCODE_INSUFFICIENT_PRIVILEGE,
+      fmt::format("function {} cannot safely run as {}", name, role_name(level.role)),
+      fmt::format("It belongs to {}, and the query does not name it. It is called {}.",
+                  role_name(function->proowner),
+                  is_cast ? "as a cast to json" : "with constants, as an index or a constraint can do"),
+      fmt::format("Have it run as its owner: ALTER FUNCTION {} SECURITY DEFINER SET search_path = "
+                  "public, pg_temp",
+                  name));
 }
 
 void refuse_what_belongs_to_the_session(Oid function, Level& level) {
@@ -128,8 +142,8 @@ Confinement::~Confinement() noexcept(false) {  // NOLINT(bugprone-exception-esca
   return levels.empty() ? std::span<const Oid>() : levels.back().functions;
 }
 
-void set_chosen_functions(std::function<bool(Oid)> is_chosen) {
-  levels.back().is_chosen = std::move(is_chosen);
+void set_chosen_functions(std::shared_ptr<const std::set<Oid>> chosen) {
+  levels.back().chosen = std::move(chosen);
 }
 
 [[gnu::hot]] void before_function_lookup(Oid function) {
@@ -162,16 +176,15 @@ void set_chosen_functions(std::function<bool(Oid)> is_chosen) {
 void enter_function(const FmgrInfo& call) {
   if (levels.empty()) return note_use(call, GetOuterUserId());
   Level& level = levels.back();
-  if (auto refusal = admit_function(call, level.role, host)) {
+  auto refusal = admit_function(call, level.role, host);
+  if (!refusal) prepare_for_users_code(level);
+  if (!refusal) refusal = withhold_privileges(call, level);
+  if (refusal) {
     if (!level.functions.empty()) level.refusal = refusal;
     throw Error(*refusal);
   }
-  prepare_for_users_code(level);
   const bool is_trusted = PG(has_privs_of_role(caller, level.role));
-  if (level.functions.empty()) {
-    withhold_privileges(call, level);
-    if (level.leftovers) level.leftovers->hide_cursors();
-  }
+  if (level.functions.empty() && level.leftovers) level.leftovers->hide_cursors();
   if (!is_trusted) drop_notices();
   level.functions.push_back(call.fn_oid);
 }
@@ -181,8 +194,11 @@ void leave_function(const FmgrInfo& call, bool failed) {
   if (levels.empty() || levels.back().functions.empty()) return;
   Level& level = levels.back();
   level.functions.pop_back();
+  if (level.switched_at == level.functions.size()) {
+    level.switched_at.reset();
+    switch_user(level.role);
+  }
   if (!level.functions.empty()) return;
-  if (level.user != InvalidOid) switch_user(std::exchange(level.user, InvalidOid));
   if (level.leftovers) level.leftovers->reveal_cursors();
   send_notices_again();
   if (const auto refusal = std::exchange(level.refusal, std::nullopt); refusal && !failed)

@@ -15,6 +15,20 @@ void add_words(std::string_view body, InWord in_word, std::set<std::string>& fou
   }
 }
 
+bool is_among(std::string_view token, std::initializer_list<std::string_view> choices) {
+  return std::ranges::find(choices, token) != choices.end();
+}
+
+// Beyond either end, nothing.
+std::string_view token_at(const Tokens& tokens, size_t i) {
+  return i < tokens.size() ? std::string_view(tokens[i]) : "";
+}
+
+DottedName name_at(const Tokens& tokens, size_t i) {
+  const auto clipped = [](std::string_view name) { return std::string(name.substr(0, NAMEDATALEN - 1)); };
+  return {clipped(token_at(tokens, i - 1) == "." ? token_at(tokens, i - 2) : ""), clipped(tokens[i])};
+}
+
 }  // namespace
 
 // The language is unknown, so a dollar sign may be part of a name or a quote before one.
@@ -29,6 +43,71 @@ std::set<std::string> words(std::string_view body) {
   add_words(
       body, [](char c) { return std::string_view("+-*/<>=~!@#%^&|`?").find(c) != std::string_view::npos; },
       found);
+  return found;
+}
+
+Tokens tokens_of(std::string_view body) {
+  const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > SCHAR_MAX; };
+  Tokens tokens;
+  bool in_literal = false;
+  while (!body.empty()) {
+    size_t length = std::max<size_t>(std::ranges::find_if_not(body, in_name) - body.begin(), 1);
+    const std::string_view quoted = body[0] == '"' ? body.substr(1, body.find('"', 1) - 1) : "";
+    // In other languages such quotes hold a statement.
+    const bool is_name = !quoted.empty() && (quoted.find(' ') == quoted.npos ||
+                                             is_among(token_at(tokens, tokens.size() - 1),
+                                                      {"from", "join", "table", "only", ",", "."}));
+    if (!in_literal && (body.starts_with("--") || body.starts_with("/*"))) {
+      length = std::min(body.find(body[0] == '-' ? "\n" : "*/"), body.size()) + (body[0] == '-' ? 1 : 2);
+    } else if (is_name) {
+      tokens.emplace_back(quoted);
+      length = quoted.size() + 2;
+    } else if (body[0] == '\'') {
+      in_literal = !in_literal;
+    } else if (body[0] != '"' && body[0] != '|' && std::isspace(static_cast<unsigned char>(body[0])) == 0) {
+      std::string& token = tokens.emplace_back(body.substr(0, length));
+      std::ranges::transform(token, token.begin(), pg_ascii_tolower);
+    }
+    body.remove_prefix(std::min(length, body.size()));
+  }
+  return tokens;
+}
+
+std::vector<DottedName> relations_named(const Tokens& tokens) {
+  enum Place { Elsewhere, InFrom, InArguments };
+  std::vector<Place> places{Elsewhere};  // one for each open parenthesis
+  std::vector<DottedName> found;
+  bool at_item = false;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const std::string& token = tokens[i];
+    const std::string_view before = token_at(tokens, i - 1);
+    if (at_item && (token == "only" || token == "." || token_at(tokens, i + 1) == ".")) continue;
+    const bool is_item = std::exchange(at_item, false);
+    if (is_item && !is_among(token, {"(", "select", "table"})) {
+      found.push_back(name_at(tokens, i));
+    } else if (token == "(") {
+      const bool takes_from = is_among(before, {"extract", "substring", "trim", "overlay"});
+      places.push_back(is_item ? InFrom : takes_from ? InArguments : Elsewhere);
+      at_item = is_item;
+    } else if (token == ")" && places.size() > 1) {
+      places.pop_back();
+    } else if (token == "from" && places.back() != InArguments && before != "distinct") {
+      places.back() = InFrom;
+      at_item = true;
+    } else if (is_among(token, {";", "select", "into", "where", "group", "order"})) {
+      places.back() = Elsewhere;
+    } else {
+      at_item = token == "join" || token == "table" || (token == "," && places.back() == InFrom);
+    }
+  }
+  return found;
+}
+
+std::vector<DottedName> functions_named(const Tokens& tokens) {
+  std::vector<DottedName> found;
+  for (size_t i = 0; i + 1 < tokens.size(); ++i) {
+    if (tokens[i + 1] == "(") found.push_back(name_at(tokens, i));
+  }
   return found;
 }
 

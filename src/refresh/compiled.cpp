@@ -9,6 +9,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/consent.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -128,15 +129,14 @@ bool still_valid(const Entry& entry, const catalog::Definition& definition) {
 AsOwner::AsOwner(const catalog::Definition& definition)
     : session_(pg::relation_owner(definition.table)), owner_(pg::relation_owner(definition.table)) {
   catalog::apply_pinned_settings(definition, settings_);
-  pg::set_chosen_functions([view = definition.query_view](Oid function) {
-    return analyze::dependencies_of(view)->versions.contains({analyze::Dependency::Function, function});
-  });
+  const auto usage = usage_of(definition);
+  pg::set_chosen_functions({usage, &usage->functions});
+  // Functions are watched only in this process.
+  if (usage->has_sql_code) settings_.set("max_parallel_workers_per_gather", "0");
   constexpr int64 kSortsAtOnce = 8;
   const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / kSortsAtOnce / 1024;
   settings_.set("work_mem", std::to_string(std::clamp<int64>(work_mem_kb, 64, kMaxWorkMemKb)))
       .set("jit", "off")
-      // Functions are watched only in this process.
-      .set("parallel_leader_participation", "on")
       .set("random_page_cost", "1.1")
       // A delta must be able to come first in a join, wherever the query put its table.
       .set("join_collapse_limit", "64")
@@ -169,6 +169,7 @@ std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
       capture::member_tables({source.relid, source.only || pg::is_partitioned(source.relid)},
                              AccessShareLock);
   }
+  require_accepted_authors(definition);
   pg::Watch table;
   table.relation(definition.table);
   table.relation(definition.query_view);

@@ -10,12 +10,12 @@
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
-#include "pg_trickle/refresh/forced_security.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/refresh/source_locks.hpp"
 #include "pg_trickle/refresh/stored_rows.hpp"
 #include "pg_trickle/refresh/trust.hpp"
@@ -296,7 +296,7 @@ void TableRefresh::save_state(const Done& done) {
 Outcome TableRefresh::run(bool asked_for) {
   const catalog::Definition& definition = compiled_->definition;
   const std::vector<delta::Stage>& stages = compiled_->plan().stages;
-  refuse_forced_security(*compiled_);
+  RowSecurityCheck security(*compiled_, request_.defining && asked_for);
   if (state_.queued_timestamp != 0 && !find_gap(*compiled_, state_)) {
     if (request_.scheduled) return Outcome::Queued;
     const AsOwner owner(definition);
@@ -323,6 +323,8 @@ Outcome TableRefresh::run(bool asked_for) {
   const OnlyPartitions listed(compiled_->dependencies->partitions);
   const Done done = idle ? Done{} : run_stages(*compiled_, work_, request_);
   if (!idle) check_partitions_read(*compiled_);
+  security.finish();
+  security.remember(work_.method == Work::Rebuild);
   if (freezing) freezing->finish(!request_.scheduled || work_.method == Work::Rebuild);
   if (done.ran || !request_.scheduled) record(done);
   // A table that reads the clock is never idle: only its state can say when the bound was last looked at.

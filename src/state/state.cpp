@@ -109,7 +109,7 @@ void plant_crash_sentinel(Oid table) {
 
 void forget(Oid table) {
   for (const char* ledger :
-       {"states", "dependencies", "partitions", "watermarks", "queue", "crash_sentinels"})
+       {"states", "consents", "dependencies", "partitions", "watermarks", "queue", "crash_sentinels"})
     catalog::Ledger(ledger).remove({table});
   catalog::forget_history(table);
 }

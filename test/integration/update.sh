@@ -22,9 +22,10 @@ declare -A queries=(
   [by_part]='SELECT k, sum(n) FROM parted GROUP BY k'
   [days]='SELECT at::date AS day, count(*) FROM t GROUP BY 1'
   [paused]='SELECT min(n), max(n) FROM t'
+  [borrowed]='SELECT sum(twice) FROM doubled'
   [by_hand]='SELECT sum(n) FROM t'
 )
-scheduled=(sums largest words labelled gradual recomputed owned by_part days)
+scheduled=(sums largest words labelled gradual recomputed owned by_part days borrowed)
 
 call() { sql "SELECT pgtrickle.$1" >/dev/null; }
 rows() { for table in "$@"; do sql "SELECT '$table', r::text FROM $table r ORDER BY 2"; done; }
@@ -37,8 +38,9 @@ make_database() {
        CREATE TABLE part_1 PARTITION OF parted FOR VALUES IN (1);
        GRANT SELECT, TRIGGER ON t TO app;
        INSERT INTO t(g, n) SELECT i % 5, i FROM generate_series(1, 100) i"
+  PGUSER=app sql "CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE RETURN 2 * n; CREATE VIEW doubled AS SELECT twice(n) FROM t"
   write_rows
-  for table in sums largest words labelled gradual recomputed by_part paused; do
+  for table in sums largest words labelled gradual recomputed by_part paused borrowed; do
     create "$table" "${queries[$table]}" 100ms
   done
   create by_hand "${queries[by_hand]}"

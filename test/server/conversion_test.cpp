@@ -160,6 +160,20 @@ TEST_F(Conversion, PlainLiteralsPatternsAndNamesAreNoObstacle) {
   expect_kept("SELECT late(at), words(s), after(day), scaled(n, day), padded(s), n::positive FROM t");
 }
 
+TEST_F(Conversion, ADateThatNeverMeetsAZoneIsNoObstacle) {
+  define("cast_first(d date) RETURNS date", "plpgsql", "BEGIN RETURN date_trunc('month', d::timestamp); END");
+  define("cast_back(d date) RETURNS date", "plpgsql", "BEGIN RETURN date_trunc('month', d)::date; END");
+  define("local(d date, t timestamp) RETURNS bool", "plpgsql",
+         "DECLARE u timestamp = d; BEGIN RETURN date_trunc('day', t) > date_trunc('day', u); END");
+  define(
+      "counted(d date, n int) RETURNS date", "plpgsql",
+      "BEGIN RETURN (SELECT max(d + i + j) FROM generate_series(1, n) i, generate_series(n, 9, 2) j); END");
+  define("days(d date) RETURNS numeric", "plpgsql",
+         "BEGIN RETURN (SELECT max(extract(epoch FROM x)) FROM generate_series(d, d + 1, '1 day') x); END");
+  expect_refused("SELECT days(day) FROM t", "TimeZone");
+  expect_kept("SELECT cast_first(day), cast_back(day), local(day, day), counted(day, n) FROM t");
+}
+
 TEST_F(Conversion, AFunctionThatAReaderMayNotExecuteIsRefused) {
   Session reader = connect_as_new_role("masked_reader");
   define("unmask(text) RETURNS text", "sql", "SELECT upper($1)");

@@ -63,6 +63,47 @@ TEST_F(FalseImmutable, EveryWayToTheClockIsSeen) {
   }
 }
 
+TEST_F(FalseImmutable, AWordThatIsCastToATimeIsSeen) {
+  for (const std::string body :
+       {"DECLARE t text := 'now'; BEGIN RETURN t::timestamptz; END", "BEGIN RETURN 'today'::date; END",
+        "BEGIN RETURN word; END", "DECLARE t date := word; BEGIN RETURN t; END",
+        "DECLARE t date; BEGIN t := word; RETURN t; END",
+        "DECLARE t date; BEGIN SELECT word INTO t; RETURN t; END",
+        "BEGIN RETURN (ARRAY[word]::date[])[1]; END"}) {
+    define("moment(word text) RETURNS timestamptz", "IMMUTABLE LANGUAGE plpgsql", body);
+    create("times", "SELECT moment(CASE WHEN id > 0 THEN 'today' END) IS NULL AS x FROM src");
+    EXPECT_TRUE(refreshes("times", "REINITIALIZE")) << body;
+    EXPECT_THAT(last_reason("times"), HasSubstr("reads the clock")) << body;
+    run("DROP TABLE times");
+  }
+}
+
+TEST_F(FalseImmutable, NoParallelWorkerRunsItUnwatched) {
+  define(
+      "scaled(n int) RETURNS int", "IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql",
+      "BEGIN ASSERT pg_backend_pid() = " + std::to_string(db().pid()) + "; RETURN n * factor FROM dial; END");
+  run("CREATE TABLE big AS SELECT generate_series(1, 50000) AS v; ANALYZE big;"
+      "SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;"
+      "SET parallel_leader_participation = off");
+  create("total", "SELECT sum(scaled(v)) FROM big");
+  run("RESET ALL; SET max_parallel_workers_per_gather = 0; UPDATE dial SET factor = 3");
+  EXPECT_TRUE(refreshes("total", "REINITIALIZE"));
+}
+
+TEST_F(FalseImmutable, WhatCannotChangeTheResultIsNoLie) {
+  define("moment() RETURNS timestamptz", "STABLE LANGUAGE plpgsql", "BEGIN RETURN now(); END");
+  for (const std::string steps :
+       {"RETURN n + length(current_setting('TimeZone'));", "RETURN pg_column_size(n);",
+        "RAISE DEBUG '% %', clock_timestamp(), moment(); RETURN n;",
+        "RETURN length(CASE WHEN date '2026-01-01' + n > '2026-02-01' THEN 'today' ELSE 'now' END);"}) {
+    define("scaled(n int) RETURNS int", "IMMUTABLE LANGUAGE plpgsql", "BEGIN " + steps + " END");
+    create("total", kTotal);
+    run("UPDATE src SET v = v + 1 WHERE id = 1");
+    EXPECT_TRUE(refreshes("total")) << steps;
+    run("DROP TABLE total");
+  }
+}
+
 TEST_F(FalseImmutable, OneThatThePlannerFoldsIntoAConstantIsAskedAgain) {
   define("least_wanted() RETURNS int", "IMMUTABLE LANGUAGE plpgsql", "BEGIN RETURN factor FROM dial; END");
   create("wanted", "SELECT id FROM src WHERE v > least_wanted()");

@@ -53,5 +53,26 @@ TEST_F(ForcedSecurity, ARepairAcceptsWhatTheOwnerMaySee) {
   EXPECT_EQ(value("TABLE counts"), "public|1");
 }
 
+TEST_F(ForcedSecurity, HoweverTheSourceIsRead) {
+  Session owner = connect("landlord");
+  Session other = connect_as_new_role("tenant_report");
+  owner.run(
+      R"(CREATE TABLE ids AS SELECT 1 AS id; CREATE VIEW shown AS TABLE docs; GRANT SELECT ON shown TO PUBLIC;
+      CREATE FUNCTION named() RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) FROM docs); END';
+      CREATE FUNCTION built() RETURNS bigint STABLE LANGUAGE plpgsql AS $$DECLARE n bigint; BEGIN
+        EXECUTE format('SELECT count(*) FROM %I', 'do' || 'cs') INTO n; RETURN n; END$$;)" +
+      create_call("by_name", "SELECT named() FROM ids", "AUTO") + ";" +
+      create_call("by_execute", "SELECT built() FROM ids", "AUTO"));
+  other.run(create_call("by_view", "SELECT count(*) FROM shown", "AUTO"));
+  owner.run(kForce);
+  for (const std::string table : {"by_name", "by_execute", "by_view"}) {
+    EXPECT_TRUE(fails(db(), refresh_call(table), "42501", "BYPASSRLS")) << table;
+    EXPECT_EQ(value("TABLE " + table), "2");
+    run(fmt::format("SELECT pgtrickle.repair_stream_table('{}')", table));
+    refresh(table);
+    EXPECT_EQ(value("TABLE " + table), "0");
+  }
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

@@ -75,6 +75,34 @@ TEST_F(ProtectedSources, NotThroughANamesakeInAnotherSchema) {
   EXPECT_EQ(rows_shown("st"), 1);
 }
 
+TEST_F(ProtectedSources, ANameWithoutASchemaIsSoughtInTheFunctionsPath) {
+  run("CREATE SCHEMA auth; CREATE TABLE auth.t(n int); ALTER TABLE auth.t ENABLE ROW LEVEL SECURITY;"
+      "GRANT USAGE ON SCHEMA auth TO PUBLIC; GRANT SELECT ON auth.t TO PUBLIC");
+  owner().run(R"(CREATE FUNCTION total() RETURNS bigint STABLE LANGUAGE plpgsql AS
+                   'BEGIN RETURN (SELECT sum(n) FROM t); END';
+                 CREATE FUNCTION outer_one() RETURNS bigint STABLE LANGUAGE plpgsql SET search_path = auth, public AS
+                   'BEGIN IF false THEN RETURN total(); END IF; RETURN 0; END';)" +
+              create_call("open", "SELECT total()", "AUTO") + ";" +
+              create_call("shut", "SELECT outer_one()", "AUTO"));
+  EXPECT_EQ(rows_shown("open"), 1);
+  EXPECT_EQ(rows_shown("shut"), 0);
+}
+
+TEST_F(ProtectedSources, ThroughANameThatAFunctionBuilds) {
+  protect();
+  owner().run(R"(CREATE TABLE names(name text);
+      CREATE FUNCTION total(name text) RETURNS bigint STABLE LANGUAGE plpgsql AS $$DECLARE r bigint; BEGIN
+        EXECUTE format('SELECT sum(n) FROM %I', name) INTO r; RETURN r; END$$;)" +
+              create_call("at_once", "SELECT total('t')", "AUTO") + ";" +
+              create_call("later", "SELECT total(name) FROM names", "AUTO") +
+              "; INSERT INTO names VALUES ('t')");
+  EXPECT_EQ(rows_shown("at_once"), 0);
+  EXPECT_TRUE(fails(owner(), refresh_call("later"), "42501", "ENABLE ROW LEVEL SECURITY"));
+  owner().run("SELECT pgtrickle.repair_stream_table('later');" + refresh_call("later"));
+  EXPECT_EQ(rows_shown("later"), 1);
+  EXPECT_THAT(warnings(), HasSubstr("from public.t"));
+}
+
 TEST_F(ProtectedSources, ThroughMaterializedViewsAndOpaqueFunctions) {
   protect();
   owner().run(R"sql(

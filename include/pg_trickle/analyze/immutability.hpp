@@ -10,9 +10,12 @@
 
 namespace pg_trickle::analyze {
 
-// Call the first once a confined function has been entered, and the second while one is running.
+// Call once a confined function has been entered.
 void observe_call(Oid function, bool was_used);
-void observe_statement(Query* statement);
+// Call while one is running, before a statement is planned. Text that it casts to a date or time is made to
+// pass through observe_time().
+void observe_statement(Query* statement, const char* text);
+void observe_time(std::string_view text);
 
 // One of those that a query may call and that this process has caught out, with what it did; empty if none.
 std::string find_false_immutable(const Dependencies& dependencies);

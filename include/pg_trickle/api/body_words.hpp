@@ -8,18 +8,17 @@ namespace pg_trickle::api {
 
 // Each name counts for everything that it could mean, in any schema.
 struct BodyWords {
-  // SQL or PL/pgSQL.
-  explicit BodyWords(const std::string& body);
+  // SQL or PL/pgSQL. The variables are its parameters, with their types.
+  explicit BodyWords(const std::string& body, std::map<std::string, Oid> variables = {});
 
   std::set<std::string> words;          // keywords, names and symbols; none from a comment or a literal
   std::map<int, std::string> literals;  // the quoted ones, by their offset
   // Those behind users' operators too. Each with its second argument, if that is a literal and the last.
   std::set<std::pair<Oid, std::optional<std::string>>> calls;
+  // The functions that it may give a date, which they take for its local midnight.
+  std::set<std::string> promoting_calls;
   std::vector<Oid> types;
   std::set<Oid> relations;  // that it may read
 };
-
-// Those that it may read, in any language, and also by a statement in a literal.
-std::set<Oid> relations_named_in(std::string_view body);
 
 }  // namespace pg_trickle::api

@@ -11,6 +11,8 @@ struct Request {
   bool scheduled = false;
   // Reads the upstream stream tables as they stand. See independent_steps().
   bool alone = false;
+  // The table has just been given its query, and the caller sees to its row security.
+  bool defining = false;
   // Called before a table is recomputed, with how long that took the last time.
   std::function<void(double seconds)> before_recompute;
   // Called after each batch with the table being refreshed and the rows applied to it so far.
