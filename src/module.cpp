@@ -5,7 +5,6 @@
 #include "pg_trickle/api/utility.hpp"
 #include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/capture/writer.hpp"
-#include "pg_trickle/immediate/constraints.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/budget.hpp"

@@ -185,9 +185,14 @@ class Follower {
   std::set<std::pair<Dependency, uint64>> noted_;
 };
 
+bool is_new_root(Dependencies& found, Oid catalog, Oid object) {
+  return !is_builtin(object) && found.versions.try_emplace({Dependency::Root, object, catalog}).second;
+}
+
 }  // namespace
 
 void Dependencies::add_relation(Oid relid) {
+  if (!is_new_root(*this, RelationRelationId, relid)) return;
   Follower follower(*this);
   follower.visit(RelationRelationId, relid);
   std::set<Oid> enums;
@@ -197,7 +202,9 @@ void Dependencies::add_relation(Oid relid) {
   for (const Oid type : enums) add_label_count(type);
 }
 
-void Dependencies::add_type(Oid type) { Follower(*this).visit(TypeRelationId, type); }
+void Dependencies::add_type(Oid type) {
+  if (is_new_root(*this, TypeRelationId, type)) Follower(*this).visit(TypeRelationId, type);
+}
 
 void Dependencies::add_label_count(Oid type) {
   add_type(type);
@@ -222,6 +229,23 @@ int64 Dependencies::digest() const {
     sum = hash_combine64(
         sum, hash_bytes_uint32_extended(dependency.object, version + dependency.kind) + dependency.parent);
   return static_cast<int64>(sum);
+}
+
+std::map<Dependency, uint64> retrace(const std::map<Dependency, uint64>& found) {
+  Dependencies now;
+  for (const auto& [used, version] : found) {
+    if (used.kind == Dependency::Root)
+      used.parent == TypeRelationId ? now.add_type(used.object) : now.add_relation(used.object);
+    if (used.kind == Dependency::Type && used.parent != InvalidOid) now.add_label_count(used.object);
+    if (used.kind == Dependency::TextSearch) now.add_text_search();
+    // What the names in an inlined function's body mean.
+    if (used.kind == Dependency::Function && used.parent != InvalidOid) now.versions[used] = version;
+  }
+  // The order of following decides which label counts are noted besides.
+  std::erase_if(now.versions, [&](const auto& entry) {
+    return entry.first.kind == Dependency::Type && !found.contains(entry.first);
+  });
+  return now.versions;
 }
 
 std::shared_ptr<const Dependencies> dependencies_of(Oid view) {

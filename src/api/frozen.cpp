@@ -4,17 +4,17 @@
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/delta/prune.hpp"
-#include "pg_trickle/immediate/owner.hpp"
+#include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/context.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
 #include "pg_trickle/refresh/withdrawal.hpp"
 
 extern "C" {
@@ -64,7 +64,7 @@ int64 count_thawing(const Definition& definition, const std::string& condition) 
   const auto watermark = catalog::find_watermark(definition);
   if (!watermark) return 0;
   const refresh::AsOwner owner(definition);
-  const refresh::StoredRows stored(definition.table);
+  const refresh::InContext stored({.stored = {{definition.table}}});
   Definition changed = definition;
   changed.frozen_where = condition;
   std::string kept = "false";
@@ -292,7 +292,7 @@ void refuse_losing_frozen_values(const Definition& definition, const std::vector
   if (definition.frozen_where.empty() || present == wanted) return;
   const refresh::AsOwner owner(definition);
   // During a migration its query may be a stand-in.
-  const refresh::StoredRows stored(definition.table);
+  const refresh::InContext stored({.stored = {{definition.table}}});
   // A table that awaits its definition has no watermark, and keeps whatever meets the condition.
   const auto watermark = catalog::find_watermark(definition);
   if (!watermark && definition.query_view != InvalidOid) return;

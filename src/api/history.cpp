@@ -2,9 +2,9 @@
 
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/table_status.hpp"
-#include "pg_trickle/catalog/gap.hpp"
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/catalog/reason.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::api {
@@ -93,7 +93,7 @@ std::optional<Recomputing> keeps_recomputing(Oid table) {
   constexpr size_t kInARow = 3;
   std::vector<Recomputing> run;
   for_completed(table, [&](const Completed& refresh) {
-    if (refresh.action == "DIFFERENTIAL" || refresh.reason == catalog::Gap{catalog::Gap::NotFilled}.reason())
+    if (refresh.action == "DIFFERENTIAL" || refresh.reason == catalog::Gap{catalog::Gap::NotFilled}.words())
       return false;
     if (refresh.action != "NO_DATA") run.push_back({refresh.action == "REINITIALIZE", refresh.reason});
     return run.size() < kInARow;

@@ -3,7 +3,7 @@
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/api/frozen.hpp"
-#include "pg_trickle/immediate/owner.hpp"
+#include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/consent.hpp"

@@ -9,15 +9,15 @@
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/query_view.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
-#include "pg_trickle/immediate/owner.hpp"
+#include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/consent.hpp"
-#include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
 namespace pg_trickle::api {
@@ -85,8 +85,8 @@ std::vector<std::string> objects_on_columns(Oid table, const std::set<std::strin
 bool same_dependencies(const analyze::Dependencies& before, Oid old_view, const refresh::Compiled& now) {
   auto then = before.versions;
   auto present = now.dependencies->versions;
-  then.erase({analyze::Dependency::Relation, old_view});
-  present.erase({analyze::Dependency::Relation, now.definition.query_view});
+  std::erase_if(then, [&](const auto& entry) { return entry.first.object == old_view; });
+  std::erase_if(present, [&](const auto& entry) { return entry.first.object == now.definition.query_view; });
   return then == present;
 }
 

@@ -105,7 +105,7 @@ std::unique_ptr<pg::RowStore> without_shrunk_sets(refresh::Past& past) {
 // Returns how many rows changed. As the owner, on the snapshot of a refresh.
 int64 derive_again(refresh::Compiled& compiled, const ChosenRows& chosen, TimestampTz watermark) {
   const pg::SpiConnection connection;
-  const refresh::OnlyPartitions listed(compiled.dependencies->partitions);
+  const refresh::InContext listed({.partitions = compiled.dependencies->partitions});
   refresh::Past past(compiled, refresh::frozen_where(compiled.definition));
   const size_t last = past.plan().stages.size() - 1;
   const auto rows = past.new_rows();
@@ -156,7 +156,7 @@ int64 derive_again(refresh::Compiled& compiled, const ChosenRows& chosen, Timest
   }
   builder.add(fresh, table.columns);
   builder.remove(having(builder, filter(make(stored), replaced), keys, fresh, keys), stored);
-  refresh::Merger merger(compiled, plan.stages.size() - 1, nullptr, {});
+  refresh::Merger merger(compiled, plan.stages.size() - 1);
   refresh::feed(compiled, plan.stages.size() - 1, builder.sorted(), merger);
   const catalog::RowCounts counts = merger.finish().value_or(catalog::RowCounts{});
   // A changed row can be one that goes and one that comes.

@@ -15,6 +15,9 @@ class AllChanges : public Changes {
   }
   [[nodiscard]] bool has_events() const override { return membership_.differs; }
   [[nodiscard]] Times times() const override { return buffered_.times(); }
+  void add(std::unique_ptr<ChangeSource> more) override {
+    parts_.push_back(added_.emplace_back(std::move(more)).get());
+  }
   void sift(Sieve sieve) override {
     buffered_.sift(sieve);
     arrived_.sift(std::move(sieve));
@@ -48,8 +51,9 @@ class AllChanges : public Changes {
   BufferedChanges buffered_{question_};
   const Membership& membership_ = buffered_.membership();
   ArrivedPartitions arrived_{question_, membership_};
+  std::vector<std::unique_ptr<ChangeSource>> added_;
   // The list of change sources.
-  std::array<const ChangeSource*, 2> parts_{&buffered_, &arrived_};
+  std::vector<const ChangeSource*> parts_{&buffered_, &arrived_};
 };
 
 }  // namespace

@@ -2,23 +2,24 @@
 
 #include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/immediate/fold.hpp"
-#include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
-#include "pg_trickle/immediate/standby.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/refresh/source_locks.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
+#include "pg_trickle/refresh/preparation.hpp"
 #include "pg_trickle/scheduler/demand.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
 
+using catalog::Reason;
+
+// A change costs about as much to fold as twenty rows do to scan.
+constexpr double kLongShare = 0.05;
 // Fewer add little to the fixed cost of a fold.
 constexpr int64 kChangesWorthARefresh = 20;
 
 // Two snapshots that agree in this see the same rows.
-struct Sight {
-  explicit Sight(Snapshot snapshot)
+struct Visibility {
+  explicit Visibility(Snapshot snapshot)
       : first_unstarted(snapshot->xmax),
         running(snapshot->xip, snapshot->xip + snapshot->xcnt),
         own(GetTopTransactionIdIfAny()) {
@@ -27,7 +28,7 @@ struct Sight {
     command = snapshot->curcid;
     subtransaction = GetCurrentSubTransactionId();
   }
-  bool operator==(const Sight&) const = default;
+  bool operator==(const Visibility&) const = default;
 
   TransactionId first_unstarted;
   std::vector<TransactionId> running;
@@ -41,24 +42,24 @@ Moment present() { return {GetCurrentTransactionStartTimestamp(), GetCurrentStat
 
 // A delta can scan partitions that the statement has pruned. A view's reader would neither wait for those nor
 // keep them locked.
-std::shared_ptr<const Overlay> fold_apart(refresh::Compiled& compiled, const Backlog& backlog) {
+std::shared_ptr<const Overlay> fold_apart(refresh::Compiled& compiled, Backlog& backlog) {
   struct ReleaseLocks : std::exception {};
   const bool is_pruned = !refresh::holds_all_partitions(compiled);
   std::shared_ptr<const Overlay> overlay;
   try {
     const bool finished = in_yielding_subtransaction([&] {
-      const refresh::StoredRows none(InvalidOid);
+      const refresh::InContext current({.stored = refresh::Context::Stored{}});
       const pg::LocalSettings settings;
       if (is_pruned) settings.set("lock_timeout", "1");
       overlay = fold(compiled, backlog);
       if (is_pruned) throw ReleaseLocks();
     });
-    if (!finished) throw Unfoldable("the standby interrupted the fold");
+    if (!finished) throw Unfoldable({Reason::InterruptedOnStandby});
   } catch (const ReleaseLocks&) {
     return overlay;
   } catch (const pg::Error& error) {
     if (!is_pruned || error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE) throw;
-    throw Unfoldable("a partition that the deltas read is locked");
+    throw Unfoldable({Reason::PartitionLocked});
   }
   return overlay;
 }
@@ -70,18 +71,19 @@ struct Folded {
   pg::Watch watch;
 };
 
-// The folds for one Sight. They spare later reads all work while nothing commits.
+// The folds for one Visibility. They spare later reads all work while nothing commits.
 class Folds {
  public:
-  explicit Folds(Sight sight) : sight_(std::move(sight)) {}
+  explicit Folds(Visibility visibility) : visibility_(std::move(visibility)) {}
 
   // The latest are kept.
   static std::shared_ptr<Folds> on(Snapshot snapshot) {
     static auto& latest = *new std::shared_ptr<Folds>;
-    Sight sight(snapshot);
+    Visibility visibility(snapshot);
     // A fold's own sub-transaction writes nothing.
-    if (latest && table_being_folded() != InvalidOid) sight.subtransaction = latest->sight_.subtransaction;
-    if (!latest || latest->sight_ != sight) latest = std::make_shared<Folds>(std::move(sight));
+    if (latest && refresh::InContext::find(&refresh::Context::fold) != nullptr)
+      visibility.subtransaction = latest->visibility_.subtransaction;
+    if (!latest || latest->visibility_ != visibility) latest = std::make_shared<Folds>(std::move(visibility));
     return latest;
   }
 
@@ -102,14 +104,15 @@ class Folds {
     folded.watch.add(compiled->dependencies->watch);
     try {
       Backlog backlog(*compiled, reader);
-      if (backlog.changes() >= kChangesWorthARefresh) scheduler::note_read(compiled->definition);
-      if (backlog.is_long()) throw Unfoldable(fmt::format("{} changes are pending", backlog.changes()));
+      if (backlog.size.rows >= kChangesWorthARefresh) scheduler::note_read(compiled->definition);
+      if (backlog.size.largest_share >= kLongShare)
+        throw Unfoldable({Reason::LongBacklog, std::to_string(backlog.size.rows)});
       folded.reads_clock = std::ranges::any_of(compiled->plan().stages, &delta::Stage::always);
       fold_upstream(*compiled, reader, backlog, folded);
       fold_backlog(*compiled, backlog, folded);
       folds_.insert_or_assign(table, folded);
-    } catch (const Unfoldable& reason) {
-      folded.answer.why = reason.what();
+    } catch (const Unfoldable& unfoldable) {
+      folded.answer.why.insert(folded.answer.why.begin(), unfoldable.reason);
     }
     return folded;
   }
@@ -122,42 +125,51 @@ class Folds {
       if (!is_immediate(table)) continue;
       catalog::refuse_cycles(compiled.definition);
       const Folded upstream = get(table, reader);
-      folded.answer.delta_failed = upstream.answer.delta_failed;
-      if (!upstream.answer.overlay)
-        throw Unfoldable(pg::relation_name(table) + " runs its query, as " + upstream.answer.why);
+      folded.answer.why = upstream.answer.why;
+      if (!upstream.answer.overlay) throw Unfoldable(catalog::gap_in(table, Reason::UpstreamRunsQuery));
       folded.reads_clock = folded.reads_clock || upstream.reads_clock;
       folded.watch.add(upstream.watch);
       backlog.add_upstream(source.first, upstream.answer.overlay);
     }
   }
 
-  static void fold_backlog(refresh::Compiled& compiled, const Backlog& backlog, Folded& folded) {
+  static void fold_backlog(refresh::Compiled& compiled, Backlog& backlog, Folded& folded) {
     auto overlay = std::make_shared<const Overlay>();
     try {
-      if (backlog.changes() > 0 || folded.reads_clock) overlay = fold_apart(compiled, backlog);
+      if (backlog.size.rows > 0 || folded.reads_clock) overlay = fold_apart(compiled, backlog);
     } catch (const pg::Error& error) {
       if (!pg::is_query_error(error)) throw;
       // A delta can evaluate rows that never coexisted, so only the query can tell whether the read must
       // fail.
-      folded.answer.delta_failed = true;
-      throw Unfoldable(fmt::format("a delta failed with SQLSTATE {}", unpack_sql_state(error.sqlstate())));
+      throw Unfoldable({Reason::DeltaFailed, unpack_sql_state(error.sqlstate())});
     }
     if (const std::string why = analyze::find_false_immutable(*compiled.dependencies); !why.empty())
-      throw Unfoldable(why);
+      throw Unfoldable({Reason::FalseImmutable, why});
     backlog.require_retained();
-    folded.answer = {std::move(overlay), backlog.changes()};
+    folded.answer = {std::move(overlay), backlog.size.rows};
   }
 
-  Sight sight_;
+  Visibility visibility_;
   std::map<Oid, Folded> folds_;
 };
 
 }  // namespace
 
+std::string Answer::why_in_words() const {
+  std::vector<std::string> parts;
+  for (const Reason& reason : why) {
+    parts.push_back(reason.is_gap()                       ? "it awaits a rebuild: " + reason.summary()
+                    : reason.cause == Reason::NoRule      ? "it is recomputed because of " + reason.object
+                    : reason.cause == Reason::DeltaFailed ? "a delta failed with SQLSTATE " + reason.object
+                                                          : reason.summary());
+  }
+  return fmt::to_string(fmt::join(parts, ", as "));
+}
+
 Answer answer_for(Oid table, Snapshot snapshot, const EState* reader) {
   // Only a scan of the sources takes the predicate locks that stop write skew.
-  if (IsolationIsSerializable()) return {.why = "the transaction is SERIALIZABLE"};
-  if (IsInParallelMode()) return {.why = "the read is part of a parallel query"};
+  if (IsolationIsSerializable()) return {.why = {{Reason::Serializable}}};
+  if (IsInParallelMode()) return {.why = {{Reason::InParallel}}};
   const std::shared_ptr<Folds> folds = Folds::on(snapshot);
   if (const Folded* known = folds->recall(table)) return known->answer;
   const pg::Arena arena;

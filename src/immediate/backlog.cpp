@@ -2,34 +2,29 @@
 
 #include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/preparation.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
-#include "pg_trickle/refresh/source_locks.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
-#include "pg_trickle/refresh/trust.hpp"
+#include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
 
-using catalog::Gap;
+using catalog::Reason;
 
-// A change costs about as much to fold as twenty rows do to scan.
-constexpr double kLongShare = 0.05;
-
-[[noreturn]] void refuse(const Gap& gap) { throw Unfoldable("it awaits a rebuild: " + gap.summary()); }
-
-// Such a table may have been truncated or rewritten, and would look empty.
-bool is_altered_since(Oid table, Snapshot snapshot) {
-  const pg::CatalogRow<FormData_pg_class> row(RELOID, table);
-  const TransactionId writer = HeapTupleHeaderGetXmin(row.tuple()->t_data);
-  return PG(!TransactionIdIsCurrentTransactionId(writer) && XidInMVCCSnapshot(writer, snapshot));
-}
-
-int times_opened_by(const EState* statement, Oid table) {
-  if (statement == nullptr) return 0;
-  return static_cast<int>(
-      std::ranges::count_if(std::span(statement->es_relations, statement->es_range_table_size),
-                            [&](Relation open) { return open != nullptr && open->rd_id == table; }));
+bool is_altered_since_snapshot(const refresh::Compiled& compiled, const state::State& state) {
+  Snapshot snapshot = GetActiveSnapshot();
+  // A changed digest has been excused by the latest versions, which our snapshot must see too.
+  if ((state.recorded != compiled.dependencies->digest() ||
+       state.implicit != compiled.analysis.implicit.digest()) &&
+      !state::dependencies_remembered_on(state.table, snapshot))
+    return true;
+  // Such a table may have been truncated or rewritten, and would look empty.
+  return std::ranges::any_of(compiled.storage.tables, [&](Oid table) {
+    const pg::CatalogRow<FormData_pg_class> row(RELOID, table);
+    const TransactionId writer = HeapTupleHeaderGetXmin(row.tuple()->t_data);
+    return PG(!TransactionIdIsCurrentTransactionId(writer) && XidInMVCCSnapshot(writer, snapshot));
+  });
 }
 
 // A window's delta relies on its source's NOT NULL, which rows that are not stored have yet to pass.
@@ -46,24 +41,17 @@ bool breaks_not_null(Oid oid, const Overlay& overlay) {
   return false;
 }
 
-// The captured changes to an IMMEDIATE source, if any, and then the ones that it has yet to store.
-class UpstreamChanges final : public changes::ChangeSource {
+// The changes that an IMMEDIATE source has yet to store.
+class UnstoredChanges final : public changes::ChangeSource {
  public:
-  UpstreamChanges(std::unique_ptr<ChangeSource> captured, Oid table, capture::Columns columns,
-                  std::shared_ptr<const Overlay> overlay)
-      : captured_(std::move(captured)),
-        table_(table),
-        columns_(std::move(columns)),
-        overlay_(std::move(overlay)) {}
+  UnstoredChanges(Oid table, capture::Columns columns, std::shared_ptr<const Overlay> overlay)
+      : table_(table), columns_(std::move(columns)), overlay_(std::move(overlay)) {}
 
   [[nodiscard]] capture::Pending pending() const override {
-    capture::Pending pending = captured_ ? captured_->pending() : capture::Pending{};
-    pending.rows += std::ssize(overlay_->added()) + std::ssize(overlay_->removed());
-    return pending;
+    return {.rows = std::ssize(overlay_->added()) + std::ssize(overlay_->removed())};
   }
 
   bool read(TupleTableSlot* row, const Visitor& visit) const override {
-    if (captured_ && !captured_->read(row, visit)) return false;
     const pg::OpenRelation table(table_, NoLock);
     TupleTableSlot* whole = pg::make_slot(pg::live_columns(table.get()));
     for (const int sign : {-1, 1}) {
@@ -86,7 +74,6 @@ class UpstreamChanges final : public changes::ChangeSource {
   }
 
  private:
-  std::unique_ptr<ChangeSource> captured_;
   Oid table_;
   capture::Columns columns_;
   std::shared_ptr<const Overlay> overlay_;
@@ -99,89 +86,67 @@ Backlog::Backlog(refresh::Compiled& compiled, const EState* reader, bool despite
       state_(state::find_state_on(compiled.definition.table, GetActiveSnapshot())
                  .value_or(state::State{compiled.definition.table})) {
   for (const delta::Stage& stage : compiled.plan().stages) {
-    if (stage.is_recomputed()) throw Unfoldable("it is recomputed because of " + stage.why);
+    if (stage.is_recomputed()) throw Unfoldable({Reason::NoRule, stage.why});
   }
-  require_sound_stages();
-  for (const auto& source : compiled.plan().captured)
-    look_at_source(source.first, reader, despite_withdrawals);
+  if (refresh::is_in_hand(state_.table)) throw Unfoldable({Reason::BeingRefreshed});
+  if (!state_.gap && state_.unlogged && RecoveryInProgress()) throw Unfoldable({Reason::UnloggedOnStandby});
+  const bool located = !state_.gap && refresh::locate_stages(compiled);
+  assessment_ = refresh::assess(compiled, state_);
+  if (assessment_.gap) throw Unfoldable(*assessment_.gap);
+  if (state_.queued_timestamp != 0) throw Unfoldable({Reason::Queued});
+  if (!located) throw Unfoldable({Reason::StageLocked});
+  if (is_altered_since_snapshot(compiled, state_)) throw Unfoldable({Reason::AlteredSinceSnapshot});
+  for (const auto& source : compiled.plan().captured) add_source(source.first, reader, despite_withdrawals);
 }
 
-void Backlog::require_sound_stages() {
-  if (refresh::StoredRows::is_in_hand(state_.table)) throw Unfoldable("it is being refreshed");
-  if (state_.gap) refuse(*state_.gap);
-  if (!state_.frontier) refuse({Gap::NoState});
-  if (state_.unlogged && RecoveryInProgress()) throw Unfoldable("a standby cannot read its unlogged stages");
-  if (state_.queued_timestamp != 0) throw Unfoldable("a progressive refresh is unfinished");
-  if (!refresh::locate_stages(compiled_)) throw Unfoldable("a stage is locked or needs repair");
-  if (const auto gap = refresh::find_gap(compiled_, state_)) refuse(*gap);
-  // find_gap() has excused a changed digest by the latest versions, which our snapshot must see too.
-  if ((state_.recorded != compiled_.dependencies->digest() ||
-       state_.implicit != compiled_.analysis.implicit.digest()) &&
-      !state::dependencies_remembered_on(state_.table, GetActiveSnapshot()))
-    throw Unfoldable("something that it uses was altered after the snapshot");
-  if (state_.layout != compiled_.layout) refuse({Gap::PlanChanged});
-  if (refresh::is_subscribed(state_.table)) refuse({Gap::Subscribed});
-  for (const Oid table : compiled_.stage_tables) {
-    if (is_altered_since(table, GetActiveSnapshot())) throw Unfoldable("it was altered after the snapshot");
-  }
-}
-
-bool Backlog::is_covered(capture::SourceId source, const std::optional<capture::Capture>& capture) const {
-  const capture::Columns& columns = compiled_.needs.at(source);
-  return capture && state_.frontier && capture::is_started(capture, columns) &&
-         capture->covers(columns, *state_.frontier);
-}
-
-void Backlog::look_at_source(int number, const EState* reader, bool despite_withdrawals) {
-  const capture::SourceId source = compiled_.analysis.sources[number];
+void Backlog::add_source(int number, const EState* reader, bool despite_withdrawals) {
+  const capture::SourceId id = compiled_.analysis.sources[number];
   const bool has_written = GetTopTransactionIdIfAny() != InvalidTransactionId;
-  for (const Oid table : has_written ? refresh::write_targets(source) : std::vector<Oid>{}) {
-    if (refresh::is_being_written(table, times_opened_by(reader, table)) ||
-        refresh::has_changes_in_flight(table))
-      throw Unfoldable("a running statement writes " + pg::relation_name(table));
-  }
-  const auto capture = capture::find_capture(source);
-  if (!capture || !state_.frontier || !is_covered(source, capture))
-    refuse(catalog::gap_in(source.relid, Gap::NotCaptured));
-  const auto partitions = compiled_.dependencies->partitions_of(source.relid, source.only);
-  auto changes = changes::open_changes(
-      {*capture, compiled_.needs.at(source), *state_.frontier, state_.table, partitions});
-  // The list of partitions that it compares with is that of the latest state, which need not be ours.
-  if ((!changes->withdrawals().empty() && !despite_withdrawals) ||
-      (partitions && !changes::remembered_on(state_.table, source.relid, GetActiveSnapshot())))
-    throw Unfoldable(fmt::format("the partitions of {} have changed", pg::relation_name(source.relid)));
-  const capture::Pending pending = changes->pending();
-  if (pending.gap) refuse(*pending.gap);
-  if (pending.rows == 0) return;
-  sources_.emplace(number, std::move(changes));
-  changes_ += pending.rows;
-  is_long_ = is_long_ || refresh::changed_share(source, pending.rows) >= kLongShare;
+  if (const Oid table = has_written ? refresh::find_running_write(id, reader) : InvalidOid)
+    throw Unfoldable(catalog::gap_in(table, Reason::BeingWritten));
+  refresh::Assessment::Source& source = assessment_.sources.at(id);
+  // The list of partitions that it was compared with is that of the latest state, which need not be ours.
+  if ((!source.changes->withdrawals().empty() && !despite_withdrawals) ||
+      (compiled_.dependencies->partitions_of(id.relid, id.only) &&
+       !changes::remembered_on(state_.table, id.relid, GetActiveSnapshot())))
+    throw Unfoldable({Reason::PartitionsChanged});
+  if (source.pending.rows == 0) return;
+  work.changed_sources.emplace(number, std::move(source.changes));
+  size.add(id, source.pending.rows);
 }
 
 void Backlog::add_upstream(int source, std::shared_ptr<const Overlay> overlay) {
   if (overlay->empty()) return;
-  const Oid table = compiled_.analysis.sources[source].relid;
-  if (breaks_not_null(table, *overlay))
-    throw Unfoldable(
-        fmt::format("the current rows of {} break a NOT NULL constraint", pg::relation_name(table)));
-  changes_ += std::ssize(overlay->added()) + std::ssize(overlay->removed());
-  std::unique_ptr<changes::ChangeSource>& changes = sources_[source];
-  changes = std::make_unique<UpstreamChanges>(std::move(changes), table, compiled_.plan().captured.at(source),
-                                              std::move(overlay));
+  const capture::SourceId id = compiled_.analysis.sources[source];
+  if (breaks_not_null(id.relid, *overlay)) throw Unfoldable(catalog::gap_in(id.relid, Reason::BreaksNotNull));
+  auto unstored = std::make_unique<UnstoredChanges>(id.relid, compiled_.needs.at(id), std::move(overlay));
+  size.rows += unstored->pending().rows;
+  work.changed_sources.try_emplace(source, std::move(assessment_.sources.at(id).changes))
+      .first->second->add(std::move(unstored));
 }
 
-// Buffers keep what the latest frontier has not seen. An earlier frontier is safe until one is recycled.
+// A reader takes no lock that keeps buffers from being recycled, since maintenance would then wait for any
+// idle transaction. It checks afterwards that nothing it needed can have gone. A segment is recycled only
+// when the latest frontier of every reader has passed it, or when the capture has been stopped or narrowed.
+// So if our frontier is still the latest, and the capture still covers it, every change since then was there
+// all along: neither a frontier nor a capture's start ever moves back. If a refresh has committed meanwhile,
+// its frontier no longer protects what we need. But recycling updates the capture's row in the registry
+// before it truncates, and that leaves a trace on the row even if it then aborts. So nothing was lost if no
+// transaction that our snapshot does not see has touched that row, or the intake's.
 void Backlog::require_retained() const {
   const auto latest = state::find_state(state_.table);
   const bool is_latest = latest && latest->frontier == state_.frontier;
-  const auto is_kept = [&](capture::SourceId source) {
-    return is_latest ? is_covered(source, capture::find_capture(source))
-                     : capture::untouched_since(source, GetActiveSnapshot()) &&
-                           capture::untouched_since(capture::kIntake, GetActiveSnapshot());
+  const auto is_kept = [&](const auto& need) {
+    if (!is_latest) {
+      return capture::untouched_since(need.first, GetActiveSnapshot()) &&
+             capture::untouched_since(capture::kIntake, GetActiveSnapshot());
+    }
+    const auto capture = capture::find_capture(need.first);
+    return capture && state_.frontier && capture::is_started(capture, need.second) &&
+           capture->covers(need.second, *state_.frontier);
   };
-  if (!std::ranges::all_of(compiled_.needs, [&](const auto& need) { return is_kept(need.first); }))
-    throw Unfoldable("change buffers were recycled after the snapshot");
-  if (!refresh::has_current_partitions(compiled_)) throw Unfoldable("partitions changed during the read");
+  if (!std::ranges::all_of(compiled_.needs, is_kept)) throw Unfoldable({Reason::Recycled});
+  if (!refresh::has_current_partitions(compiled_)) throw Unfoldable({Reason::PartitionsChanged});
 }
 
 }  // namespace pg_trickle::immediate

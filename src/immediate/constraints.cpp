@@ -1,5 +1,6 @@
-#include "pg_trickle/immediate/constraints.hpp"
-
+// An IMMEDIATE table's constraints hold for its stored rows only, so the planner must draw no conclusions
+// from them. Errors are raised the server's way.
+#include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/pg/compat.hpp"
 
 extern "C" {

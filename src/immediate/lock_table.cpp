@@ -1,5 +1,7 @@
-#include "pg_trickle/immediate/lock_table.hpp"
-
+// LOCK TABLE goes on from an IMMEDIATE table to its sources, as it does from a view.
+//
+// Views are done here too. The server believes what a view's stored query says of the relations under it, and
+// would crash on one that has since been converted to a table.
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/sources.hpp"
 #include "pg_trickle/pg/nodes.hpp"

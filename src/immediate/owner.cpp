@@ -1,5 +1,5 @@
-#include "pg_trickle/immediate/owner.hpp"
-
+// A read runs the owner's query in the reader's session, which must learn nothing by it but the table's rows.
+#include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 

@@ -1,13 +1,12 @@
 #include "pg_trickle/immediate/paths.hpp"
 
 #include "pg_trickle/catalog/definition.hpp"
-#include "pg_trickle/immediate/constraints.hpp"
-#include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
 #include "pg_trickle/immediate/sources.hpp"
-#include "pg_trickle/immediate/statistics.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/refresh/context.hpp"
 
 extern "C" {
 #include <catalog/pg_statistic.h>
@@ -26,8 +25,9 @@ constexpr double kUnstoredRows = 1;
 constexpr Cost kCostOfSource = 0.25;
 
 [[gnu::hot]] bool has_overlay(const PlannerInfo* root, const RelOptInfo* rows, Oid table) {
-  if (table_being_folded() != InvalidOid && (overlay_of_stage(table) || table == table_being_folded()))
-    return table != table_being_folded();
+  const auto* fold = refresh::InContext::find(&refresh::Context::fold);
+  if (fold != nullptr && (table == fold->table || fold->overlays->contains(table)))
+    return table != fold->table;
   return pg::entry([&] { return is_immediate(table); }) &&
          !bms_is_member(static_cast<int>(rows->relid), root->all_result_relids);
 }
@@ -140,7 +140,7 @@ Plan* plan_scan(PlannerInfo* root, RelOptInfo* rows, CustomPath* path, List* tar
   scan->scan.scanrelid = rows->relid;
   scan->scan.plan.targetlist = targets;
   scan->scan.plan.qual = extract_actual_clauses(conditions, false);
-  const bool is_stage = overlay_of_stage(table) != nullptr;
+  const bool is_stage = refresh::overlay_of_stage(table) != nullptr;
   List* operators = NIL;
   for (int i = 0; i < list_length(conditions); ++i)
     add_key(scan, operators, rows, list_nth_node(RestrictInfo, conditions, i), is_stage);

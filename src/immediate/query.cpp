@@ -1,17 +1,16 @@
-#include "pg_trickle/immediate/query.hpp"
-
+// Answers a read by running the table's query, as its owner.
 #include "pg_trickle/delta/part_sql.hpp"
+#include "pg_trickle/immediate/answer.hpp"
 #include "pg_trickle/immediate/fold.hpp"
-#include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/sources.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/context.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/row_security.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
 
 extern "C" {
 #include <executor/tstoreReceiver.h>
@@ -37,7 +36,7 @@ std::optional<std::string> with_frozen_rows(refresh::Compiled& compiled, refresh
     for (const Overlay::Row& row : overlay->added())
       sifted->added.insert(sifted->added.end(), row.copies, row.tuple());
   }
-  const refresh::StoredRows stored(compiled.definition.table);
+  const refresh::InContext stored({.stored = {{compiled.definition.table}}});
   const delta::Stage& last = plan.stages.back();
   delta::Strings names;
   for (int i = 0; i < std::ssize(last.columns); ++i) names.push_back(column_name(compiled.definition, i));
@@ -109,14 +108,14 @@ void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& 
     std::optional<pg::RowStore> values;
     const auto freezing = refresh::Freezing::of(*compiled, false);
     const auto with_frozen = with_frozen_rows(*compiled, freezing.get());
-    const refresh::StoredRows stored(table);
+    const refresh::InContext stored({.stored = {{table}}});
     const std::string sql = with_frozen.value_or(analyze::select_from_view(definition.query_view)) +
                             " WHERE true" + narrowing(definition, sought, values) +
                             as_constants(definition, relation, pruning);
     // With a watermark or a constant in its text, the plan is not worth keeping.
     SPIPlanPtr statement = with_frozen || pruning != NIL
-                               ? compiled->prepare(sql, CURSOR_OPT_NO_SCROLL)
-                               : compiled->statement(sql, [&] { return std::string(sql); });
+                               ? compiled->plans.once(sql)
+                               : compiled->plans.saved(sql, [&] { return std::string(sql); });
     Portal portal = nullptr;
     {
       const refresh::OwnStatement planning;

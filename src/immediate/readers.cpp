@@ -1,11 +1,11 @@
 #include "pg_trickle/immediate/readers.hpp"
 
-#include "pg_trickle/immediate/lock_table.hpp"
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
+#include "pg_trickle/refresh/context.hpp"
+#include "pg_trickle/state/state.hpp"
 
 extern "C" {
 #include <replication/walsender.h>
@@ -13,12 +13,6 @@ extern "C" {
 
 namespace pg_trickle::immediate {
 namespace {
-
-// What the running utility statement reads as it is stored. The tables that a policy consults stay current.
-struct Exemption {
-  Oid table = InvalidOid;
-  bool tables_with_keys = false;
-} exemption;
 
 // The server checks a foreign key with a join, which must see the rows that the key's triggers will.
 bool validates_foreign_key(const AlterTableStmt& statement) {
@@ -119,8 +113,11 @@ bool may_see_stored_rows(Oid table) {
 }
 
 bool reads_stored_rows(Oid table) {
-  return exemption.table == table || am_walsender || refresh::StoredRows::include(table) ||
-         (exemption.tables_with_keys && has_foreign_key(table) && may_see_stored_rows(table));
+  const auto* stored = refresh::InContext::find(&refresh::Context::stored);
+  return am_walsender ||
+         (stored != nullptr &&
+          (stored->tables.contains(table) || refresh::is_in_hand(table) ||
+           (stored->tables_with_keys && has_foreign_key(table) && may_see_stored_rows(table))));
 }
 
 [[gnu::hot]] void around_utility(Node* statement, void (*run)(Node*, void*), void* argument) {
@@ -129,18 +126,17 @@ bool reads_stored_rows(Oid table) {
       lock_tables(castNode(LockStmt, statement), [&](LockStmt* part) { PG(run(pg::node(part), argument)); });
     });
   }
-  const Exemption own{
-      table_dumped_by(statement),
-      IsA(statement, AlterTableStmt) && validates_foreign_key(*castNode(AlterTableStmt, statement))};
-  if (own.table == InvalidOid && !own.tables_with_keys) return run(statement, argument);
-  if (own.table != InvalidOid && !pg::entry([&] { return may_see_stored_rows(own.table); }))
+  const Oid dumped = table_dumped_by(statement);
+  const bool checks_keys =
+      IsA(statement, AlterTableStmt) && validates_foreign_key(*castNode(AlterTableStmt, statement));
+  if (dumped == InvalidOid && !checks_keys) return run(statement, argument);
+  if (dumped != InvalidOid && !pg::entry([&] { return may_see_stored_rows(dumped); }))
     return run(IsA(statement, CopyStmt) ? copy_by_query(castNode(CopyStmt, statement)) : statement, argument);
-  const Exemption outer = std::exchange(exemption, own);
-  PG_TRY();
-  run(statement, argument);
-  PG_FINALLY();
-  exemption = outer;
-  PG_END_TRY();
+  pg::entry([&] {
+    // The tables that a policy consults stay current.
+    const refresh::InContext stored({.stored = {{.tables = {dumped}, .tables_with_keys = checks_keys}}});
+    PG(run(statement, argument));
+  });
 }
 
 }  // namespace pg_trickle::immediate

@@ -1,10 +1,9 @@
 // Errors are raised the server's way here, so no frame may hold anything with a destructor.
 #include "pg_trickle/immediate/scan.hpp"
 
-#include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/unstored_rows.hpp"
-#include "pg_trickle/refresh/idle_uses.hpp"
+#include "pg_trickle/refresh/running_writes.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
@@ -41,7 +40,8 @@ Read& read_of(const EState* statement, Oid table) {
 const Answer& decide(Read& read, bool has_begun) {
   if (read.answer) return *read.answer;
   return *pg::entry([&] {
-    if (auto overlay = overlay_of_stage(read.table)) return &read.answer.emplace(Answer{std::move(overlay)});
+    if (auto overlay = refresh::overlay_of_stage(read.table))
+      return &read.answer.emplace(Answer{std::move(overlay)});
     read.stored_only = reads_stored_rows(read.table) || !is_immediate(read.table);
     if (read.stored_only) return &read.answer.emplace(Answer{std::make_shared<const Overlay>()});
     return &read.answer.emplace(
@@ -155,7 +155,10 @@ void explain_scan(CustomScanState* node, List* /*ancestors*/, ExplainState* outp
   const std::optional<Answer>& answer = scan.read->answer;
   if (!answer || scan.part == Part::Stored || scan.read->stored_only) return;
   if (answer->overlay) return ExplainPropertyInteger("Changes Folded", nullptr, answer->changes, output);
-  ExplainPropertyText("Query Run Because", answer->why.c_str(), output);
+  pg::entry([&] {
+    const std::string why = answer->why_in_words();
+    PG(ExplainPropertyText("Query Run Because", why.c_str(), output));
+  });
 }
 
 constexpr const char* kScanName = "Current Rows";

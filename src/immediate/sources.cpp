@@ -1,7 +1,6 @@
 #include "pg_trickle/immediate/sources.hpp"
 
 #include "pg_trickle/capture/registry.hpp"
-#include "pg_trickle/immediate/owner.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/nodes.hpp"

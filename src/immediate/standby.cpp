@@ -1,4 +1,6 @@
-#include "pg_trickle/immediate/standby.hpp"
+// A standby ends the whole session for a recovery conflict that finds it in a sub-transaction. The reader
+// never asked for ours, so such a conflict must cost it no more than the statement.
+#include "pg_trickle/immediate/fold.hpp"
 
 #include <csignal>
 

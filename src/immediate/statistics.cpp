@@ -1,5 +1,5 @@
-#include "pg_trickle/immediate/statistics.hpp"
-
+// The statistics of an IMMEDIATE table quote its stored rows, so pg_stats must not show them to every reader.
+#include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/store.hpp"
 

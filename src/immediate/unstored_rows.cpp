@@ -1,6 +1,6 @@
 #include "pg_trickle/immediate/unstored_rows.hpp"
 
-#include "pg_trickle/immediate/query.hpp"
+#include "pg_trickle/immediate/answer.hpp"
 #include "pg_trickle/immediate/scan.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
@@ -68,7 +68,7 @@ void UnstoredRows::rewind() {
 void UnstoredRows::begin(bool keys_changed) {
   // The query is run twice at most. After a failed delta it gets every chance to fail too.
   if (!answer_.overlay && (result_ == nullptr || (narrowed_ && keys_changed)))
-    load(result_ == nullptr && !answer_.delta_failed);
+    load(result_ == nullptr && !answer_.delta_failed());
   const int64 rows = answer_.overlay ? std::ssize(answer_.overlay->added()) : tuplestore_tuple_count(result_);
   if (hashed_ == nullptr && !keys_.empty() && !narrowed_ && ++scans_ >= kScansWorthHashing &&
       rows >= kRowsWorthHashing && scans_ * rows >= kVisitsWorthHashing)

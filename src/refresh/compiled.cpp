@@ -1,10 +1,8 @@
 #include "pg_trickle/refresh/compiled.hpp"
 
 #include "pg_trickle/analyze/immutability.hpp"
-#include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -13,9 +11,6 @@
 
 namespace pg_trickle::refresh {
 namespace {
-
-// Sorts gain little from more, and a refresh's memory then stays the same from a small delta to any other.
-constexpr int64 kMaxWorkMemKb = 6144;
 
 struct Entry {
   std::shared_ptr<Compiled> compiled;
@@ -66,8 +61,7 @@ int64 layout_of(const delta::Plan& plan) {
 
 std::shared_ptr<Compiled> build(const catalog::Definition& definition,
                                 const std::vector<std::string>& names) {
-  auto compiled = std::make_shared<Compiled>();
-  compiled->definition = definition;
+  auto compiled = std::make_shared<Compiled>(Compiled{definition, Plans(definition.query_view)});
   compiled->owner = pg::relation_owner(definition.table);
   // Before the analysis: if something changes in between, these are the ones out of date.
   compiled->dependencies = analyze::dependencies_of(definition.query_view);
@@ -83,6 +77,12 @@ std::shared_ptr<Compiled> build(const catalog::Definition& definition,
   plan.stages.back().table = pg::relation_name(definition.table);
   for (const auto& [source, columns] : plan.captured)
     compiled->needs[compiled->analysis.sources[source]] = columns;
+  for (const delta::Stage& stage : plan.stages) {
+    for (const delta::Input input : stage.inputs) {
+      if (input.kind == delta::Input::Source && stage.rule.traits().has_deltas)
+        compiled->followed.insert(compiled->analysis.sources[input.index].relid);
+    }
+  }
   compiled->layout = layout_of(plan);
   compiled->reads_whole = std::ranges::any_of(plan.stages, [&](const delta::Stage& stage) {
     return stage.rule.traits().has_deltas && stage.rule.cost(plan, stage).extent != delta::Cost::Change;
@@ -90,19 +90,12 @@ std::shared_ptr<Compiled> build(const catalog::Definition& definition,
   return compiled;
 }
 
-// The query's view is granted to nobody. A statement of ours that selects its columns may read it, and the
-// tables under it are still checked as the current user.
-void admit_to_query_view(ParseState* parser, void* view) {
-  parser->p_ref_hook_state = view;
-  parser->p_post_columnref_hook = [](ParseState* state, ColumnRef* /*reference*/, Node* /*found*/) -> Node* {
-    for (int i = 0; i < list_length(state->p_rtable); ++i) {
-      RangeTblEntry* entry = list_nth_node(RangeTblEntry, state->p_rtable, i);
-      if (entry->rtekind == RTE_RELATION &&
-          entry->relid == reinterpret_cast<uintptr_t>(state->p_ref_hook_state))
-        pg::compat::check_as(state, entry, pg::store_owner());
-    }
-    return nullptr;
-  };
+int64 bytes_of(const Compiled& compiled) {
+  constexpr int64 kBytesPerColumn = 2 * sizeof(delta::Column);
+  constexpr int64 kBytesPerOperator = 2 * sizeof(delta::Node);
+  const delta::Query& query = compiled.plan().query;
+  return int64{sizeof(Compiled)} + kBytesPerColumn * std::ssize(query.columns) +
+         2 * kBytesPerOperator * query.root->size + compiled.plans.bytes();
 }
 
 bool still_valid(const Entry& entry, const catalog::Definition& definition) {
@@ -126,40 +119,6 @@ bool still_valid(const Entry& entry, const catalog::Definition& definition) {
 
 }  // namespace
 
-AsOwner::AsOwner(const catalog::Definition& definition)
-    : session_(pg::relation_owner(definition.table)), owner_(pg::relation_owner(definition.table)) {
-  catalog::apply_pinned_settings(definition, settings_);
-  const auto usage = usage_of(definition);
-  pg::set_chosen_functions({usage, &usage->functions});
-  // Functions are watched only in this process.
-  if (usage->has_sql_code) settings_.set("max_parallel_workers_per_gather", "0");
-  constexpr int64 kSortsAtOnce = 8;
-  const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / kSortsAtOnce / 1024;
-  settings_.set("work_mem", std::to_string(std::clamp<int64>(work_mem_kb, 64, kMaxWorkMemKb)))
-      .set("jit", "off")
-      .set("random_page_cost", "1.1")
-      // A delta must be able to come first in a join, wherever the query put its table.
-      .set("join_collapse_limit", "64")
-      .set("from_collapse_limit", "64");
-}
-
-SPIPlanPtr Compiled::prepare(const std::string& sql, int options) const {
-  return PG(SPI_prepare_params(sql.c_str(), admit_to_query_view,
-                               reinterpret_cast<void*>(uintptr_t{definition.query_view}), options));
-}
-
-SPIPlanPtr Compiled::statement(const std::string& name, const std::function<std::string()>& sql) {
-  return saved_plans.get(reading ? "read " + name : name,
-                         [&] { return prepare(sql(), CURSOR_OPT_NO_SCROLL); });
-}
-
-int64 Compiled::bytes() const {
-  constexpr int64 kBytesPerColumn = 2 * sizeof(delta::Column);
-  constexpr int64 kBytesPerOperator = 2 * sizeof(delta::Node);
-  return int64{sizeof(Compiled)} + kBytesPerColumn * std::ssize(plan().query.columns) +
-         2 * kBytesPerOperator * plan().query.root->size + saved_plans.bytes();
-}
-
 std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
   Entry& entry = cache()[definition.table];
   entry.used_at = ++uses;
@@ -182,7 +141,7 @@ std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
     entry.name = pg::relation_name(definition.table) + catalog::store_name(definition);
     entry.compiled = build(definition, entry.column_names);
   }
-  if (entry.compiled.use_count() == 1) entry.compiled->saved_plans.sweep();
+  if (entry.compiled.use_count() == 1) entry.compiled->plans.sweep();
   entry.table = std::move(table);
   entry.compiled->definition = definition;
   return entry.compiled;
@@ -191,7 +150,7 @@ std::shared_ptr<Compiled> compile(const catalog::Definition& definition) {
 void enforce_cache_budget() {
   for (const Oid table : std::exchange(unmeasured(), {})) {
     Entry& entry = cache()[table];
-    cached_bytes -= std::exchange(entry.bytes, entry.compiled ? entry.compiled->bytes() : 0);
+    cached_bytes -= std::exchange(entry.bytes, entry.compiled ? bytes_of(*entry.compiled) : 0);
     cached_bytes += entry.bytes;
   }
   while (cached_bytes > pg::limit_bytes(pg::Component::TemplatePlanCache)) {

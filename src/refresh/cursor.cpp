@@ -61,4 +61,23 @@ void Cursor::net(const Netter::Sink& sink) {
   netter.finish();
 }
 
+void execute_into(SPIPlanPtr statement, DeltaSink& sink) {
+  struct Receiver {
+    DestReceiver callbacks;
+    DeltaSink* sink;
+  };
+  const auto receive = [](TupleTableSlot* row, DestReceiver* self) {
+    slot_getallattrs(row);
+    Netter::Version added{row, 1, {}};
+    pg::entry([&] { reinterpret_cast<Receiver*>(self)->sink->take({&added, 1}); });
+    return true;
+  };
+  const auto nothing = [](DestReceiver*, auto...) {};
+  Receiver receiver{{receive, nothing, nothing, nothing, DestTransientRel}, &sink};
+  const SPIExecuteOptions options{.read_only = true, .dest = &receiver.callbacks};
+  const OwnStatement planning;
+  PG(SPI_execute_plan_extended(statement, &options));
+  PG(SPI_freeplan(statement));
+}
+
 }  // namespace pg_trickle::refresh

@@ -8,13 +8,13 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/context.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/refresh/merger.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
-#include "pg_trickle/refresh/trust.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
 extern "C" {
@@ -412,20 +412,12 @@ void Freezing::survey(const Work& work) {
   survey(sources_in(work.changed_sources), work.method == Work::Deltas ? &work : nullptr, false);
 }
 
-void Freezing::survey_deltas(const Sources& sources) {
-  const Work deltas;
-  survey(sources, &deltas, false);
-}
-
 void Freezing::find_unrecorded_changes() {
   for (const auto& [source, columns] : compiled_.needs) {
     const auto upstream = is_refresh_ ? std::nullopt : catalog::find_definition(source.relid);
     if (upstream && upstream->mode == catalog::Mode::Immediate) unstored_.insert(source.relid);
     // A parallel worker cannot see what its leader has in memory.
-    in_flight_ =
-        in_flight_ || IsParallelWorker() || std::ranges::any_of(write_targets(source), [](Oid table) {
-          return is_being_written(table) || has_changes_in_flight(table);
-        });
+    in_flight_ = in_flight_ || IsParallelWorker() || find_running_write(source) != InvalidOid;
   }
   // Only the key of a sole source tells a closing from a late change. Any other waits for its record.
   const delta::Plan& plan = past_.plan();
@@ -537,7 +529,7 @@ void Freezing::add_rows_closed_by_state() {
   // Where only the unrecorded changes are in question, a row that was closed without them is not new.
   const auto earlier = past_.new_rows();
   if (!unseen_closings_) {
-    const StoredRows stored(compiled_.definition.table, unstored_);
+    const InContext stored({.stored = {{compiled_.definition.table, unstored_}}});
     const pg::UseSnapshot before(GetActiveSnapshot());
     if (in_flight_) GetActiveSnapshot()->curcid = FirstCommandId;
     succeeds([&] { past_.add(all_closed, *earlier); });
@@ -684,7 +676,7 @@ void Freezing::forget() {
   for (size_t stage = 0; stage + 1 < plan.stages.size(); ++stage) {
     const delta::ColumnList* keys = keys_.in_stage(stage);
     if (keys == nullptr) continue;
-    Merger merger(compiled_, stage, nullptr, {});
+    Merger merger(compiled_, stage);
     feed(compiled_, stage,
          replace_part_sql(plan, plan.stages[stage], keys_.frozen(period_.to, *keys), nullptr), merger);
     merger.finish();

@@ -1,71 +1,82 @@
-#include "pg_trickle/refresh/loader.hpp"
-
-#include "pg_trickle/delta/stage_sql.hpp"
-#include "pg_trickle/pg/rows.hpp"
+// The sink that fills an empty table.
+#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/refresh/planning.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
 
 // Collects rows, since a page of them can be written and logged at once.
-struct Receiver {
+class Loader final : public DeltaSink {
+ public:
+  Loader(Oid table, std::function<void(int64)> after_batch)
+      : table_(std::make_unique<pg::OpenRelation>(table, NoLock)), after_batch_(std::move(after_batch)) {
+    Assert(CheckRelationLockedByMe(table_->get(), AccessExclusiveLock, false));
+    // None can be assigned beside parallel workers.
+    PG(GetCurrentTransactionId());
+  }
+
+  void take(std::span<Netter::Version> versions) override {
+    for (const Netter::Version& version : versions) {
+      Assert(version.weight > 0);
+      for (int64 copy = 0; copy < version.weight; ++copy) add(version.row);
+    }
+  }
+
+  std::optional<catalog::RowCounts> finish() override {
+    flush();
+    PG(FreeBulkInsertState(bulk_));
+    const std::string name = pg::relation_name(table_->get()->rd_id);
+    table_.reset();
+    PG(CommandCounterIncrement());
+    if (rows_ > 0) pg::execute_as_store_owner("REINDEX TABLE " + name);
+    return catalog::RowCounts{.inserted = rows_, .batches = rows_ > 0 ? 1 : 0};
+  }
+
+ private:
   static constexpr int kRowsAtOnce = 256;
   static constexpr Size kBytesAtOnce = 65536;
 
-  DestReceiver callbacks;
-  Relation table;
-  const std::function<void(int64)>* after_batch;
-  MemoryContext scratch;
-  CommandId command = GetCurrentCommandId(true);
-  BulkInsertState bulk = GetBulkInsertState();
+  TupleTableSlot* new_slot(TupleDesc given) const {
+    TupleDesc stored = table_->get()->rd_att;
+    for (int i = 0; waiting_ == 0 && i < stored->natts; ++i) {
+      if (PG(getBaseType(TupleDescAttr(given, i)->atttypid) !=
+             getBaseType(TupleDescAttr(stored, i)->atttypid)))
+        throw pg::Error(ERRCODE_INTERNAL_ERROR,
+                        fmt::format("column {} of a stage has the wrong type", i + 1));
+    }
+    const pg::AllocateIn lasting(MemoryContextGetParent(scratch_.get()));
+    return PG(MakeSingleTupleTableSlot(CreateTupleDescCopy(stored), &TTSOpsHeapTuple));
+  }
 
-  std::array<TupleTableSlot*, kRowsAtOnce> slots{};
-  int waiting = 0;
-  int64 rows = 0;
-  int64 reported = 0;
+  void add(TupleTableSlot* row) {
+    TupleTableSlot*& slot = slots_.at(waiting_);
+    if (slot == nullptr) slot = new_slot(row->tts_tupleDescriptor);
+    const pg::AllocateIn batch(scratch_.get());
+    PG(ExecStoreHeapTuple(heap_form_tuple(slot->tts_tupleDescriptor, row->tts_values, row->tts_isnull), slot,
+                          true));
+    if (++waiting_ == kRowsAtOnce || MemoryContextMemAllocated(scratch_.get(), false) > kBytesAtOnce) flush();
+  }
 
-  // These raise errors the server's way.
   void flush() {
-    MemoryContext outer = MemoryContextSwitchTo(scratch);
-    table_multi_insert(table, slots.data(), waiting, command, TABLE_INSERT_SKIP_FSM, bulk);
-    MemoryContextSwitchTo(outer);
-    for (; waiting > 0; ++rows) ExecClearTuple(slots.at(--waiting));
-    MemoryContextReset(scratch);
-    if (rows - reported >= pg::settings().pipeline_batch_size)
-      pg::entry([&] { (*after_batch)(reported = rows); });
+    PG(table_multi_insert(table_->get(), slots_.data(), waiting_, command_, TABLE_INSERT_SKIP_FSM, bulk_));
+    for (; waiting_ > 0; ++rows_) ExecClearTuple(slots_.at(--waiting_));
+    scratch_.reset();
+    if (rows_ - reported_ >= pg::settings().pipeline_batch_size) after_batch_(reported_ = rows_);
   }
 
-  static bool receive(TupleTableSlot* row, DestReceiver* callbacks) {
-    auto& self = *reinterpret_cast<Receiver*>(callbacks);
-    TupleTableSlot*& slot = self.slots.at(self.waiting++);
-    if (slot == nullptr) {
-      MemoryContext outer = MemoryContextSwitchTo(MemoryContextGetParent(self.scratch));
-      slot = MakeSingleTupleTableSlot(CreateTupleDescCopy(self.table->rd_att), &TTSOpsHeapTuple);
-      MemoryContextSwitchTo(outer);
-    }
-    slot_getallattrs(row);
-    MemoryContext outer = MemoryContextSwitchTo(self.scratch);
-    HeapTuple tuple = heap_form_tuple(slot->tts_tupleDescriptor, row->tts_values, row->tts_isnull);
-    MemoryContextSwitchTo(outer);
-    ExecStoreHeapTuple(tuple, slot, true);
-    if (self.waiting == kRowsAtOnce || MemoryContextMemAllocated(self.scratch, false) > kBytesAtOnce)
-      self.flush();
-    return true;
-  }
-
-  static void start(DestReceiver* callbacks, int /*operation*/, TupleDesc columns) {
-    TupleDesc stored = reinterpret_cast<Receiver*>(callbacks)->table->rd_att;
-    for (int i = 0; i < stored->natts; ++i) {
-      if (getBaseType(TupleDescAttr(columns, i)->atttypid) != getBaseType(TupleDescAttr(stored, i)->atttypid))
-        elog(ERROR, "column %d of a stage has the wrong type", i + 1);
-    }
-  }
+  std::unique_ptr<pg::OpenRelation> table_;
+  std::function<void(int64)> after_batch_;
+  pg::Arena scratch_;
+  CommandId command_ = PG(GetCurrentCommandId(true));
+  BulkInsertState bulk_ = PG(GetBulkInsertState());
+  std::array<TupleTableSlot*, kRowsAtOnce> slots_{};
+  int waiting_ = 0;
+  int64 rows_ = 0;
+  int64 reported_ = 0;
 };
-
-}  // namespace
 
 bool can_load(Oid table) {
   const pg::OpenRelation relation(table, RowExclusiveLock);
@@ -78,35 +89,10 @@ bool can_load(Oid table) {
          pg::live_columns(relation.get())->natts == relation->rd_att->natts;
 }
 
-int64 load(Compiled& compiled, size_t stage, bool in_parallel,
-           const std::function<void(int64)>& after_batch) {
-  const delta::Stage& filled = compiled.plan().stages[stage];
-  const std::string sql = delta::fill_sql(compiled.plan(), filled);
-  int64 rows = 0;
-  pg::in_subtransaction([&] {
-    const pg::OpenRelation table(compiled.stage_tables[stage], RowExclusiveLock);
-    // None can be assigned beside parallel workers.
-    PG(GetCurrentTransactionId());
-    SPIPlanPtr statement = compiled.prepare(sql, in_parallel ? CURSOR_OPT_PARALLEL_OK : 0);
-    const pg::Arena scratch;
-    const OwnStatement planning;
-    rows = pg::call([&] {
-      const auto nothing = [](DestReceiver*) {};
-      Receiver receiver{{Receiver::receive, Receiver::start, nothing, nothing, DestTransientRel},
-                        table.get(),
-                        &after_batch,
-                        scratch.get()};
-      SPIExecuteOptions options{.read_only = true, .dest = &receiver.callbacks};
-      SPI_execute_plan_extended(statement, &options);
-      receiver.flush();
-      FreeBulkInsertState(receiver.bulk);
-      SPI_freeplan(statement);
-      return receiver.rows;
-    });
-  });
-  PG(CommandCounterIncrement());
-  if (rows > 0) pg::execute_as_store_owner("REINDEX TABLE " + filled.table);
-  return rows;
+}  // namespace
+
+std::unique_ptr<DeltaSink> loader_for(Oid table, std::function<void(int64)> after_batch) {
+  return can_load(table) ? std::make_unique<Loader>(table, std::move(after_batch)) : nullptr;
 }
 
 }  // namespace pg_trickle::refresh

@@ -4,25 +4,10 @@
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/context.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
-
-struct Permit {
-  Oid table = InvalidOid;
-  int trigger_depth = 0;
-} permit;
-
-int trigger_depth() { return DatumGetInt32(PG(DirectFunctionCall1(pg_trigger_depth, 0))); }
-
-class PermitWrites : pg::Scope {
- public:
-  explicit PermitWrites(Oid table) : previous_(std::exchange(permit, {table, trigger_depth()})) {}
-  ~PermitWrites() { permit = previous_; }
-
- private:
-  Permit previous_;
-};
 
 std::vector<std::set<int>> unique_columns(Relation table, const std::vector<int>& attnums) {
   std::vector<std::set<int>> result;
@@ -50,19 +35,18 @@ std::vector<std::set<int>> unique_columns(Relation table, const std::vector<int>
 }  // namespace
 
 bool is_merging_into(Oid table) {
-  return permit.table == table && permit.trigger_depth + 1 == trigger_depth();
+  const Context::Write* write = InContext::find(&Context::write);
+  return write != nullptr && write->table == table && write->trigger_depth + 1 == trigger_depth();
 }
 
 int64 batch_byte_limit() { return int64{work_mem} * 1024; }
 
-Merger::Merger(Compiled& compiled, size_t stage, pg::RowStore* applied,
-               std::function<void(int64)> after_batch)
+Merger::Merger(Compiled& compiled, size_t stage, std::function<void(int64)> after_batch)
     : compiled_(compiled),
       stage_(stage),
-      applied_(applied),
       after_batch_(std::move(after_batch)),
-      table_(compiled.stage_tables[stage], RowExclusiveLock),
-      finder_(table_.get(), compiled.row_indexes[stage], RowExclusiveLock),
+      table_(compiled.storage.tables[stage], RowExclusiveLock),
+      finder_(table_.get(), compiled.storage.row_indexes[stage], RowExclusiveLock),
       columns_(pg::live_columns(table_.get())),
       batch_columns_(pg::numbered_columns(columns_, {{"stored", TIDOID}, {"keep", BOOLOID}})),
       batch_(std::make_unique<pg::RowStore>(batch_columns_)) {
@@ -80,9 +64,6 @@ bool Merger::order_matters() const {
 }
 
 void Merger::take(std::span<Netter::Version> versions) {
-  for (const Netter::Version& version : versions) {
-    if (applied_ != nullptr) applied_->add(version.row, {weight_datum(version.weight)});
-  }
   for (Netter::Version& version : versions) {
     if (version.weight < 0 && complete_)
       complete_ =
@@ -168,10 +149,10 @@ void Merger::merge(pg::RowStore& rows) {
   const pg::LocalSettings settings;
   settings.set("enable_hashjoin", "off").set("enable_mergejoin", "off").set("enable_seqscan", "off");
   settings.set("enable_nestloop", "on").set("enable_tidscan", "on");
-  const PermitWrites permitted(table_->rd_id);
+  const InContext permitted({.write = {{table_->rd_id, trigger_depth()}}});
   const delta::Stage& stage = compiled_.plan().stages[stage_];
   const auto rows_of = [&](const char* statement, const std::function<std::string()>& sql) {
-    SPIPlanPtr plan = compiled_.statement(fmt::format("{} {} {}", statement, stage_, batch_removes_), sql);
+    SPIPlanPtr plan = compiled_.plans.saved(fmt::format("{} {} {}", statement, stage_, batch_removes_), sql);
     PG(SPI_execute_snapshot(plan, nullptr, nullptr, GetActiveSnapshot(), InvalidSnapshot, false, true, 0));
     return static_cast<int64>(SPI_processed);
   };

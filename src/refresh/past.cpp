@@ -2,9 +2,9 @@
 
 #include "pg_trickle/delta/keys.hpp"
 #include "pg_trickle/delta/part_sql.hpp"
+#include "pg_trickle/refresh/context.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -186,7 +186,7 @@ delta::Rel Past::derive(delta::Builder& builder, size_t stage, const delta::Expr
 }
 
 void Past::run(const std::string& sql, const std::function<void(TupleTableSlot*)>& visit) const {
-  Cursor([&] { return compiled_.prepare(sql, CURSOR_OPT_NO_SCROLL); }, {}, {.all_at_once = true})
+  Cursor([&] { return compiled_.plans.once(sql); }, {}, {.all_at_once = true})
       .for_each_batch([&](pg::RowStore& rows) { rows.drain(visit); });
 }
 
@@ -217,7 +217,7 @@ bool Past::has_unstored_removals(int source, Period period) {
       {delta::sql("({})::bigint", hash_of(delta::Locator::RowHash, scan->as<delta::Scan>()->columns))});
   pg::RowStore stored(pg::numbered_columns(PG(CreateTemplateTupleDesc(0)), {{"hash", INT8OID}}));
   {
-    const StoredRows upstream(compiled_.definition.table, {analysis_.sources[number].relid});
+    const InContext upstream({.stored = {{compiled_.definition.table, {analysis_.sources[number].relid}}}});
     run(hashes, [&](TupleTableSlot* row) { stored.add(row, {}); });
   }
   if (stored.size() == 0) return false;
@@ -264,7 +264,7 @@ std::unique_ptr<pg::RowStore> Past::as_frozen(size_t stage, Period period) {
   const delta::Stage& wanted = plan().stages[stage];
   std::unique_ptr<pg::RowStore> rows = stage + 1 == plan().stages.size() ? new_rows() : nullptr;
   if (!rows) {
-    const pg::OpenRelation table(compiled_.stage_tables.at(stage), AccessShareLock);
+    const pg::OpenRelation table(compiled_.storage.tables.at(stage), AccessShareLock);
     rows = std::make_unique<pg::RowStore>(pg::live_columns(table.get()));
   }
   TimestampTz from = period.from;

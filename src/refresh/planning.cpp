@@ -10,10 +10,7 @@
 namespace pg_trickle::refresh {
 namespace {
 
-bool planning_ours = false;
-// The queries of the functions that the planner calls are not ours.
-bool awaiting_planner = false;
-const OnlyPartitions* only_partitions = nullptr;
+bool is_planning_ours() { return InContext::find(&Context::planning) != nullptr; }
 
 // The table that the statement names. UNION ALL makes children too, of what is no table.
 Oid top_table(const PlannerInfo* query, Index child) {
@@ -23,6 +20,11 @@ Oid top_table(const PlannerInfo* query, Index child) {
        link = query->append_rel_array[link->parent_relid])
     table = link->parent_reloid;
   return table;
+}
+
+bool is_unlisted(Oid scanned, Oid partition) {
+  const PartitionLists* lists = InContext::find(&Context::partitions);
+  return lists != nullptr && lists->contains(scanned) && !lists->at(scanned)->contains(partition);
 }
 
 void expect_at_least(RelOptInfo* rows, double count) {
@@ -50,8 +52,7 @@ void gate_by_partition(PlannerInfo* query, const RelOptInfo& rows, Oid partition
 
 }  // namespace
 
-OwnStatement::OwnStatement(const PlannerHints& hints) : outer_(std::exchange(planning_ours, true)) {
-  awaiting_planner = true;
+OwnStatement::OwnStatement(const PlannerHints& hints) {
   constexpr double kCachedPageCost = 0.2;
   if (hints.is_delta) seq_page_cost = random_page_cost = kCachedPageCost;
   if (hints.probes) enable_seqscan = enable_bitmapscan = false;
@@ -59,8 +60,6 @@ OwnStatement::OwnStatement(const PlannerHints& hints) : outer_(std::exchange(pla
 }
 
 OwnStatement::~OwnStatement() {
-  planning_ours = outer_;
-  awaiting_planner = false;
   seq_page_cost = seq_cost_;
   random_page_cost = random_cost_;
   enable_seqscan = seqscan_;
@@ -70,25 +69,15 @@ OwnStatement::~OwnStatement() {
 }
 
 [[gnu::hot]] Query* prepare_for_planning(Query* query) {
-  if (!awaiting_planner) return query;
-  awaiting_planner = false;
+  const Context::Planning* ours = InContext::find(&Context::planning);
+  if (ours == nullptr || std::exchange(ours->has_begun, true)) return query;
   return pg::entry([&] { return analyze::with_exact_floats(query); });
-}
-
-OnlyPartitions::OnlyPartitions(Lists lists)
-    : lists_(std::move(lists)), outer_(std::exchange(only_partitions, this)) {}
-
-OnlyPartitions::~OnlyPartitions() { only_partitions = outer_; }
-
-bool OnlyPartitions::hides(Oid scanned, Oid partition) const {
-  const auto list = lists_.find(scanned);
-  return list != lists_.end() && !list->second->contains(partition);
 }
 
 // Without statistics the planner expects 200 distinct keys among any number of changed rows, and would probe
 // a large table with thousands rather than filter them by a small one first.
 bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
-  if (!planning_ours || relation.rtekind != RTE_CTE ||
+  if (!is_planning_ours() || relation.rtekind != RTE_CTE ||
       !std::string_view(relation.ctename).starts_with(delta::kChangedRowsPrefix))
     return false;
   facts.isunique = true;
@@ -96,12 +85,11 @@ bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
 }
 
 [[gnu::hot]] void adjust_paths(PlannerInfo* query, RelOptInfo* rows, const RangeTblEntry& relation) {
-  if (!planning_ours) return;
+  if (!is_planning_ours()) return;
   // A scan of a parent takes in this session's temporary children, whose rows no other session sees.
   if (rows->reloptkind == RELOPT_OTHER_MEMBER_REL && relation.rtekind == RTE_RELATION &&
       (get_rel_persistence(relation.relid) == RELPERSISTENCE_TEMP ||
-       (only_partitions != nullptr &&
-        only_partitions->hides(top_table(query, rows->relid), relation.relid)))) {
+       is_unlisted(top_table(query, rows->relid), relation.relid))) {
     mark_dummy_rel(rows);
   }
   if (rows->reloptkind == RELOPT_OTHER_MEMBER_REL && relation.relkind == RELKIND_RELATION)
@@ -116,7 +104,7 @@ bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
 // The planner may pair the changes of a semi-join with a table that nothing ties them to. It then expects
 // only that table's rows, where there are all of the pairs.
 [[gnu::hot]] void adjust_join(RelOptInfo* rows, const JoinPathExtraData& join, double pairs) {
-  if (planning_ours && join.sjinfo->jointype == JOIN_SEMI && join.restrictlist == NIL &&
+  if (is_planning_ours() && join.sjinfo->jointype == JOIN_SEMI && join.restrictlist == NIL &&
       !bms_is_subset(join.sjinfo->min_lefthand, rows->relids) && !IS_DUMMY_REL(rows))
     expect_at_least(rows, pairs);
 }

@@ -1,5 +1,5 @@
-#include "pg_trickle/refresh/queue.hpp"
-
+// A progressive refresh commits its changes here with the new frontier, and then applies each batch in a
+// transaction that also removes it: exactly once, whatever crashes.
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -98,7 +98,7 @@ bool apply(Compiled& compiled, std::string_view batch) {
   const pg::OpenRelation table(compiled.definition.table, RowExclusiveLock);
   TupleDesc stored = pg::live_columns(table.get());
   TupleDesc columns = batch_columns(compiled, stored);
-  Merger merger(compiled, compiled.plan().stages.size() - 1, nullptr, {});
+  Merger merger(compiled, compiled.plan().stages.size() - 1);
   Netter netter(columns, {stored->natts},
                 [&](std::span<Netter::Version> versions) { merger.take(versions); });
   TupleTableSlot* row = PG(MakeSingleTupleTableSlot(columns, &TTSOpsHeapTuple));

@@ -55,7 +55,7 @@ int64 storage_of(Oid table, const std::vector<Oid>& stages, TransactionId (*guar
   uint64 fingerprint = guard_version(table);
   uint64 files = 0;
   for (const Oid stage : stages) {
-    files += pg::CatalogRow<FormData_pg_class>(RELOID, stage)->relfilenode;
+    if (const pg::CatalogRow<FormData_pg_class> row(RELOID, stage); row) files += row->relfilenode;
     fingerprint = hash_combine64(fingerprint, guard_version(stage));
   }
   return static_cast<int64>(fingerprint + files);
@@ -104,7 +104,7 @@ delta::Strings index_suffixes(const Compiled& compiled, size_t position) {
 
 Oid find_row_index(const Compiled& compiled, size_t position) {
   const std::string suffix = index_suffixes(compiled, position)[0];
-  for (const Oid index : pg::indexes_of(compiled.stage_tables[position])) {
+  for (const Oid index : pg::indexes_of(compiled.storage.tables[position])) {
     if (is_row_index(index) && std::string_view(PG(get_rel_name(index))).ends_with(suffix) &&
         PG(get_index_isvalid(index)))
       return index;
@@ -115,7 +115,7 @@ Oid find_row_index(const Compiled& compiled, size_t position) {
 // Returns the row index.
 Oid ensure_indexes(const Compiled& compiled, size_t position) {
   const delta::Stage& stage = compiled.plan().stages[position];
-  const Oid table = compiled.stage_tables[position];
+  const Oid table = compiled.storage.tables[position];
   const delta::Strings suffixes = index_suffixes(compiled, position);
   std::map<std::string, Oid> found;
   for (const Oid index : pg::indexes_of(table)) {
@@ -210,6 +210,11 @@ std::vector<Oid> stage_tables(const Definition& definition) {
   return tables;
 }
 
+int64 storage_version(const Definition& definition) {
+  return storage_of(definition.table, stage_tables(definition),
+                    [](Oid table) { return find_guard(table).version; });
+}
+
 void adopt_store_objects(const Definition& definition) {
   catalog::tie_to_table(definition.query_view, definition.table);
   catalog::tie_to_table(definition.properties_view, definition.table);
@@ -275,38 +280,39 @@ bool locate_stages(Compiled& compiled) {
     return std::ranges::all_of(
         relations, [](Oid relid) { return PG(ConditionalLockRelationOid(relid, AccessShareLock)); });
   };
-  const auto is_known = [&] { return compiled.located && compiled.located->is_current(); };
-  if (is_known() && try_lock(compiled.stage_tables) && try_lock(compiled.row_indexes) && is_known())
+  const auto is_known = [&] { return compiled.storage.located && compiled.storage.located->is_current(); };
+  if (is_known() && try_lock(compiled.storage.tables) && try_lock(compiled.storage.row_indexes) && is_known())
     return true;
-  compiled.located.reset();
+  compiled.storage.located.reset();
   pg::Watch watch;
   const Oid table = compiled.definition.table;
   const std::vector<Oid> stages = stage_tables(compiled.definition);
   if (!try_lock(stages) || stages != stage_tables(compiled.definition) || !stages_fit(compiled)) return false;
-  compiled.storage = storage_of(table, stages, [](Oid guarded) { return find_guard(guarded).version; });
-  compiled.stage_tables = stages + std::vector{table};
-  compiled.row_indexes.clear();
+  compiled.storage.version = storage_version(compiled.definition);
+  compiled.storage.tables = stages + std::vector{table};
+  compiled.storage.row_indexes.clear();
   for (size_t i = 0; i <= stages.size(); ++i) {
-    watch.relation(compiled.stage_tables[i]);
-    compiled.row_indexes.push_back(find_row_index(compiled, i));
+    watch.relation(compiled.storage.tables[i]);
+    compiled.storage.row_indexes.push_back(find_row_index(compiled, i));
   }
-  if (std::ranges::count(compiled.row_indexes, InvalidOid) > 0 || !try_lock(compiled.row_indexes))
+  if (std::ranges::count(compiled.storage.row_indexes, InvalidOid) > 0 ||
+      !try_lock(compiled.storage.row_indexes))
     return false;
-  compiled.located = std::move(watch);
+  compiled.storage.located = std::move(watch);
   return true;
 }
 
 void reconcile(Compiled& compiled, State& state) {
   const auto is_known = [&] {
-    return compiled.reconciled && compiled.reconciled->is_current() && state.layout == compiled.layout &&
-           state.storage == compiled.storage;
+    return compiled.storage.reconciled && compiled.storage.reconciled->is_current() &&
+           state.layout == compiled.layout && state.storage == compiled.storage.version;
   };
   // Until a stage is locked, REINDEX CONCURRENTLY can replace its row index.
-  for (const Oid stage : is_known() ? compiled.stage_tables : std::vector<Oid>{})
+  for (const Oid stage : is_known() ? compiled.storage.tables : std::vector<Oid>{})
     PG(LockRelationOid(stage, RowExclusiveLock));
   if (is_known()) return;
-  compiled.reconciled.reset();
-  compiled.located.reset();
+  compiled.storage.reconciled.reset();
+  compiled.storage.located.reset();
   pg::Watch watch;
   watch.publications();
   const Definition& definition = compiled.definition;
@@ -324,16 +330,17 @@ void reconcile(Compiled& compiled, State& state) {
   watch.relation(definition.properties_view);
   adopt_store_objects(definition);
   match_publications(definition);
-  compiled.stage_tables = stage_tables(definition);
+  compiled.storage.tables = stage_tables(definition);
   ensure_frozen_guard(definition);
-  for (const Oid stage : compiled.stage_tables) PG(LockRelationOid(stage, RowExclusiveLock));
-  compiled.storage = storage_of(definition.table, compiled.stage_tables, ensure_guard);
-  compiled.stage_tables.push_back(definition.table);
-  compiled.row_indexes.clear();
-  for (size_t i = 0; i < stages.size(); ++i) compiled.row_indexes.push_back(ensure_indexes(compiled, i));
+  for (const Oid stage : compiled.storage.tables) PG(LockRelationOid(stage, RowExclusiveLock));
+  compiled.storage.version = storage_of(definition.table, compiled.storage.tables, ensure_guard);
+  compiled.storage.tables.push_back(definition.table);
+  compiled.storage.row_indexes.clear();
+  for (size_t i = 0; i < stages.size(); ++i)
+    compiled.storage.row_indexes.push_back(ensure_indexes(compiled, i));
   hide_stages(definition);
-  for (const Oid table : compiled.stage_tables) watch.relation(table);
-  compiled.reconciled = std::move(watch);
+  for (const Oid table : compiled.storage.tables) watch.relation(table);
+  compiled.storage.reconciled = std::move(watch);
 }
 
 }  // namespace pg_trickle::refresh

@@ -6,10 +6,10 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/refresh/compiled.hpp"
+#include "pg_trickle/refresh/context.hpp"
 #include "pg_trickle/refresh/progress.hpp"
-#include "pg_trickle/refresh/queue.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
-#include "pg_trickle/refresh/stored_rows.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 #include "pg_trickle/refresh/table_refresh.hpp"
 
 namespace pg_trickle::refresh {
@@ -64,24 +64,12 @@ bool must_wait_for(const Closure& closure) {
 }
 
 // A function that a refresh calls could otherwise apply the same changes again beneath it.
-class Running : pg::Scope {
- public:
-  explicit Running(const Closure& closure) : closure_(closure), outer_(innermost) {
-    for (const Running* outer = outer_; outer != nullptr; outer = outer->outer_) {
-      const auto shared = std::ranges::find_first_of(closure.upstream_first, outer->closure_.upstream_first);
-      if (shared == closure.upstream_first.end()) continue;
-      throw pg::Error(ERRCODE_OBJECT_IN_USE,
-                      fmt::format("cannot refresh {} inside its own refresh", pg::relation_name(*shared)));
-    }
-    innermost = this;
-  }
-  ~Running() { innermost = outer_; }
-
- private:
-  static inline const Running* innermost = nullptr;
-  const Closure& closure_;
-  const Running* outer_;
-};
+void refuse_nested_refresh(Oid table) {
+  const auto includes = [&](const std::vector<Oid>& tables) { return std::ranges::count(tables, table) > 0; };
+  if (InContext::find(&Context::refreshing, includes) == nullptr) return;
+  throw pg::Error(ERRCODE_OBJECT_IN_USE,
+                  fmt::format("cannot refresh {} inside its own refresh", pg::relation_name(table)));
+}
 
 // Afterwards and not by an error context callback, since the stages tell whose an error is by its context.
 void naming_table(Oid table, const std::function<void()>& step) {
@@ -145,7 +133,8 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
     PG(UpdateActiveSnapshotCommandId());
     // The reads of an IMMEDIATE table add what its sources have yet to store.
     const bool folds = definition->mode == catalog::Mode::Immediate;
-    const StoredRows stored(asked_for, folds ? sources_followed(*compile(*definition)) : std::set<Oid>{});
+    const InContext stored(
+        {.stored = {{asked_for, folds ? compile(*definition)->followed : std::set<Oid>{}}}});
     const AsOwner owner(*definition);
     request.on_snapshot();
   }
@@ -161,7 +150,8 @@ Outcome refresh(Oid table, const Request& request) {
   const auto definition = catalog::find_definition(table);
   if (!definition) return Outcome::Gone;
   const Closure closure(*definition, request);
-  const Running running(closure);
+  std::ranges::for_each(closure.upstream_first, refuse_nested_refresh);
+  const InContext running({.refreshing = closure.upstream_first});
   for (const Oid member : std::set<Oid>(closure.upstream_first.begin(), closure.upstream_first.end())) {
     if (!lock_for_refresh(member, !request.scheduled)) return Outcome::Busy;
   }
@@ -205,7 +195,7 @@ bool apply_queued_batch(Oid table) {
   const int64 layout = state->layout;
   reconcile(*compiled, *state);
   // A gap that the next refresh will close anyway says nothing about the queue.
-  if (state->storage != compiled->storage || state->layout != layout) return false;
+  if (state->storage != compiled->storage.version || state->layout != layout) return false;
   const AsOwner owner(*definition);
   const Progress progress(table, ProgressReport::Refresh, compiled->plan().stages.size());
   Progress::advance(compiled->plan().stages.size() - 1, 0);

@@ -14,7 +14,7 @@ delta::Expr other_than(const delta::Exprs& conditions) {
 
 // Its constants differ from one refresh to the next, so its plan is not worth keeping.
 std::unique_ptr<Cursor> open_once(const Compiled& compiled, size_t stage, const std::string& sql) {
-  return std::make_unique<Cursor>([&] { return compiled.prepare(sql, CURSOR_OPT_NO_SCROLL); },
+  return std::make_unique<Cursor>([&] { return compiled.plans.once(sql); },
                                   compiled.plan().stages[stage].layout());
 }
 
@@ -117,8 +117,8 @@ bool Screen::rederive_withdrawn(DeltaSink& sink) const {
   for (const WithdrawnPart& part : withdrawn_) {
     std::unique_ptr<Cursor> rows;
     try {
-      const OnlyPartitions listed(part.partitions.empty() ? compiled_.dependencies->partitions
-                                                          : part.partitions);
+      const InContext listed(
+          {.partitions = part.partitions.empty() ? compiled_.dependencies->partitions : part.partitions});
       rows = open_once(compiled_, stage_,
                        replace_part_sql(plan, stage, delta::all_of({part.rows, other_than(settled)}),
                                         part.rederive ? whole_within(plan, stage, part.bounds) : nullptr));

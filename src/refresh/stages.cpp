@@ -2,15 +2,11 @@
 
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
-#include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
 #include "pg_trickle/refresh/freezing.hpp"
-#include "pg_trickle/refresh/loader.hpp"
-#include "pg_trickle/refresh/merger.hpp"
-#include "pg_trickle/refresh/progress.hpp"
-#include "pg_trickle/refresh/queue.hpp"
+#include "pg_trickle/refresh/overlay.hpp"
 #include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 #include "pg_trickle/refresh/statements.hpp"
@@ -18,12 +14,11 @@
 namespace pg_trickle::refresh {
 namespace {
 
+using catalog::Reason;
 using delta::Input;
 
-constexpr int64 kRowsWorthAnalyzing = 1000;
-
 SPIPlanPtr whole_query(Compiled& compiled) {
-  return compiled.statement("query", [&] {
+  return compiled.plans.saved("query", [&] {
     // The planner of 15.8 fails to sort by a whole row that it has pulled up.
     return delta::replace_sql(compiled.plan(), compiled.plan().stages.back(),
                               analyze::select_from_view(compiled.definition.query_view) + " OFFSET 0");
@@ -41,26 +36,18 @@ bool is_our_fault(const pg::Error& error) {
 
 class Runner {
  public:
-  Runner(Compiled& compiled, const Work& work, const Request& request)
-      : compiled_(compiled), plan_(compiled.plan()), work_(work), request_(request), method_(work.method) {
+  Runner(Compiled& compiled, const Work& work, Destination& destination)
+      : compiled_(compiled),
+        plan_(compiled.plan()),
+        work_(work),
+        destination_(destination),
+        method_(work.method) {
     for (const auto& source : work.changed_sources) changed_.insert({Input::Source, source.first});
   }
 
   Done run() && {
-    for (size_t stage = 0; stage < plan_.stages.size() && !done_.gap; ++stage) {
-      PG(CommandCounterIncrement());
-      const pg::UseSnapshot with_earlier_stages(GetActiveSnapshot());
-      PG(UpdateActiveSnapshotCommandId());
-      Progress::advance(stage, 0);
-      run_stage(stage);
-    }
-    pg::report_use(pg::Component::DeltaPipeline, 0);
-    // Only now, since an error that the query itself raises is not ours.
-    if (!done_.fault.empty()) {
-      pg::warn(fmt::format("pg_trickle generated faulty SQL for {}, and recomputed it instead",
-                           plan_.stages.back().table),
-               done_.fault, "Please report this, with the output of pgtrickle.explain_st().");
-    }
+    for (size_t stage = 0; stage < plan_.stages.size() && !done_.gap; ++stage)
+      destination_.around_stage(stage, [&] { run_stage(stage); });
     done_.ran = done_.ran || !changed_.empty();
     return std::move(done_);
   }
@@ -78,7 +65,7 @@ class Runner {
     std::ranges::set_intersection(stage.inputs, changed_, std::inserter(changed, changed.end()));
     if (changed.empty() && !stage.always && method_ != Work::Rebuild && !has_more_than_delta(index)) return;
     done_.ran = done_.ran || rule.has_deltas || rule.recomputes;
-    if (rule.recomputes && done_.recomputed.empty()) done_.recomputed = stage.why;
+    if (rule.recomputes && !done_.recomputed) done_.recomputed = {Reason::NoRule, stage.why};
     if (method_ == Work::Deltas && rule.has_deltas) {
       if (apply_delta(index, changed)) return;
       PG(CommandCounterIncrement());
@@ -93,7 +80,7 @@ class Runner {
       auto [rows, only_additions] =
           source_delta(*work_.changed_sources.at(input.index), compiled_.analysis.sources[input.index].relid,
                        plan_.captured.at(input.index));
-      if (!rows) return give_up_deltas("the captured changes were incomplete");
+      if (!rows) return give_up_deltas({Reason::Incomplete});
       done_.ran = true;
       // With one stage, a row on which it fails would fail the query too, so nothing is lost by streaming.
       appending_ = only_additions && rows->size() > pg::settings().pipeline_batch_size &&
@@ -113,7 +100,8 @@ class Runner {
   }
 
   // What has been applied is right, so only this stage and the later ones need recomputing.
-  void give_up_deltas(const std::string& why) {
+  void give_up_deltas(const Reason& why) {
+    if (!destination_.writes()) throw Unfoldable(why);
     method_ = Work::Rebuild;
     done_.recomputed = why;
   }
@@ -124,7 +112,7 @@ class Runner {
       run();
       return std::nullopt;
     } catch (const pg::Error& error) {
-      if (!pg::is_query_error(error)) throw;
+      if (!pg::is_query_error(error) || !destination_.writes()) throw;
       if (is_our_fault(error)) done_.fault = error.what();
       return error.what();
     }
@@ -141,7 +129,7 @@ class Runner {
       if (changed.empty()) return;
       if (appending_) {
         const auto sql = [&] { return delta::append_sql(plan_, stage); };
-        changes = std::make_unique<Cursor>([&] { return compiled_.statement("append" + key, sql); },
+        changes = std::make_unique<Cursor>([&] { return compiled_.plans.saved("append" + key, sql); },
                                            stage.layout());
       } else if (variant = statements.prepare(); variant && !variant->empty()) {
         changes = statements.open_delta(*variant);
@@ -150,72 +138,54 @@ class Runner {
     const Screen screen(compiled_, work_, index, Screen::Delta);
     const bool nothing = !changes && !has_more_than_delta(index);
     if (!failure && variant && (nothing || apply(index, changes.get(), screen))) return true;
-    give_up_deltas(failure    ? "the delta failed: " + *failure
-                   : !variant ? "recomputing is cheaper: the change reaches much of a recursion"
-                              : "a row to remove was missing");
+    give_up_deltas(failure    ? Reason{Reason::DeltaFailed, "", *failure}
+                   : !variant ? Reason{Reason::Cheaper, "", "the change reaches much of a recursion"}
+                              : Reason{Reason::RowMissing});
     return false;
   }
 
   // A stage can evaluate rows that the query's own plan never would. Then the query has the last word.
   void recompute(size_t index) {
-    const auto sql = [&] { return delta::recompute_sql(plan_, plan_.stages[index]); };
+    const delta::Stage& stage = plan_.stages[index];
+    const auto sql = [&] { return delta::recompute_sql(plan_, stage); };
     std::unique_ptr<Cursor> changes;
-    std::optional<int64> loaded;
+    std::optional<catalog::RowCounts> loaded;
     const Screen screen(compiled_, work_, index, Screen::Recompute);
     const auto failure = attempt([&] {
       if (screen.is_needed()) {
         changes = screen.open_recompute();
-      } else if (method_ == Work::Rebuild && !work_.queue && can_load(compiled_.stage_tables[index])) {
-        loaded = load(compiled_, index, !request_.scheduled, after_batch(index));
-      } else {
-        changes = std::make_unique<Cursor>(
-            [&] { return compiled_.statement("recompute" + plan_key(compiled_, index, {}), sql); },
-            plan_.stages[index].layout());
+        return;
       }
+      if (method_ == Work::Rebuild)
+        loaded = destination_.load(index, [&] { return delta::fill_sql(plan_, stage); });
+      if (loaded) return;
+      changes = std::make_unique<Cursor>(
+          [&] { return compiled_.plans.saved("recompute" + plan_key(compiled_, index, {}), sql); },
+          stage.layout());
     });
-    if (loaded) return note_written(index, {.inserted = *loaded, .batches = *loaded > 0 ? 1 : 0});
+    if (loaded) return note_written(index, *loaded);
     if (failure) {
       index = plan_.stages.size() - 1;
       changes =
           std::make_unique<Cursor>([&] { return whole_query(compiled_); }, plan_.stages[index].layout());
-      done_.gap = {catalog::Gap::StageFailed, "", *failure};
-      done_.recomputed = done_.gap->reason();
+      done_.recomputed = done_.gap = {Reason::StageFailed, "", *failure};
     }
     apply(index, changes.get(), failure ? Screen(compiled_, work_, index, Screen::WholeQuery) : screen);
   }
 
-  std::function<void(int64)> after_batch(size_t index) {
-    return [this, index](int64 rows) {
-      Progress::advance(index, rows);
-      if (request_.after_batch) request_.after_batch(compiled_.definition.table, rows);
-    };
-  }
-
-  std::unique_ptr<DeltaSink> sink_for(size_t index, pg::RowStore* applied) {
-    const delta::Stage& stage = plan_.stages[index];
-    auto merger = std::make_unique<Merger>(compiled_, index, applied, after_batch(index));
-    // A queued removal has no ctid, and is found by its identity. A gap discards the queue.
-    done_.queued = work_.queue && index + 1 == plan_.stages.size() && stage.row_index == stage.identity &&
-                   !merger->order_matters() &&
-                   (work_.freezing == nullptr || !work_.freezing->may_freeze_rows());
-    if (done_.queued) return queue_for(compiled_.definition.table, stage.layout());
-    return merger;
-  }
-
   // Without `changes`, there is only what the screen adds.
   bool apply(size_t index, Cursor* changes, const Screen& screen) {
-    const bool last = index + 1 == plan_.stages.size();
     std::unique_ptr<pg::RowStore> applied;
-    if (!last && method_ == Work::Deltas) {
-      const pg::OpenRelation table(compiled_.stage_tables[index], RowExclusiveLock);
-      applied = std::make_unique<pg::RowStore>(
-          pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}}));
+    std::unique_ptr<DeltaSink> sink = destination_.sink_for(index);
+    if (index + 1 < plan_.stages.size() && method_ == Work::Deltas) {
+      applied = std::make_unique<pg::RowStore>(weighted_columns(compiled_, index));
+      sink = std::make_unique<KeepingSink>(*applied, std::move(sink));
     }
-    std::unique_ptr<DeltaSink> sink = screen.around(sink_for(index, applied.get()));
+    sink = screen.around(std::move(sink));
     if (changes != nullptr && appending_ && method_ == Work::Deltas) {
       changes->for_each_batch([&](pg::RowStore& rows) { sink->take_additions(rows); });
     } else if (changes != nullptr) {
-      changes->net([&](std::span<Netter::Version> versions) { sink->take(versions); });
+      changes->net(*sink);
     }
     const std::optional<catalog::RowCounts> counts = sink->finish();
     if (!counts) return false;
@@ -227,34 +197,29 @@ class Runner {
 
   void note_written(size_t index, const catalog::RowCounts& counts) {
     if (index + 1 == plan_.stages.size()) done_.rows = counts;
-    done_.queued = done_.queued && counts.batches > 0;
     if (counts.batches > 0) changed_.insert({Input::Stage, static_cast<int>(index)});
-    if (work_.method != Work::Rebuild || counts.inserted < kRowsWorthAnalyzing || done_.queued) return;
-    // The next stage and the first deltas are planned before autovacuum comes. A small sample serves them.
-    const pg::LocalSettings settings;
-    settings.set("default_statistics_target", "10");
-    pg::execute("ANALYZE (SKIP_LOCKED) " + plan_.stages[index].table);
+    destination_.note_written(index, counts);
   }
 
   Compiled& compiled_;
   const delta::Plan& plan_;
   const Work& work_;
-  const Request& request_;
+  Destination& destination_;
   Work::Method method_;
   bool appending_ = false;
   delta::Changed changed_;
   Deltas deltas_;
-
   Done done_;
 };
 
 }  // namespace
 
-Done run_stages(Compiled& compiled, const Work& work, const Request& request) {
-  const AsOwner owner(compiled.definition);
+Done run_stages(Compiled& compiled, const Work& work, Destination& destination) {
+  Assert(GetUserId() == compiled.owner);
+  const InContext listed({.partitions = compiled.dependencies->partitions});
   const pg::SpiConnection connection;
   if (work.freezing != nullptr) work.freezing->survey(work);
-  Done done = Runner(compiled, work, request).run();
+  Done done = Runner(compiled, work, destination).run();
   if (work.freezing != nullptr) work.freezing->release_rows();
   return done;
 }
@@ -275,9 +240,9 @@ Difference compare_with_query(Compiled& compiled) {
   const size_t last = compiled.plan().stages.size() - 1;
   const auto counter = Screen(compiled, {.freezing = freezing.get()}, last, Screen::WholeQuery)
                            .around(std::make_unique<Counter>(difference));
-  const OnlyPartitions listed(compiled.dependencies->partitions);
+  const InContext listed({.partitions = compiled.dependencies->partitions});
   Cursor rows([&] { return whole_query(compiled); }, compiled.plan().stages[last].layout());
-  rows.net([&](std::span<Netter::Version> versions) { counter->take(versions); });
+  rows.net(*counter);
   return difference;
 }
 

@@ -13,7 +13,7 @@ namespace {
 int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<uint64>(size)) + 2) / 3; }
 
 std::string size_of(const Compiled& compiled, size_t stage) {
-  const pg::OpenRelation table(compiled.stage_tables[stage], AccessShareLock);
+  const pg::OpenRelation table(compiled.storage.tables[stage], AccessShareLock);
   return fmt::format(" s{}:{}", stage, magnitude(PG(RelationGetNumberOfBlocks(table.get()))));
 }
 
@@ -27,6 +27,11 @@ std::string plan_key(const Compiled& compiled, size_t stage, const Deltas& delta
       key += fmt::format(" {}:{}", delta::delta_name(input), magnitude(deltas.at(input)->size()));
   }
   return key;
+}
+
+TupleDesc weighted_columns(const Compiled& compiled, size_t stage) {
+  const pg::OpenRelation table(compiled.storage.tables[stage], AccessShareLock);
+  return pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}});
 }
 
 Statements::Statements(Compiled& compiled, size_t stage, delta::Changed changed, std::string key)
@@ -46,7 +51,7 @@ std::unique_ptr<Cursor> Statements::open(const std::string& label, const std::fu
   for (const auto& [name, rows] : named_) key += fmt::format(" {}:{}", name, magnitude(rows->size()));
   options.hints.is_delta = true;
   options.hints.keeps_join_order = delta::is_wide(stage_.body);
-  return std::make_unique<Cursor>([&] { return compiled_.statement(key, sql); }, stage_.layout(), options);
+  return std::make_unique<Cursor>([&] { return compiled_.plans.saved(key, sql); }, stage_.layout(), options);
 }
 
 std::unique_ptr<Cursor> Statements::open_delta(const delta::Variant& variant) {
@@ -80,10 +85,7 @@ delta::Variant Statements::bind(const std::string& name,
 int64_t Statements::advance(const std::string& label, const std::string& name, const std::string& total,
                             const std::function<void(delta::Builder&)>& write) {
   pg::check_for_interrupts();
-  if (weighted_ == nullptr) {
-    const pg::OpenRelation table(compiled_.stage_tables[index_], AccessShareLock);
-    weighted_ = pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}});
-  }
+  if (weighted_ == nullptr) weighted_ = weighted_columns(compiled_, index_);
   auto round = std::make_unique<pg::RowStore>(weighted_);
   if (!named_.contains(total)) named_[total] = std::make_unique<pg::RowStore>(weighted_);
   open(name + " " + label,
@@ -105,7 +107,7 @@ int64_t Statements::advance(const std::string& label, const std::string& name, c
 }
 
 int64_t Statements::stored_rows() const {
-  const pg::OpenRelation table(compiled_.stage_tables[index_], AccessShareLock);
+  const pg::OpenRelation table(compiled_.storage.tables[index_], AccessShareLock);
   return static_cast<int64_t>(
       std::max<double>(table->rd_rel->reltuples, PG(RelationGetNumberOfBlocks(table.get()))));
 }

@@ -48,6 +48,7 @@ Gap gap_for(const Dependency& changed, bool is_new) {
     case Dependency::Function:
       return redefined(ProcedureRelationId, changed.object);
     case Dependency::TextSearch:
+    case Dependency::Root:
       break;
   }
   return {Gap::Redefined, "a text search configuration or dictionary"};
@@ -62,9 +63,9 @@ std::optional<Gap> first_difference(const Versions& then, const Versions& now) {
     for (const auto& entry : *one) {
       // No stored row has a new label.
       if (entry.first.kind == Dependency::EnumLabel && one == &now) continue;
-      // A table's storage comes and goes with its Member or Relation.
-      if (entry.first.kind != Dependency::Storage && !other->contains(entry.first))
-        return gap_for(entry.first, one == &now);
+      // These come and go with a Member, a Relation or a Type.
+      if (entry.first.kind == Dependency::Storage || entry.first.kind == Dependency::Root) continue;
+      if (!other->contains(entry.first)) return gap_for(entry.first, one == &now);
     }
   }
   return std::nullopt;
@@ -100,7 +101,7 @@ void remember_dependencies(State& state, const analyze::Dependencies& recorded,
 
 std::optional<Gap> find_changed_dependency(const State& state, const analyze::Dependencies& recorded,
                                            const analyze::Dependencies* implicit) {
-  if (state.recorded == recorded.digest() && (implicit == nullptr || state.implicit == implicit->digest()))
+  if (state.recorded == recorded.digest() && state.implicit == (implicit != nullptr ? implicit->digest() : 0))
     return std::nullopt;
   std::optional<Gap> gap = Gap{Gap::NoState};
   catalog::Ledger("dependencies").read({state.table}, [&](catalog::LedgerRow& row) {
@@ -108,7 +109,9 @@ std::optional<Gap> find_changed_dependency(const State& state, const analyze::De
     const Versions was_recorded = decoded(row.integers(4));
     const Versions was_implicit = decoded(row.integers(4));
     gap = first_difference(after_moves(was_recorded, recorded.versions, state), recorded.versions);
-    if (!gap && implicit != nullptr) gap = first_difference(was_implicit, implicit->versions);
+    if (!gap)
+      gap = first_difference(was_implicit,
+                             implicit != nullptr ? implicit->versions : analyze::retrace(was_implicit));
   });
   return gap;
 }

@@ -2,6 +2,7 @@
 #include <fstream>
 
 #include "support/database.hpp"
+#include "support/ledger.hpp"
 
 namespace pg_trickle::test {
 namespace {
@@ -22,20 +23,6 @@ class Damage : public DatabaseTest {
         value(R"(SELECT oid::regclass FROM pg_class WHERE relname LIKE 'buffer\_%' AND relkind = 'r'
                                          ORDER BY pg_relation_size(oid) DESC LIMIT 1)");
     run(fmt::format(fmt::runtime(sql), segment));
-  }
-
-  // Makes a ledger a table for one statement.
-  void write_ledger(const std::string& ledger, const std::string& sql) {
-    const auto make = [&](const char* kind) {
-      return fmt::format(
-          "UPDATE pg_class SET (relkind, relhasrules, relispopulated) = ({}) WHERE oid = "
-          "'pgtrickle_store.{}'::regclass;",
-          kind, ledger);
-    };
-    run(fmt::format(
-        "BEGIN; ALTER MATERIALIZED VIEW pgtrickle_store.{} SET TABLESPACE pg_default; {} {}; {} COMMIT",
-        ledger, make("'r', false, true"), fmt::format(fmt::runtime(sql), "pgtrickle_store." + ledger),
-        make("'m', true, false")));
   }
 
   void expect_repair() {
@@ -92,7 +79,7 @@ class Damaged : public Damage, public testing::WithParamInterface<Harm> {};
 TEST_P(Damaged, IsAGap) {
   const Harm& harm = GetParam();
   write_then(fmt::format("{}; {}", kSmall, kLarge), harm.ledger == nullptr ? harm.sql : "SELECT");
-  if (harm.ledger != nullptr) write_ledger(harm.ledger, harm.sql);
+  if (harm.ledger != nullptr) run(on_ledger(harm.ledger, harm.sql));
   EXPECT_NO_THROW(run("SELECT pgtrickle.health_check(), pgtrickle.change_buffer_sizes()"));
   expect_repair();
 }
@@ -123,8 +110,8 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST_F(Damage, AQueuedBatchIsAGap) {
   run(kSmall);
-  write_ledger("queue", "INSERT INTO {0} VALUES ('lengths'::regclass, 1, repeat('z', 100)::bytea)");
-  write_ledger("states", "UPDATE {0} SET queued_timestamp = now()");
+  run(on_ledger("queue", "INSERT INTO {0} VALUES ('lengths'::regclass, 1, repeat('z', 100)::bytea)"));
+  run(on_ledger("states", "UPDATE {0} SET queued_timestamp = now()"));
   expect_repair();
 }
 

@@ -8,10 +8,10 @@ namespace pg_trickle::analyze {
 
 // When one of these changes, the result may have changed without any write.
 struct Dependency {
-  // These numbers are stored.
-  enum Kind { Storage = 1, Member, Relation, Type, EnumLabel, Function, TextSearch } kind;
+  // These numbers are stored. A Root is one from which others were found.
+  enum Kind { Storage = 1, Member, Relation, Type, EnumLabel, Function, TextSearch, Root } kind;
   Oid object;
-  Oid parent = InvalidOid;  // the source of a Member, the type of an EnumLabel
+  Oid parent = InvalidOid;  // the source of a Member, the type of an EnumLabel, the catalog of a Root
   auto operator<=>(const Dependency&) const = default;
 };
 
@@ -41,6 +41,9 @@ struct Dependencies {
   // Of `versions`.
   [[nodiscard]] int64 digest() const;
 };
+
+// The present versions of what was once found, without the analysis that led to it.
+std::map<Dependency, uint64> retrace(const std::map<Dependency, uint64>& found);
 
 // Those of a view's query.
 std::shared_ptr<const Dependencies> dependencies_of(Oid view);

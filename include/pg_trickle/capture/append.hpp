@@ -3,7 +3,7 @@
 
 #include "pg_trickle/capture/entry.hpp"
 #include "pg_trickle/capture/target.hpp"
-#include "pg_trickle/catalog/gap.hpp"
+#include "pg_trickle/catalog/reason.hpp"
 
 namespace pg_trickle::capture {
 

@@ -4,7 +4,7 @@
 #include "pg_trickle/capture/entry.hpp"
 #include "pg_trickle/capture/record.hpp"
 #include "pg_trickle/capture/registry.hpp"
-#include "pg_trickle/catalog/gap.hpp"
+#include "pg_trickle/catalog/reason.hpp"
 
 namespace pg_trickle::capture {
 

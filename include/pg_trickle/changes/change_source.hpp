@@ -83,6 +83,7 @@ class Changes : public ChangeSource {
   [[nodiscard]] virtual const std::vector<Withdrawal>& withdrawals() const = 0;
   // Whether the frontier should move on even if no row is pending, as after a new, empty partition.
   [[nodiscard]] virtual bool has_events() const = 0;
+  virtual void add(std::unique_ptr<ChangeSource> more) = 0;
   // For the reads from now on.
   virtual void sift(Sieve sieve) = 0;
 };

@@ -1,13 +1,17 @@
 // The changes that a reader's snapshot sees and a stream table's stored rows, on that snapshot, lack.
 #pragma once
 
-#include "pg_trickle/changes/change_source.hpp"
-#include "pg_trickle/immediate/overlay.hpp"
-#include "pg_trickle/refresh/compiled.hpp"
+#include "pg_trickle/refresh/assess.hpp"
+#include "pg_trickle/refresh/costs.hpp"
+#include "pg_trickle/refresh/overlay.hpp"
+#include "pg_trickle/refresh/stages.hpp"
 
 namespace pg_trickle::immediate {
 
-// Works on the active snapshot, and throws Unfoldable where deltas cannot be trusted.
+using refresh::Overlay;
+using refresh::Unfoldable;
+
+// Works on the active snapshot, and throws Unfoldable where a read cannot go by deltas.
 class Backlog {
  public:
   // `reader` is a statement that has not begun to run, or null. With `despite_withdrawals`, the changes
@@ -16,28 +20,18 @@ class Backlog {
 
   // Adds what an IMMEDIATE source has pending itself.
   void add_upstream(int source, std::shared_ptr<const Overlay> overlay);
-  // Nothing keeps the buffers for a reader, so call this after the last use of sources().
+  // Nothing keeps the buffers for a reader, so call this after the last use of `work`.
   void require_retained() const;
 
-  // Those that changed, as numbered in the plan.
-  [[nodiscard]] const std::map<int, std::unique_ptr<changes::ChangeSource>>& sources() const {
-    return sources_;
-  }
-  [[nodiscard]] int64 changes() const { return changes_; }
-  // Whether the query would be cheaper.
-  [[nodiscard]] bool is_long() const { return is_long_; }
+  refresh::Work work;
+  refresh::ChangeSize size;
 
  private:
-  void require_sound_stages();
-  void look_at_source(int number, const EState* reader, bool despite_withdrawals);
-  [[nodiscard]] bool is_covered(capture::SourceId source,
-                                const std::optional<capture::Capture>& capture) const;
+  void add_source(int number, const EState* reader, bool despite_withdrawals);
 
   refresh::Compiled& compiled_;
   state::State state_;
-  std::map<int, std::unique_ptr<changes::ChangeSource>> sources_;
-  int64 changes_ = 0;
-  bool is_long_ = false;
+  refresh::Assessment assessment_;
 };
 
 }  // namespace pg_trickle::immediate

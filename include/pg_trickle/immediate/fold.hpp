@@ -8,15 +8,14 @@
 namespace pg_trickle::immediate {
 
 // The stream table's overlay, on the active snapshot. It needs a sub-transaction, and throws Unfoldable.
-std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, const Backlog& backlog);
+std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, Backlog& backlog);
 
 // An overlay that is right for the rows that freeze in `period`, though they have lost a partition since.
 // Null unless a refresh would sift their changes. Call it as the owner.
 std::shared_ptr<const Overlay> fold_sifted(refresh::Compiled& compiled, refresh::Period period);
 
-// The stream table that the innermost fold is for, or InvalidOid.
-Oid table_being_folded();
-// Null unless that fold has passed this stage. Later stages then read it through the result.
-std::shared_ptr<const Overlay> overlay_of_stage(Oid table);
+// As pg::in_subtransaction(). On a standby, a signal from the server rolls `body` back and is handled only
+// then. The result is false if that happened and the signal raised no error.
+bool in_yielding_subtransaction(const std::function<void()>& body);
 
 }  // namespace pg_trickle::immediate

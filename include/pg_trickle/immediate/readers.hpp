@@ -1,4 +1,4 @@
-// Which reads are brought up to date, and which get the stored rows.
+// What each reader of an IMMEDIATE table gets: current or stored rows, locks and errors.
 #pragma once
 
 #include "pg_trickle/catalog/definition.hpp"
@@ -17,5 +17,13 @@ bool reads_stored_rows(Oid table);
 
 // Runs a utility statement, or what stands for it on an IMMEDIATE table. It raises errors the server's way.
 void around_utility(Node* statement, void (*run)(Node*, void*), void* argument);
+
+// For LOCK TABLE. `run` has the server execute a statement.
+void lock_tables(LockStmt* statement, const std::function<void(LockStmt*)>& run);
+
+// Whether any role may be shown its message. Its context may still quote a row.
+bool quotes_no_rows(const pg::Error& error);
+// An error that `body` raises reaches any role but the owner with its SQLSTATE alone.
+void hiding_errors(Oid table, const std::function<void()>& body);
 
 }  // namespace pg_trickle::immediate

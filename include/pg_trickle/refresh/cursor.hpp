@@ -1,8 +1,8 @@
 // The rows of a stage's SQL, on the active snapshot. It needs an SPI connection.
 #pragma once
 
-#include "pg_trickle/refresh/netter.hpp"
 #include "pg_trickle/refresh/planning.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -19,9 +19,11 @@ class Cursor : pg::Scope {
   Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout)
       : Cursor(prepare, layout, Options{}) {}
   ~Cursor();
-  [[nodiscard]] delta::Layout layout() const { return layout_; }
   [[nodiscard]] TupleDesc columns() const { return portal_->tupDesc; }
   void net(const Netter::Sink& sink);
+  void net(DeltaSink& sink) {
+    net([&](std::span<Netter::Version> versions) { sink.take(versions); });
+  }
   // Gives the rows as they come, a batch at a time.
   void for_each_batch(const std::function<void(pg::RowStore&)>& visit);
 
@@ -32,5 +34,9 @@ class Cursor : pg::Scope {
   std::unique_ptr<pg::RowStore> fetched_;
   delta::Layout layout_;
 };
+
+// Gives the sink each row as an addition, straight from the executor. Unlike a cursor, it can run in
+// parallel.
+void execute_into(SPIPlanPtr statement, DeltaSink& sink);
 
 }  // namespace pg_trickle::refresh

@@ -48,7 +48,6 @@ class Freezing {
   // refresh, for the deltas of a read, or for a read that runs the query.
   using Sources = std::map<int, changes::ChangeSource*>;
   void survey(const Work& work);
-  void survey_deltas(const Sources& sources);
   void survey_buffers();
   [[nodiscard]] Period sifted() const { return sifted_; }
   // The rows that would be guessed, though deltas may be able to tell them.

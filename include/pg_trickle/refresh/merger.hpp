@@ -3,8 +3,8 @@
 #pragma once
 
 #include "pg_trickle/refresh/compiled.hpp"
-#include "pg_trickle/refresh/delta_sink.hpp"
 #include "pg_trickle/refresh/row_finder.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -15,8 +15,8 @@ int64 batch_byte_limit();
 
 class Merger final : public DeltaSink, pg::Scope {
  public:
-  // What is applied is added to `applied`, if given. `after_batch` gets the number of rows so far.
-  Merger(Compiled& compiled, size_t stage, pg::RowStore* applied, std::function<void(int64)> after_batch);
+  // `after_batch` gets the number of rows so far.
+  Merger(Compiled& compiled, size_t stage, std::function<void(int64)> after_batch = {});
 
   void take(std::span<Netter::Version> versions) override;
   void take_additions(pg::RowStore& rows) override;
@@ -33,7 +33,6 @@ class Merger final : public DeltaSink, pg::Scope {
 
   Compiled& compiled_;
   size_t stage_;
-  pg::RowStore* applied_;
   std::function<void(int64)> after_batch_;
   pg::OpenRelation table_;
   RowFinder finder_;

@@ -1,8 +1,7 @@
 // What the planner cannot know about a refresh's statements.
 #pragma once
 
-#include "pg_trickle/analyze/partitions.hpp"
-#include "pg_trickle/pg/scope.hpp"
+#include "pg_trickle/refresh/context.hpp"
 
 extern "C" {
 #include <optimizer/cost.h>
@@ -26,27 +25,13 @@ class OwnStatement : pg::Scope {
   ~OwnStatement();
 
  private:
-  bool outer_;
+  InContext context_{{.planning = Context::Planning{}}};
   double seq_cost_ = seq_page_cost;
   double random_cost_ = random_page_cost;
   bool seqscan_ = enable_seqscan;
   bool bitmapscan_ = enable_bitmapscan;
   int join_limit_ = join_collapse_limit;
   int from_limit_ = from_collapse_limit;
-};
-
-// While it lasts, our statements read no other partitions of these tables than those listed. Attaching one
-// does not wait for a refresh, and its rows would otherwise be counted now and again by the next.
-class OnlyPartitions : pg::Scope {
- public:
-  using Lists = std::map<Oid, std::shared_ptr<const analyze::Partitions>>;
-  explicit OnlyPartitions(Lists lists);
-  ~OnlyPartitions();
-  [[nodiscard]] bool hides(Oid scanned, Oid partition) const;
-
- private:
-  Lists lists_;
-  const OnlyPartitions* outer_;
 };
 
 // For the planner's hooks. They raise errors the server's way.

@@ -17,6 +17,8 @@ bool lacks_definition(Oid table);
 // Whether it has none, and is the kind of table that a stream table is.
 bool could_take_definition(Oid table);
 std::vector<Oid> stage_tables(const catalog::Definition& definition);
+// Changes when a stage is rewritten or a write guard replaced. Takes no lock on them.
+int64 storage_version(const catalog::Definition& definition);
 // Ties the store's objects to the table, and drops the stages of an earlier owner. Once that is done it locks
 // nothing, so the jobs of a parallel restore may call it.
 void adopt_store_objects(const catalog::Definition& definition);

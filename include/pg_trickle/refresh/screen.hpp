@@ -6,7 +6,7 @@
 #pragma once
 
 #include "pg_trickle/refresh/cursor.hpp"
-#include "pg_trickle/refresh/delta_sink.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
 namespace pg_trickle::refresh {

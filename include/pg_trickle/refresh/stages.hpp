@@ -1,11 +1,10 @@
-// Runs one stream table's stages, in order, on the active snapshot.
+// Runs one stream table's stages, in order, on the active snapshot: for a refresh or for a read.
 #pragma once
 
-#include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/changes/change_source.hpp"
-#include "pg_trickle/refresh/compiled.hpp"
-#include "pg_trickle/refresh/planning.hpp"
+#include "pg_trickle/refresh/context.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -18,7 +17,7 @@ struct WithdrawnPart {
   // and within `partitions` if it lists any.
   bool rederive = true;
   delta::Exprs bounds{};
-  OnlyPartitions::Lists partitions{};
+  PartitionLists partitions{};
 };
 
 struct Work {
@@ -38,12 +37,33 @@ struct Done {
   catalog::RowCounts rows;  // of the stream table
   bool ran = false;         // false if only an unmoved clock was looked at
   bool queued = false;
-  std::string recomputed{};           // why a stage was, if one was
-  std::optional<catalog::Gap> gap{};  // why the stages cannot be trusted afterwards
-  std::string fault{};                // as in State
+  std::optional<catalog::Reason> recomputed{};  // why a stage was, if one was
+  std::optional<catalog::Gap> gap{};            // why the stages cannot be trusted afterwards
+  std::string fault{};                          // as in State
 };
 
-Done run_stages(Compiled& compiled, const Work& work, const Request& request);
+// Chooses the sink of each stage.
+class Destination {
+ public:
+  virtual ~Destination() = default;
+  // If not, there is no recompute to fall back on: a delta's error passes, and any other trouble is
+  // Unfoldable.
+  [[nodiscard]] virtual bool writes() const = 0;
+  // Afterwards, statements must see the stage with its delta.
+  virtual void around_stage(size_t stage, const std::function<void()>& run) = 0;
+  virtual std::unique_ptr<DeltaSink> sink_for(size_t stage) = 0;
+  // Fills the stage from `sql` in bulk, if it can.
+  virtual std::optional<catalog::RowCounts> load(size_t /*stage*/,
+                                                 const std::function<std::string()>& /*sql*/) {
+    return std::nullopt;
+  }
+  virtual void note_written(size_t /*stage*/, const catalog::RowCounts& /*counts*/) {}
+};
+
+// Needs the owner's role.
+Done run_stages(Compiled& compiled, const Work& work, Destination& destination);
+// Into the stages' own tables, and the queue.
+Done write_stages(Compiled& compiled, const Work& work, const Request& request);
 
 struct Difference {
   int64 missing = 0;

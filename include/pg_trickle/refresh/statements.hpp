@@ -14,6 +14,9 @@ using Deltas = std::map<delta::Input, std::unique_ptr<pg::RowStore>>;
 // A plan freezes the sizes that it was made for, so a stage's plans are kept per order of magnitude.
 std::string plan_key(const Compiled& compiled, size_t stage, const Deltas& deltas);
 
+// A stage's columns, and a weight.
+TupleDesc weighted_columns(const Compiled& compiled, size_t stage);
+
 class Statements final : public delta::Steps, pg::Scope {
  public:
   // The deltas of the `changed` inputs must be published. `key` tells apart the plans that these need.
@@ -39,7 +42,7 @@ class Statements final : public delta::Steps, pg::Scope {
   const delta::Stage& stage_;
   delta::Changed changed_;
   std::string key_;
-  TupleDesc weighted_ = nullptr;  // the stage's columns and a weight
+  TupleDesc weighted_ = nullptr;
   std::map<std::string, std::unique_ptr<pg::RowStore>> named_;
 };
 

@@ -1,6 +1,8 @@
 // One stream table's part in a refresh: what it has missed, and how best to catch up.
 #pragma once
 
+#include "pg_trickle/refresh/assess.hpp"
+#include "pg_trickle/refresh/costs.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
 namespace pg_trickle::refresh {
@@ -20,32 +22,24 @@ class TableRefresh {
   }
 
  private:
-  void save_state(const Done& done);
-  void prepare_captures();
-  void check_writes_in_progress(capture::SourceId source);
-  [[nodiscard]] bool has_other_partitions(capture::SourceId source) const;
-  void find_work();
+  void find_work(Assessment& assessment);
+  void add_changes(int number, Assessment::Source& source);
   std::set<Oid> choose_stored_sources();
-  void look_at_source(int number);
-  void rebuild(const catalog::Gap& gap);
-  [[nodiscard]] bool is_worth_timing() const;
-  void choose_by_cost();
-  [[nodiscard]] bool applied_large_delta(const Done& done) const;
-  void learn_costs(const Done& done, double milliseconds);
+  void choose(Work::Method method, const catalog::Reason& reason);
   void record(const Done& done);
+  void save_state(const Done& done);
 
   const Request& request_;
   TimestampTz started_ = GetCurrentTimestamp();
   std::shared_ptr<Compiled> compiled_;
   State state_;
   Work work_;
-  std::string reason_;
+  std::optional<catalog::Reason> reason_;    // for its method
   std::set<capture::SourceId> unwatched_;    // sources that may change unseen after the snapshot
   std::optional<catalog::Gap> lasting_gap_;  // one that this refresh cannot close
   bool has_events_ = false;
   bool reads_unstored_rows_ = false;  // of an IMMEDIATE source, in a stage that is recomputed
-  int64 pending_rows_ = 0;
-  double largest_share_ = 0;  // of a source's rows that changed
+  ChangeSize size_;
 };
 
 }  // namespace pg_trickle::refresh

@@ -9,7 +9,7 @@ namespace pg_trickle::state {
 // The caller saves the state.
 void remember_dependencies(State& state, const analyze::Dependencies& recorded,
                            const analyze::Dependencies& implicit);
-// Looks at the implicit ones only if they are given.
+// Unless the implicit ones are given, they are retraced from the last refresh's.
 std::optional<catalog::Gap> find_changed_dependency(const State& state, const analyze::Dependencies& recorded,
                                                     const analyze::Dependencies* implicit = nullptr);
 // Whether the versions that it compares with are those of the state that `snapshot` sees.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pg_trickle/capture/registry.hpp"
-#include "pg_trickle/catalog/gap.hpp"
+#include "pg_trickle/catalog/reason.hpp"
 
 namespace pg_trickle::state {
 

@@ -1,13 +1,14 @@
-// A reason why deltas cannot bring a stream table up to date, so that it must be rebuilt.
+// Why deltas do not serve. Code tests the cause; the words are for people alone.
 #pragma once
 
 #include "pg_trickle/pg/scope.hpp"
 
 namespace pg_trickle::catalog {
 
-struct Gap {
+struct Reason {
   // These numbers are stored.
   enum Cause : int32 {
+    // The gaps, which last until the table is rebuilt.
     NotFilled = 1,
     NoState,
     QueryReplaced,
@@ -43,18 +44,47 @@ struct Gap {
     UpstreamUnstored,
     FrozenWhereChanged,
     FalseImmutable,
+
+    // The rest concern one refresh or read.
+    NoRule = 100,
+    Cheaper,
+    PartitionGone,
+    Incomplete,
+    RowMissing,
+    DeltaFailed,
+    // Only a read.
+    Serializable,
+    InParallel,
+    LongBacklog,
+    OverlayFull,
+    UpstreamRunsQuery,
+    BreaksNotNull,
+    BeingRefreshed,
+    BeingWritten,
+    Queued,
+    StageLocked,
+    PartitionLocked,
+    PartitionsChanged,
+    AlteredSinceSnapshot,
+    Recycled,
+    UnloggedOnStandby,
+    InterruptedOnStandby,
   };
 
   Cause cause;
   std::string object{};  // as it was named when the gap was found
   std::string detail{};  // an error's text, which can quote data
 
+  [[nodiscard]] bool is_gap() const { return cause < NoRule; }
   // For the history. The detail follows a colon.
-  [[nodiscard]] std::string reason() const { return summary() + (detail.empty() ? "" : ": " + detail); }
+  [[nodiscard]] std::string words() const { return summary() + (detail.empty() ? "" : ": " + detail); }
   [[nodiscard]] std::string summary() const;
-  bool operator==(const Gap&) const = default;
+  bool operator==(const Reason&) const = default;
 };
 
-Gap gap_in(Oid relid, Gap::Cause cause);
+// One that is_gap().
+using Gap = Reason;
+
+Reason gap_in(Oid relid, Reason::Cause cause);
 
 }  // namespace pg_trickle::catalog

@@ -1,13 +1,14 @@
 // A delta that is laid over a table's stored rows instead of being applied to them.
 #pragma once
 
-#include "pg_trickle/pg/rows.hpp"
+#include "pg_trickle/refresh/sinks.hpp"
 
-namespace pg_trickle::immediate {
+namespace pg_trickle::refresh {
 
-// Ends an attempt to fold changes into a read, which then runs the query itself. what() is for EXPLAIN.
-struct Unfoldable : std::runtime_error {
-  using std::runtime_error::runtime_error;
+// Ends an attempt to fold changes into a read, which then runs the query itself.
+struct Unfoldable : std::exception {
+  explicit Unfoldable(catalog::Reason why) : reason(std::move(why)) {}
+  catalog::Reason reason;
 };
 
 // It is held in no memory context, so that it can outlast a transaction.
@@ -46,4 +47,7 @@ class Overlay {
   int64 bytes_ = 0;
 };
 
-}  // namespace pg_trickle::immediate
+// It throws Unfoldable once the overlay is larger than `room`.
+std::unique_ptr<DeltaSink> sink_into(Overlay& overlay, const Storage& storage, size_t stage, int64 room);
+
+}  // namespace pg_trickle::refresh

@@ -1,0 +1,27 @@
+// Whether deltas are worth it, by the size of the change and by what earlier refreshes took.
+#pragma once
+
+#include "pg_trickle/refresh/compiled.hpp"
+
+namespace pg_trickle::refresh {
+
+// Below this a delta is always quick, and its time says little about the next one's.
+inline constexpr int64 kSmallChange = 1000;
+
+struct ChangeSize {
+  int64 rows = 0;
+  double largest_share = 0;  // of a source's rows; 0 while each change is small
+
+  void add(capture::SourceId source, int64 changes);
+};
+
+// Nothing unless the table's mode lets us choose, and a recompute looks cheaper.
+std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const State& state,
+                                                ChangeSize size);
+
+// Costs are learnt in these, since time spent waiting for a busy machine says nothing about the next refresh.
+double cpu_milliseconds();
+void learn_recompute_cost(State& state, double milliseconds);
+void learn_delta_cost(const Compiled& compiled, State& state, ChangeSize size, double milliseconds);
+
+}  // namespace pg_trickle::refresh
