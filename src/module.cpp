@@ -3,7 +3,6 @@
 #include "pg_trickle/api/object_access.hpp"
 #include "pg_trickle/api/padded_domains.hpp"
 #include "pg_trickle/api/utility.hpp"
-#include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"

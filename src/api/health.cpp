@@ -238,16 +238,16 @@ Finding scheduler_load() {
   if (recent(activity.no_process_at)) {
     return {"WARN", "no background worker slot is free for a refresh worker; raise max_worker_processes"};
   }
-  if (activity.restraint.stretch > 1 && recent(activity.out_of_cpu_at)) {
+  if (activity.throttle.stretch > 1 && recent(activity.out_of_cpu_at)) {
     return {"WARN",
             "under load, refreshes are held to their CPU share and may be late; "
             "raise pg_trickle.max_refresh_cpu_share"};
   }
-  if (activity.restraint.stretch > 1) {
+  if (activity.throttle.stretch > 1) {
     return {"WARN",
             fmt::format("load pressure is {:.2f}, so refreshes are deferred to up to {:.1f} times their "
                         "interval; raise pg_trickle.load_shed_threshold to defer less",
-                        activity.load_pressure, activity.restraint.stretch)};
+                        activity.load_pressure, activity.throttle.stretch)};
   }
   if (activity.databases > pg::settings().max_refresh_workers) {
     return {"WARN",

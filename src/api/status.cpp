@@ -171,7 +171,7 @@ PG_TRICKLE_FUNCTION(scheduler_status) {
   const bool running = activity.pid != 0;
   const policy::Duration cpu(running ? scheduler::shared().refresh_cpu_microseconds.load() : 0);
   pg::ResultSet(fcinfo).add(
-      {Float8GetDatum(activity.load_pressure), BoolGetDatum(activity.restraint.stretch > 1),
+      {Float8GetDatum(activity.load_pressure), BoolGetDatum(activity.throttle.stretch > 1),
        Int64GetDatum(activity.deferred_refreshes), Int32GetDatum(activity.running_refreshes),
        Int32GetDatum(activity.queued_refreshes),
        Int64GetDatum(running ? scheduler::shared().lock_yields.load() : 0), seconds_or_null(cpu),

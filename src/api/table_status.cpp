@@ -5,7 +5,7 @@
 #include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/scheduler/discovery.hpp"
+#include "pg_trickle/scheduler/scheduler.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -23,7 +23,7 @@ std::string explain_hold(const TableStatus& table, const scheduler::Activity& ac
                        table.record.blocked_by_pid);
   }
   if (hold == Hold::CpuShare ||
-      (activity.restraint.out_of_cpu && (hold == Hold::Queue || hold == Hold::Running))) {
+      (activity.throttle.out_of_cpu && (hold == Hold::Queue || hold == Hold::Running))) {
     return "refreshes have used their share of the CPU; raise pg_trickle.max_refresh_cpu_share";
   }
   switch (hold) {

@@ -1,9 +1,26 @@
+// Recycling must never truncate an entry that some reader has yet to see. A segment goes round four states,
+// and only the holder of the source's Capture lock moves it on.
+//
+// Active to retired: rotate() names a new segment, and its commit invalidates the old one's relcache entry. A
+// writer locks its segment, which takes in pending invalidations, and only then checks that it is still the
+// active one (open_segment). It keeps the lock until it ends.
+//
+// Retired to sealed: trim() runs in a later transaction. Locks are released after invalidations are sent, so
+// having the Capture lock, it knows that whoever locks the segment from now on will go elsewhere. If nobody
+// has it locked now, its contents are final, and every writer has ended. So a snapshot that sees the sealing
+// transaction sees them all.
+//
+// Sealed to free: trim() truncates once no committed frontier lacks any entry. Frontiers only advance, so a
+// refresh that is running needs no more than its table's committed frontier does. One that has none yet holds
+// the Retention lock from before its snapshot until it commits, and trim() holds that lock exclusively: the
+// newcomer either keeps trim() away, or is among the frontiers, or takes a snapshot that sees every writer.
+// That leaves a read on an old snapshot, which takes no lock and checks afterwards, by untouched_since().
 #include "pg_trickle/capture/buffer.hpp"
 
+#include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/events.hpp"
 #include "pg_trickle/capture/intake.hpp"
 #include "pg_trickle/capture/segment.hpp"
-#include "pg_trickle/capture/unflushed.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/settings.hpp"
@@ -11,9 +28,8 @@
 namespace pg_trickle::capture {
 namespace {
 
-// Whoever saw the sealing transaction saw all of the segment's writers.
 bool lies_behind(const Segment& segment, const Frontier& frontier) {
-  return segment.state == Segment::Free || (segment.state > 0 && frontier.sees(segment.state));
+  return segment.state == Segment::Free || (segment.is_sealed() && frontier.sees(segment.state));
 }
 
 // A write must need room nowhere but in its own table's tablespace, and no WAL if that table needs none.
@@ -34,8 +50,7 @@ std::set<Storage> wanted_storage(SourceId source) {
 int64 retired_bytes(const Capture& capture) {
   int64 bytes = 0;
   for (const Segment& segment : capture.segments) {
-    if (segment.state != Segment::Active && segment.state != Segment::Free)
-      bytes += segment_bytes(segment.relid);
+    if (segment.is_closed()) bytes += segment_bytes(segment.relid);
   }
   return bytes;
 }
@@ -87,7 +102,7 @@ class PieceJoiner {
 // An entry is judged by its writer and not by its row, which may have been written later, or by a move.
 bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapshot,
                   const std::function<void(const Entry&)>& visit) {
-  const Horizon now(snapshot);
+  const Visibility now(snapshot);
   const int64 source = capture.source.code();
   const EntryTest is_pending = [&](const Entry& entry) {
     if (entry.changes == Entry::Unreadable) return !has_seen(after, entry);
@@ -157,16 +172,18 @@ bool is_well_placed(const Capture& capture) {
   const std::set<Storage> wanted = wanted_storage(capture.source);
   return capture.active_segments().size() == wanted.size() &&
          std::ranges::all_of(capture.segments, [&](const Segment& segment) {
-           return (segment.state != Segment::Active && segment.state != Segment::Free) ||
-                  wanted.contains(storage_of(segment.relid));
+           return segment.is_closed() || wanted.contains(storage_of(segment.relid));
          });
 }
 
-void rotate(Capture& capture) {
+void rotate(Capture& capture, bool replace) {
+  for (Segment& segment : capture.segments) {
+    if (segment.state == Segment::Active) segment.state = Segment::Retired;
+  }
+  if (!replace) return;
   std::map<Storage, Oid> next;
   for (const Storage storage : wanted_storage(capture.source)) next[storage] = InvalidOid;
-  std::erase_if(capture.segments, [&](Segment& segment) {
-    if (segment.state == Segment::Active) segment.state = Segment::Retired;
+  std::erase_if(capture.segments, [&](const Segment& segment) {
     if (segment.state != Segment::Free) return false;
     const auto use = next.find(storage_of(segment.relid));
     if (use != next.end() && use->second != InvalidOid) return false;
@@ -174,7 +191,7 @@ void rotate(Capture& capture) {
       use->second = segment.relid;
       return true;
     }
-    if (!PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock))) return false;
+    if (!try_lock_segment(segment.relid)) return false;
     drop_segment(segment.relid);
     return true;
   });
@@ -187,38 +204,27 @@ void rotate(Capture& capture) {
 bool needs(const Frontier& frontier, const Segment& segment) {
   if (lies_behind(segment, frontier)) return false;
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
-  bool unread = false;
-  const bool whole = read_segment(
-      segment.relid, [&](const Entry& entry) { return !has_seen(frontier, entry); },
-      [&](const Entry&) {
-        unread = true;
-        return false;
-      });
-  return unread || !whole;
+  return !has_no_entry(segment.relid, [&](const Entry& entry) { return !has_seen(frontier, entry); });
 }
 
 void trim(Capture& capture, const std::vector<Frontier>& readers) {
-  bool changed = false;
+  Assert(pg::holds(pg::Lock::Retention, capture.source.relid));
+  const std::vector<Segment> before = capture.segments;
   bool may_empty = true;
   for (Segment& segment : capture.segments) {
-    // A writer that locks the segment from now on finds it retired, and moves on.
-    if (segment.state == Segment::Retired && !has_writers(segment.relid)) {
+    if (segment.state == Segment::Retired && !has_writers(segment.relid))
       segment.state = current_transaction();
-      changed = true;
-    } else if (segment.state == Segment::Retired && segment.closed_by == 0) {
+    if (segment.state == Segment::Retired && segment.closed_by == 0)
       segment.closed_by = current_transaction();
-      changed = true;
-    }
-    if (segment.state <= 0 || !may_empty) continue;
+    if (!segment.is_sealed() || !may_empty) continue;
     may_empty = std::ranges::none_of(readers, [&](const Frontier& reader) { return needs(reader, segment); });
-    if (!may_empty || !PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock))) continue;
+    if (!may_empty || !try_lock_segment(segment.relid)) continue;
     // No rollback brings the rows back, so readers with older snapshots must find a trace first.
     save(capture);
     empty_segment(segment.relid);
     segment = {segment.relid, Segment::Free};
-    changed = true;
   }
-  if (!changed) return;
+  if (capture.segments == before) return;
   capture.retired_bytes = retired_bytes(capture);
   save(capture);
 }

@@ -10,13 +10,13 @@ int64 widen(TransactionId xid, int64 recent) {
 
 }  // namespace
 
-Horizon::Horizon(Snapshot snapshot)
+Visibility::Visibility(Snapshot snapshot)
     : snapshot_(snapshot),
       own_(static_cast<int64>(GetTopFullTransactionIdIfAny().value)),
       oldest_running_(with_epoch(snapshot->xmin)),
       first_unstarted_(widen(snapshot->xmax, oldest_running_)) {}
 
-bool Horizon::sees(int64 transaction, CommandId command) const {
+bool Visibility::sees(int64 transaction, CommandId command) const {
   if (transaction == own_) return command < snapshot_->curcid;
   return transaction < oldest_running_ ||
          (transaction < first_unstarted_ &&
@@ -63,7 +63,7 @@ bool Frontier::sees_all(int64 oldest, int64 newest) const {
   return newest < first_unstarted_ && !within(own_) && std::ranges::none_of(running_, within);
 }
 
-bool Frontier::keeps_up_with(const Horizon& now, int64 limit) const {
+bool Frontier::keeps_up_with(const Visibility& now, int64 limit) const {
   return limit <= first_unstarted_ && limit <= own_ && std::ranges::none_of(running_, [&](int64 transaction) {
            return transaction < limit && now.sees(transaction, FirstCommandId);
          });

@@ -1,10 +1,22 @@
+// A reader must find each pending entry exactly once, while maintenance may be moving it.
+//
+// Writers and rotation work as for any buffer (buffer.cpp), so a retired segment that nobody has locked is
+// final. One transaction, the drain, then copies the entries that some frontier lacks to their sources'
+// buffers, and seals the segment. To any snapshot, either the copies exist and the segment is sealed, or
+// neither is so. Only a later transaction truncates it, under an exclusive lock.
+//
+// The reader's own snapshot may be older than the drain, and the segment gone. So it locks the segments that
+// are not sealed, and then takes a new snapshot (IntakeView). If that sees a segment's seal, it sees the
+// copies, and skips the segment. If not, it sees no copy, and the segment cannot have been truncated before
+// the lock, nor after it. A segment that became active after the reader looked has only writers that its own
+// snapshot does not see. The new snapshot only says where entries are: whether one is pending is judged by
+// its writer, which a copy keeps.
 #include "pg_trickle/capture/intake.hpp"
 
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::capture {
@@ -32,8 +44,6 @@ bool find_active_intake() {
   active_intake.watch = std::move(watch);
   return true;
 }
-
-std::vector<Segment> intake_segments() { return find_capture(kIntake).value_or(Capture{}).segments; }
 
 // Packs entries into rows of their sources' buffers. Each keeps its writer's transaction and command.
 class Mover {
@@ -66,7 +76,7 @@ class Mover {
 };
 
 // False if the segment has lost rows.
-bool move_entries(Oid segment, const std::function<Retained(const std::set<SourceId>&)>& retained) {
+bool move_entries(Oid segment, FindRetained retained) {
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   // Of each source, the range of its writers.
   std::map<int64, std::pair<int64, int64>> writers;
@@ -77,8 +87,7 @@ bool move_entries(Oid segment, const std::function<Retained(const std::set<Sourc
     newest = std::max(newest, entry.transaction);
     return false;
   };
-  bool readable = true;
-  if (!read_segment(segment, note, [&](const Entry&) { return readable = false; }) || !readable) return false;
+  if (!has_no_entry(segment, note)) return false;
   std::set<SourceId> sources;
   for (const auto& range : writers) sources.insert(SourceId::from_code(range.first));
   const Retained frontiers = retained(sources);
@@ -114,7 +123,7 @@ bool move_entries(Oid segment, const std::function<Retained(const std::set<Sourc
 }
 
 [[gnu::hot]] bool append_to_intake(std::span<const Entry> entries) {
-  // Taking the lock brings the news of a rotation.
+  // Taking the lock takes in the invalidation of a rotation.
   for (bool locked = false; !locked || !active_intake.watch->is_current(); locked = true) {
     if ((!active_intake.watch || !active_intake.watch->is_current()) && !pg::entry(find_active_intake))
       return false;
@@ -132,57 +141,46 @@ bool move_entries(Oid segment, const std::function<Retained(const std::set<Sourc
   return has_room;
 }
 
-// A segment that comes into use after the first look holds nothing that the caller's snapshot sees.
 IntakeView::IntakeView() {
-  for (const Segment& segment : intake_segments()) {
+  std::set<Oid> locked;
+  for (const Segment& segment : find_or_new_capture(kIntake).segments) {
     if (segment.state != Segment::Active && segment.state != Segment::Retired) continue;
-    PG(LockRelationOid(segment.relid, AccessShareLock));
-    locked_.push_back(segment.relid);
+    locks_.take(segment.relid);
+    locked.insert(segment.relid);
   }
-  // GetLatestSnapshot() fails in a parallel plan, and this one is as new.
-  latest_.emplace(PG(IsInParallelMode() ? GetCatalogSnapshot(InvalidOid) : GetLatestSnapshot()));
-  if (locked_.empty()) return;
-  const Horizon now(GetActiveSnapshot());
-  for (const Segment& segment : intake_segments()) {
-    const bool moved = segment.state == Segment::Free || (segment.state > 0 && now.sees(segment.state, 0));
-    if (!moved && std::ranges::count(locked_, segment.relid) > 0) unmoved_.push_back(segment.relid);
+  latest_.emplace(pg::latest_snapshot());
+  if (locked.empty()) return;
+  const Visibility now(GetActiveSnapshot());
+  for (const Segment& segment : find_or_new_capture(kIntake).segments) {
+    const bool moved = segment.state == Segment::Free || (segment.is_sealed() && now.sees(segment.state, 0));
+    if (!moved && locked.contains(segment.relid)) unmoved_.push_back(segment.relid);
   }
 }
 
-IntakeView::~IntakeView() {
-  if (unwinding()) return;
-  for (const Oid segment : locked_) UnlockRelationOid(segment, AccessShareLock);
-}
-
-void empty_intake(bool keep) {
-  auto intake = find_capture(kIntake);
-  if (!intake) return;
-  bool changed = false;
-  std::erase_if(intake->segments, [&](Segment& segment) {
-    const bool is_spent = segment.state > 0 || (!keep && segment.state == Segment::Free);
-    if (!is_spent || !PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock))) return false;
-    changed = true;
+void empty_intake(Capture& intake, bool keep) {
+  const std::vector<Segment> before = intake.segments;
+  std::erase_if(intake.segments, [&](Segment& segment) {
+    const bool is_spent = segment.is_sealed() || (!keep && segment.state == Segment::Free);
+    if (!is_spent || !try_lock_segment(segment.relid)) return false;
     const bool reuse = keep && has_header(segment.relid);
     reuse ? empty_segment(segment.relid) : drop_segment(segment.relid);
     segment.state = Segment::Free;
     return !reuse;
   });
-  if (changed) intake->segments.empty() ? forget(kIntake) : save(*intake);
+  if (intake.segments != before) intake.segments.empty() ? forget(kIntake) : save(intake);
 }
 
-void drain_intake(const std::function<Retained(const std::set<SourceId>&)>& retained) {
-  auto intake = find_capture(kIntake);
-  if (!intake) return;
-  bool changed = false;
-  for (Segment& segment : intake->segments) {
+void drain_intake(Capture& intake, FindRetained retained) {
+  Assert(pg::holds(pg::Lock::Capture, kIntake.relid));
+  const std::vector<Segment> before = intake.segments;
+  for (Segment& segment : intake.segments) {
     if (segment.state != Segment::Retired || has_writers(segment.relid)) continue;
     if (!move_entries(segment.relid, retained)) {
       for (const Capture& capture : all_captures()) mark_gap(capture.source, catalog::Gap::BufferLost);
     }
     segment.state = current_transaction();
-    changed = true;
   }
-  if (changed) save(*intake);
+  if (intake.segments != before) save(intake);
 }
 
 }  // namespace pg_trickle::capture

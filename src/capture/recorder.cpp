@@ -2,7 +2,6 @@
 
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/segment.hpp"
-#include "pg_trickle/capture/unflushed.hpp"
 
 namespace pg_trickle::capture {
 namespace {

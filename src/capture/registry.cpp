@@ -1,7 +1,7 @@
 #include "pg_trickle/capture/registry.hpp"
 
 #include "pg_trickle/pg/cache.hpp"
-#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::capture {
@@ -19,18 +19,18 @@ Capture read(catalog::LedgerRow& row) {
                                                  since[i + 3] != 0};
   capture.triggers = row.integers();
   const Integers segments = row.integers(3);
-  for (size_t i = 0; i < segments.size(); i += 3) {
+  for (size_t i = 0; i < segments.size(); i += 3)
     capture.segments.push_back({static_cast<Oid>(segments[i]), segments[i + 1], segments[i + 2]});
-  }
   capture.retired_bytes = DatumGetInt64(row.datum());
   return capture;
 }
 
 // Writers drop what they have cached when their segment's relcache entry goes. Invalidating the source
 // would make the application plan its statements again.
-void tell_writers(SourceId source) {
+void invalidate_writers(SourceId source) {
+  Assert(pg::holds(pg::Lock::Capture, source.relid));
   const auto before = find_capture(source);
-  // A writer that found no intake has no segment to hear through.
+  // A writer that found no intake has no segment to be invalidated through.
   if (source == kIntake && (!before || before->active_segments().empty())) {
     const Oid registry = pg::store_relation("captures");
     PG(CacheInvalidateRelcacheByRelid(registry));
@@ -120,7 +120,7 @@ void save(const Capture& capture) {
   Integers segments;
   for (const Segment& segment : capture.segments)
     segments.insert(segments.end(), {segment.relid, segment.state, segment.closed_by});
-  tell_writers(capture.source);
+  invalidate_writers(capture.source);
   const catalog::Ledger::Key key = key_of(capture.source);
   catalog::Ledger("captures")
       .put(key, {ObjectIdGetDatum(key[0]), ObjectIdGetDatum(key[1]), catalog::integers_datum(since),
@@ -129,7 +129,7 @@ void save(const Capture& capture) {
 }
 
 void forget(SourceId source) {
-  tell_writers(source);
+  invalidate_writers(source);
   catalog::Ledger("captures").remove(key_of(source));
 }
 

@@ -207,7 +207,12 @@ void drop_segment(Oid segment) {
                                          kind_of(PG(get_rel_relkind(segment)) == RELKIND_RELATION), name));
 }
 
+bool try_lock_segment(Oid segment) { return PG(ConditionalLockRelationOid(segment, AccessExclusiveLock)); }
+
+// A crash must not undo the asynchronous commit that made the rows needless. Every release of the server
+// flushes WAL before it truncates a relation with a visibility map, which the frozen header row gives it.
 void empty_segment(Oid segment) {
+  Assert(pg::holds_lock(segment, AccessExclusiveLock));
   const pg::OpenRelation relation(segment, NoLock);
   PG(RelationTruncate(relation.get(), 1));
 }
@@ -222,6 +227,7 @@ int64 segment_bytes(Oid segment) {
 
 [[gnu::hot]] void write_entries(Relation segment, std::span<const Entry> entries,
                                 std::optional<TimestampTz> written) {
+  Assert(CheckRelationLockedByMe(segment, kAppendLock, true));
   RowBuilder row;
   EntryCodec codec;
   char* end = row.payload();
@@ -252,12 +258,16 @@ int64 segment_bytes(Oid segment) {
 }
 
 bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit) {
+  Assert(ActiveSnapshotSet());
   return read_pages(segment, MaxBlockNumber, wanted, visit);
 }
 
-bool has_header(Oid segment) {
-  const EntryTest none = [](const Entry&) { return false; };
-  return read_pages(segment, 1, none, none);
+bool has_no_entry(Oid segment, const EntryTest& test) {
+  bool none = true;
+  return read_segment(segment, test, [&](const Entry&) { return none = false; }) && none;
 }
+
+// The first page has no entries.
+bool has_header(Oid segment) { return read_pages(segment, 1, nullptr, nullptr); }
 
 }  // namespace pg_trickle::capture

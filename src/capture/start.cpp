@@ -1,3 +1,16 @@
+// A reader may rely on a capture only if every change that its frontier lacks was recorded. Writers are not
+// locked out, so this works as CREATE INDEX CONCURRENTLY does.
+//
+// start() adds the triggers and columns, marks them as not valid, and invalidates the tables. A writer takes
+// in invalidations when it locks its table, so only one that already had its lock when they were sent can
+// miss them. A later transaction first sees the Capture lock free, which shows that they have been sent, then
+// lists who holds a write lock on any member table, and waits for those to end. Then validate() stores its
+// own id. A snapshot that sees that transaction sees every change that went unrecorded, so such a frontier
+// lacks only recorded ones (Capture::covers). Any other reader rebuilds. A start in between changes `since`,
+// and the wait begins again.
+//
+// A transaction that holds SHARE or more on the tables until it commits has no such writers to wait for, and
+// may start and validate at once.
 #include "pg_trickle/capture/start.hpp"
 
 #include "pg_trickle/capture/buffer.hpp"
@@ -31,7 +44,7 @@ std::vector<LockInstanceData> locks_on(SourceId source, LOCKMASK modes) {
 
 // Waiting for these locks delays no write. Autovacuum gives way after the deadlock timeout, which also makes
 // us the one to lose a deadlock.
-bool with_patience(const std::function<void()>& take_locks) {
+bool try_with_lock_timeout(const std::function<void()>& take_locks) {
   try {
     pg::in_subtransaction([&] {
       const pg::LocalSettings settings;
@@ -52,14 +65,9 @@ void lock_against_maintenance(const std::vector<Oid>& tables) {
 // The locks that start() needs. The root's keeps partitions from being attached.
 void lock_for_start(SourceId source) {
   pg::lock(pg::Lock::Capture, source.relid);
-  const Capture capture = find_capture(source).value_or(Capture{source});
-  if (!buffer_intact(capture)) {
-    for (const Segment& segment : capture.segments) {
-      // A writer that still has it must not find us in its queue.
-      if (!PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock)))
-        throw pg::Error(ERRCODE_LOCK_NOT_AVAILABLE, "a change buffer is in use");
-    }
-  }
+  const Capture capture = find_or_new_capture(source);
+  if (!buffer_intact(capture) && !std::ranges::all_of(capture.segments, try_lock_segment, &Segment::relid))
+    throw pg::Error(ERRCODE_LOCK_NOT_AVAILABLE, "a change buffer is in use");
   if (tables_lacking_triggers(capture).empty()) return;
   lock_against_maintenance({source.relid});
   for (std::vector<Oid> locked, lacking; (lacking = tables_lacking_triggers(capture)) != locked;
@@ -69,7 +77,7 @@ void lock_for_start(SourceId source) {
 
 Start now(bool valid) { return {current_transaction(), PG(GetCurrentCommandId(true)), valid}; }
 
-// The writers that may not have heard of a capture's start.
+// The writers that may have missed a capture's start.
 struct Wait {
   std::map<int, Start> since;
   TimestampTz began;
@@ -94,9 +102,8 @@ Wait* wait_for(SourceId source) {
 }
 
 bool writers_have_ended(SourceId source, Wait& wait) {
-  // A commit is visible before its invalidations are sent, and a writer that locks in between has not heard.
-  if (!wait.writers && !pg::is_free(pg::Lock::Capture, source.relid)) return false;
   if (!wait.writers) {
+    if (!pg::is_free(pg::Lock::Capture, source.relid)) return false;
     wait.writers.emplace();
     for (const LockInstanceData& lock : locks_on(source, LOCKBIT_ON(RowExclusiveLock)))
       wait.writers->push_back(pg::compat::transaction_of(lock));
@@ -107,7 +114,7 @@ bool writers_have_ended(SourceId source, Wait& wait) {
 }
 
 // True when there is nothing more to wait for.
-bool try_validate(SourceId source, int patience_ms) {
+bool try_validate(SourceId source, int timeout_ms) {
   Wait* wait = wait_for(source);
   if (wait != nullptr && writers_have_ended(source, *wait) && pg::try_lock(pg::Lock::Capture, source.relid)) {
     // It may have been widened before we had the lock.
@@ -115,7 +122,7 @@ bool try_validate(SourceId source, int patience_ms) {
     if (wait != nullptr && writers_have_ended(source, *wait)) validate(source);
     wait = wait_for(source);
   }
-  return wait == nullptr || TimestampDifferenceExceeds(wait->began, GetCurrentTimestamp(), patience_ms);
+  return wait == nullptr || TimestampDifferenceExceeds(wait->began, GetCurrentTimestamp(), timeout_ms);
 }
 
 }  // namespace
@@ -134,7 +141,7 @@ std::optional<Capture> find_settled_capture(SourceId source) {
   return capture;
 }
 
-std::vector<Oid> tables_to_tell(SourceId source, const Columns& columns) {
+std::vector<Oid> tables_to_await(SourceId source, const Columns& columns) {
   const auto capture = find_capture(source);
   if (capture && capture->records(columns) && !capture->awaits_validation() && !find_stop(source) &&
       buffer_intact(*capture))
@@ -143,17 +150,17 @@ std::vector<Oid> tables_to_tell(SourceId source, const Columns& columns) {
 }
 
 std::optional<std::vector<Oid>> start(SourceId source, const Columns& columns) {
-  if (!with_patience([&] { lock_for_start(source); }) || member_tables(source, NoLock).empty())
+  if (!try_with_lock_timeout([&] { lock_for_start(source); }) || member_tables(source, NoLock).empty())
     return std::nullopt;
   const auto stopped = find_stop(source);
-  std::vector<Oid> to_tell = tables_to_tell(source, columns);
-  Capture capture = find_capture(source).value_or(Capture{source});
+  std::vector<Oid> to_await = tables_to_await(source, columns);
+  Capture capture = find_or_new_capture(source);
   const bool buffered = buffer_intact(capture);
   const auto has_space = [](Oid segment) { return has_free_space(storage_of(segment).tablespace); };
   if (stopped == catalog::Gap::DiskFull && is_well_placed(capture) &&
       !std::ranges::all_of(capture.active_segments(), has_space))
     return std::nullopt;
-  if (buffered && is_started(capture, columns) && is_well_placed(capture)) return to_tell;
+  if (buffered && is_started(capture, columns) && is_well_placed(capture)) return to_await;
   if (!buffered) {
     for (const Segment& segment : std::exchange(capture.segments, {})) drop_segment(segment.relid);
   }
@@ -168,12 +175,12 @@ std::optional<std::vector<Oid>> start(SourceId source, const Columns& columns) {
   save(capture);
   // Writers may remember a capture that the registry has lost.
   PG(CacheInvalidateRelcacheByRelid(source.relid));
-  return to_tell;
+  return to_await;
 }
 
 bool try_lock_out_writers(const std::vector<Oid>& tables) {
   // A vacuum would stand in the way too.
-  if (!with_patience([&] { lock_against_maintenance(tables); })) return false;
+  if (!try_with_lock_timeout([&] { lock_against_maintenance(tables); })) return false;
   return pg::poll(pg::in_milliseconds(kLockTimeoutMs / 5), [&] {
     const auto refused = std::ranges::find_if_not(
         tables, [](Oid table) { return PG(ConditionalLockRelationOid(table, ShareLock)); });
@@ -184,6 +191,7 @@ bool try_lock_out_writers(const std::vector<Oid>& tables) {
 }
 
 void validate(SourceId source) {
+  Assert(pg::holds(pg::Lock::Capture, source.relid));
   auto capture = find_capture(source);
   if (!capture || !capture->awaits_validation()) return;
   for (auto& entry : capture->since) {
@@ -192,10 +200,9 @@ void validate(SourceId source) {
   save(*capture);
 }
 
-void validate_after_writers(const std::vector<SourceId>& sources, int patience_ms) {
-  std::vector<SourceId> waiting = sources;
+void validate_after_writers(std::vector<SourceId> waiting, int timeout_ms) {
   pg::poll(DT_NOEND, [&] {
-    std::erase_if(waiting, [&](SourceId source) { return try_validate(source, patience_ms); });
+    std::erase_if(waiting, [&](SourceId source) { return try_validate(source, timeout_ms); });
     return waiting.empty();
   });
 }

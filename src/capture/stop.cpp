@@ -17,7 +17,7 @@ namespace pg_trickle::capture {
 namespace {
 
 // Long enough for a ledger to be rewritten, which then costs no rebuild.
-constexpr int kStorePatienceMs = 100;
+constexpr int kStoreTimeoutMs = 100;
 
 // Unless it is set, the reserve is an eighth of a small file system.
 constexpr int64 kUsualReserve = int64{64} << 20;
@@ -81,6 +81,7 @@ std::optional<catalog::Gap::Cause> find_stop(SourceId source) {
 }
 
 void clear_stops(SourceId source) {
+  Assert(pg::holds(pg::Lock::Capture, source.relid));
   PG(CommandCounterIncrement());
   each_note(source, [](Relation notes, HeapTuple note, catalog::Gap::Cause) {
     PG(LockRelationOid(DescriptionRelationId, RowExclusiveLock));
@@ -89,7 +90,7 @@ void clear_stops(SourceId source) {
 }
 
 bool try_or_stop(SourceId source, const std::function<bool()>& attempt) {
-  if (attempt() || (!find_stop(source) && pg::poll(pg::in_milliseconds(kStorePatienceMs), attempt)))
+  if (attempt() || (!find_stop(source) && pg::poll(pg::in_milliseconds(kStoreTimeoutMs), attempt)))
     return true;
   stop(source, catalog::Gap::StoreLocked);
   return false;

@@ -36,7 +36,7 @@ void load(Target& target, const Trigger& trigger, Relation table) {
   target.ours = PG(get_func_namespace(trigger.tgfoid)) == pg::store_schema();
   std::optional<Capture> capture;
   if (target.ours) try_or_stop(target.source, [&] { return try_find_capture(target.source, capture); });
-  // Writers hear of changes through their segment, so one without a segment must look each time.
+  // Invalidations come through the segment, so a writer without one must look each time.
   if (!capture) return;
   target.segment = capture->active_segment(target.table);
   target.beside_intake = storage_of(target.segment) == kIntakeStorage;

@@ -3,7 +3,7 @@
 #include <bit>
 #include <charconv>
 
-#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::capture {
@@ -178,6 +178,7 @@ void add_triggers(Capture& capture, const std::vector<Oid>& tables) {
   release_triggers(capture, tables);
   for (const Placement& placement : placements(capture.source, tables)) {
     if (placement.enabled) continue;
+    Assert(pg::holds_lock(placement.table, ShareUpdateExclusiveLock));
     placement.oid == InvalidOid ? create_trigger(placement) : enable_trigger(placement);
     PG(CacheInvalidateRelcacheByRelid(placement.table));
   }
@@ -202,31 +203,30 @@ bool release_spare_triggers(Capture& capture) {
   return true;
 }
 
-void drop_stray_triggers() {
-  std::set<Oid> strays;
+void drop_unused_triggers() {
+  std::set<Oid> unused;
   pg::scan(DependRelationId, DependReferenceIndexId, {ProcedureRelationId, pg::store_function("capture")},
            nullptr, [&](Relation, HeapTuple tuple) {
              const auto* dependency = pg::form<FormData_pg_depend>(tuple);
-             if (dependency->classid == TriggerRelationId) strays.insert(dependency->objid);
+             if (dependency->classid == TriggerRelationId) unused.insert(dependency->objid);
            });
   const auto spare_those_in_use = [&] {
-    for (const Capture& capture : all_captures()) {
-      for (const int64 stamp : capture.triggers) strays.erase(stamped_trigger(stamp));
+    for (const Capture& capture : unused.empty() ? std::vector<Capture>{} : all_captures()) {
+      for (const int64 stamp : capture.triggers) unused.erase(stamped_trigger(stamp));
     }
   };
-  if (!strays.empty()) spare_those_in_use();
-  std::map<Oid, Oid> unlocked_tables;
-  for (const Oid trigger : strays) {
+  spare_those_in_use();
+  std::erase_if(unused, [](Oid trigger) {
+    bool locked = false;
     pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation, HeapTuple tuple) {
-      const Oid table = pg::form<FormData_pg_trigger>(tuple)->tgrelid;
-      if (!PG(ConditionalLockRelationOid(table, ShareUpdateExclusiveLock))) unlocked_tables[trigger] = table;
+      locked = PG(ConditionalLockRelationOid(pg::form<FormData_pg_trigger>(tuple)->tgrelid,
+                                             ShareUpdateExclusiveLock));
     });
-  }
+    return !locked;
+  });
   // Someone may have taken one back into use before we had its table locked.
-  if (!strays.empty()) spare_those_in_use();
-  for (const Oid trigger : strays) {
-    if (!unlocked_tables.contains(trigger)) drop_trigger(trigger);
-  }
+  spare_those_in_use();
+  std::ranges::for_each(unused, drop_trigger);
 }
 
 }  // namespace pg_trickle::capture

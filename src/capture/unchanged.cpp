@@ -1,4 +1,5 @@
-#include "pg_trickle/capture/unchanged.hpp"
+// Finds out from a source's pages whether it changed while nothing captured it.
+#include "pg_trickle/capture/start.hpp"
 
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -43,6 +44,7 @@ bool table_looks_the_same(Relation table, Snapshot then, Snapshot now, int& budg
 }  // namespace
 
 bool unchanged_since(const std::set<SourceId>& sources, Snapshot snapshot) {
+  Assert(snapshot->regd_count > 0);
   PG(CommandCounterIncrement());
   const pg::UseSnapshot latest(PG(GetLatestSnapshot()));
   int budget = kMaxPagesChecked;

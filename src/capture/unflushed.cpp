@@ -1,8 +1,9 @@
-#include "pg_trickle/capture/unflushed.hpp"
-
+// A transaction's small records wait in its backend's memory, up to a page of them, and are written together
+// just before it commits or prepares.
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/intake.hpp"
 #include "pg_trickle/capture/segment.hpp"
+#include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/pg/budget.hpp"
 
 namespace pg_trickle::capture {

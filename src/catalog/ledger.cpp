@@ -2,54 +2,10 @@
 
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/lock.hpp"
-#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
 
 namespace pg_trickle::catalog {
 namespace {
-
-// ACCESS SHARE locks that last as long as the scope.
-class ReadLocks : pg::Scope {
- public:
-  ReadLocks() = default;
-  ~ReadLocks() {
-    if (unwinding()) return;
-    for (const Oid relid : locked_) UnlockRelationOid(relid, AccessShareLock);
-  }
-
-  void take(Oid relid) {
-    PG(LockRelationOid(relid, AccessShareLock));
-    locked_.push_back(relid);
-  }
-
-  bool try_take(Oid relid) {
-    // The holder of another lock goes ahead of those who wait for it, but only if it asks to wait.
-    if (pg::holds_lock(relid, AccessShareLock)) {
-      take(relid);
-    } else if (PG(ConditionalLockRelationOid(relid, AccessShareLock))) {
-      locked_.push_back(relid);
-    } else {
-      return false;
-    }
-    return pg::relation_owner(relid) != InvalidOid;
-  }
-
-  bool try_take_with_indexes(Oid relid) {
-    if (!try_take(relid)) return false;
-    // Listing them takes the lock once more.
-    locked_.push_back(relid);
-    return std::ranges::all_of(pg::indexes_of(relid), [&](Oid index) { return try_take(index); });
-  }
-
- private:
-  std::vector<Oid> locked_;
-};
-
-// GetLatestSnapshot() fails in a parallel plan. A catalog snapshot is taken anew for a relation with no
-// cache.
-Snapshot latest_snapshot(Oid ledger) {
-  return PG(IsInParallelMode() ? GetCatalogSnapshot(ledger) : GetLatestSnapshot());
-}
 
 auto as_rows(const std::function<void(LedgerRow&)>& visit) {
   return [&visit](Relation ledger, HeapTuple tuple) {
@@ -103,10 +59,10 @@ Oid Ledger::index() const { return pg::store_relation(name_ + "_key"); }
 void Ledger::scan(const Key& key, Snapshot snapshot, const std::function<void(Relation, HeapTuple)>& visit,
                   int64 limit, ScanDirection direction) const {
   if (relid_ == InvalidOid) return;
-  ReadLocks locks;
+  pg::ReadLocks locks;
   locks.take(relid_);
   std::optional<pg::UseSnapshot> latest;
-  if (snapshot == nullptr) latest.emplace(latest_snapshot(relid_));
+  if (snapshot == nullptr) latest.emplace(pg::latest_snapshot());
   pg::scan(relid_, key.empty() ? InvalidOid : index(), key, latest ? GetActiveSnapshot() : snapshot, visit,
            limit, direction);
 }
@@ -123,11 +79,11 @@ void Ledger::find(const Key& key, const std::function<void(LedgerRow&)>& visit) 
 
 bool Ledger::try_find(const Key& key, const std::function<void(LedgerRow&)>& visit) const {
   if (relid_ == InvalidOid) return true;
-  ReadLocks locks;
+  pg::ReadLocks locks;
   if (!locks.try_take(relid_)) return false;
   const Oid by_key = index();
   const Oid usable = by_key != InvalidOid && locks.try_take(by_key) ? by_key : InvalidOid;
-  const pg::UseSnapshot latest(latest_snapshot(relid_));
+  const pg::UseSnapshot latest(pg::latest_snapshot());
   bool readable = true;
   const auto take = [&](Relation ledger, HeapTuple tuple) {
     readable = !HeapTupleHasExternal(tuple) || locks.try_take_with_indexes(ledger->rd_rel->reltoastrelid);
@@ -154,7 +110,7 @@ bool Ledger::untouched_since(const Key& key, Snapshot snapshot) const {
 bool Ledger::unchanged_since(const Key& key, Snapshot snapshot) const {
   if (relid_ == InvalidOid) return true;
   // VACUUM FULL must not move the row between the two looks.
-  ReadLocks locks;
+  pg::ReadLocks locks;
   locks.take(relid_);
   ItemPointerData then{};
   ItemPointerData now{};

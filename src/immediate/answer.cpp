@@ -5,7 +5,7 @@
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/preparation.hpp"
-#include "pg_trickle/scheduler/demand.hpp"
+#include "pg_trickle/scheduler/scheduler.hpp"
 
 namespace pg_trickle::immediate {
 namespace {

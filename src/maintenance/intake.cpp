@@ -1,13 +1,14 @@
-#include "pg_trickle/maintenance/intake.hpp"
-
-#include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/capture/intake.hpp"
+#include "pg_trickle/capture/buffer.hpp"
+#include "pg_trickle/maintenance/readers.hpp"
+#include "pg_trickle/maintenance/round.hpp"
 #include "pg_trickle/pg/lock.hpp"
 
 namespace pg_trickle::maintenance {
 namespace {
 
 using capture::kIntake;
+using capture::Segment;
 
 // Every refresh looks through the whole intake, which costs little up to here.
 constexpr int64 kSmallIntake = int64{32} * 1024;
@@ -28,47 +29,28 @@ capture::Retained retained_frontiers(const std::set<capture::SourceId>& sources)
   return retained;
 }
 
-void retire_intake(bool replace) {
-  capture::Capture intake = capture::find_capture(kIntake).value_or(capture::Capture{kIntake});
-  for (capture::Segment& segment : intake.segments) {
-    if (segment.state == capture::Segment::Active) segment.state = capture::Segment::Retired;
-  }
-  if (replace) capture::rotate(intake);
-  capture::save(intake);
-}
-
-std::function<void()> unless_intake_busy(const std::function<void()>& step) {
-  return [step] {
-    if (pg::try_lock(pg::Lock::Capture, kIntake.relid)) step();
-  };
-}
+void drain(capture::Capture& intake) { capture::drain_intake(intake, retained_frontiers); }
 
 }  // namespace
 
-IntakeWork plan_intake(size_t sharers) {
-  const bool wanted = sharers > 1;
-  const capture::Capture intake = capture::find_capture(kIntake).value_or(capture::Capture{kIntake});
-  IntakeWork work{.active_bytes = capture::active_bytes(intake)};
-  const auto retired =
-      std::ranges::count(intake.segments, capture::Segment::Retired, &capture::Segment::state);
-  if (retired > 0)
-    work.steps.push_back(unless_intake_busy([] { capture::drain_intake(retained_frontiers); }));
-  if (std::ranges::any_of(intake.segments, [&](const capture::Segment& segment) {
-        return segment.state != capture::Segment::Active &&
-               (!wanted || segment.state != capture::Segment::Free);
+// A segment is drained a round after its rotation, when readers that are on time have left nothing to move.
+Steps plan_intake(bool wanted, Steps& steps) {
+  const capture::Capture seen = capture::find_or_new_capture(kIntake);
+  const auto retired = std::ranges::count(seen.segments, Segment::Retired, &Segment::state);
+  if (retired > 0) steps.emplace_back([] { unless_busy(kIntake, drain); });
+  if (std::ranges::any_of(seen.segments, [&](const Segment& segment) {
+        return segment.is_closed() || (!wanted && segment.state == Segment::Free);
       }))
-    work.steps.push_back(unless_intake_busy([wanted] { capture::empty_intake(wanted); }));
-  const auto rotation = unless_intake_busy([wanted] { retire_intake(wanted); });
-  const bool active = !intake.active_segments().empty();
+    steps.emplace_back([=] { unless_busy(kIntake, [=](auto& intake) { empty_intake(intake, wanted); }); });
   // Commits that wait for a standby can hold a retired segment; the active one is then left to fill.
-  if (retired > 1) return work;
-  if (wanted != active ||
-      (active && (work.active_bytes >= kLargeIntake || !capture::buffer_intact(intake)))) {
-    work.steps.push_back(rotation);
-  } else if (work.active_bytes >= kSmallIntake) {
-    work.rotation = rotation;
-  }
-  return work;
+  if (retired > 1) return {};
+  const auto rotation = [wanted] { rotate_unless_busy(kIntake, wanted); };
+  const bool active = !seen.active_segments().empty();
+  const int64 bytes = capture::active_bytes(seen);
+  if (wanted == active && (!active || (bytes < kLargeIntake && capture::buffer_intact(seen))))
+    return bytes >= kSmallIntake ? Steps{rotation} : Steps{};
+  steps.emplace_back(rotation);
+  return {};
 }
 
 }  // namespace pg_trickle::maintenance

@@ -27,14 +27,12 @@ bool captures_too_much(const Capture& capture, const ReadersBySource& all_reader
 }
 
 void narrow(Capture& capture, const Readers& readers) {
-  // Writers use the buffer until they hear that it is not wanted. A later round then drops it.
+  // Writers use the buffer until this commit is published. A later round then drops it.
   const bool in_use = capture.records({}) && commit_waits_for_standby();
   capture::release_spare_triggers(capture);
   std::erase_if(capture.since, [&](const auto& entry) { return !wants(readers, entry.first); });
-  const auto unused = [](const Segment& segment) {
-    return PG(ConditionalLockRelationOid(segment.relid, AccessExclusiveLock));
-  };
-  if (in_use || !readers.states.empty() || !std::ranges::all_of(capture.segments, unused))
+  if (in_use || !readers.states.empty() ||
+      !std::ranges::all_of(capture.segments, capture::try_lock_segment, &Segment::relid))
     return capture::save(capture);
   capture::forget(capture.source);
   capture::clear_stops(capture.source);
@@ -73,11 +71,19 @@ ReadersBySource find_readers(const std::optional<std::set<capture::SourceId>>& o
   return all_readers;
 }
 
+void unless_busy(capture::SourceId source, const std::function<void(Capture&)>& change) {
+  if (!pg::try_lock(pg::Lock::Capture, source.relid)) return;
+  auto found =
+      source == capture::kIntake ? capture::find_or_new_capture(source) : capture::find_capture(source);
+  if (found) change(*found);
+}
+
 void without_new_readers(capture::SourceId source,
                          const std::function<void(Capture&, const Readers&)>& discard) {
-  if (!pg::try_lock(pg::Lock::Capture, source.relid) || !pg::try_lock(pg::Lock::Retention, source.relid))
-    return;
-  if (auto capture = capture::find_capture(source)) discard(*capture, find_readers(std::set{source})[source]);
+  unless_busy(source, [&](Capture& capture) {
+    if (pg::try_lock(pg::Lock::Retention, source.relid))
+      discard(capture, find_readers(std::set{source})[source]);
+  });
 }
 
 void narrow_captures(const ReadersBySource& all_readers) {
@@ -85,7 +91,7 @@ void narrow_captures(const ReadersBySource& all_readers) {
     if (captures_too_much(capture, all_readers) || capture::release_spare_triggers(capture))
       without_new_readers(capture.source, narrow);
   }
-  capture::drop_stray_triggers();
+  capture::drop_unused_triggers();
 }
 
 }  // namespace pg_trickle::maintenance

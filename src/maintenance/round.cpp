@@ -5,7 +5,6 @@
 #include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/catalog/format.hpp"
-#include "pg_trickle/maintenance/intake.hpp"
 #include "pg_trickle/maintenance/readers.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
@@ -28,20 +27,12 @@ constexpr int64 kSegmentsPerCeiling = 256;
 // Each truncation makes the server search all of shared_buffers. This many take a few milliseconds.
 constexpr double kBuffersSearchedPerRound = 500'000;
 constexpr double kUrgentShare = 0.5;
-constexpr double kAbandonShare = 0.95;
-
-bool has_retired(const Capture& capture) {
-  return std::ranges::any_of(capture.segments, [](const Segment& segment) {
-    return segment.state != Segment::Active && segment.state != Segment::Free;
-  });
-}
+constexpr double kInvalidationShare = 0.95;
 
 // The active segment then probably has the rest of that load, which readers can skip once it is retired.
 bool follows_open_load(const Capture& capture) {
   const auto newest =
-      std::find_if(capture.segments.rbegin(), capture.segments.rend(), [](const Segment& segment) {
-        return segment.state != Segment::Active && segment.state != Segment::Free;
-      });
+      std::ranges::find_if(capture.segments.rbegin(), capture.segments.rend(), &Segment::is_closed);
   return newest != capture.segments.rend() && newest->state == Segment::Retired && newest->closed_by > 0;
 }
 
@@ -59,13 +50,14 @@ bool must_rotate(const Capture& capture, int64 active_bytes) {
 // Readers scan the whole of the active segment, so it is kept small where it could be truncated soon.
 bool worth_rotating(const Capture& capture, const Readers& readers, int64 active_bytes) {
   static auto* last_sizes = new std::map<SourceId, int64>;
-  const bool resting = std::exchange(last_sizes->try_emplace(capture.source, active_bytes).first->second,
+  const bool is_idle = std::exchange(last_sizes->try_emplace(capture.source, active_bytes).first->second,
                                      active_bytes) == active_bytes;
   // A single page costs less to read again than to recycle.
   if (active_bytes <= BLCKSZ) return false;
-  if (has_retired(capture)) return active_bytes >= kSmallSegment && follows_open_load(capture);
+  if (std::ranges::any_of(capture.segments, &Segment::is_closed))
+    return active_bytes >= kSmallSegment && follows_open_load(capture);
   return active_bytes >= kWorthRecycling ||
-         (resting && std::ranges::all_of(capture.active_segments(), [&](Oid segment) {
+         (is_idle && std::ranges::all_of(capture.active_segments(), [&](Oid segment) {
             return read_by_all(capture, {segment, Segment::Active}, readers);
           }));
 }
@@ -77,14 +69,13 @@ size_t affordable_truncations() {
 
 bool due_for_trimming(const Capture& capture, const Readers& readers) {
   if (std::ranges::count(capture.segments, Segment::Retired, &Segment::state) > 0) return true;
-  const auto oldest =
-      std::ranges::find_if(capture.segments, [](const Segment& segment) { return segment.state > 0; });
+  const auto oldest = std::ranges::find_if(capture.segments, &Segment::is_sealed);
   return oldest != capture.segments.end() && read_by_all(capture, *oldest, readers);
 }
 
 // The readers whose frontiers are `lost` will rebuild, and keep no rows in the buffer until then.
-void abandon(const Readers& readers, const catalog::Gap& gap,
-             const std::function<bool(const capture::Frontier&)>& lost) {
+void invalidate_readers(const Readers& readers, const catalog::Gap& gap,
+                        const std::function<bool(const capture::Frontier&)>& lost) {
   for (const state::State& reader : readers.states) {
     if (!pg::try_lock(pg::Lock::Refresh, reader.table)) continue;
     auto state = state::find_state(reader.table);
@@ -97,18 +88,19 @@ void abandon(const Readers& readers, const catalog::Gap& gap,
 }
 
 // Those that hold the oldest rows, so that the others need not rebuild.
-void abandon_laggards(const Capture& capture, const Readers& readers) {
+void invalidate_slowest(const Capture& capture, const Readers& readers) {
   const auto oldest =
       std::ranges::find_if(capture.segments, [](const Segment& s) { return s.state != Segment::Free; });
-  abandon(readers, catalog::gap_in(capture.source.relid, catalog::Gap::BufferFull),
-          [&](const capture::Frontier& frontier) { return capture::needs(frontier, *oldest); });
+  invalidate_readers(readers, catalog::gap_in(capture.source.relid, catalog::Gap::BufferFull),
+                     [&](const capture::Frontier& frontier) { return capture::needs(frontier, *oldest); });
 }
 
-void abandon_if_stopped(SourceId source, const Readers& readers) {
+void invalidate_if_stopped(SourceId source, const Readers& readers) {
   // With the lock, nobody starts the capture again and rebuilds a reader in the meantime.
   if (const auto cause =
           pg::try_lock(pg::Lock::Capture, source.relid) ? capture::find_stop(source) : std::nullopt)
-    abandon(readers, catalog::gap_in(source.relid, *cause), [](const capture::Frontier&) { return true; });
+    invalidate_readers(readers, catalog::gap_in(source.relid, *cause),
+                       [](const capture::Frontier&) { return true; });
 }
 
 // A refresh that is running does these for itself, and would have to rebuild twice if we came in between.
@@ -132,20 +124,11 @@ void run_step(const std::function<void()>& step) {
   }
 }
 
-void rotate_unless_busy(SourceId source) {
-  auto capture = pg::try_lock(pg::Lock::Capture, source.relid) ? capture::find_capture(source) : std::nullopt;
-  if (!capture) return;
-  capture::rotate(*capture);
-  capture::save(*capture);
-}
-
 void trim_unless_busy(SourceId source) {
   without_new_readers(source, [](Capture& capture, const Readers& readers) {
     if (capture::buffer_intact(capture)) capture::trim(capture, readers.frontiers(capture));
   });
 }
-
-using Steps = std::vector<std::function<void()>>;
 
 class Round {
  public:
@@ -160,7 +143,7 @@ class Round {
     const bool intact = capture && capture::buffer_intact(*capture);
     const bool started = intact && capture::is_started(capture, readers.columns);
     if (!started && capture::find_stop(source))
-      steps_.emplace_back([source, &readers] { abandon_if_stopped(source, readers); });
+      steps_.emplace_back([source, &readers] { invalidate_if_stopped(source, readers); });
     if (readers.active && !started) {
       steps_.emplace_back([source, &readers] {
         if (between_refreshes(readers)) capture::start(source, readers.columns);
@@ -178,13 +161,11 @@ class Round {
 
   // After the sources.
   void plan_for_intake() {
-    const IntakeWork work = plan_intake(intake_sharers_);
-    add(work.steps);
-    if (work.rotation) worth_rotating_.emplace(work.active_bytes, Steps{work.rotation});
+    if (const Steps rotation = plan_intake(intake_sharers_ > 1, steps_); !rotation.empty())
+      worth_rotating_.emplace(capture::active_bytes(capture::find_or_new_capture(capture::kIntake)),
+                              rotation);
   }
 
-  // Each step is a transaction of its own: writers must have heard of a rotation before its segment is
-  // sealed.
   std::vector<Oid> run() && {
     size_t affordable = affordable_truncations();
     for (const auto& [bytes, steps] : worth_rotating_) {
@@ -215,8 +196,8 @@ class Round {
         static_cast<double>(bytes) / static_cast<double>(pg::limit_bytes(pg::Component::ChangeBuffer));
     if (share < kUrgentShare) return;
     for (const state::State& reader : readers.states) urgent_.push_back(reader.table);
-    if (share >= kAbandonShare)
-      steps_.emplace_back([capture, &readers] { abandon_laggards(capture, readers); });
+    if (share >= kInvalidationShare)
+      steps_.emplace_back([capture, &readers] { invalidate_slowest(capture, readers); });
   }
 
   void plan_recycling(const Capture& capture, const Readers& readers) {
@@ -230,6 +211,7 @@ class Round {
     }
   }
 
+  // Two transactions, since the seal relies on the rotation having committed.
   static Steps rotation_of(SourceId source) {
     return {[source] { rotate_unless_busy(source); }, [source] { trim_unless_busy(source); }};
   }
@@ -245,7 +227,15 @@ class Round {
 
 }  // namespace
 
+void rotate_unless_busy(SourceId source, bool replace) {
+  unless_busy(source, [&](Capture& capture) {
+    capture::rotate(capture, replace);
+    capture::save(capture);
+  });
+}
+
 std::vector<Oid> run_round() {
+  Assert(!IsTransactionState());
   ReadersBySource all_readers;
   run_step([&] { narrow_captures(all_readers = find_readers()); });
   Round round;

@@ -1,4 +1,4 @@
-#include "pg_trickle/policy/cron.hpp"
+#include "pg_trickle/policy/schedule.hpp"
 
 #include <fmt/format.h>
 

@@ -36,12 +36,12 @@ void LoadGovernor::observe(Duration elapsed, const LoadSample& sample, const Loa
     // Debt drains rather than vanishes, or pressure that hovers at the threshold would forgive it all.
     cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + limits.cpu_share * capacity);
     const bool few_idle = sample.idle_cores > kFewestIdleCores && sample.idle_cores < kAmpleIdleCores;
-    restraint_ = {.crowded = limits.threshold > 0 && few_idle};
+    throttle_ = {.crowded = limits.threshold > 0 && few_idle};
     return;
   }
   cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + (limits.cpu_share - own_share) * capacity);
   const double excess = (pressure_ - limits.threshold) / (1 - limits.threshold);
-  restraint_ = {std::lerp(kMinStretch, kMaxStretch, excess), cpu_credit_seconds_ < 0};
+  throttle_ = {std::lerp(kMinStretch, kMaxStretch, excess), cpu_credit_seconds_ < 0};
 }
 
 }  // namespace pg_trickle::policy

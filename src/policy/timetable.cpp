@@ -20,7 +20,7 @@ constexpr int kRestPerCost = 10;
 
 Duration Timetable::Table::interval() const {
   if (schedule.kind != Schedule::Kind::Calculated) return schedule.interval;
-  const Duration wanted = hastened ? std::min(schedule.interval, kIntervalWhileRead) : schedule.interval;
+  const Duration wanted = expedited ? std::min(schedule.interval, kIntervalWhileRead) : schedule.interval;
   return std::max(wanted, cost * kRestPerCost);
 }
 
@@ -71,7 +71,7 @@ void Timetable::add(TableKey key, const TableSpec& spec, Instant now) {
   if (!running_.contains(key)) wait_until(key, table, never_filled ? now : table.next_due(now), Hold::None);
 }
 
-void Timetable::forgive(TableKey key, Instant now) {
+void Timetable::reset_backoff(TableKey key, Instant now) {
   const auto found = tables_.find(key);
   if (found == tables_.end()) return;
   Table& table = found->second;
@@ -88,11 +88,11 @@ void Timetable::make_urgent(TableKey key, Instant now) {
   wait_until(key, table, std::min(table.due, now), Hold::None);
 }
 
-void Timetable::hasten(TableKey key, Instant now) {
+void Timetable::expedite(TableKey key, Instant now) {
   const auto found = tables_.find(key);
   if (found == tables_.end() || found->second.schedule.kind != Schedule::Kind::Calculated) return;
   Table& table = found->second;
-  if ((table.hold != Hold::None && table.hold != Hold::Load) || std::exchange(table.hastened, true)) return;
+  if ((table.hold != Hold::None && table.hold != Hold::Load) || std::exchange(table.expedited, true)) return;
   wait_until(key, table, std::min(table.due, std::max(table.last_start + table.interval(), now)), Hold::None);
 }
 
@@ -116,10 +116,10 @@ void Timetable::set_hold(TableKey key, Table& table, Hold hold) {
 }
 
 bool Timetable::defer(TableKey key, Table& table, Instant now) {
-  if (table.urgent || restraint_.stretch <= 1) return false;
+  if (table.urgent || throttle_.stretch <= 1) return false;
   // Putting a large delta off saves nothing. It makes one long transaction, during which the application's
   // hottest tables cannot be pruned.
-  const double stretch = table.large_delta ? kMinStretch : restraint_.stretch;
+  const double stretch = table.large_delta ? kMinStretch : throttle_.stretch;
   const Instant latest = table.last_start + scaled(table.interval(), stretch);
   if (now >= latest) return false;
   if (!std::exchange(table.deferred, true)) ++deferrals_;
@@ -127,9 +127,9 @@ bool Timetable::defer(TableKey key, Table& table, Instant now) {
   return true;
 }
 
-void Timetable::advance(Instant now, Restraint restraint) {
+void Timetable::advance(Instant now, Throttle throttle) {
   now_ = now;
-  restraint_ = restraint;
+  throttle_ = throttle;
   overflowing_ = false;
   while (!waiting_.empty() && waiting_.begin()->first <= now) {
     const TableKey key = waiting_.begin()->second;
@@ -141,7 +141,7 @@ void Timetable::advance(Instant now, Restraint restraint) {
     std::deque<uint32_t>& queue = queues_[key.database];
     queue.insert(table.urgent ? queue.begin() : queue.end(), key.table);
     ++queued_;
-    set_hold(key, table, restraint.out_of_cpu ? Hold::CpuShare : Hold::Queue);
+    set_hold(key, table, throttle.out_of_cpu ? Hold::CpuShare : Hold::Queue);
   }
 }
 
@@ -156,7 +156,7 @@ bool Timetable::room_for_slow_table() const {
       tables_, [this](const auto& entry) { return entry.second.slow() || running_.contains(entry.first); });
 }
 
-std::optional<Turn> Timetable::next(uint32_t database) const {
+std::optional<Task> Timetable::next(uint32_t database) const {
   const auto queue = queues_.find(database);
   if (queue == queues_.end() || running() >= limits_.concurrency) return std::nullopt;
   const bool room = room_for_slow_table();
@@ -164,9 +164,9 @@ std::optional<Turn> Timetable::next(uint32_t database) const {
   const Duration lock_cap = room ? limits_.caps.lock : std::min(limits_.caps.lock, kShortestLockDeadline);
   for (const uint32_t id : queue->second) {
     const Table& table = tables_.at({database, id});
-    if (!table.urgent && restraint_.out_of_cpu) continue;
+    if (!table.urgent && throttle_.out_of_cpu) continue;
     if (!table.urgent && table.slow() && !room) continue;
-    return Turn{
+    return Task{
         {database, id},
         {lock_deadline(table.interval(), table.yields, lock_cap),
          statement_deadline(table.interval(), table.cost, table.deadline_misses, limits_.caps.statement)},

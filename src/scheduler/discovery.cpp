@@ -1,11 +1,11 @@
-#include "pg_trickle/scheduler/discovery.hpp"
-
+// Reads a database's stream tables and works out their schedules.
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/catalog/schedule.hpp"
-#include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
+#include "pg_trickle/scheduler/jobs.hpp"
 #include "pg_trickle/scheduler/records.hpp"
+#include "pg_trickle/scheduler/scheduler.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {

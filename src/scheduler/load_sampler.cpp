@@ -4,7 +4,7 @@
 #include <sstream>
 #include <thread>
 
-#include "pg_trickle/scheduler/load_sampler.hpp"
+#include "pg_trickle/scheduler/observe.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {

@@ -1,4 +1,4 @@
-#include "pg_trickle/scheduler/locks.hpp"
+#include "pg_trickle/scheduler/observe.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {

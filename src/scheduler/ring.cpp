@@ -1,9 +1,9 @@
 #include "pg_trickle/scheduler/ring.hpp"
 
-#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/scheduler/locks.hpp"
+#include "pg_trickle/scheduler/observe.hpp"
 #include "pg_trickle/scheduler/records.hpp"
+#include "pg_trickle/scheduler/scheduler.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
@@ -58,6 +58,23 @@ void note_change(Oid table) {
 
 void announce_through_ring() { catalog::listen_for_definitions(note_change); }
 
+void note_read(const catalog::Definition& definition) {
+  if (definition.schedule != "calculated" || !pg::preloaded() || RecoveryInProgress()) return;
+  static auto* noted_at = new std::map<Oid, policy::Instant>;
+  policy::Instant& last = (*noted_at)[definition.table];
+  const policy::Instant now = present();
+  if (std::chrono::abs(now - last) < policy::kIntervalWhileRead / 2) return;
+  last = now;
+  {
+    const policy::TableKey key{MyDatabaseId, definition.table};
+    const Locked state;
+    const auto noted = std::span(state->reads).first(state->read_count);
+    if (noted.size() == state->reads.size() || std::ranges::count(noted, key) > 0) return;
+    state->reads[state->read_count++] = key;
+  }
+  wake_scheduler();
+}
+
 RingReader::News RingReader::read() {
   News news;
   {
@@ -66,6 +83,7 @@ RingReader::News RingReader::read() {
     pg::report_use(kRing, static_cast<int64>(entries.size_bytes()));
     unfinished_.insert(unfinished_.end(), entries.begin(), entries.end());
     news.reload_everything = std::exchange(state->ring_overflowed, false);
+    news.read.assign(state->reads.begin(), state->reads.begin() + std::exchange(state->read_count, 0));
   }
   std::erase_if(unfinished_, [&](const Announcement& announcement) {
     if (!transaction_ended(announcement.xid)) return false;

@@ -1,4 +1,4 @@
-#include "pg_trickle/scheduler/scheduled_refresh.hpp"
+#include "pg_trickle/scheduler/jobs.hpp"
 
 #include <ctime>
 
@@ -7,7 +7,6 @@
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/scheduler/records.hpp"
 
@@ -29,9 +28,9 @@ void show_activity(Oid table, const std::string& progress) {
 }
 
 // Sleeps while refreshes are over their CPU share. The deadline does not count that time.
-void pace(const policy::Turn& turn, Slot& slot) {
+void pace(const policy::Task& task, Slot& slot) {
   account_for_cpu();
-  while (!turn.urgent && current_activity().restraint.out_of_cpu) {
+  while (!task.urgent && current_activity().throttle.out_of_cpu) {
     const policy::Instant before = present();
     wait_for_latch(kPacingStep);
     const Locked lock;
@@ -40,23 +39,19 @@ void pace(const policy::Turn& turn, Slot& slot) {
 }
 
 // Each batch has the whole deadline to itself.
-void apply_queue(const policy::Turn& turn, Slot& slot) {
+void apply_queue(const policy::Task& task, Slot& slot) {
   bool more = true;
   for (int64 batch = 1; more; ++batch) {
-    pace(turn, slot);
+    pace(task, slot);
     {
       const Locked lock;
       slot.clock_start = present();
     }
     pg::in_transaction([&] {
-      show_activity(turn.key.table, fmt::format(", batch {}", batch));
-      more = refresh::apply_queued_batch(turn.key.table);
+      show_activity(task.key.table, fmt::format(", batch {}", batch));
+      more = refresh::apply_queued_batch(task.key.table);
     });
   }
-}
-
-policy::Duration deadline_cap() {
-  return std::chrono::milliseconds(pg::settings().scheduled_statement_timeout_ms);
 }
 
 // An upstream table that fails is read as it stands. Its own schedule reports the failure.
@@ -74,27 +69,27 @@ refresh::Outcome refresh_upstream(Oid table, const refresh::Request& request) {
   return outcome;
 }
 
-Report attempt(const policy::Turn& turn, Slot& slot) {
+Report attempt(const policy::Task& task, Slot& slot) {
   refresh::Request request;
   request.scheduled = true;
   request.after_batch = [&](Oid table, int64 rows) {
     show_activity(table, fmt::format(", {} rows applied", rows));
     // A refresh of one batch has nothing left to hold back.
-    if (rows >= pg::settings().pipeline_batch_size) pace(turn, slot);
+    if (rows >= pg::settings().pipeline_batch_size) pace(task, slot);
   };
   request.before_recompute = [&](double seconds) {
     const Locked lock;
-    policy::Duration& deadline = slot.job.turn.deadlines.statement;
+    policy::Duration& deadline = slot.job.task.deadlines.statement;
     deadline = policy::deadline_with_recompute(deadline, seconds, deadline_cap());
   };
   auto outcome = refresh::Outcome::Gone;
   std::vector<Oid> steps;
   const auto refresh_table = [&] {
-    show_activity(turn.key.table, "");
-    outcome = refresh::refresh(turn.key.table, request);
+    show_activity(task.key.table, "");
+    outcome = refresh::refresh(task.key.table, request);
   };
   pg::in_transaction([&] {
-    if (catalog::store_is_usable()) steps = refresh::independent_steps(turn.key.table);
+    if (catalog::store_is_usable()) steps = refresh::independent_steps(task.key.table);
     if (steps.size() == 1) refresh_table();
   });
   bool upstream_idle = true;
@@ -104,7 +99,7 @@ Report attempt(const policy::Turn& turn, Slot& slot) {
     upstream_idle = upstream_idle && upstream == refresh::Outcome::NothingToDo;
   }
   if (steps.size() > 1) pg::in_transaction(refresh_table);
-  if (outcome == refresh::Outcome::Queued) apply_queue(turn, slot);
+  if (outcome == refresh::Outcome::Queued) apply_queue(task, slot);
   return {outcome == refresh::Outcome::Busy ? Result::Busy : Result::Done,
           upstream_idle && outcome == refresh::Outcome::NothingToDo,
           outcome == refresh::Outcome::AppliedLargeDelta};
@@ -117,7 +112,7 @@ Result classify(const pg::Error& error, const Slot& slot) {
   const Locked lock;
   const Result cause = slot.cancelled.value_or(Result::Interrupted);
   // A deadline that can grow no further is a failure.
-  return cause == Result::MissedDeadline && slot.job.turn.deadlines.statement >= deadline_cap()
+  return cause == Result::MissedDeadline && slot.job.task.deadlines.statement >= deadline_cap()
              ? Result::Failed
              : cause;
 }
@@ -154,16 +149,15 @@ void record_miss(Oid table, TimestampTz start, bool failed, const std::string& m
   const std::optional<catalog::Definition> definition = catalog::find_definition(table);
   if (!definition) return;
   if (failed) pg::log(fmt::format("pg_trickle could not refresh {}: {}", pg::relation_name(table), message));
-  catalog::HistoryEntry entry;
-  entry.table = table;
-  entry.start_time = start;
-  entry.action = definition->mode == catalog::Mode::Full ? "FULL" : "DIFFERENTIAL";
-  entry.status = failed ? "FAILED" : "SKIPPED";
-  (failed ? entry.error_message : entry.reason) = message;
-  catalog::record_history(entry);
+  catalog::record_history({.table = table,
+                           .start_time = start,
+                           .action = definition->mode == catalog::Mode::Full ? "FULL" : "DIFFERENTIAL",
+                           .status = failed ? "FAILED" : "SKIPPED",
+                           .error_message = failed ? message : "",
+                           .reason = failed ? "" : message});
 }
 
-Report handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, TimestampTz start) {
+Report handle(const pg::Error& error, const policy::Task& task, Slot& slot, TimestampTz start) {
   const Result result = classify(error, slot);
   {
     // The scheduler cancels nothing in this state, so the record below gets written.
@@ -173,22 +167,23 @@ Report handle(const pg::Error& error, const policy::Turn& turn, Slot& slot, Time
   }
   abort_job();
   const std::string message = describe(result, error);
-  if (result == Result::Failed) count_failure(turn.key, error.sqlstate(), message);
+  if (result == Result::Failed) count_failure(task.key, error.sqlstate(), message);
   if (result == Result::LockTimeout || result == Result::GaveWay) ++shared().lock_yields;
-  pg::in_transaction([&] { record_miss(turn.key.table, start, result == Result::Failed, message); });
+  pg::in_transaction([&] { record_miss(task.key.table, start, result == Result::Failed, message); });
   return {result};
 }
 
 }  // namespace
 
-Report run_scheduled_refresh(const policy::Turn& turn, Slot& slot) {
+Report run_scheduled_refresh(const policy::Task& task, Slot& slot) {
+  Assert(!IsTransactionState());
   static bool has_refreshed = false;
   const bool is_first = !std::exchange(has_refreshed, true);
   const TimestampTz start = GetCurrentTimestamp();
   try {
-    const Report report = attempt(turn, slot);
+    const Report report = attempt(task, slot);
     if (report.result == Result::Done) {
-      update_record(turn.key, [&](Record& record) {
+      update_record(task.key, [&](Record& record) {
         record.consecutive_errors = record.blocked_by_pid = 0;
         record.spec.fresh_at = to_instant(start);
       });
@@ -196,11 +191,11 @@ Report run_scheduled_refresh(const policy::Turn& turn, Slot& slot) {
     return report;
   } catch (const pg::Error& error) {
     // An earlier refresh is to blame, and the next worker will not have run it.
-    if (!pg::has_refused_function() || is_first) return handle(error, turn, slot, start);
+    if (!pg::has_refused_function() || is_first) return handle(error, task, slot, start);
     abort_job();
     return {Result::Busy};
   } catch (const std::exception& error) {
-    return handle(pg::Error(ERRCODE_INTERNAL_ERROR, error.what()), turn, slot, start);
+    return handle(pg::Error(ERRCODE_INTERNAL_ERROR, error.what()), task, slot, start);
   }
 }
 
@@ -216,10 +211,6 @@ void abort_job() {
   QueryCancelPending = 0;
   PG(AbortOutOfAnyTransaction());
   LWLockReleaseAll();
-}
-
-void override_setting(const char* name, const std::string& value) {
-  PG(SetConfigOption(name, value.c_str(), PGC_SUSET, PGC_S_OVERRIDE));
 }
 
 }  // namespace pg_trickle::scheduler

@@ -1,11 +1,8 @@
 #include "pg_trickle/scheduler/scheduler.hpp"
 
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/policy/fair_share.hpp"
-#include "pg_trickle/scheduler/demand.hpp"
-#include "pg_trickle/scheduler/load_sampler.hpp"
-#include "pg_trickle/scheduler/locks.hpp"
+#include "pg_trickle/policy/timetable.hpp"
+#include "pg_trickle/scheduler/observe.hpp"
 #include "pg_trickle/scheduler/quiescence.hpp"
 #include "pg_trickle/scheduler/records.hpp"
 #include "pg_trickle/scheduler/ring.hpp"
@@ -46,12 +43,11 @@ class Scheduler {
       apply_settings();
       if (every(kListPeriod, listed_at_, now)) follow_database_list();
       read_ring(now);
-      for (const policy::TableKey key : take_reads()) timetable_.hasten(key, now);
       quiescence_.check(now);
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);
       dispatch(now);
-      pool_.prioritize(pg::settings().background_priority && governor_.restraint().crowded, now);
+      pool_.prioritize(pg::settings().background_priority && governor_.throttle().crowded, now);
       publish(now);
       sleep(now);
     }
@@ -75,14 +71,10 @@ class Scheduler {
     timetable_.set_limits(
         {static_cast<size_t>(pg::limit_bytes(pg::Component::DagQueue) / policy::kQueueEntryBytes),
          settings.enabled ? settings.max_concurrent_refreshes : 0,
-         {std::chrono::milliseconds(settings.scheduled_lock_timeout_ms), statement_cap()}});
+         {std::chrono::milliseconds(settings.scheduled_lock_timeout_ms), deadline_cap()}});
     if (std::exchange(default_schedule_, settings.default_schedule_seconds) != default_schedule_) {
       rediscover_everything();
     }
-  }
-
-  static Duration statement_cap() {
-    return std::chrono::milliseconds(pg::settings().scheduled_statement_timeout_ms);
   }
 
   void rediscover_everything() {
@@ -94,7 +86,7 @@ class Scheduler {
     for (const Oid oid : existing) databases_.try_emplace(oid);
     std::erase_if(databases_, [&](const auto& entry) {
       if (existing.contains(entry.first)) return false;
-      pool_.evacuate(entry.first);
+      pool_.stop_workers(entry.first);
       timetable_.set_tables(entry.first, {}, listed_at_);
       store_specs(entry.first, {});
       shares_.forget(entry.first);
@@ -109,17 +101,18 @@ class Scheduler {
       Database& database = databases_[key.database];
       database.discovery_at = {};
       database.maintenance_until = Instant::max();
-      timetable_.forgive(key, now);
+      timetable_.reset_backoff(key, now);
     }
+    for (const policy::TableKey key : news.read) timetable_.expedite(key, now);
   }
 
   void complete(const Completion& completion, Instant now) {
     const auto& [job, report, elapsed] = completion;
-    const Oid oid = job.turn.key.database;
+    const Oid oid = job.task.key.database;
     if (job.kind == Job::Kind::Refresh)
-      timetable_.finish(job.turn.key, report.result, now, report.large_delta);
+      timetable_.finish(job.task.key, report.result, now, report.large_delta);
     if (job.kind != Job::Kind::Discovery)
-      quiescence_.note(job.turn.key, report.idle || job.kind == Job::Kind::Maintenance, now - elapsed);
+      quiescence_.note(job.task.key, report.idle || job.kind == Job::Kind::Maintenance, now - elapsed);
     const auto found = databases_.find(oid);
     if (found == databases_.end()) return;
     shares_.charge(oid, elapsed);
@@ -145,13 +138,13 @@ class Scheduler {
       database.maintenance_until = std::min(database.maintenance_until, now + kDiscoveryPeriod);
     const bool needs_maintenance = report.installed && now < database.maintenance_until;
     database.maintenance_at = needs_maintenance ? std::min(database.maintenance_at, now) : Instant::max();
-    if (!needs_maintenance) pool_.evacuate(oid);
+    if (!needs_maintenance) pool_.stop_workers(oid);
   }
 
   void watch(Instant now) {
     pool_.supervise(now);
     for (const Oid database : pool_.databases()) {
-      if (database_wanted(database)) pool_.evacuate(database);
+      if (database_wanted(database)) pool_.stop_workers(database);
     }
     const Duration elapsed = now - sampled_at_;
     if (!every(kTick, sampled_at_, now)) return;
@@ -161,25 +154,25 @@ class Scheduler {
 
   // Housekeeping and refreshing take turns, so that neither starves the other when workers are short.
   [[nodiscard]] std::optional<Job> next_job(Oid oid, const Database& database, Instant now) const {
-    const std::optional<policy::Turn> turn = timetable_.next(oid);
+    const std::optional<policy::Task> task = timetable_.next(oid);
     const bool housekeeping_due =
         !database.housekeeping && std::min(database.discovery_at, database.maintenance_at) <= now;
-    if (turn && (!housekeeping_due || database.housekeeping_ran_last)) return Job{Job::Kind::Refresh, *turn};
+    if (task && (!housekeeping_due || database.housekeeping_ran_last)) return Job{Job::Kind::Refresh, *task};
     if (!housekeeping_due) return std::nullopt;
     // A stream of announcements must not put maintenance off for ever.
     const bool discovery = database.discovery_at <= now && database.maintenance_at > now - kMaintenancePeriod;
     return Job{discovery ? Job::Kind::Discovery : Job::Kind::Maintenance,
                {{oid, InvalidOid},
-                {kHousekeepingLockTimeout, statement_cap()},
+                {kHousekeepingLockTimeout, deadline_cap()},
                 false,
                 policy::background_time(kMaintenancePeriod)}};
   }
 
   bool skip_while_quiescent(const Job& job, Database& database, Instant now) {
-    if (job.kind == Job::Kind::Discovery || !quiescence_.needless(job.turn.key)) return false;
+    if (job.kind == Job::Kind::Discovery || !quiescence_.needless(job.task.key)) return false;
     if (job.kind == Job::Kind::Refresh) {
-      timetable_.start(job.turn.key, now);
-      timetable_.finish(job.turn.key, policy::Result::Done, now);
+      timetable_.start(job.task.key, now);
+      timetable_.finish(job.task.key, policy::Result::Done, now);
       skipped_at_ = now;
       return true;
     }
@@ -201,14 +194,14 @@ class Scheduler {
     shares_.start(oid);
     database.housekeeping_ran_last = job->kind != Job::Kind::Refresh;
     database.housekeeping = database.housekeeping || database.housekeeping_ran_last;
-    if (job->kind == Job::Kind::Refresh) timetable_.start(job->turn.key, now);
+    if (job->kind == Job::Kind::Refresh) timetable_.start(job->task.key, now);
     if (job->kind == Job::Kind::Discovery) database.discovery_at = Instant::max();
     return true;
   }
 
   void dispatch(Instant now) {
     const bool was_overflowing = timetable_.overflowing();
-    if (pg::settings().enabled) timetable_.advance(now, governor_.restraint());
+    if (pg::settings().enabled) timetable_.advance(now, governor_.throttle());
     pg::report_use(pg::Component::DagQueue,
                    static_cast<int64>(timetable_.queued()) * policy::kQueueEntryBytes);
     if (timetable_.overflowing() && !was_overflowing) pg::count_limit_hit(pg::Component::DagQueue);
@@ -232,14 +225,14 @@ class Scheduler {
     Activity& activity = state->activity;
     activity.load_pressure = governor_.pressure();
     activity.cpu_share = governor_.cpu_share();
-    activity.restraint = governor_.restraint();
+    activity.throttle = governor_.throttle();
     activity.deferred_refreshes = timetable_.deferrals();
     activity.running_refreshes = timetable_.running();
     activity.queued_refreshes = static_cast<int>(timetable_.queued());
     activity.databases = static_cast<int>(std::ranges::count_if(
         databases_, [](const auto& entry) { return entry.second.maintenance_at != Instant::max(); }));
     activity.no_process_at = pool_.no_process_at();
-    if (activity.restraint.out_of_cpu) activity.out_of_cpu_at = now;
+    if (activity.throttle.out_of_cpu) activity.out_of_cpu_at = now;
   }
 
   void sleep(Instant now) const {
@@ -268,15 +261,15 @@ class Scheduler {
   bool short_of_workers_ = false;
 };
 
-void sign_in() {
+void attach_scheduler() {
   const Locked state;
   state->scheduler_latch = MyLatch;
   state->activity.pid = MyProcPid;
 }
 
-void sign_out(int /*code*/, Datum /*argument*/) {
+void detach_scheduler(int /*code*/, Datum /*argument*/) {
   LWLockReleaseAll();
-  WorkerPool::dismiss_all();
+  WorkerPool::terminate_all();
   const Locked state;
   state->scheduler_latch = nullptr;
   state->activity = {};
@@ -290,8 +283,8 @@ PG_TRICKLE_EXPORT void pg_trickle_scheduler_main(Datum /*argument*/) {
   BackgroundWorkerUnblockSignals();
   BackgroundWorkerInitializeConnection(nullptr, nullptr, 0);
   SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-  before_shmem_exit(sign_out, 0);
-  sign_in();
+  before_shmem_exit(detach_scheduler, 0);
+  attach_scheduler();
   pg::entry([] { Scheduler().run(); });
   // Any other code than 0 has the postmaster start us again, unless it is shutting down.
   proc_exit(1);

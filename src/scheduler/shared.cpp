@@ -1,5 +1,6 @@
 #include "pg_trickle/scheduler/shared.hpp"
 
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/shared_memory.hpp"
 
 namespace pg_trickle::scheduler {
@@ -66,13 +67,10 @@ BackgroundWorker describe_process(const char* type, const char* function) {
 std::set<Oid> list_databases() {
   std::set<Oid> databases;
   pg::in_transaction([&] {
-    const pg::OpenRelation catalog(DatabaseRelationId, AccessShareLock);
-    TableScanDesc scan = PG(table_beginscan_catalog(catalog.get(), 0, nullptr));
-    while (HeapTuple tuple = PG(heap_getnext(scan, ForwardScanDirection))) {
-      auto* database = reinterpret_cast<Form_pg_database>(GETSTRUCT(tuple));
+    pg::scan(DatabaseRelationId, InvalidOid, {}, nullptr, [&](Relation, HeapTuple tuple) {
+      auto* database = pg::form<FormData_pg_database>(tuple);
       if (database->datallowconn && !database_is_invalid_form(database)) databases.insert(database->oid);
-    }
-    PG(table_endscan(scan));
+    });
   });
   return databases;
 }

@@ -4,13 +4,17 @@
 #include "pg_trickle/maintenance/round.hpp"
 #include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/scheduler/discovery.hpp"
-#include "pg_trickle/scheduler/scheduled_refresh.hpp"
+#include "pg_trickle/scheduler/jobs.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
 
 using namespace std::chrono_literals;
+
+// For the rest of the worker's life, whatever the database's or role's default.
+void override_setting(const char* name, const std::string& value) {
+  PG(SetConfigOption(name, value.c_str(), PGC_SUSET, PGC_S_OVERRIDE));
+}
 
 class Worker {
  public:
@@ -19,7 +23,7 @@ class Worker {
   void run() {
     if (!connect()) return;
     // One that has had to refuse a function makes way for another.
-    while (employed() && !pg::has_refused_function()) {
+    while (owns_slot() && !pg::has_refused_function()) {
       if (const std::optional<Job> job = take_job()) {
         deliver(perform(*job));
       } else {
@@ -36,7 +40,7 @@ class Worker {
       if (slot_.ticket != ticket_) return false;
       slot_.pid = MyProcPid;
       slot_.latch = MyLatch;
-      database = slot_.job.turn.key.database;
+      database = slot_.job.task.key.database;
     }
     PG(BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0));
     override_setting("application_name", "pg_trickle");
@@ -47,7 +51,7 @@ class Worker {
     return true;
   }
 
-  [[nodiscard]] bool employed() const {
+  [[nodiscard]] bool owns_slot() const {
     const Locked lock;
     return slot_.ticket == ticket_;
   }
@@ -62,10 +66,11 @@ class Worker {
   }
 
   Report perform(const Job& job) {
-    const auto lock_timeout = std::chrono::ceil<std::chrono::milliseconds>(job.turn.deadlines.lock);
+    const auto lock_timeout = std::chrono::ceil<std::chrono::milliseconds>(job.task.deadlines.lock);
     override_setting("lock_timeout", std::to_string(lock_timeout.count()));
     try {
-      return job.kind == Job::Kind::Refresh ? run_scheduled_refresh(job.turn, slot_) : keep_house(job.kind);
+      return job.kind == Job::Kind::Refresh ? run_scheduled_refresh(job.task, slot_)
+                                            : run_housekeeping(job.kind);
     } catch (const std::exception& error) {
       abort_job();
       const auto* server_error = dynamic_cast<const pg::Error*>(&error);
@@ -80,7 +85,7 @@ class Worker {
     }
   }
 
-  Report keep_house(Job::Kind kind) {
+  Report run_housekeeping(Job::Kind kind) {
     Report report;
     PG(pgstat_report_activity(STATE_RUNNING, "pg_trickle: maintenance"));
     pg::in_transaction([&] {

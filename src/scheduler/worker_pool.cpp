@@ -2,8 +2,7 @@
 
 #include <csignal>
 
-#include "pg_trickle/pg/settings.hpp"
-#include "pg_trickle/scheduler/locks.hpp"
+#include "pg_trickle/scheduler/observe.hpp"
 #include "pg_trickle/scheduler/records.hpp"
 
 namespace pg_trickle::scheduler {
@@ -13,15 +12,16 @@ using namespace std::chrono_literals;
 using policy::Instant;
 
 // A second worker in a database starts with cold caches, so a job first waits this long for the first one.
-constexpr policy::Duration kPatience = 50ms;
+constexpr policy::Duration kWaitForWarmWorker = 50ms;
 // A worker stays long enough to repay its start, even when other databases are waiting.
-constexpr policy::Duration kTenure = 100ms;
+constexpr policy::Duration kShortestLife = 100ms;
 constexpr policy::Duration kIdleLife = 30s;
 
 size_t worker_limit() { return pg::settings().max_refresh_workers; }
 
 // Under the lock, so that the signal cannot hit the worker's next job.
 void cancel(Slot& slot, policy::Result cause) {
+  Assert(LWLockHeldByMe(&shared().lock));
   if (slot.state != Slot::State::Running) return;
   slot.cancelled = slot.cancelled.value_or(cause);
   kill(slot.pid, SIGINT);
@@ -32,21 +32,21 @@ void cancel(Slot& slot, policy::Result cause) {
 bool WorkerPool::assign(const Job& job, Instant now) {
   bool free_soon = false;
   for (const auto& [index, worker] : workers_) {
-    if (worker.database != job.turn.key.database || worker.leaving) continue;
+    if (worker.database != job.task.key.database || worker.leaving) continue;
     if (!worker.job) {
       hand_over(index, job, now);
       return true;
     }
-    free_soon = free_soon || now - worker.since < kPatience;
+    free_soon = free_soon || now - worker.since < kWaitForWarmWorker;
   }
-  if (free_soon || database_wanted(job.turn.key.database)) return false;
+  if (free_soon || database_wanted(job.task.key.database)) return false;
   if (workers_.size() < worker_limit() && launch(job, now)) return true;
   make_room(now);
   return false;
 }
 
 bool WorkerPool::launch(const Job& job, Instant now) {
-  if (!list_databases().contains(job.turn.key.database)) return false;
+  if (!list_databases().contains(job.task.key.database)) return false;
   size_t index = 0;
   while (workers_.contains(index)) ++index;
   const uint64 ticket = ++Locked()->last_ticket;
@@ -54,10 +54,7 @@ bool WorkerPool::launch(const Job& job, Instant now) {
   process.bgw_main_arg = UInt32GetDatum(index);
   process.bgw_notify_pid = MyProcPid;
   memcpy(process.bgw_extra, &ticket, sizeof(ticket));
-  Slot slot;
-  slot.ticket = ticket;
-  slot.job = job;
-  Locked()->slots.at(index) = slot;
+  Locked()->slots.at(index) = {.ticket = ticket, .job = job};
 
   BackgroundWorkerHandle* handle = nullptr;
   const pg::AllocateIn lasting(TopMemoryContext);
@@ -65,7 +62,7 @@ bool WorkerPool::launch(const Job& job, Instant now) {
     no_process_at_ = now;
     return false;
   }
-  workers_[index] = {handle, job.turn.key.database, now, now, std::nullopt, false};
+  workers_[index] = {handle, job.task.key.database, now, now, std::nullopt, false};
   hand_over(index, job, now);
   return true;
 }
@@ -88,7 +85,7 @@ void WorkerPool::make_room(Instant now) {
   std::optional<size_t> idlest;
   for (const auto& [index, worker] : workers_) {
     if (worker.leaving) return;
-    if (worker.job || now - worker.launched < kTenure) continue;
+    if (worker.job || now - worker.launched < kShortestLife) continue;
     if (!idlest || worker.since < workers_.at(*idlest).since) idlest = index;
   }
   if (idlest) retire(*idlest);
@@ -134,7 +131,7 @@ void WorkerPool::supervise(Instant now) {
     Slot& slot = state->slots.at(index);
     if (!worker.job) continue;
     ours[slot.pid] = index;
-    if (now - slot.clock_start > slot.job.turn.deadlines.statement)
+    if (now - slot.clock_start > slot.job.task.deadlines.statement)
       cancel(slot, policy::Result::MissedDeadline);
   }
   // A prepared transaction blocks as process 0, and so does a worker that has not started.
@@ -143,7 +140,7 @@ void WorkerPool::supervise(Instant now) {
   for (const LockWait& wait : lock_waits()) {
     if (const auto own = ours.find(wait.waiter); own != ours.end()) {
       const int blocker = wait.blockers.empty() ? 0 : wait.blockers.front();
-      const policy::TableKey key = Locked()->slots.at(own->second).job.turn.key;
+      const policy::TableKey key = Locked()->slots.at(own->second).job.task.key;
       update_record(key, [&](Record& record) { record.blocked_by_pid = blocker; });
       continue;
     }
@@ -158,14 +155,14 @@ void WorkerPool::prioritize(bool crowded, Instant now) {
     const Slot slot = Locked()->slots.at(index);
     // Between jobs too, since the kernel limits how often a priority may change.
     const bool unhurried =
-        !worker.job || (!slot.cancelled && now - worker.since < worker.job->turn.background);
+        !worker.job || (!slot.cancelled && now - worker.since < worker.job->task.background);
     const Priority wanted = crowded && unhurried && !worker.leaving ? Priority::Background : Priority::Normal;
     if (wanted != worker.priority && slot.pid != 0 && set_priority(slot.pid, wanted))
       worker.priority = wanted;
   }
 }
 
-void WorkerPool::evacuate(Oid database) {
+void WorkerPool::stop_workers(Oid database) {
   for (const auto& [index, worker] : workers_) {
     if (worker.database == database) retire(index);
   }
@@ -181,7 +178,7 @@ bool WorkerPool::busy() const {
   return std::ranges::any_of(workers_, [](const auto& entry) { return entry.second.job.has_value(); });
 }
 
-void WorkerPool::dismiss_all() {
+void WorkerPool::terminate_all() {
   const Locked state;
   for (Slot& slot : state->slots) {
     if (slot.pid != 0 && slot.state == Slot::State::Running) kill(slot.pid, SIGTERM);

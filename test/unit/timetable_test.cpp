@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 
 #include "pg_trickle/policy/budget.hpp"
-#include "pg_trickle/policy/fair_share.hpp"
 
 namespace pg_trickle::policy {
 namespace {
@@ -28,14 +27,14 @@ class Simulation : public testing::Test {
         if (run.second <= now) timetable.finish({1, run.first}, result, now, large_delta);
         return run.second <= now;
       });
-      timetable.advance(now, restraint);
+      timetable.advance(now, throttle);
       longest_queue = std::max(longest_queue, timetable.queued());
-      while (const std::optional<Turn> turn = timetable.next(1)) {
-        timetable.start(turn->key, now);
-        starts[turn->key.table].push_back(now);
-        deadlines.push_back(turn->deadlines);
-        background[turn->key.table] = turn->background;
-        ends_[turn->key.table] = now + costs_[turn->key.table];
+      while (const std::optional<Task> task = timetable.next(1)) {
+        timetable.start(task->key, now);
+        starts[task->key.table].push_back(now);
+        deadlines.push_back(task->deadlines);
+        background[task->key.table] = task->background;
+        ends_[task->key.table] = now + costs_[task->key.table];
       }
       ASSERT_LE(ends_.size(), 2U);
     }
@@ -43,7 +42,7 @@ class Simulation : public testing::Test {
 
   Timetable timetable;
   Instant now = std::chrono::sys_days(2025y / 1 / 1);
-  Restraint restraint;
+  Throttle throttle;
   Result result = Result::Done;
   bool large_delta = false;
   std::map<uint32_t, std::vector<Instant>> starts;
@@ -99,7 +98,7 @@ TEST_F(Simulation, ReadsHastenOnlyCalculatedTablesAndKeepTheirRest) {
   add(3, "10s");
   const auto counts = [&] { return std::vector{starts[1].size(), starts[2].size(), starts[3].size()}; };
   for (int read = 0; read < 400; ++read) {
-    for (const uint32_t table : {1, 2, 3}) timetable.hasten({1, table}, now);
+    for (const uint32_t table : {1, 2, 3}) timetable.expedite({1, table}, now);
     run_for(25ms);
   }
   EXPECT_THAT(counts(),
@@ -113,11 +112,11 @@ TEST_F(Simulation, ReadsHastenOnlyCalculatedTablesAndKeepTheirRest) {
 
 TEST_F(Simulation, DeferralIsBoundedAndEndsWithTheLoad) {
   add(1, "1s");
-  restraint.stretch = kMaxStretch;
+  throttle.stretch = kMaxStretch;
   run_for(33s);
   EXPECT_EQ(starts[1].size(), 4U);
   EXPECT_GE(timetable.deferrals(), 4);
-  restraint = {};
+  throttle = {};
   run_for(5s);
   EXPECT_GE(starts[1].size(), 8U);
 }
@@ -126,7 +125,7 @@ TEST_F(Simulation, LargeDeltasAreDeferredLeast) {
   add(1, "1s");
   large_delta = true;
   run_for(2s);
-  restraint.stretch = kMaxStretch;
+  throttle.stretch = kMaxStretch;
   run_for(20s);
   EXPECT_EQ(starts[1].back() - starts[1].rbegin()[1], 2s);
 }
@@ -144,7 +143,7 @@ TEST_F(Simulation, ARefreshMayStayInTheBackgroundForPartOfItsIntervalUnlessUrgen
 TEST_F(Simulation, UrgencyBeatsScheduleDeferralAndCpuShare) {
   add(1, "1h");
   add(2, "100ms");
-  restraint = {kMaxStretch, true};
+  throttle = {kMaxStretch, true};
   timetable.make_urgent({1, 1}, now);
   run_for(2s);
   EXPECT_EQ(starts[1].size(), 1U);
@@ -165,7 +164,7 @@ TEST_F(Simulation, FailuresBackOffToACapUntilForgiven) {
   run_for(200s);
   EXPECT_NEAR(in_seconds(starts[1].at(3) - starts[1].at(2)), 4, 0.01);
   EXPECT_NEAR(in_seconds(starts[1].at(8) - starts[1].at(7)), 60, 0.01);
-  timetable.forgive({1, 1}, now);
+  timetable.reset_backoff({1, 1}, now);
   run_for(1ms);
   EXPECT_EQ(starts[1].back(), now - 1ms);
 }
@@ -182,9 +181,9 @@ TEST_F(Simulation, DeadlinesGrowAfterAMissUpToTheCap) {
 TEST(LoadGovernor, DefersUnderLoadAndRecoversWithinTenSeconds) {
   LoadGovernor governor;
   for (int i = 0; i < 40; ++i) governor.observe(250ms, {2, 50, 1, 0ms}, {0.8, 0.1});
-  EXPECT_EQ(governor.restraint().stretch, kMaxStretch);
+  EXPECT_EQ(governor.throttle().stretch, kMaxStretch);
   for (int i = 0; i < 8; ++i) governor.observe(250ms, {2, 0, 0, 0ms}, {0.8, 0.1});
-  EXPECT_EQ(governor.restraint().stretch, 1);
+  EXPECT_EQ(governor.throttle().stretch, 1);
 }
 
 TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
@@ -195,15 +194,15 @@ TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
     switched_off.observe(250ms, {1, 50, 1, 250ms}, {0, 0.1});
   }
   EXPECT_EQ(own_work.pressure(), 0);
-  EXPECT_EQ(switched_off.restraint().stretch, 1);
-  EXPECT_FALSE(switched_off.restraint().out_of_cpu);
+  EXPECT_EQ(switched_off.throttle().stretch, 1);
+  EXPECT_FALSE(switched_off.throttle().out_of_cpu);
 }
 
 TEST(LoadGovernor, FindsTheMachineCrowdedWhileFewCoresAreIdle) {
   const auto crowded = [](double cores, int busy, double idle_cores, double threshold = 0.8) {
     LoadGovernor governor;
     for (int i = 0; i < 40; ++i) governor.observe(250ms, {cores, busy, 0, 0ms, idle_cores}, {threshold, 0.1});
-    return governor.restraint().crowded;
+    return governor.throttle().crowded;
   };
   EXPECT_TRUE(crowded(2, 1, 0.8));
   EXPECT_FALSE(crowded(2, 1, 0));
@@ -217,7 +216,7 @@ TEST(LoadGovernor, HoldsAGreedyRefreshToItsShare) {
   LoadGovernor governor;
   Duration used{};
   for (int i = 0; i < 2000; ++i) {
-    const Duration cpu = governor.restraint().out_of_cpu ? 0ms : 250ms;
+    const Duration cpu = governor.throttle().out_of_cpu ? 0ms : 250ms;
     governor.observe(250ms, {2, 8, 0, cpu}, {0.8, 0.1});
     used += cpu;
   }

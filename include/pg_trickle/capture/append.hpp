@@ -12,7 +12,7 @@ inline TimestampTz time_in_transaction() {
   return std::max(GetCurrentStatementStartTimestamp(), GetCurrentTransactionStartTimestamp());
 }
 
-// These four raise errors the server's way.
+// These six raise errors the server's way.
 
 // For what the current command has done.
 Entry new_entry(SourceId source, int32 changes, std::string_view record);
@@ -22,6 +22,10 @@ Relation open_segment(Target& target, int64 bytes);
 // False if there was no room for them, so that readers will find a gap instead.
 bool append_entries(Target& target, std::span<const Entry> entries);
 void append_gap(Target& target, catalog::Gap::Cause cause);
+// Keeps a copy of the entry in memory, to be appended at commit. False if the caller must append it now.
+bool hold(Target& target, const Entry& entry);
+// Those that are held: oldest first, and valid until this transaction's next write.
+std::span<const Entry> unflushed_entries();
 
 // Makes every reader of the source rebuild once this transaction is visible to it.
 void mark_gap(SourceId source, catalog::Gap::Cause cause);

@@ -30,9 +30,9 @@ bool needs(const Frontier& frontier, const Segment& segment);
 
 // Whether the segments lie in the source's tablespaces, and are logged if and only if they should be.
 bool is_well_placed(const Capture& capture);
-// Sends writers to empty segments. The caller saves the capture.
-void rotate(Capture& capture);
-// Truncates the retired segments that none of `readers` needs. The caller holds the Retention lock.
+// Retires the active segments, and may `replace` them with empty ones. The caller saves the capture.
+void rotate(Capture& capture, bool replace = true);
+// Truncates the retired segments that none of `readers` needs, under the Capture and Retention locks.
 void trim(Capture& capture, const std::vector<Frontier>& readers);
 
 }  // namespace pg_trickle::capture

@@ -10,9 +10,9 @@ namespace pg_trickle::capture {
 
 // Which writers a live snapshot sees, if they have not aborted. It needs no id of its own, and works on a
 // standby.
-class Horizon {
+class Visibility {
  public:
-  explicit Horizon(Snapshot snapshot);
+  explicit Visibility(Snapshot snapshot);
   [[nodiscard]] bool sees(int64 transaction, CommandId command) const;
 
  private:
@@ -34,7 +34,7 @@ class Frontier {
   // The same for each one in a range.
   [[nodiscard]] bool sees_all(int64 oldest, int64 newest) const;
   // Whether, of the transactions before `limit`, `now` sees no more than this does.
-  [[nodiscard]] bool keeps_up_with(const Horizon& now, int64 limit) const;
+  [[nodiscard]] bool keeps_up_with(const Visibility& now, int64 limit) const;
   // Whether a capture that became valid at that point has recorded everything that this frontier has not
   // seen.
   [[nodiscard]] bool follows(int64 transaction, CommandId command) const;

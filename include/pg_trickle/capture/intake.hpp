@@ -8,6 +8,7 @@
 
 #include "pg_trickle/capture/entry.hpp"
 #include "pg_trickle/capture/target.hpp"
+#include "pg_trickle/pg/lock.hpp"
 
 namespace pg_trickle::capture {
 
@@ -18,24 +19,24 @@ bool append_to_intake(std::span<const Entry> entries);
 
 // Keeps the intake's entries from vanishing while it lasts, and makes a new snapshot the active one. To that
 // snapshot, each entry is either in one of segments() or among the rows moved to its source's buffer.
-class IntakeView : pg::Scope {
+class IntakeView {
  public:
   IntakeView();
-  ~IntakeView();
   [[nodiscard]] const std::vector<Oid>& segments() const { return unmoved_; }
 
  private:
-  std::vector<Oid> locked_;
+  pg::ReadLocks locks_;
   std::vector<Oid> unmoved_;
   std::optional<pg::UseSnapshot> latest_;
 };
 
 // Of each source, the frontiers that its entries must be kept for. One that is left out keeps them all.
 using Retained = std::map<SourceId, std::vector<Frontier>>;
+using FindRetained = Retained (*)(const std::set<SourceId>&);
 // These two need the intake's Capture lock, and a transaction each.
 // Seals the retired segments whose writers have ended.
-void drain_intake(const std::function<Retained(const std::set<SourceId>&)>& retained);
+void drain_intake(Capture& intake, FindRetained retained);
 // Truncates the sealed segments, or unless it is to `keep` them, drops them.
-void empty_intake(bool keep);
+void empty_intake(Capture& intake, bool keep);
 
 }  // namespace pg_trickle::capture

@@ -18,12 +18,16 @@ struct Segment {
   enum State : int64 { Active = 0, Retired = -1, Free = -2 };
   Oid relid;
   int64 state;
-  // A transaction that began after writers had heard of the retirement, so that they all have lower ids.
+  // A transaction that got its id after the retirement was published, so that all writers have lower ones.
   int64 closed_by = 0;
+
+  [[nodiscard]] bool is_sealed() const { return state > 0; }
+  // It takes no new writers, and still has its rows.
+  [[nodiscard]] bool is_closed() const { return state == Retired || is_sealed(); }
+  bool operator==(const Segment&) const = default;
 };
 
-// As with an index that is built concurrently, writers are first told to record a column, and it becomes
-// valid once none can be left that has not heard.
+// Since when a column has been captured. See start.cpp.
 struct Start {
   int64 transaction;  // that validated it, or else that asked for it
   CommandId command;
@@ -58,6 +62,7 @@ struct Capture {
 };
 
 std::optional<Capture> find_capture(SourceId source);
+inline Capture find_or_new_capture(SourceId source) { return find_capture(source).value_or(Capture{source}); }
 // For writers: false where that would wait for a lock.
 bool try_find_capture(SourceId source, std::optional<Capture>& found);
 // False from the moment that a segment is about to be recycled.

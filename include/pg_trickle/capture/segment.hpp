@@ -20,8 +20,7 @@ struct Storage {
 
 inline constexpr Storage kIntakeStorage{InvalidOid, false};
 
-// A writer's lock on a segment. It is weaker than usual, so that REINDEX, which takes SHARE, does not
-// conflict.
+// A writer's lock on a segment. It is weaker than usual, so as not to conflict with the SHARE of REINDEX.
 inline constexpr LOCKMODE kAppendLock = RowShareLock;
 bool has_writers(Oid segment);
 bool is_segment_name(std::string_view name);
@@ -29,7 +28,9 @@ bool is_segment_name(std::string_view name);
 Oid create_segment(Oid source, Storage storage);
 Storage storage_of(Oid segment);
 void drop_segment(Oid segment);
-// The caller holds the segment's exclusive lock, and knows that nobody needs its rows. Cannot be rolled back.
+// Takes the exclusive lock, unless that would mean waiting, which would hold up writers.
+bool try_lock_segment(Oid segment);
+// The caller holds that lock, and knows that nobody needs its rows. Cannot be rolled back.
 void empty_segment(Oid segment);
 // Without the header.
 int64 segment_bytes(Oid segment);
@@ -52,6 +53,8 @@ int64 bytes_in_use(Relation segment);
 // if the segment has lost its rows. A malformed row counts as an Unreadable entry.
 using EntryTest = std::function<bool(const Entry&)>;
 bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit);
+// Whether the segment is whole, and `test` holds for none of those entries.
+bool has_no_entry(Oid segment, const EntryTest& test);
 bool has_header(Oid segment);
 
 }  // namespace pg_trickle::capture

@@ -30,6 +30,6 @@ void add_triggers(Capture& capture, const std::vector<Oid>& tables);
 void release_triggers(Capture& capture, const std::vector<Oid>& tables);
 bool release_spare_triggers(Capture& capture);
 // Drops what triggers no capture uses, where that needs no wait.
-void drop_stray_triggers();
+void drop_unused_triggers();
 
 }  // namespace pg_trickle::capture

@@ -6,9 +6,9 @@
 
 namespace pg_trickle::maintenance {
 
-// Starts capturing what the table needs. With `close_gap`, also clears the gap in `state` if the `unwatched`
+// Starts capturing what the table needs. With `close_gap`, also clears the gap in `state` if the `uncaptured`
 // sources are then still as the active snapshot sees them.
-void start_captures_at_commit(const state::State& state, const std::set<capture::SourceId>& unwatched,
+void start_captures_at_commit(const state::State& state, const std::set<capture::SourceId>& uncaptured,
                               bool close_gap);
 // Starts or repairs the capture of whatever the source's readers need.
 void start_capture_at_commit(capture::SourceId source);
@@ -18,8 +18,8 @@ bool commit_waits_for_standby();
 // Runs narrow_captures().
 void narrow_at_commit();
 
-// Starts and validates the capture now, if this transaction keeps out every writer that would have to hear of
-// it anyway, as it does in a table that it has created. False if it does not.
+// Starts and validates the capture now, if this transaction keeps out every writer that might miss it
+// anyway, as it does in a table that it has created. False if it does not.
 bool start_under_own_locks(capture::SourceId source, const capture::Columns& columns);
 
 }  // namespace pg_trickle::maintenance

@@ -17,6 +17,8 @@ using ReadersBySource = std::map<capture::SourceId, Readers>;
 
 // Of every source, or `only` of some. Also forgets the states of tables that are gone.
 ReadersBySource find_readers(const std::optional<std::set<capture::SourceId>>& only = {});
+// Does nothing if someone else is changing the capture. The intake is made if it is missing.
+void unless_busy(capture::SourceId source, const std::function<void(capture::Capture&)>& change);
 // Runs `discard` with the source's readers as they are once nobody can be joining them. Does nothing if
 // that would mean waiting.
 void without_new_readers(capture::SourceId source,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pg_trickle/pg/compat.hpp"
-#include "pg_trickle/pg/error.hpp"
+#include "pg_trickle/pg/relations.hpp"
 
 namespace pg_trickle::pg {
 
@@ -31,6 +31,9 @@ inline bool acquire(Lock lock, Oid relid, LOCKMODE mode, bool wait) {
 inline void lock(Lock lock, Oid relid, LOCKMODE mode = ExclusiveLock) { acquire(lock, relid, mode, true); }
 inline bool try_lock(Lock lock, Oid relid) { return acquire(lock, relid, ExclusiveLock, false); }
 
+// Whether this transaction holds it exclusively.
+inline bool holds(Lock lock, Oid relid) { return compat::lock_held(lock_tag(lock, relid), ExclusiveLock); }
+
 // Whether no other transaction holds the lock. Whoever held it before has then sent its invalidations.
 inline bool is_free(Lock lock, Oid relid) {
   const LOCKTAG tag = lock_tag(lock, relid);
@@ -45,6 +48,48 @@ inline bool holds_lock(Oid relid, LOCKMODE mode, LOCKMODE strongest = AccessExcl
     if (compat::lock_held(tag, mode)) return true;
   }
   return false;
+}
+
+// ACCESS SHARE locks that last as long as the scope.
+class ReadLocks : Scope {
+ public:
+  ReadLocks() = default;
+  ~ReadLocks() {
+    if (unwinding()) return;
+    for (const Oid relid : locked_) UnlockRelationOid(relid, AccessShareLock);
+  }
+
+  void take(Oid relid) {
+    PG(LockRelationOid(relid, AccessShareLock));
+    locked_.push_back(relid);
+  }
+
+  bool try_take(Oid relid) {
+    // The holder of another lock goes ahead of those who wait for it, but only if it asks to wait.
+    if (holds_lock(relid, AccessShareLock)) {
+      take(relid);
+    } else if (PG(ConditionalLockRelationOid(relid, AccessShareLock))) {
+      locked_.push_back(relid);
+    } else {
+      return false;
+    }
+    return relation_owner(relid) != InvalidOid;
+  }
+
+  bool try_take_with_indexes(Oid relid) {
+    if (!try_take(relid)) return false;
+    // Listing them takes the lock once more.
+    locked_.push_back(relid);
+    return std::ranges::all_of(indexes_of(relid), [&](Oid index) { return try_take(index); });
+  }
+
+ private:
+  std::vector<Oid> locked_;
+};
+
+// GetLatestSnapshot() fails in a parallel plan. A catalog snapshot is new for a relation with no cache.
+inline Snapshot latest_snapshot() {
+  return PG(IsInParallelMode() ? GetCatalogSnapshot(InvalidOid) : GetLatestSnapshot());
 }
 
 // Tries `attempt` every millisecond, until it succeeds or `deadline` has passed.

@@ -25,7 +25,7 @@ struct LoadLimits {
   double cpu_share = 1;
 };
 
-struct Restraint {
+struct Throttle {
   // Intervals are this many times as long as scheduled.
   double stretch = 1;
   // Refreshes have used their share of the CPU for now.
@@ -41,13 +41,13 @@ class LoadGovernor {
   // From 0, idle, to 1, saturated.
   [[nodiscard]] double pressure() const { return pressure_; }
   [[nodiscard]] double cpu_share() const { return cpu_share_; }
-  [[nodiscard]] Restraint restraint() const { return restraint_; }
+  [[nodiscard]] Throttle throttle() const { return throttle_; }
 
  private:
   double pressure_ = 0;
   double cpu_share_ = 0;
   double cpu_credit_seconds_ = 0;
-  Restraint restraint_;
+  Throttle throttle_;
 };
 
 }  // namespace pg_trickle::policy

@@ -42,7 +42,7 @@ struct Standing {
   Hold hold = Hold::None;
 };
 
-struct Turn {
+struct Task {
   TableKey key;
   Deadlines deadlines;
   bool urgent = false;
@@ -62,16 +62,16 @@ class Timetable {
   // Makes `specs` the database's scheduled tables.
   void set_tables(uint32_t database, const std::map<uint32_t, TableSpec>& specs, Instant now);
   // Forgets a table's failures and misses.
-  void forgive(TableKey key, Instant now);
+  void reset_backoff(TableKey key, Instant now);
   // Puts a table ahead of the others and beyond deferral, for its next refresh.
   void make_urgent(TableKey key, Instant now);
   // Shortens a calculated schedule, for the next refresh.
-  void hasten(TableKey key, Instant now);
+  void expedite(TableKey key, Instant now);
 
   // Queues the tables whose time has come.
-  void advance(Instant now, Restraint restraint);
+  void advance(Instant now, Throttle throttle);
   // The database's table that may start now.
-  [[nodiscard]] std::optional<Turn> next(uint32_t database) const;
+  [[nodiscard]] std::optional<Task> next(uint32_t database) const;
   void start(TableKey key, Instant now);
   void finish(TableKey key, Result result, Instant now, bool large_delta = false);
 
@@ -97,7 +97,7 @@ class Timetable {
     bool large_delta = false;
     Hold hold = Hold::None;
     bool urgent = false;
-    bool hastened = false;
+    bool expedited = false;
     bool deferred = false;
     int yields = 0;
     int deadline_misses = 0;
@@ -116,7 +116,7 @@ class Timetable {
   [[nodiscard]] bool room_for_slow_table() const;
 
   TimetableLimits limits_;
-  Restraint restraint_;
+  Throttle throttle_;
   std::map<TableKey, Table> tables_;
   std::set<std::pair<Instant, TableKey>> waiting_;
   std::map<uint32_t, std::deque<uint32_t>> queues_;
@@ -128,6 +128,22 @@ class Timetable {
   int64_t tables_added_ = 0;
   int64_t deferrals_ = 0;
   bool overflowing_ = false;
+};
+
+// Start-time fair queueing of databases: the one that has had least of the workers' time goes first.
+class FairShare {
+ public:
+  void sort(std::vector<uint32_t>& databases) {
+    std::ranges::stable_sort(databases, {}, [this](uint32_t database) { return served_[database]; });
+  }
+  // A database saves up nothing while it is idle.
+  void start(uint32_t database) { present_ = served_[database] = std::max(served_[database], present_); }
+  void charge(uint32_t database, Duration time) { served_[database] += time; }
+  void forget(uint32_t database) { served_.erase(database); }
+
+ private:
+  std::map<uint32_t, Duration> served_;
+  Duration present_{};
 };
 
 }  // namespace pg_trickle::policy

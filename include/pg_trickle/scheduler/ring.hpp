@@ -1,4 +1,4 @@
-// The invalidation ring: backends tell the scheduler which definitions they changed.
+// Backends tell the scheduler which definitions they changed, in the invalidation ring, and what they read.
 #pragma once
 
 #include "pg_trickle/scheduler/shared.hpp"
@@ -12,6 +12,7 @@ class RingReader {
  public:
   struct News {
     std::vector<policy::TableKey> changed;
+    std::vector<policy::TableKey> read;
     bool reload_everything = false;
   };
 

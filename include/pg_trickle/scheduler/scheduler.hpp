@@ -1,9 +1,16 @@
 // The cluster's one scheduler process, which hands jobs to workers connected to each database.
 #pragma once
 
+#include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/policy/schedule.hpp"
+
 namespace pg_trickle::scheduler {
 
 // Call from _PG_init while preloading.
 void install();
+// A paused table comes out as manual.
+std::map<Oid, policy::ScheduleNode> resolve_schedules(const std::vector<catalog::Definition>& definitions);
+// A hint that an IMMEDIATE table is being read with changes pending. One that finds no room is dropped.
+void note_read(const catalog::Definition& definition);
 
 }  // namespace pg_trickle::scheduler

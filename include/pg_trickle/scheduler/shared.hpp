@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "pg_trickle/pg/scope.hpp"
+#include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/policy/budget.hpp"
 #include "pg_trickle/policy/timetable.hpp"
 
@@ -16,7 +17,7 @@ struct Job {
 
   Kind kind = Kind::Discovery;
   // Only the database is set, unless this is a refresh.
-  policy::Turn turn;
+  policy::Task task;
 };
 
 struct Report {
@@ -60,7 +61,7 @@ struct Activity {
   int pid = 0;
   double load_pressure = 0;
   double cpu_share = 0;
-  policy::Restraint restraint;
+  policy::Throttle throttle;
   int64 deferred_refreshes = 0;
   int running_refreshes = 0;
   int queued_refreshes = 0;
@@ -83,7 +84,7 @@ struct Shared {
   bool ring_overflowed = false;
   std::array<Announcement, policy::kMaxRingEntries> ring;
 
-  // See demand.hpp.
+  // See note_read().
   size_t read_count = 0;
   std::array<policy::TableKey, 64> reads;
 
@@ -109,6 +110,11 @@ class Locked : pg::Scope {
   }
   Shared* operator->() const { return &shared(); }
 };
+
+// The longest that any job may run.
+inline policy::Duration deadline_cap() {
+  return std::chrono::milliseconds(pg::settings().scheduled_statement_timeout_ms);
+}
 
 Activity current_activity();
 void wake_scheduler();

@@ -23,7 +23,7 @@ class WorkerPool {
   // Keeps workers in the background while the machine is `crowded`, as far as their jobs allow.
   void prioritize(bool crowded, policy::Instant now);
   // Ends the database's workers, busy or not.
-  void evacuate(Oid database);
+  void stop_workers(Oid database);
 
   [[nodiscard]] std::set<Oid> databases() const;
   [[nodiscard]] bool busy() const;
@@ -31,7 +31,7 @@ class WorkerPool {
   [[nodiscard]] policy::Instant no_process_at() const { return no_process_at_; }
 
   // Ends the workers of a scheduler that is exiting.
-  static void dismiss_all();
+  static void terminate_all();
 
  private:
   struct Worker {

@@ -1,9 +1,22 @@
-// What the scheduler learns from the lock manager. None of these waits or needs a transaction.
+// What the scheduler observes of the machine and of the lock manager. Nothing here waits or needs a
+// transaction.
 #pragma once
 
-#include "pg_trickle/pg/scope.hpp"
+#include "pg_trickle/scheduler/shared.hpp"
 
 namespace pg_trickle::scheduler {
+
+class LoadSampler {
+ public:
+  LoadSampler();
+  // `elapsed` is the time since the last sample.
+  policy::LoadSample sample(policy::Duration elapsed);
+
+ private:
+  policy::Duration stalled_;
+  policy::Duration refresh_cpu_;
+  std::vector<double> idle_;  // by core
+};
 
 // True only once the transaction's catalog changes have reached every backend.
 bool transaction_ended(TransactionId xid);
