@@ -1,5 +1,5 @@
 // Aggregate calls: what each computes, as far as a rule can use that.
-#include "pg_trickle/analyze/floats.hpp"
+#include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/translator.hpp"
 #include "pg_trickle/delta/moments.hpp"
 #include "pg_trickle/delta/sql.hpp"

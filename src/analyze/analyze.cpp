@@ -7,13 +7,6 @@
 namespace pg_trickle::analyze {
 namespace {
 
-Query* expanded_query(Oid view) {
-  const pg::OpenRelation relation(view, AccessShareLock);
-  Query* query = pg::copy(PG(get_view_query(relation.get())));
-  PG(AcquireRewriteLocks(query, true, false));
-  return linitial_node(Query, PG(QueryRewrite(query)));
-}
-
 // Deltas name the tables under a view directly, and see rows that the view would hide.
 bool may_read_directly(Query* reader, RangeTblEntry* entry) {
   const Oid user = GetUserId();
@@ -42,9 +35,8 @@ void check_privileges(Query* query) {
 std::string why_hidden(Query* query) {
   std::string why;
   pg::walk(pg::node(query), [&](Node* node, int) {
-    if (!IsA(node, Query)) return true;
-    check_privileges(castNode(Query, node));
-    for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {
+    if (IsA(node, Query)) check_privileges(castNode(Query, node));
+    for (const RangeTblEntry* entry : range_table(node)) {
       if (entry->securityQuals != NIL) why = "row security on " + pg::relation_name(entry->relid);
     }
     return true;
@@ -59,17 +51,11 @@ std::string why_hidden(Query* query) {
 }
 
 // The server hashes a `name` by its bytes whatever its collation, so hashing would part equal values.
-std::string why_unhashable(Query* query) {
-  std::string why;
-  pg::walk(pg::node(query), [&](Node* node, int) {
-    if (!IsA(node, Var) && !IsA(node, CollateExpr) && !IsA(node, FuncExpr)) return true;
-    const Oid collation = PG(exprCollation(node));
-    if (collation != InvalidOid && !PG(get_collation_isdeterministic(collation)) &&
-        PG(getBaseType(exprType(node))) == NAMEOID)
-      why = "a name under a nondeterministic collation";
-    return why.empty();
-  });
-  return why;
+bool is_unhashable(Node* node, int /*depth*/) {
+  if (!IsA(node, Var) && !IsA(node, CollateExpr) && !IsA(node, FuncExpr)) return false;
+  const Oid collation = PG(exprCollation(node));
+  return collation != InvalidOid && !PG(get_collation_isdeterministic(collation)) &&
+         PG(getBaseType(exprType(node))) == NAMEOID;
 }
 
 bool is_text_search(Node* node) {
@@ -109,10 +95,19 @@ void inspect(Query* query, Analysis& analysis) {
 }  // namespace
 
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole) {
+  const pg::OpenRelation relation(view, AccessShareLock);
+  Query* query = pg::copy(PG(get_view_query(relation.get())));
+  PG(AcquireRewriteLocks(query, true, false));
+  return analyze(linitial_node(Query, PG(QueryRewrite(query))), select_from_view(view), output_names, whole);
+}
+
+Analysis analyze(Query* rewritten, const std::string& sql, const std::vector<std::string>& output_names,
+                 const std::string& whole) {
+  Assert(rewritten->commandType == CMD_SELECT);
   const pg::LocalSettings settings;
   pg::print_exactly(settings);
   Dependencies implicit;
-  Query* query = with_functions_inlined(expanded_query(view), implicit);
+  Query* query = with_functions_inlined(rewritten, implicit);
   const std::string hidden = why_hidden(query);
   std::string why = hidden.empty() ? whole : hidden;
   const auto has_path = [](Node* node, int) {
@@ -121,7 +116,8 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
   };
   if (why.empty() && pg::contains(pg::node(query), has_path)) why = "a recursive CTE with SEARCH or CYCLE";
   if (why.empty()) why = lost_in_print(query);
-  if (why.empty()) why = why_unhashable(query);
+  if (why.empty() && pg::contains(pg::node(query), is_unhashable))
+    why = "a name under a nondeterministic collation";
   Analysis analysis;
   if (why.empty()) {
     try {
@@ -132,7 +128,6 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
     }
   }
   if (!why.empty()) {
-    const std::string sql = select_from_view(view);
     analysis.plan =
         delta::plan(Translator(analysis).translate_whole(query, sql, why, !hidden.empty()), output_names);
   }

@@ -1,5 +1,6 @@
-#include "pg_trickle/analyze/capturable.hpp"
+// Whether our triggers would see every write to a table.
 
+#include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -51,7 +52,7 @@ std::string kind_if_uncapturable(Oid relid) {
   if (!table || table->relkind == RELKIND_PARTITIONED_TABLE) return "";
   if (is_builtin(relid) || table->relnamespace == pg::store_schema()) return "the system table ";
   if (table->relkind == RELKIND_FOREIGN_TABLE) return "the foreign table ";
-  if (table->relkind == RELKIND_MATVIEW) return kMaterializedView;
+  if (table->relkind == RELKIND_MATVIEW) return "the materialized view ";
   if (table->relkind != RELKIND_RELATION) return "the sequence ";
   const bool heap = pg::CatalogRow<FormData_pg_am>(AMOID, table->relam)->amhandler == F_HEAP_TABLEAM_HANDLER;
   return heap ? "" : "the access method of ";
@@ -59,16 +60,18 @@ std::string kind_if_uncapturable(Oid relid) {
 
 }  // namespace
 
-std::string why_uncapturable(const std::vector<Oid>& members) {
+delta::Reason why_uncapturable(const std::vector<Oid>& members) {
   for (const Registry& registry : kRegistries) {
     if (!members.empty() && is_listed(members.front(), registry))
-      return registry.kind + pg::relation_name(members.front());
+      return {registry.kind + pg::relation_name(members.front())};
   }
   for (const Oid member : members) {
     if (const std::string kind = kind_if_uncapturable(member); !kind.empty())
-      return kind + pg::relation_name(member);
+      return {kind + pg::relation_name(member), PG(get_rel_relkind(member)) == RELKIND_MATVIEW
+                                                    ? delta::Reason::MaterializedView
+                                                    : delta::Reason::Other};
   }
-  return "";
+  return {};
 }
 
 }  // namespace pg_trickle::analyze

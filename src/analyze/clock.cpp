@@ -42,15 +42,17 @@ bool may_be_null(Node* bound) {
 }  // namespace
 
 Table Translator::clock(Node* tree) {
-  const std::string select = "SELECT " + deparse(tree).sql;
-  if (!clocks_.contains(select)) {
-    const ColumnList value{new_column(type_of(tree))};
-    clocks_[select] = {delta::share(delta::make(delta::Generate{
-                           .select = {select}, .columns = value, .clock = true, .one_row = true})),
-                       value};
+  const delta::Expr time = deparse(tree);
+  auto known = std::ranges::find(clocks_, time, &std::pair<delta::Expr, Table>::first);
+  if (known == clocks_.end()) {
+    const delta::Generate row{.select = {"SELECT " + time.sql},
+                              .columns = {new_column(type_of(tree))},
+                              .clock = true,
+                              .one_row = true};
+    known = clocks_.insert(known, {time, {delta::share(delta::make(row)), row.columns}});
   }
   const ColumnList own{new_column(type_of(tree))};
-  return {delta::rename(clocks_[select].rows, clocks_[select].columns, own), own};
+  return {delta::rename(known->second.rows, known->second.columns, own), own};
 }
 
 std::optional<ColumnId> Translator::clock_column(Node* tree, Rel& rows) {

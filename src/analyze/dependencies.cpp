@@ -1,6 +1,5 @@
 #include "pg_trickle/analyze/dependencies.hpp"
 
-#include "pg_trickle/analyze/capturable.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/relations.hpp"

@@ -53,7 +53,29 @@ bool is_known(Node* node) {
   }
 }
 
+struct ServerTree : delta::Tree {
+  ServerTree(std::shared_ptr<MemoryContextData> memory, Node* tree) : memory(std::move(memory)), node(tree) {}
+  std::shared_ptr<MemoryContextData> memory;
+  Node* node;
+
+  static Node* of(const Tree& tree) { return static_cast<const ServerTree&>(tree).node; }
+  [[nodiscard]] bool equals(const Tree& other) const override { return PG(equal(node, of(other))); }
+  [[nodiscard]] bool implies(const Tree& other) const override {
+    return PG(predicate_implied_by(lappend(NIL, of(other)), lappend(NIL, node), false));
+  }
+};
+
 }  // namespace
+
+Translator::Translator(Analysis& analysis)
+    : analysis_(analysis),
+      trees_(PG(AllocSetContextCreate(TopMemoryContext, "pg_trickle expressions", ALLOCSET_SMALL_SIZES)),
+             MemoryContextDelete) {}
+
+std::shared_ptr<const delta::Tree> Translator::kept(Node* tree) const {
+  const pg::AllocateIn lasting(trees_.get());
+  return std::make_shared<ServerTree>(trees_, pg::copy(tree));
+}
 
 Node* Translator::placeholder(ColumnId column) {
   const TypeId& type = types_.at(column);
@@ -118,7 +140,7 @@ Node* Translator::resolve(Level& level, Node* tree, Rel& rows) {
 }
 
 delta::Expr Translator::deparse(Node* resolved) {
-  delta::Expr result{.sql = "", .unstable = stability(resolved).why};
+  delta::Expr result{.sql = "", .unstable = stability(resolved).why, .tree = kept(resolved)};
   ColumnList columns;
   Node* numbered = pg::copy(resolved);
   pg::walk(numbered, [&](Node* node, int) {

@@ -1,4 +1,4 @@
-#include "pg_trickle/analyze/floats.hpp"
+#include "pg_trickle/analyze/rewrite.hpp"
 
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
@@ -82,11 +82,9 @@ bool is_float_statistic(Oid function) {
 }
 
 Query* with_exact_floats(Query* query) {
-  bool any = false;
-  pg::walk(pg::node(query), [&](Node* node, int) {
-    any = any || (IsA(node, Aggref) && is_float_statistic(castNode(Aggref, node)->aggfnoid)) ||
-          (IsA(node, WindowFunc) && is_float_statistic(castNode(WindowFunc, node)->winfnoid));
-    return !any;
+  const bool any = pg::contains(pg::node(query), [](Node* node, int) {
+    return (IsA(node, Aggref) && is_float_statistic(castNode(Aggref, node)->aggfnoid)) ||
+           (IsA(node, WindowFunc) && is_float_statistic(castNode(WindowFunc, node)->winfnoid));
   });
   return any ? castNode(Query, exact(pg::node(query), query)) : query;
 }

@@ -66,9 +66,7 @@ Rel Translator::outer_join(Level& level, const Rel& left, const Rel& right, Node
   // What the condition needs, such as a subquery, is added to the side that is searched for matches.
   const auto conditions = [&](Rel& searched) {
     std::vector<delta::Expr> on;
-    for (Node* conjunct : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(condition))))) {
-      on.push_back(expression(level, conjunct, searched));
-    }
+    for (Node* conjunct : conjuncts(condition)) on.push_back(expression(level, conjunct, searched));
     return on;
   };
   const auto left_join = [&](const Rel& preserved, Rel nullable) {
@@ -79,13 +77,11 @@ Rel Translator::outer_join(Level& level, const Rel& left, const Rel& right, Node
   if (!full) return left_join(left, right);
   const Rel a = delta::share(left);
   const Rel b = delta::share(right);
-  ColumnList columns = delta::list_of(a->columns);
-  columns.insert(columns.end(), b->columns.begin(), b->columns.end());
+  const ColumnList columns = delta::list_of(delta::operator|(a->columns, b->columns));
   const Rel matched = left_join(a, b);
   Rel searched = a;
   const std::vector<delta::Expr> on = conditions(searched);
-  return delta::make(delta::Union{columns, {columns, columns}},
-                     {matched, delta::unmatched(query_, b, searched, on)});
+  return delta::united(columns, {matched, delta::unmatched(query_, b, searched, on)});
 }
 
 void Translator::bind(Level& level, int index, const ColumnList& columns, Rel& rows) {
@@ -181,9 +177,7 @@ Table Translator::recursive_cte(const CommonTableExpr& definition, Level& owner)
   delta::Recursive recursive{
       .rows = {}, .working = {"", {}, new_column({BOOLOID})}, .keeps_duplicates = operation->all};
   recursive.working.name = fmt::format("working_{}", query_.columns.size());
-  for (int i = 0; i < list_length(operation->colTypes); ++i) {
-    const TypeId type{list_nth_oid(operation->colTypes, i), list_nth_int(operation->colTypmods, i),
-                      list_nth_oid(operation->colCollations, i)};
+  for (const TypeId& type : column_types(*operation)) {
     recursive.rows.columns.push_back(new_column(type));
     recursive.working.columns.push_back(new_column(type));
     const delta::Type& described = query_.type(recursive.rows.columns.back());
@@ -228,7 +222,7 @@ Table Translator::generated(Level& level, RangeTblEntry* entry) {
     if (rows.select.unstable.empty()) rows.select.unstable = stability(pg::node(resolved)).why;
   }
   level.clock_in_place = false;
-  if (rows.clock) rows.select.unstable.clear();
+  if (rows.clock) rows.select.unstable = {};
   rows.select.sql = entry->rtekind == RTE_VALUES
                         ? "VALUES " + delta::joined(parts)
                         : fmt::format("SELECT * FROM ROWS FROM ({}){} f", delta::joined(parts),

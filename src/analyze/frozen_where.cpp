@@ -24,48 +24,10 @@ bool is_timeless(Node* tree) { return stability(tree).why.empty(); }
 
 bool has_columns(Node* tree) { return PG(contain_var_clause(tree)); }
 
-bool is_positive(Node* constant) {
-  Node* number = PG(coerce_to_target_type(nullptr, constant, exprType(constant), FLOAT8OID, -1,
-                                          COERCION_IMPLICIT, COERCE_IMPLICIT_CAST, -1));
-  const Const* value = number != nullptr ? pg::evaluate(number) : nullptr;
-  return value != nullptr && !value->constisnull && DatumGetFloat8(value->constvalue) > 0;
-}
-
-bool names_rising_field(Node* field) {
-  const Const* name = pg::evaluate(field);
-  const char* word = name->constisnull ? "" : PG(TextDatumGetCString(name->constvalue));
-  return pg_strcasecmp(word, "epoch") == 0 || pg_strcasecmp(word, "year") == 0;
-}
-
-// Whether the result of a call rises with its argument at `moving`, while the others are constant.
-bool keeps_order(const std::string& name, const std::vector<Node*>& arguments, size_t moving) {
-  static const std::set<std::string> kOfFirst{"date", "timestamp", "timestamptz", "int4",
-                                              "int8", "numeric",   "float8",      "floor",
-                                              "ceil", "round",     "trunc"};
-  if (name == "date_trunc" || name == "date_bin" || name == "timezone") return moving == 1;
-  if (name == "extract" || name == "date_part") return moving == 1 && names_rising_field(arguments[0]);
-  if (kOfFirst.contains(name)) return moving == 0;
-  if (arguments.size() != 2) return false;
-  if (name == "*" || (name == "/" && moving == 0)) return is_positive(arguments[1 - moving]);
-  return name == "+" || (name == "-" && moving == 0);
-}
-
 bool rises_with_clock(Node* node) {
   if (type_of_time(node) != InvalidOid) return true;
-  if (!IsA(node, FuncExpr) && !IsA(node, OpExpr)) return false;
-  const char category = PG(TypeCategory(exprType(node)));
-  const Oid type = PG(exprType(node));
-  if (category != TYPCATEGORY_NUMERIC && type != DATEOID && type != TIMESTAMPOID && type != TIMESTAMPTZOID)
-    return false;
-  const bool call = IsA(node, FuncExpr);
-  const std::vector<Node*> arguments =
-      pg::items(call ? castNode(FuncExpr, node)->args : castNode(OpExpr, node)->args);
-  const auto moving = std::ranges::find_if_not(arguments, is_timeless);
-  return moving != arguments.end() && std::all_of(moving + 1, arguments.end(), is_timeless) &&
-         keeps_order(call ? function_name(castNode(FuncExpr, node)->funcid)
-                          : PG(get_opname(castNode(OpExpr, node)->opno)),
-                     arguments, moving - arguments.begin()) &&
-         rises_with_clock(*moving);
+  const auto call = as_rising_call(node);
+  return call && rises_with_clock(call->rising);
 }
 
 // The lesser and the greater side of a comparison.
@@ -80,8 +42,7 @@ std::optional<std::pair<Node*, Node*>> ordered_sides(Node* clause) {
 
 void require_built_in(Node* node) {
   if (IsA(node, SubLink) || IsA(node, Param)) refuse_frozen_where("It has a subquery.");
-  const auto is_foreign = [](Oid function, void*) { return !is_builtin(function); };
-  if (IsA(node, CoerceToDomain) || PG(check_functions_in_node(node, is_foreign, nullptr)))
+  if (IsA(node, CoerceToDomain) || !std::ranges::all_of(functions_called_by(node), is_builtin))
     refuse_frozen_where(
         "It uses a function, an operator or a domain that is not built in, and so could be redefined.");
 }
@@ -172,7 +133,7 @@ void FrozenWhere::check_clause(Node* clause) {
   const Stability moves = stability(clause);
   if (moves.why.empty()) return;
   if (!moves.only_clock)
-    refuse_frozen_where(fmt::format("It could turn false again, because of {}.", moves.why));
+    refuse_frozen_where(fmt::format("It could turn false again, because of {}.", moves.why.words));
   if (is_andclause(clause) || is_orclause(clause)) {
     for (Node* part : pg::items(castNode(BoolExpr, clause)->args)) check_clause(part);
     return;
@@ -289,7 +250,7 @@ std::array<std::vector<FrozenWhere>, 2> thresholds_around(Node* condition, Tuple
   const pg::LocalSettings settings;
   pg::print_exactly(settings.set("search_path", "pg_catalog, pg_temp"));
   Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(condition))));
-  for (Node* test : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(flat))))) {
+  for (Node* test : conjuncts(flat)) {
     if (!IsA(test, OpExpr) || !is_builtin(castNode(OpExpr, test)->opno)) continue;
     auto sides = ordered_sides(test);
     const std::string name = PG(get_opname(castNode(OpExpr, test)->opno));

@@ -154,8 +154,7 @@ Rel Translator::grouping_sets(Level& level, Node* outputs, const delta::Aggregat
     branches.push_back(
         delta::make(rest, {delta::make(delta::Aggregate{delta::list_of(keys), all.calls}, {input})}));
   }
-  const ColumnList columns = delta::list_of(branches[0]->columns);
-  return delta::make(delta::Union{columns, std::vector<ColumnList>(branches.size(), columns)}, branches);
+  return delta::united(delta::list_of(branches[0]->columns), branches);
 }
 
 }  // namespace pg_trickle::analyze

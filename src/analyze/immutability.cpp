@@ -77,8 +77,7 @@ void observe(Node* tree) {
     // The current role is always the owner.
     if (IsA(node, SQLValueFunction) && stability(node).only_clock) blame_running_functions("reads the clock");
     if (IsA(node, FuncExpr)) observe_function(*castNode(FuncExpr, node));
-    for (const RangeTblEntry* entry :
-         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+    for (const RangeTblEntry* entry : range_table(node)) {
       if (entry->rtekind == RTE_RELATION) blame_running_functions("reads " + pg::relation_name(entry->relid));
     }
     return true;

@@ -1,5 +1,4 @@
 // SQL functions are read through, so that they are judged by their bodies and their tables become sources.
-#include "pg_trickle/analyze/floats.hpp"
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/translator.hpp"
 #include "pg_trickle/pg/hash.hpp"
@@ -48,8 +47,7 @@ bool has_clock_literal(const pg::CatalogRow<FormData_pg_proc>& function, Query* 
 uint64 meaning_of(Query* body) {
   Node* nameless = pg::node(pg::copy(body));
   pg::walk(nameless, [](Node* node, int) {
-    for (RangeTblEntry* entry :
-         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+    for (RangeTblEntry* entry : range_table(node)) {
       entry->eref = nullptr;
       entry->joinaliasvars = entry->joinleftcols = entry->joinrightcols = NIL;
     }
@@ -149,7 +147,7 @@ class Inliner {
       return inline_call(castNode(FuncExpr, node), takes_computed_key(castNode(FuncExpr, tree)));
     // A subquery's rows would not have the function's type.
     if (IsA(node, Query) && !pg::contains(node, is_whole_row)) {
-      for (RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) inline_rows(entry);
+      for (RangeTblEntry* entry : range_table(node)) inline_rows(entry);
     }
     return node;
   }
@@ -198,8 +196,7 @@ class Inliner {
     pg::walk(body, [&](Node* node, int) {
       if (IsA(node, Var) || IsA(node, Const) || IsA(node, CoerceToDomain))
         implicit_.add_type(PG(exprType(node)));
-      for (const RangeTblEntry* entry :
-           pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+      for (const RangeTblEntry* entry : range_table(node)) {
         if (entry->rtekind == RTE_RELATION) implicit_.add_relation(entry->relid);
       }
       return true;

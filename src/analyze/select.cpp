@@ -1,16 +1,10 @@
 // One SELECT, clause by clause in the order that SQL evaluates them.
 #include "pg_trickle/analyze/translator.hpp"
+#include "pg_trickle/delta/sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
-
-void add_conjuncts(Node* condition, std::vector<Node*>& found) {
-  if (condition == nullptr) return;
-  if (!is_andclause(condition)) return found.push_back(condition);
-  PG(check_stack_depth());
-  for (Node* part : pg::items(castNode(BoolExpr, condition)->args)) add_conjuncts(part, found);
-}
 
 // Plain conditions come first, and last those with a subquery whose change affects every row: the fewer
 // rows reach them, the fewer are stored.
@@ -114,11 +108,10 @@ Table Translator::select(Level& level) {
 }
 
 void Translator::filter(Level& level, Node* condition, Rel& rows) {
-  std::vector<Node*> conjuncts;
-  add_conjuncts(condition, conjuncts);
-  check_size(rows->size + static_cast<int>(conjuncts.size()));
-  std::ranges::stable_sort(conjuncts, {}, filter_rank);
-  for (Node* conjunct : conjuncts) {
+  std::vector<Node*> parts = conjuncts(condition);
+  check_size(rows->size + static_cast<int>(parts.size()));
+  std::ranges::stable_sort(parts, {}, filter_rank);
+  for (Node* conjunct : parts) {
     if (filter_by_sublink(level, conjunct, rows)) continue;
     Node* resolved = resolve(level, conjunct, rows);
     delta::Expr test = deparse(resolved);
@@ -138,8 +131,7 @@ void Translator::expand_sets(Level& level, Node* tree, Rel& rows) {
     return !set && !done && !IsA(node, Query);
   });
   if (calls.empty()) return;
-  delta::Generate sets{deparse(resolve(level, pg::node(pg::list_of(calls)), rows)), {}};
-  sets.select.sql = "SELECT " + sets.select.sql;
+  delta::Generate sets{delta::sql("SELECT {}", expression(level, pg::node(pg::list_of(calls)), rows)), {}};
   for (Node* call : calls) {
     sets.columns.push_back(new_column(type_of(call)));
     level.computed.emplace_back(call, sets.columns.back());
@@ -203,9 +195,7 @@ void Translator::order_and_limit(Level& level, Table& table) {
     if (count == nullptr) return;
     if (PG(checkExprHasSubLink(count))) throw Unsupported("a subquery in LIMIT or OFFSET");
     const delta::Expr value = with_clock_in_place(level, count, table.rows);
-    top.limit.sql += before + value.sql + after;
-    top.limit.uses.insert(value.uses.begin(), value.uses.end());
-    top.limit.unstable += value.unstable;
+    top.limit = delta::sql("{}{}{}{}", top.limit, before, value, after);
   };
   add(query->limitOffset, "OFFSET (", ") ");
   const bool ties = top.with_ties = query->limitOption == LIMIT_OPTION_WITH_TIES;

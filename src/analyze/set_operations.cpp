@@ -4,16 +4,6 @@
 namespace pg_trickle::analyze {
 namespace {
 
-std::vector<TypeId> column_types(const SetOperationStmt& operation) {
-  std::vector<TypeId> types;
-  types.reserve(list_length(operation.colTypes));
-  for (int i = 0; i < list_length(operation.colTypes); ++i) {
-    types.push_back({list_nth_oid(operation.colTypes, i), list_nth_int(operation.colTypmods, i),
-                     list_nth_oid(operation.colCollations, i)});
-  }
-  return types;
-}
-
 // The operands of a chain of unions, which need not be nested.
 void add_operands(Node* operand, const SetOperationStmt& top, std::vector<Node*>& found) {
   PG(check_stack_depth());
@@ -27,6 +17,16 @@ void add_operands(Node* operand, const SetOperationStmt& top, std::vector<Node*>
 }
 
 }  // namespace
+
+std::vector<TypeId> column_types(const SetOperationStmt& operation) {
+  std::vector<TypeId> types;
+  types.reserve(list_length(operation.colTypes));
+  for (int i = 0; i < list_length(operation.colTypes); ++i) {
+    types.push_back({list_nth_oid(operation.colTypes, i), list_nth_int(operation.colTypmods, i),
+                     list_nth_oid(operation.colCollations, i)});
+  }
+  return types;
+}
 
 Table Translator::set_operation(Level& level, Node* operation) {
   PG(check_stack_depth());

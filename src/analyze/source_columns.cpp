@@ -20,13 +20,11 @@ std::string index_element(Oid relid, Node* tree) {
   return fmt::format("({})", PG(deparse_expression(tree, deparse_context_for("source", relid), false, true)));
 }
 
-// Normalised, since what is printed and read again can take another form.
-std::set<std::string> conjuncts(Oid relid, Node* condition) {
-  std::set<std::string> found;
-  Node* normal = PG(eval_const_expressions(nullptr, condition));
-  for (Node* part : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(normal)))))
-    found.insert(PG(deparse_expression(part, deparse_context_for("source", relid), false, true)));
-  return found;
+template <class T>
+T* stored_tree(const pg::CatalogRow<FormData_pg_index>& index, AttrNumber column) {
+  bool null = false;
+  const Datum stored = PG(SysCacheGetAttr(INDEXRELID, index.tuple(), column, &null));
+  return null ? nullptr : static_cast<T*>(PG(stringToNode(TextDatumGetCString(stored))));
 }
 
 // An index on such a thing would fail the application's writes, also of rows that the query leaves out.
@@ -46,53 +44,26 @@ bool can_fail(Node* node, int /*depth*/) {
   return partial.contains(function_name(call->funcid));
 }
 
-// Around a change of the clocks, local times are not in the order of their instants. Some zones once moved by
-// a day.
-constexpr const char* kClockChange =
-    "CASE WHEN {0} < '1996-01-01' THEN interval '2 days' ELSE interval '3 hours' END";
-
-// Bounds of a function's argument, given its value.
-using Bounds = std::pair<std::string, std::string>;
-
-Bounds widened(const std::string& low, const std::string& high, bool by_clock_change) {
-  if (!by_clock_change) return {low, high};
-  return {fmt::format("{} - {}", low, kClockChange), fmt::format("{} + {}", high, kClockChange)};
-}
-
-std::optional<Bounds> truncation_bounds(Node* unit, bool zoned) {
-  const Const* text = constant(unit);
-  if (text == nullptr) return std::nullopt;
-  std::string name = pg::text_of(text->constvalue);
-  std::ranges::transform(name, name.begin(), pg_ascii_tolower);
-  if (name.ends_with('s')) name.pop_back();
-  constexpr int64 kDay = SECS_PER_DAY;
-  const std::map<std::string, int64> seconds{
-      {"second", 1},      {"minute", 60},       {"hour", 3600},         {"day", kDay},
-      {"week", 7 * kDay}, {"month", 31 * kDay}, {"quarter", 92 * kDay}, {"year", 366 * kDay}};
-  const auto length = seconds.find(name);
-  if (length == seconds.end()) return std::nullopt;
-  // A shorter unit keeps its argument's offset.
-  return widened("{0}", fmt::format("{{0}} + interval '{} seconds'", length->second),
-                 zoned && length->second >= kDay);
-}
-
 }  // namespace
 
-std::vector<delta::SourceIndex> source_indexes(Relation table) {
+// Normalised, as the planner would have it.
+delta::Predicate Translator::predicate(Oid relid, Node* condition) const {
+  delta::Predicate found;
+  for (Node* part : conjuncts(PG(eval_const_expressions(nullptr, condition))))
+    found[PG(deparse_expression(part, deparse_context_for("source", relid), false, true))] = kept(part);
+  return found;
+}
+
+std::vector<delta::SourceIndex> Translator::source_indexes(Relation table) const {
   std::vector<delta::SourceIndex> indexes;
   for (const Oid oid : pg::oids(PG(RelationGetIndexList(table)))) {
     const pg::CatalogRow<FormData_pg_index> row(INDEXRELID, oid);
     const Oid method = pg::CatalogRow<FormData_pg_class>(RELOID, oid)->relam;
     if (!row->indisvalid || (method != BTREE_AM_OID && method != HASH_AM_OID)) continue;
     const pg::OpenRelation index(oid, AccessShareLock);
-    bool null = false;
-    const Datum stored = PG(SysCacheGetAttr(INDEXRELID, row.tuple(), Anum_pg_index_indexprs, &null));
-    const std::vector<Node*> expressions =
-        pg::items(null ? NIL : static_cast<List*>(PG(stringToNode(TextDatumGetCString(stored)))));
-    delta::SourceIndex found{{}, method == BTREE_AM_OID};
-    const Datum predicate = PG(SysCacheGetAttr(INDEXRELID, row.tuple(), Anum_pg_index_indpred, &null));
-    if (!null)
-      found.where = conjuncts(table->rd_id, pg::node(PG(stringToNode(TextDatumGetCString(predicate)))));
+    const std::vector<Node*> expressions = pg::items(stored_tree<List>(row, Anum_pg_index_indexprs));
+    delta::SourceIndex found{
+        {}, method == BTREE_AM_OID, predicate(table->rd_id, stored_tree<Node>(row, Anum_pg_index_indpred))};
     auto expression = expressions.begin();
     for (int i = 0; i < row->indnkeyatts; ++i) {
       const AttrNumber attnum = row->indkey.values[i];
@@ -134,9 +105,9 @@ std::optional<SourceColumn> Translator::over_source(Node* resolved) const {
   return pg::contains(found->tree, [&](Node*, int) { return ++size > kMaxNodes; }) ? std::nullopt : found;
 }
 
-std::set<std::string> Translator::as_index_predicate(Node* resolved) const {
+delta::Predicate Translator::as_index_predicate(Node* resolved) const {
   const auto condition = over_source(resolved);
-  return condition ? conjuncts(condition->relid, condition->tree) : std::set<std::string>{};
+  return condition ? predicate(condition->relid, condition->tree) : delta::Predicate{};
 }
 
 void Translator::describe_computed(ColumnId column, Node* resolved) {
@@ -152,73 +123,10 @@ std::optional<Monotone> Translator::monotone(Node* resolved) {
     return query_.columns[*column].attnum != 0 ? std::optional(Monotone{*column, "{0}", "{0}"})
                                                : std::nullopt;
   }
-  if (!IsA(resolved, FuncExpr) && !IsA(resolved, OpExpr)) return std::nullopt;
-  const bool is_call = IsA(resolved, FuncExpr);
-  const Oid function =
-      is_call ? castNode(FuncExpr, resolved)->funcid : PG(get_opcode(castNode(OpExpr, resolved)->opno));
-  const std::vector<Node*> arguments =
-      pg::items(is_call ? castNode(FuncExpr, resolved)->args : castNode(OpExpr, resolved)->args);
-  // Within a pattern, so without braces.
-  const auto fixed = [&](size_t position) {
-    const delta::Expr value = deparse(arguments[position]);
-    return value.uses.empty() && value.unstable.empty() && value.sql.find_first_of("{}") == std::string::npos
-               ? value.sql
-               : "";
-  };
-  std::optional<Bounds> bounds;
-  size_t varying = 1;
-  switch (function) {
-    case F_DATE_TRUNC_TEXT_TIMESTAMPTZ_TEXT:
-      if (fixed(2).empty()) break;
-      [[fallthrough]];
-    case F_DATE_TRUNC_TEXT_TIMESTAMPTZ:
-    case F_DATE_TRUNC_TEXT_TIMESTAMP:
-      bounds = truncation_bounds(arguments[0], function != F_DATE_TRUNC_TEXT_TIMESTAMP);
-      break;
-    case F_DATE_BIN_INTERVAL_TIMESTAMP_TIMESTAMP:
-    case F_DATE_BIN_INTERVAL_TIMESTAMPTZ_TIMESTAMPTZ:
-      if (!fixed(0).empty() && !fixed(2).empty())
-        bounds = {"{0}", fmt::format("{{0}} + extract(epoch FROM {}) * interval '1 second'", fixed(0))};
-      break;
-    case F_TIMEZONE_TEXT_TIMESTAMPTZ:
-    case F_TIMEZONE_TEXT_TIMESTAMP: {
-      const std::string back = fmt::format("pg_catalog.timezone({}, {{0}})", fixed(0));
-      if (!fixed(0).empty()) bounds = widened(back, back, true);
-      break;
-    }
-    case F_DATE_TIMESTAMP:
-    case F_DATE_TIMESTAMPTZ: {
-      const std::string start = function == F_DATE_TIMESTAMP ? "{0}::timestamp" : "{0}::timestamptz";
-      bounds = widened(start, start + " + interval '24 hours'", function == F_DATE_TIMESTAMPTZ);
-      // A search for any of the day's rows would first go through the whole margin, which few days need.
-      if (function == F_DATE_TIMESTAMPTZ) {
-        bounds->first = fmt::format(
-            "CASE WHEN extract(timezone FROM {0}) = extract(timezone FROM {1}) THEN {0} ELSE {1} END", start,
-            bounds->first);
-      }
-      varying = 0;
-      break;
-    }
-    case F_TIMESTAMP_DATE:
-    case F_TIMESTAMPTZ_DATE:
-      bounds = {"{0}::date - 1", "{0}::date"};
-      varying = 0;
-      break;
-    case F_INT4DIV:
-    case F_INT8DIV:
-    case F_INT84DIV:
-      // The quotient is rounded towards zero.
-      if (const int64 divisor = constant_integer(arguments[1]).value_or(0); divisor > 0) {
-        constexpr const char* kEnd = "{{0}}::bigint * {0} {1} CASE WHEN {{0}} {2} 0 THEN {0} - 1 ELSE 0 END";
-        bounds = {fmt::format(kEnd, divisor, "-", "<="), fmt::format(kEnd, divisor, "+", ">=")};
-      }
-      varying = 0;
-      break;
-    default:
-      break;
-  }
+  const auto call = as_rising_call(resolved);
+  const auto bounds = call ? argument_bounds(*call) : std::nullopt;
   constexpr size_t kMaxPattern = 1000;
-  std::optional<Monotone> inner = bounds ? monotone(arguments[varying]) : std::nullopt;
+  std::optional<Monotone> inner = call && bounds ? monotone(call->rising) : std::nullopt;
   if (!inner || !bounds || inner->highest.size() > kMaxPattern) return std::nullopt;
   return Monotone{inner->of, delta::sql(inner->lowest, "(" + bounds->first + ")").sql,
                   delta::sql(inner->highest, "(" + bounds->second + ")").sql};

@@ -1,5 +1,4 @@
 // The tables that a query reads, and the parts of it that are recomputed from them.
-#include "pg_trickle/analyze/capturable.hpp"
 #include "pg_trickle/analyze/translator.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -21,25 +20,21 @@ std::vector<std::vector<int>> unique_keys(Relation table) {
 }
 
 bool refers_outside(Query* query) {
-  bool outside = false;
-  pg::walk(pg::node(query), [&](Node* node, int depth) {
+  return pg::contains(pg::node(query), [](Node* node, int depth) {
     const Index up = IsA(node, Var)      ? castNode(Var, node)->varlevelsup
                      : IsA(node, Aggref) ? castNode(Aggref, node)->agglevelsup
                                          : 0;
-    outside = outside || static_cast<int>(up) > depth;
     // Printed alone, a working table would stand for the whole recursion.
-    for (const RangeTblEntry* entry :
-         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL))
-      outside = outside || (entry->self_reference && static_cast<int>(entry->ctelevelsup) > depth);
-    return !outside;
+    return static_cast<int>(up) > depth ||
+           std::ranges::any_of(range_table(node), [&](const RangeTblEntry* entry) {
+             return entry->self_reference && static_cast<int>(entry->ctelevelsup) > depth;
+           });
   });
-  return outside;
 }
 
 void add_cte_names(Node* tree, std::set<std::string>& names) {
   pg::walk(tree, [&](Node* node, int) {
-    if (!IsA(node, Query)) return true;
-    for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {
+    for (const RangeTblEntry* entry : range_table(node)) {
       if (entry->rtekind == RTE_CTE) names.insert(entry->ctename);
     }
     return true;
@@ -117,7 +112,7 @@ int Translator::source(RangeTblEntry* entry) {
   if (id.only) members.resize(1);
   delta::Source source{(id.only ? "ONLY " : "") + pg::relation_name(id.relid), why_uncapturable(members)};
   if (source.uncaptured.empty() && PG(pg_class_aclcheck(id.relid, GetUserId(), ACL_TRIGGER)) != ACLCHECK_OK) {
-    source.uncaptured = "the lack of TRIGGER privilege on " + source.table;
+    source.uncaptured = {"the lack of TRIGGER privilege on " + source.table};
     analysis_.lacks_trigger_privilege = id.relid;
   }
   if (members.size() == 1 || partitioned) {
@@ -179,7 +174,7 @@ Table Translator::opaque(Query* query, Level* parent, const std::string& why) {
 }
 
 Table Translator::opaque_rows(Query* query, const std::string& sql, const std::string& why, bool hidden) {
-  delta::Generate rows{{sql, {}, hidden ? why : stability(pg::node(query)).why}, {}, why};
+  delta::Generate rows{{sql, {}, hidden ? delta::Reason{why} : stability(pg::node(query)).why}, {}, why};
   for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
     if (!entry->resjunk) rows.columns.push_back(new_column(type_of(pg::node(entry->expr))));
   }
@@ -196,8 +191,7 @@ Table Translator::opaque_rows(Query* query, const std::string& sql, const std::s
 
 void for_each_table(Query* query, const std::function<void(Query*, RangeTblEntry*)>& visit) {
   pg::walk(pg::node(query), [&](Node* node, int) {
-    if (!IsA(node, Query)) return true;
-    for (RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {
+    for (RangeTblEntry* entry : range_table(node)) {
       if (entry->rtekind == RTE_RELATION && entry->relkind != RELKIND_VIEW)
         visit(castNode(Query, node), entry);
     }

@@ -1,5 +1,4 @@
 // Which expressions give the same answer for the same row, once the settings are pinned.
-#include "pg_trickle/analyze/floats.hpp"
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/result_set.hpp"
@@ -114,19 +113,13 @@ class Checker {
   }
 
  private:
-  void note(const std::string& why, bool clock = false) {
-    if (result.why.empty() || (result.only_clock && !clock)) result.why = why;
+  void note(const std::string& why, bool clock = false, delta::Reason::Kind kind = delta::Reason::Other) {
+    if (result.why.empty() || (result.only_clock && !clock)) result.why = {why, kind};
     result.only_clock = result.only_clock && clock;
   }
 
   void check_functions(Node* node) {
-    List* functions = NIL;
-    const auto collect = [](Oid function, void* list) {
-      *static_cast<List**>(list) = lappend_oid(*static_cast<List**>(list), function);
-      return false;
-    };
-    PG(check_functions_in_node(node, collect, &functions));
-    for (const Oid function : pg::oids(functions)) {
+    for (const Oid function : functions_called_by(node)) {
       check_function(function, node);
       if (IsA(node, FuncExpr)) check_defaults(*castNode(FuncExpr, node));
       // A user's aggregate is always marked immutable, whatever it calls.
@@ -145,8 +138,8 @@ class Checker {
     bool null = false;
     const std::string defaults =
         pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_proargdefaults, &null)));
-    const std::string why = stability(pg::node(PG(stringToNode(defaults.c_str())))).why;
-    if (!why.empty()) note(why);
+    const delta::Reason why = stability(pg::node(PG(stringToNode(defaults.c_str())))).why;
+    if (!why.empty()) note(why.words, false, why.kind);
   }
 
   void check_function(Oid function, Node* call) {
@@ -161,7 +154,8 @@ class Checker {
                         (unstable_input(PG(exprType(call))) || pg::contains(call, is_anonymous_row));
     if (pinned && !parses && depends_only_on_settings(function, name) && !prints_object_name(call)) return;
     note(fmt::format("the {} function {}(){}", volatility == PROVOLATILE_STABLE ? "stable" : "volatile", name,
-                     is_builtin(function) ? "" : kOpaqueFunction));
+                     is_builtin(function) ? "" : ", which cannot be looked into"),
+         false, is_builtin(function) ? delta::Reason::Other : delta::Reason::OpaqueFunction);
   }
 
   static bool holds_object_name(Node* value) {
@@ -230,6 +224,28 @@ std::optional<int64> constant_integer(Node* expression) {
   return type == INT2OID   ? DatumGetInt16(value->constvalue)
          : type == INT4OID ? DatumGetInt32(value->constvalue)
                            : DatumGetInt64(value->constvalue);
+}
+
+std::vector<Oid> functions_called_by(Node* node) {
+  List* functions = NIL;
+  const auto collect = [](Oid function, void* list) {
+    *static_cast<List**>(list) = lappend_oid(*static_cast<List**>(list), function);
+    return false;
+  };
+  PG(check_functions_in_node(node, collect, &functions));
+  return pg::oids(functions);
+}
+
+std::vector<Node*> conjuncts(Node* condition) {
+  PG(check_stack_depth());
+  std::vector<Node*> parts;
+  for (Node* part : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(condition)))))
+    std::ranges::copy(is_andclause(part) ? conjuncts(part) : std::vector{part}, std::back_inserter(parts));
+  return parts;
+}
+
+std::vector<RangeTblEntry*> range_table(Node* node) {
+  return pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL);
 }
 
 bool is_builtin(Oid object) { return object < FirstNormalObjectId; }

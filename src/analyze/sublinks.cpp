@@ -1,5 +1,6 @@
 // Subqueries in expressions.
 #include "pg_trickle/analyze/translator.hpp"
+#include "pg_trickle/delta/sql.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
@@ -25,10 +26,6 @@ bool is_plain_equality(Node* test) {
             op_mergejoinable(comparison->opno, exprType(static_cast<Node*>(linitial(comparison->args)))));
 }
 
-delta::Expr suffixed(const delta::Expr& expression, const char* suffix) {
-  return {"(" + expression.sql + ") " + suffix, expression.uses, expression.unstable};
-}
-
 }  // namespace
 
 // The sublink's comparison, with the subquery's columns in place of its parameters.
@@ -48,10 +45,8 @@ bool Translator::filter_by_sublink(Level& level, Node* condition, Rel& rows) {
   if (link->subLinkType != EXISTS_SUBLINK && (link->subLinkType != ANY_SUBLINK || negated)) return false;
   Table candidates = subquery(subquery_of(link), &level);
   if (link->testexpr != nullptr) {
-    Node* test = bound_test(link, candidates);
-    for (Node* part : pg::items(PG(make_ands_implicit(reinterpret_cast<::Expr*>(test))))) {
+    for (Node* part : conjuncts(bound_test(link, candidates)))
       candidates.rows = delta::filter(candidates.rows, {expression(level, part, rows)});
-    }
   }
   rows =
       delta::make_below_correlation(Lookup{negated ? Lookup::Anti : Lookup::Semi}, {rows, candidates.rows});
@@ -79,8 +74,7 @@ ColumnId Translator::sublink(Level& level, SubLink* link, Rel& rows) {
     lookup.tests = {deparse(test)};
     const auto nullable =
         is_plain_equality(test) ? pg::items(castNode(OpExpr, test)->args) : std::vector<Node*>{test};
-    for (Node* value : nullable)
-      lookup.tests.push_back(suffixed(deparse(value), "IS NOT DISTINCT FROM NULL"));
+    for (Node* value : nullable) lookup.tests.push_back(delta::is_null(delta::sql("({})", deparse(value))));
   }
   rows = delta::make_below_correlation(lookup, {rows, candidates.rows});
   if (link->subLinkType != ALL_SUBLINK) return lookup.column;

@@ -1,5 +1,6 @@
 // What the server prints in a way that reads back with another meaning.
 #include "pg_trickle/analyze/analyze.hpp"
+#include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::analyze {
@@ -22,8 +23,7 @@ std::vector<Oid> unqualified_operators(Node* node) {
     for (const CaseWhen* branch : pg::items<CaseWhen>(castNode(CaseExpr, node)->args))
       add_operators({pg::node(branch->expr)}, operators);
   } else if (IsA(node, JoinExpr) && castNode(JoinExpr, node)->usingClause != NIL) {
-    auto* condition = reinterpret_cast<::Expr*>(castNode(JoinExpr, node)->quals);
-    add_operators(pg::items(PG(make_ands_implicit(condition))), operators);
+    add_operators(conjuncts(castNode(JoinExpr, node)->quals), operators);
   }
   return operators;
 }

@@ -1,6 +1,5 @@
 #include "pg_trickle/analyze/usage.hpp"
 
-#include "pg_trickle/analyze/calls.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -87,8 +86,7 @@ class UsageFinder {
 
   void visit(Node* tree, const Place& place, Oid own_view = InvalidOid) {
     pg::walk(tree, [&](Node* node, int) {
-      for (const RangeTblEntry* entry :
-           pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+      for (const RangeTblEntry* entry : range_table(node)) {
         if (entry->rtekind != RTE_RELATION || entry->relid == own_view) continue;
         if (place.checked == role_) note_use_of_privileges(place);
         visit_relation(entry->relid, place);

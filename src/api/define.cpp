@@ -1,7 +1,5 @@
 #include "pg_trickle/api/define.hpp"
 
-#include "pg_trickle/analyze/capturable.hpp"
-#include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/columns.hpp"
 #include "pg_trickle/api/explain.hpp"
@@ -39,11 +37,11 @@ void check_plan(const refresh::Compiled& compiled, bool converting) {
   for (const delta::Stage& stage : compiled.plan().stages) {
     if (!stage.is_recomputed() || mode == catalog::Mode::Auto || mode == catalog::Mode::Full) continue;
     // Its turn may come next.
-    if (converting && mode == catalog::Mode::Immediate && stage.why.starts_with(analyze::kMaterializedView))
+    if (converting && mode == catalog::Mode::Immediate && stage.why.kind == delta::Reason::MaterializedView)
       continue;
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                     format("stream table {} cannot be refreshed differentially because of {}",
-                           pg::relation_name(compiled.definition.table), stage.why),
+                           pg::relation_name(compiled.definition.table), stage.why.words),
                     "", "Use refresh_mode 'AUTO', which recomputes only the part that needs it.");
   }
 }
@@ -69,15 +67,16 @@ void notice_plan(const refresh::Compiled& compiled) {
     const std::string part = stages.size() == 1 ? name : format("stage {} of {}", i + 1, name);
     const delta::Cost cost = stages[i].rule.cost(compiled.plan(), stages[i]);
     if (stages[i].is_recomputed()) {
-      pg::notice(format("{} will be recomputed {} because of {}", part,
-                        stages[i].always ? "at every refresh" : "whenever its input changes", stages[i].why),
-                 "",
-                 stages[i].why.ends_with(analyze::kOpaqueFunction)
-                     ? "If its result depends only on its arguments, declare it IMMUTABLE. If it reads "
-                       "tables, write it as one SELECT in LANGUAGE sql, without SECURITY DEFINER or SET."
-                 : stages[i].why.starts_with(analyze::kMaterializedView)
-                     ? "Convert that too, with pgtrickle.convert_materialized_view()."
-                     : "pgtrickle.explain_st() shows the stages.");
+      pg::notice(
+          format("{} will be recomputed {} because of {}", part,
+                 stages[i].always ? "at every refresh" : "whenever its input changes", stages[i].why.words),
+          "",
+          stages[i].why.kind == delta::Reason::OpaqueFunction
+              ? "If its result depends only on its arguments, declare it IMMUTABLE. If it reads "
+                "tables, write it as one SELECT in LANGUAGE sql, without SECURITY DEFINER or SET."
+          : stages[i].why.kind == delta::Reason::MaterializedView
+              ? "Convert that too, with pgtrickle.convert_materialized_view()."
+              : "pgtrickle.explain_st() shows the stages.");
     } else if (cost.extent != delta::Cost::Change && !cost.cured_by_advice) {
       pg::notice(format("{} may cost more than its changes. It reads: {}", part, cost.words), "",
                  "pgtrickle.explain_st() shows the stages.");

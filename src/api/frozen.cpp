@@ -3,7 +3,7 @@
 #include "pg_trickle/api/define.hpp"
 #include "pg_trickle/api/migration.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
-#include "pg_trickle/delta/prune.hpp"
+#include "pg_trickle/delta/rewrite.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"

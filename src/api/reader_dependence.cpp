@@ -1,6 +1,5 @@
 #include "pg_trickle/api/reader_dependence.hpp"
 
-#include "pg_trickle/analyze/calls.hpp"
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/body_words.hpp"

@@ -1,6 +1,5 @@
 #include "pg_trickle/api/trusted_objects.hpp"
 
-#include "pg_trickle/analyze/calls.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/define.hpp"

@@ -7,9 +7,7 @@
 namespace pg_trickle::delta {
 namespace {
 
-bool lists_rows(const Node& node) {
-  return node.as<Lookup>() != nullptr && node.as<Lookup>()->kind == Lookup::Array;
-}
+bool lists_rows(const Node& node) { return node.is<Lookup>() && node.as<Lookup>()->kind == Lookup::Array; }
 
 bool is_choice(const Query& query, const Node& node) {
   if (const auto* order = node.as<Order>()) return !order->top || order->top->counting == Top::Rows;
@@ -24,10 +22,7 @@ bool is_choice(const Query& query, const Node& node) {
 }
 
 // Each of its rows comes from one row of its first input, whose changes are all that its derivative has.
-bool follows_first_input(const Node& node) {
-  return node.as<Filter>() != nullptr || node.as<Map>() != nullptr || node.as<Lookup>() != nullptr ||
-         looks_up_right(node);
-}
+bool follows_first_input(const Node& node) { return node.is<Filter, Map, Lookup>() || looks_up_right(node); }
 
 // The columns of `rows` that decide those, so that a document need not be built to be sorted.
 ColumnList ingredients(const Rel& rows, ColumnSet columns) {
@@ -49,15 +44,15 @@ void add_source_keys(const Query& query, const Rel& rel, std::vector<ColumnList>
   if (const auto* scan = rel->as<Scan>(); scan != nullptr && scan->input.kind == Input::Source) {
     if (const auto key = source_key(query, rel)) keys.push_back(*key);
   }
-  if (rel->inputs.empty() || rel->as<Union>() != nullptr) return;
+  if (rel->inputs.empty() || rel->is<Union>()) return;
   add_source_keys(query, rel->inputs[0], keys);
-  if (rel->as<Join>() != nullptr && !looks_up_right(*rel)) add_source_keys(query, rel->inputs[1], keys);
+  if (rel->is<Join>() && !looks_up_right(*rel)) add_source_keys(query, rel->inputs[1], keys);
 }
 
 // Stored columns that identify a row under the stage's lookups. Constant rows need none.
 std::optional<ColumnList> stored_key(const Plan& plan, const Stage& stage) {
   const Rel rows = rows_under_lookups(stage.body);
-  if (std::ranges::none_of(nodes(rows), [](const Node* node) { return node->as<Scan>() != nullptr; }))
+  if (std::ranges::none_of(nodes(rows), [](const Node* node) { return node->is<Scan>(); }))
     return ColumnList{};
   std::vector<ColumnList> keys;
   add_source_keys(plan.query, rows, keys);
@@ -90,7 +85,7 @@ std::set<const Node*> covered_by_key(const Rel& body) {
     if (is_tied) continue;
     covered.insert(rel.get());
     for (Rel part = rel->inputs[1]; !part->inputs.empty(); part = part->inputs[0]) {
-      if (part->as<Union>() != nullptr && part->inputs.size() > 1) break;
+      if (part->is<Union>() && part->inputs.size() > 1) break;
       if (!lists_rows(*part)) covered.insert(part.get());
     }
   }
@@ -110,7 +105,7 @@ class Settler {
       wanted = std::move(wanted) | inputs[i]->free;
     }
     Operator op = rel->op;
-    if (lists_rows(*rel) && inputs[1]->as<Order>() == nullptr) {
+    if (lists_rows(*rel) && !inputs[1]->is<Order>()) {
       const ColumnList ties = tie_breakers(*rel, inputs[1], uses(op));
       if (!ties.empty()) inputs[1] = make(Order{.sort = {}, .settled_by = ties}, {inputs[1]});
     } else if (is_choice(plan_.query, *rel)) {
@@ -147,16 +142,16 @@ class Settler {
     if (const auto* scan = node.as<Scan>()) return is_clock(*scan);
     if (const auto* aggregate = node.as<Aggregate>()) return aggregate->keys.empty();
     const auto is_fixed = [&](const Rel& input) { return has_fixed_order(*input); };
-    if (node.as<Join>() != nullptr || node.as<LeftJoin>() != nullptr) {
+    if (node.is<Join, LeftJoin>()) {
       const Node& right = *node.inputs[1];
-      const Scan* scan = right.as<Union>() != nullptr ? right.inputs[0]->as<Scan>() : nullptr;
+      const Scan* scan = right.is<Union>() ? right.inputs[0]->as<Scan>() : nullptr;
       // Otherwise the planner may start from either side.
       const bool follows = !(right.free & node.inputs[0]->columns).empty() ||
                            node.inputs[0]->columns.empty() || (scan != nullptr && is_clock(*scan));
       if (!follows) return false;
     }
     const auto* lookup = node.as<Lookup>();
-    if ((lookup != nullptr && lookup->kind > Lookup::Anti) || node.as<BoundTest>() != nullptr)
+    if ((lookup != nullptr && lookup->kind > Lookup::Anti) || node.is<BoundTest>())
       return is_fixed(node.inputs[0]);
     return std::ranges::all_of(node.inputs, is_fixed);
   }

@@ -52,7 +52,7 @@ std::optional<NearestRows> nearest_row_search(const Query& query, const Rel& rel
       !(uses(rel->op) - input->rows->columns).empty())
     return std::nullopt;
   const SortKey& order = orders[0][0];
-  const int64_t count = rel->as<Order>() != nullptr ? rel->as<Order>()->top.value_or(Top{}).count : 1;
+  const int64_t count = rel->is<Order>() ? rel->as<Order>()->top.value_or(Top{}).count : 1;
   for (const Expr& condition : input->conditions) {
     if (!condition.orders || !order.by_operator.empty() || count < 1) continue;
     // The nearest rows come first only if the order leads away from the outer value.
@@ -70,7 +70,7 @@ std::vector<Probe> probes_within(const Query& query, const Node& node) {
   std::vector<Probe> probes;
   for (const SortKeys& order : orders_taken(node)) {
     if (const auto input = as_correlated(node.inputs[0]))
-      probes.emplace_back(query, input->rows, input->keys, order, node.as<Aggregate>() != nullptr);
+      probes.emplace_back(query, input->rows, input->keys, order, node.is<Aggregate>());
   }
   return probes;
 }

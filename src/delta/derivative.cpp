@@ -1,8 +1,6 @@
 #include "pg_trickle/delta/derivative.hpp"
 #include "pg_trickle/delta/join_order.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 namespace pg_trickle::delta {
@@ -11,16 +9,8 @@ namespace {
 // Identity (1) has 2^n - 1 terms for n changed inputs.
 constexpr int kMaxSubsetInputs = 3;
 
-Rel with_first(const Node& node, Rel first) {
-  std::vector<Rel> inputs = node.inputs;
-  inputs[0] = std::move(first);
-  return make(node.op, std::move(inputs));
-}
-
 Term product(Rel rows, const Term& left, const Term& right, int sign) {
-  ColumnList weights = left.weights;
-  weights.insert(weights.end(), right.weights.begin(), right.weights.end());
-  return {std::move(rows), weights, sign * left.sign * right.sign};
+  return {std::move(rows), left.weights + right.weights, sign * left.sign * right.sign};
 }
 
 Term sum_of(Builder& builder, const Terms& terms, const ColumnList& columns,
@@ -38,7 +28,7 @@ Term sum_of(Builder& builder, const Terms& terms, const ColumnList& columns,
 
 int64_t changed_scans(const Builder& builder, const Rel& rel) {
   return std::ranges::count_if(nodes(rel), [&](const Node* node) {
-    return node->as<Scan>() != nullptr && builder.changed.contains(node->as<Scan>()->input);
+    return node->is<Scan>() && builder.changed.contains(node->as<Scan>()->input);
   });
 }
 
@@ -64,13 +54,11 @@ Terms Deriver::derive(const Rel& rel) {
     return {{make(Scan{scan->input, scan->columns, weight}), {weight}}};
   }
   if (rel->inputs.empty()) return {};
-  if (rel->as<Union>() != nullptr) return derive_union(*rel);
-  if (rel->as<BoundTest>() != nullptr) return derive_bound_test(*rel);
-  if ((rel->as<Join>() != nullptr || rel->as<LeftJoin>() != nullptr) && !looks_up_right(*rel)) {
-    return derive_join(*rel);
-  }
+  if (rel->is<Union>()) return derive_union(*rel);
+  if (rel->is<BoundTest>()) return derive_bound_test(*rel);
+  if (rel->is<Join, LeftJoin>() && !looks_up_right(*rel)) return derive_join(*rel);
   Terms terms = derive(rel->inputs[0]);
-  for (Term& term : terms) term.rows = with_first(*rel, term.rows);
+  for (Term& term : terms) term.rows = with_input(*rel, 0, term.rows);
   return terms;
 }
 
@@ -118,7 +106,7 @@ Terms Deriver::derive_bound_test(const Node& node) {
   const BoundTest& test = std::get<BoundTest>(node.op);
   const Terms changes = derive(node.inputs[0]);
   Terms terms = changes;
-  for (Term& term : terms) term.rows = with_first(node, term.rows);
+  for (Term& term : terms) term.rows = with_input(node, 0, term.rows);
   const Terms moves = derive(node.inputs[1]);
   if (moves.empty()) return terms;
 

@@ -5,18 +5,14 @@
 #include "pg_trickle/delta/indexes.hpp"
 
 namespace pg_trickle::delta {
-
 namespace {
 
 // Looking each group's range up is a scan for each group, unless an index serves it.
 bool is_indexed_range(const Query& query, const Rel& rows, const ColumnList& keys, ColumnId key) {
-  const Scan* scan = scan_under(rows);
+  const std::optional<int> source = source_under(rows);
   const std::optional<Monotone>& monotone = query.columns[key].monotone;
-  if (!monotone || scan == nullptr || scan->input.kind != Input::Source ||
-      !rows->columns.contains(monotone->of))
-    return false;
-  return serves(query, query.sources[scan->input.index].indexes,
-                {scan->input.index, {}, {{monotone->of}}, keys, true});
+  return monotone && source && rows->columns.contains(monotone->of) &&
+         serves(query, {*source, {}, {{monotone->of}}, keys, true});
 }
 
 }  // namespace
@@ -41,12 +37,11 @@ std::vector<Matches> rows_of_groups(Builder& builder, const Rel& rows, const Col
   const ColumnList sought = builder.fresh(keys.size());
   const Rel wanted = renamed(groups, sought);
   // Groups with a NULL in their key are matched apart, so that the others can use indexes and hashing.
-  Exprs equalities;
+  const Exprs equalities = pairwise_equal(query, keys, sought);
   Exprs ranges;
   Exprs nulls;
   Exprs sought_nulls;
   for (size_t i = 0; i < keys.size(); ++i) {
-    equalities.push_back(equal(query.type(keys[i]), reference(keys[i]), reference(sought[i])));
     if (is_indexed_range(query, rows, keys, keys[i]))
       ranges.push_back(in_range_of(query, keys[i], sought[i]));
     nulls.push_back(is_null(reference(keys[i])));

@@ -18,7 +18,7 @@ std::map<ColumnId, const Node*> origins(const Rel& rel) {
       for (const Computed& computed : map->columns)
         found.emplace(computed.column,
                       computed.value.uses.empty() ? node : found[*computed.value.uses.begin()]);
-    } else if (node->inputs.empty() || node->as<Union>() != nullptr) {
+    } else if (node->inputs.empty() || node->is<Union>()) {
       for (const ColumnId column : node->columns) found[column] = node;
     }
   }
@@ -91,7 +91,11 @@ bool is_among(const Query& query, const IndexKey& key, const ColumnList& columns
 }
 
 bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lookup) {
-  if (!std::ranges::includes(lookup.where, index.where)) return false;
+  const auto is_implied = [&](const auto& needed) {
+    return std::ranges::any_of(lookup.where,
+                               [&](const auto& known) { return known.second->implies(*needed.second); });
+  };
+  if (!std::ranges::all_of(index.where, is_implied)) return false;
   // Without an order, the leading column is taken to narrow the search enough.
   if (lookup.order.empty()) return lookup.equal.empty() || is_among(query, index.keys[0], lookup.equal);
   const auto next = std::ranges::find_if_not(
@@ -185,41 +189,38 @@ void index_stage_by_group(const Query& query, Stage& stage, const ColumnList& ke
   stage.indexes.insert({.hashed = keys, .columns = columns});
 }
 
-bool serves(const Query& query, const std::vector<SourceIndex>& indexes, const SourceLookup& lookup) {
+bool serves(const Query& query, const SourceLookup& lookup) {
   return (lookup.equal.empty() && lookup.order.empty()) ||
-         std::ranges::any_of(indexes, [&](const SourceIndex& index) { return serves(query, index, lookup); });
+         std::ranges::any_of(query.sources[lookup.source].indexes,
+                             [&](const SourceIndex& index) { return serves(query, index, lookup); });
 }
 
 std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan) {
-  const Query& query = plan.query;
+  Query query = plan.query;  // as it is once the advice so far is taken
   std::vector<SourceLookup> lookups(plan.source_lookups.begin(), plan.source_lookups.end());
   // The index for a demanding lookup often serves the others.
   std::ranges::stable_sort(lookups, std::greater<>(), [](const SourceLookup& lookup) {
     return std::tuple(lookup.where.empty() && !lookup.order.empty(), lookup.order.size(),
                       lookup.equal.size());
   });
-  std::vector<Source> sources = query.sources;
+
   std::vector<std::pair<int, std::string>> missing;
   for (const SourceLookup& lookup : lookups) {
-    if (serves(query, sources[lookup.source].indexes, lookup)) continue;
-    SourceIndex& index = sources[lookup.source].indexes.emplace_back();
+    if (serves(query, lookup)) continue;
+    SourceIndex index{.keys = {}, .where = lookup.where};
     Strings items;
-    SortKeys keys;
-    index.where = lookup.where;
-    for (const ColumnId column : lookup.equal) keys.push_back({column});
-    for (const SortKey& key : keys + lookup.order) {
+    for (const SortKey& key : ascending(lookup.equal) + lookup.order) {
       const std::string& column = query.columns[key.column].source_name;
       if (column.empty() || query.type(key.column).less.empty()) break;
       index.keys.push_back({column, key.descending, key.nulls_first});
       items.push_back(column + key.direction());
     }
-    if (items.empty()) {
-      sources[lookup.source].indexes.pop_back();
-    } else {
-      const std::string where = joined(Strings(index.where.begin(), index.where.end()), " AND ");
-      missing.emplace_back(lookup.source,
-                           fmt::format("({}){}{}", joined(items), where.empty() ? "" : " WHERE ", where));
-    }
+    if (items.empty()) continue;
+    query.sources[lookup.source].indexes.push_back(index);
+    Strings where;
+    for (const auto& conjunct : index.where) where.push_back(conjunct.first);
+    missing.emplace_back(lookup.source, fmt::format("({}){}{}", joined(items), where.empty() ? "" : " WHERE ",
+                                                    joined(where, " AND ")));
   }
   return missing;
 }

@@ -34,34 +34,25 @@ ColumnSet visible_columns(const Node& node) {
                           [&](const Lookup& op) {
                             return op.kind <= Lookup::Anti ? first() : first() | ColumnSet{op.column};
                           },
-                          [](const Aggregate& op) {
-                            ColumnSet columns = set_of(op.keys);
-                            for (const AggregateCall& call : op.calls) columns.insert(call.column);
-                            return columns;
-                          },
+                          [](const Aggregate& op) { return with(set_of(op.keys), op.calls); },
                           [&](const auto&) { return first(); }},
                     node.op);
 }
 
 Shape shape_of(const Node& node) {
-  if (node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr || node.as<Order>() != nullptr ||
-      node.as<Recursive>() != nullptr) {
-    return Shape::Blocking;
-  }
-  if (depends_on_right(node)) {
-    return std::max(Shape::Reaching, node.inputs[0]->shape);
-  }
+  if (node.is<Aggregate, Window, Order, Recursive>()) return Shape::Blocking;
+  if (depends_on_right(node)) return std::max(Shape::Reaching, node.inputs[0]->shape);
   // The bound is a stage of its own.
-  if (node.as<BoundTest>() != nullptr) return node.inputs[0]->shape;
+  if (node.is<BoundTest>()) return node.inputs[0]->shape;
   Shape shape = Shape::Linear;
   for (const Rel& input : node.inputs) shape = std::max(shape, input->shape);
   // A union hides the columns that say which rows a change reaches.
-  return node.as<Union>() != nullptr && shape != Shape::Linear ? Shape::Blocking : shape;
+  return node.is<Union>() && shape != Shape::Linear ? Shape::Blocking : shape;
 }
 
 void collect(const Rel& rel, std::vector<const Node*>& found) {
   found.push_back(rel.get());
-  if (rel->as<Shared>() != nullptr) return;
+  if (rel->is<Shared>()) return;
   for (const Rel& input : rel->inputs) collect(input, found);
 }
 
@@ -94,7 +85,7 @@ Rel make(Operator op, std::vector<Rel> inputs) {
   for (const Rel& input : node->inputs) {
     node->free = std::move(node->free) | (input->free - supplied);
     supplied = std::move(supplied) | input->columns;
-    if (node->as<Shared>() == nullptr) node->size += input->size;
+    if (!node->is<Shared>()) node->size += input->size;
   }
   if (const auto* recursive = node->as<Recursive>()) supplied.insert(recursive->working.anchor.value_or(-1));
   node->free = node->free - supplied;
@@ -106,9 +97,19 @@ Rel make(Operator op, std::vector<Rel> inputs) {
   return node;
 }
 
+Rel with_input(const Node& node, size_t place, Rel input) {
+  std::vector<Rel> inputs = node.inputs;
+  inputs[place] = std::move(input);
+  return make(node.op, std::move(inputs));
+}
+
 Rel filter(Rel input, const std::vector<Expr>& conditions) {
   for (const Expr& condition : conditions) input = make(Filter{condition}, {input});
   return input;
+}
+
+Rel united(const ColumnList& columns, const std::vector<Rel>& parts) {
+  return make(Union{columns, std::vector(parts.size(), columns)}, parts);
 }
 
 Rel share(const Rel& rows) { return rows->free.empty() ? make(Shared{}, {rows}) : rows; }
@@ -138,7 +139,6 @@ std::vector<const Expr*> expressions(const Operator& op) {
   };
   std::visit(Match{[&](const Generate& o) { found.push_back(&o.select); },
                    [&](const Filter& o) { found.push_back(&o.condition); },
-
                    [&](const Order& o) { found.push_back(&o.limit); },
                    [&](const Map& o) { add(o.columns, &Computed::value); },
                    [&](const Window& o) {
@@ -189,13 +189,31 @@ std::vector<const Node*> nodes(const Rel& rel) {
 }
 
 const Scan* scan_under(const Rel& rel) {
-  const bool passes = rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr;
-  return passes ? scan_under(rel->inputs[0]) : rel->as<Scan>();
+  return rel->is<Filter, Map>() ? scan_under(rel->inputs[0]) : rel->as<Scan>();
+}
+
+std::optional<int> source_under(const Rel& rel) {
+  const Scan* scan = scan_under(rel);
+  return scan != nullptr && scan->input.kind == Input::Source ? std::optional(scan->input.index)
+                                                              : std::nullopt;
+}
+
+bool is_stable(const Rel& rel) {
+  return std::ranges::all_of(nodes(rel), [](const Node* node) {
+    return std::ranges::all_of(expressions(node->op),
+                               [](const Expr* expr) { return expr->unstable.empty(); });
+  });
+}
+
+bool makes_groups(const Node& node) {
+  const auto* order = node.as<Order>();
+  return order != nullptr ? !order->keys.empty() || !order->limit.sql.empty() || order->top
+                          : node.is<Aggregate, Window>();
 }
 
 bool looks_up_right(const Node& node) {
-  if (node.as<Join>() != nullptr) return node.inputs[1]->shape == Shape::Blocking;
-  return node.as<LeftJoin>() != nullptr && node.inputs[1]->shape != Shape::Linear;
+  if (node.is<Join>()) return node.inputs[1]->shape == Shape::Blocking;
+  return node.is<LeftJoin>() && node.inputs[1]->shape != Shape::Linear;
 }
 
 ColumnSet operator|(ColumnSet left, const ColumnSet& right) {
@@ -215,24 +233,25 @@ ColumnSet operator-(const ColumnSet& left, const ColumnSet& right) {
   return rest;
 }
 
-Rel unmatched(const Query& query, const Rel& left, const Rel& right, const std::vector<Expr>& on) {
+Rel padded(const Query& query, const Rel& rows, const ColumnSet& columns) {
   Map padding;
-  for (const ColumnId column : right->columns) {
+  for (const ColumnId column : columns)
     padding.columns.push_back({column, {query.type(column).null + query.type(column).collate}});
-  }
-  return make(padding, {make(Lookup{Lookup::Anti}, {left, filter(right, on)})});
+  return make(padding, {rows});
+}
+
+Rel unmatched(const Query& query, const Rel& left, const Rel& right, const std::vector<Expr>& on) {
+  return padded(query, make(Lookup{Lookup::Anti}, {left, filter(right, on)}), right->columns);
 }
 
 const ColumnList& group_keys(const Node& node) {
   if (const auto* aggregate = node.as<Aggregate>()) return aggregate->keys;
   if (const auto* window = node.as<Window>()) return window->keys;
   static const ColumnList kNone;
-  return node.as<Order>() != nullptr ? node.as<Order>()->keys : kNone;
+  return node.is<Order>() ? node.as<Order>()->keys : kNone;
 }
 
-bool depends_on_right(const Node& node) {
-  return node.as<Lookup>() != nullptr || node.as<LeftJoin>() != nullptr || looks_up_right(node);
-}
+bool depends_on_right(const Node& node) { return node.is<Lookup, LeftJoin>() || looks_up_right(node); }
 
 std::string SortKey::direction() const {
   std::string order = !by_operator.empty() ? " USING " + by_operator : descending ? " DESC" : "";
@@ -246,22 +265,32 @@ ColumnList columns_of(const SortKeys& order) {
   return columns;
 }
 
-Rel transform(const Rel& rel, const std::function<Rel(const Rel&)>& change) {
+Rel transform_with_binders(const Rel& root, const std::function<Rel(const Rel&, const Binders&)>& change) {
   std::map<const Node*, Rel> shared;
-  const std::function<Rel(const Rel&)> visit = [&](const Rel& node) {
+  const std::function<Rel(const Rel&, Binders)> visit = [&](const Rel& node, Binders binders) {
     if (const auto known = shared.find(node.get()); known != shared.end()) return known->second;
-    std::vector<Rel> inputs;
-    for (const Rel& input : node->inputs) inputs.push_back(visit(input));
-    Rel changed = change(inputs == node->inputs ? node : make(node->op, inputs));
-    if (node->as<Shared>() != nullptr) shared[node.get()] = changed;
+    const Binders outer = binders;
+    std::vector<Rel> inputs = node->inputs;
+    for (Rel& input : inputs) {
+      const Rel changed = visit(Rel(input), binders);
+      input = changed;
+      if (node->is<Join>() || depends_on_right(*node)) binders.push_back(&input);
+    }
+    Rel changed = change(inputs == node->inputs ? node : make(node->op, inputs), outer);
+    if (node->is<Shared>()) shared[node.get()] = changed;
     return changed;
   };
-  return visit(rel);
+  return visit(root, {});
+}
+
+Rel transform(const Rel& rel, const std::function<Rel(const Rel&)>& change) {
+  return transform_with_binders(rel,
+                                [&](const Rel& node, const Binders& /*binders*/) { return change(node); });
 }
 
 Rel replace(const Rel& rel, const Node* from, const Rel& to) {
   if (rel.get() == from) return to;
-  if (rel->as<Shared>() != nullptr) return rel;
+  if (rel->is<Shared>()) return rel;
   std::vector<Rel> inputs;
   for (const Rel& input : rel->inputs) inputs.push_back(replace(input, from, to));
   return inputs == rel->inputs ? rel : make(rel->op, inputs);

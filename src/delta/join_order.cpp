@@ -20,18 +20,16 @@ struct Step {
   }
 };
 
-bool is_unary(const Node& node) { return node.as<Filter>() != nullptr || node.as<Map>() != nullptr; }
-
 bool has_joins(const Rel& rel) {
-  if (is_unary(*rel) || rel->as<Lookup>() != nullptr || rel->as<BoundTest>() != nullptr)
-    return has_joins(rel->inputs[0]);
-  return rel->as<Join>() != nullptr || rel->as<LeftJoin>() != nullptr;
+  if (rel->is<Filter, Map, Lookup, BoundTest>()) return has_joins(rel->inputs[0]);
+  return rel->is<Join, LeftJoin>();
 }
 
 // Also with the conditions and expressions that need nothing else.
 bool is_table(const Rel& rel) {
-  if (is_unary(*rel)) return is_table(rel->inputs[0]) && (uses(rel->op) - rel->inputs[0]->columns).empty();
-  return !has_joins(rel) && rel->as<Lookup>() == nullptr && rel->as<BoundTest>() == nullptr;
+  if (rel->is<Filter, Map>())
+    return is_table(rel->inputs[0]) && (uses(rel->op) - rel->inputs[0]->columns).empty();
+  return !has_joins(rel) && !rel->is<Lookup, BoundTest>();
 }
 
 // `outer` are the columns that come from outside the run.
@@ -39,7 +37,7 @@ void flatten(const Rel& rel, const ColumnSet& outer, std::vector<Step>& steps) {
   if (is_table(rel)) return steps.push_back({Join{}, rel, rel->free - outer});
   flatten(rel->inputs[0], outer, steps);
   const Rel right = rel->inputs.size() > 1 ? rel->inputs[1] : nullptr;
-  if (rel->as<Join>() != nullptr) {
+  if (rel->is<Join>()) {
     return (right->free - outer).empty() ? flatten(right, outer, steps)
                                          : steps.push_back({Join{}, right, right->free - outer});
   }
@@ -49,7 +47,7 @@ void flatten(const Rel& rel, const ColumnSet& outer, std::vector<Step>& steps) {
 
 bool holds_changes(const Rel& rel) {
   return rel && std::ranges::any_of(nodes(rel), [](const Node* node) {
-           return node->as<Named>() != nullptr || (node->as<Scan>() != nullptr && node->as<Scan>()->weight);
+           return node->is<Named>() || (node->is<Scan>() && node->as<Scan>()->weight);
          });
 }
 
@@ -114,9 +112,8 @@ class Orderer {
 
 bool is_wide(const Rel& body) {
   constexpr int kMaxPlannedTables = 7;
-  return std::ranges::count_if(nodes(body), [](const Node* node) {
-           return node->as<Join>() != nullptr || node->as<LeftJoin>() != nullptr;
-         }) >= kMaxPlannedTables;
+  return std::ranges::count_if(nodes(body), [](const Node* node) { return node->is<Join, LeftJoin>(); }) >=
+         kMaxPlannedTables;
 }
 
 Rel in_driving_order(const Rel& rel) {
@@ -125,7 +122,7 @@ Rel in_driving_order(const Rel& rel) {
     const bool joins = has_joins(node);
     std::vector<Rel> inputs;
     for (const Rel& input : node->inputs)
-      inputs.push_back(visit(input, joins && (input == node->inputs[0] || node->as<Join>() != nullptr)));
+      inputs.push_back(visit(input, joins && (input == node->inputs[0] || node->is<Join>())));
     const Rel rebuilt = inputs == node->inputs ? node : make(node->op, inputs);
     return joins && !in_run ? Orderer(rebuilt).finish() : rebuilt;
   };

@@ -53,29 +53,25 @@ std::vector<ColumnSet> scan_keys(const Plan& plan, const Scan& scan, const Depen
 void gather(const Plan& plan, const Rel& rel, Dependencies& found) {
   const auto* order = rel->as<Order>();
   if (const auto* scan = rel->as<Scan>()) return found.add_part(scan_keys(plan, *scan, found), rel->columns);
-  if (rel->inputs.empty() || rel->as<Union>() != nullptr || rel->as<Recursive>() != nullptr ||
-      rel->as<Shared>() != nullptr)
-    return found.add_part({}, rel->columns);
-  if (rel->as<Aggregate>() != nullptr ||
+  if (rel->inputs.empty() || rel->is<Union, Recursive, Shared>()) return found.add_part({}, rel->columns);
+  if (rel->is<Aggregate>() ||
       (order != nullptr && !order->keys.empty() && !(order->top && order->top->rank))) {
     return found.add_part({set_of(group_keys(*rel))}, rel->columns);
   }
-  const bool outer = rel->as<LeftJoin>() != nullptr;
+  const bool outer = rel->is<LeftJoin>();
   for (const Expr* expr : expressions(rel->op)) {
-    if (!expr->equates || (!outer && rel->as<Filter>() == nullptr)) continue;
+    if (!expr->equates || (!outer && !rel->is<Filter>())) continue;
     const auto [a, b] = *expr->equates;
     if (!outer || rel->inputs[1]->columns.contains(b)) found.rules.push_back({{a}, {b}});
     if (!outer || rel->inputs[1]->columns.contains(a)) found.rules.push_back({{b}, {a}});
   }
   gather(plan, rel->inputs[0], found);
-  if (outer || rel->as<Join>() != nullptr) gather(plan, rel->inputs[1], found);
+  if (outer || rel->is<Join>()) gather(plan, rel->inputs[1], found);
 }
 
 // Which values decide others. Unlike the rules of gather(), these hold among the keys of a group too.
 void gather_values(const Query& query, const Rel& rel, Dependencies& found) {
-  if (!rel->free.empty() || rel->as<Union>() != nullptr || rel->as<Recursive>() != nullptr ||
-      rel->as<Shared>() != nullptr)
-    return;
+  if (!rel->free.empty() || rel->is<Union, Recursive, Shared>()) return;
   for (const Rel& input : rel->inputs) gather_values(query, input, found);
   if (const auto* scan = rel->as<Scan>()) {
     for (const ColumnSet& key : source_keys(query, *scan, found)) found.rules.emplace_back(key, rel->columns);
@@ -139,6 +135,19 @@ bool is_unique(const Plan& plan, const Rel& rows, const ColumnSet& columns) {
   Dependencies dependencies;
   gather(plan, rows, dependencies);
   return dependencies.identified_by(columns);
+}
+
+ColumnSet never_null(const Plan& plan, const Rel& rows) {
+  if (const auto* scan = rows->as<Scan>()) {
+    if (scan->input.kind == Input::Stage)
+      return never_null(plan, plan.stages[scan->input.index].body) & rows->columns;
+    ColumnSet columns = rows->columns;
+    std::erase_if(columns, [&](ColumnId column) { return !plan.query.columns[column].not_null; });
+    return columns;
+  }
+  if (rows->inputs.empty() || rows->is<Union, Recursive>()) return {};
+  const ColumnSet first = never_null(plan, rows->inputs[0]) & rows->columns;
+  return rows->is<Join>() ? first | never_null(plan, rows->inputs[1]) : first;
 }
 
 std::optional<ColumnList> source_key(const Query& query, const Rel& rows) {

@@ -9,13 +9,6 @@ namespace {
 
 using Arrival = std::function<void(const Scan&, const Derivation&)>;
 
-// An ORDER BY alone has no groups, and changes no row.
-bool makes_groups(const Node& node) {
-  const auto* order = node.as<Order>();
-  if (order != nullptr) return !order->keys.empty() || !order->limit.sql.empty() || order->top;
-  return node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr;
-}
-
 Derivation into_branch(Derivation derivation, const Union& all, const ColumnList& branch) {
   if (derivation.steps.empty()) return {all.in_branch(branch, derivation.keys)};
   for (const ColumnId column : derivation.needs()) {
@@ -34,7 +27,7 @@ void descend(const Rel& rel, Derivation derivation, const Arrival& arrive) {
       descend(rel->inputs[i], into_branch(derivation, *all, all->branches[i]), arrive);
     return;
   }
-  if (rel->inputs.empty() || rel->as<Recursive>() != nullptr ||
+  if (rel->inputs.empty() || rel->is<Recursive>() ||
       (makes_groups(*rel) && !std::ranges::includes(set_of(group_keys(*rel)), needs)))
     return;
   if (const auto* map = rel->as<Map>()) {
@@ -45,22 +38,15 @@ void descend(const Rel& rel, Derivation derivation, const Arrival& arrive) {
     }
   }
   descend(rel->inputs[0], derivation, arrive);
-  if (rel->as<Join>() != nullptr) descend(rel->inputs[1], derivation, arrive);
+  if (rel->is<Join>()) descend(rel->inputs[1], derivation, arrive);
 }
 
 size_t count_scans(const Rel& rel, Input input) {
-  size_t count = rel->as<Scan>() != nullptr && rel->as<Scan>()->input == input ? 1 : 0;
+  size_t count = rel->is<Scan>() && rel->as<Scan>()->input == input ? 1 : 0;
   if (const auto* opaque = rel->as<Generate>(); opaque != nullptr && input.kind == Input::Source)
     count += std::ranges::count(opaque->sources, input.index, &std::pair<int, ColumnList>::first);
   for (const Rel& below : rel->inputs) count += count_scans(below, input);
   return count;
-}
-
-bool are_alike(const Derivation& a, const Derivation& b) {
-  const auto same = [](const Computed& x, const Computed& y) {
-    return x.column == y.column && x.value.sql == y.value.sql;
-  };
-  return a.keys == b.keys && std::ranges::equal(a.steps, b.steps, same);
 }
 
 class KeyCheck {
@@ -78,12 +64,12 @@ class KeyCheck {
         check(rel->inputs[i], set_of(all->in_branch(all->branches[i], list_of(columns))));
       return;
     }
-    if (rel->as<Recursive>() != nullptr) why = "comes out of a recursive query";
+    if (rel->is<Recursive>()) why = "comes out of a recursive query";
     if (rel->free.empty() && makes_groups(*rel) &&
         !std::ranges::includes(set_of(group_keys(*rel)), columns)) {
-      why = rel->as<Aggregate>() != nullptr ? "is not among the GROUP BY columns of an aggregate"
-            : rel->as<Window>() != nullptr  ? "is not among the PARTITION BY columns of a window"
-                                            : "does not divide the rows of a LIMIT, a rank or a DISTINCT ON";
+      why = rel->is<Aggregate>() ? "is not among the GROUP BY columns of an aggregate"
+            : rel->is<Window>()  ? "is not among the PARTITION BY columns of a window"
+                                 : "does not divide the rows of a LIMIT, a rank or a DISTINCT ON";
     }
     if (const auto* map = rel->as<Map>()) {
       for (const Computed& computed : map->columns) {
@@ -114,8 +100,7 @@ Lineage trace_keys(const Plan& plan, const ColumnList& outputs) {
     size_t scans = 0;
     for (const Stage& stage : plan.stages) scans += count_scans(stage.body, input);
     const std::vector<Derivation>& found = arrivals[input];
-    const auto like_first = [&](const Derivation& other) { return are_alike(found[0], other); };
-    return !found.empty() && found.size() == scans && std::ranges::all_of(found, like_first)
+    return !found.empty() && found.size() == scans && std::ranges::count(found, found[0]) == std::ssize(found)
                ? std::optional(found[0])
                : std::nullopt;
   };
@@ -184,7 +169,7 @@ void index_partition_keys(const Query& query, Stage& stage) {
 
 bool deltas_scan(const Plan& plan, int source) {
   return std::ranges::any_of(plan.stages, [&](const Stage& stage) {
-    const Rel& rows = stage.body->as<Aggregate>() != nullptr ? stage.body->inputs[0] : stage.body;
+    const Rel& rows = stage.body->is<Aggregate>() ? stage.body->inputs[0] : stage.body;
     return count_scans(stage.body, {Input::Source, source}) > 0 &&
            !(stage.rule.traits().adds_up && scan_under(rows) != nullptr);
   });

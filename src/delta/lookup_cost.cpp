@@ -1,4 +1,4 @@
-#include "pg_trickle/delta/lookup_cost.hpp"
+#include "pg_trickle/delta/keys.hpp"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ bool is_one_row(const Plan& plan, const Scan& scan) {
 
 bool reads_table(const Plan& plan, const Rel& rel, bool of_many_rows) {
   return std::ranges::any_of(nodes(rel), [&](const Node* node) {
-    return node->as<Scan>() != nullptr && !(of_many_rows && is_one_row(plan, *node->as<Scan>()));
+    return node->is<Scan>() && !(of_many_rows && is_one_row(plan, *node->as<Scan>()));
   });
 }
 
@@ -28,7 +28,7 @@ bool are_tied(const Rel& body, const Node& node, bool ranges) {
     for (const Expr* expr : expressions(part->op)) {
       const bool serves = !expr->sought.empty() || (ranges && expr->orders);
       // In a list of tables, the tie may be to one that comes later.
-      const ColumnSet others = node.as<Join>() != nullptr ? expr->uses - right : expr->uses & left;
+      const ColumnSet others = node.is<Join>() ? expr->uses - right : expr->uses & left;
       if (serves && !(expr->uses & right).empty() && !others.empty()) return true;
     }
   }
@@ -42,14 +42,14 @@ std::optional<Cost> cost_of_lookups(const Plan& plan, const Stage& stage) {
     if (const auto* test = node->as<BoundTest>()) {
       const Column& operand = plan.query.columns[test->operand];
       const bool computed = std::ranges::any_of(nodes(node->inputs[0]), [&](const Node* part) {
-        return part->as<Map>() != nullptr &&
+        return part->is<Map>() &&
                std::ranges::count(part->as<Map>()->columns, test->operand, &Computed::column) > 0;
       });
       if (computed && operand.source_name.empty() && reads_table(plan, node->inputs[0], true))
         return Cost{Cost::Input,
                     "its whole input whenever a bound moves, since no index holds the expression that is "
                     "compared with it"};
-    } else if ((node->as<Join>() != nullptr || depends_on_right(*node)) &&
+    } else if ((node->is<Join>() || depends_on_right(*node)) &&
                !are_tied(stage.body, *node, depends_on_right(*node))) {
       for (const auto& [changing, read] : {std::pair(1, 0), std::pair(0, 1)}) {
         if (!reads_table(plan, node->inputs[changing], false) || !reads_table(plan, node->inputs[read], true))

@@ -9,7 +9,7 @@ namespace pg_trickle::delta {
 namespace {
 
 bool is_source_scan(const Node* node) {
-  return node->as<Scan>() != nullptr && node->as<Scan>()->input.kind == Input::Source;
+  return node->is<Scan>() && node->as<Scan>()->input.kind == Input::Source;
 }
 
 // Follows from the two being equal, in a form that an index on the first serves.
@@ -30,10 +30,6 @@ Exprs same_keys(const Builder& builder, const ColumnList& keys, const ColumnList
       std::ranges::all_of(keys, [&](ColumnId key) { return query.type(key).exact; }))
     tests.push_back(sql("{} = {}", hash_of(index.kind, a), hash_of(index.kind, b)));
   return tests;
-}
-
-Rel united(const ColumnList& columns, const std::vector<Rel>& parts) {
-  return make(Union{columns, std::vector(parts.size(), columns)}, parts);
 }
 
 Rel newly_frozen(const Stage& table) {

@@ -1,9 +1,8 @@
-
 #include "pg_trickle/delta/plan.hpp"
+
 #include "pg_trickle/delta/choices.hpp"
 #include "pg_trickle/delta/keys.hpp"
 #include "pg_trickle/delta/lineage.hpp"
-#include "pg_trickle/delta/prune.hpp"
 #include "pg_trickle/delta/rewrite.hpp"
 #include "pg_trickle/delta/split.hpp"
 
@@ -17,14 +16,21 @@ namespace {
 // The server's limit for a table.
 constexpr size_t kMaxStageColumns = 1600;
 
-void recompute(Stage& stage, const std::string& why, bool always) {
+void rewrite(Query& query) {
+  Rel root = prune(query.root, set_of(query.outputs));
+  root = expose_join_keys(query, push_filters_down(root));
+  root = bound_ranks(query, decorrelate_aggregates(query, root));
+  query.root = divide_by_partition(query, separate_aggregates(query, root));
+}
+
+void recompute(Stage& stage, const Reason& why, bool always) {
   if (why.empty()) return;
   if (stage.why.empty() || (always && !stage.always)) stage.why = why;
   stage.always = stage.always || always;
 }
 
 void read_source(Plan& plan, Stage& stage, int source, const ColumnList& columns) {
-  const std::string& uncaptured = plan.query.sources[source].uncaptured;
+  const Reason& uncaptured = plan.query.sources[source].uncaptured;
   recompute(stage, uncaptured, true);
   if (!uncaptured.empty()) return;
   stage.inputs.insert({Input::Source, source});
@@ -36,7 +42,7 @@ void find_inputs(Plan& plan, Stage& stage, std::map<int, ColumnSet>& needs) {
   for (const Node* node : nodes(stage.body)) {
     for (const Expr* expr : expressions(node->op)) recompute(stage, expr->unstable, true);
     if (const auto* rows = node->as<Generate>()) {
-      recompute(stage, rows->opaque, false);
+      recompute(stage, {rows->opaque}, false);
       stage.always = stage.always || rows->clock;
       for (const auto& [source, columns] : rows->sources) read_source(plan, stage, source, columns);
     }
@@ -52,26 +58,20 @@ void find_inputs(Plan& plan, Stage& stage, std::map<int, ColumnSet>& needs) {
 }
 
 // Drops the stages that nothing reads.
-Rel renumber(const Rel& rel, const std::map<int, int>& numbers) {
-  Operator op = rel->op;
-  if (auto* scan = std::get_if<Scan>(&op); scan != nullptr && scan->input.kind == Input::Stage) {
-    scan->input.index = numbers.at(scan->input.index);
-  }
-  std::vector<Rel> inputs;
-  for (const Rel& input : rel->inputs) inputs.push_back(renumber(input, numbers));
-  return make(std::move(op), std::move(inputs));
-}
-
 void keep_needed_stages(Plan& plan, const std::map<int, ColumnSet>& needs) {
   std::map<int, int> numbers;
+  const auto renumbered = [&](Input input) {
+    return input.kind == Input::Stage ? Input{Input::Stage, numbers.at(input.index)} : input;
+  };
   std::vector<Stage> kept;
   for (const auto& [index, columns] : needs) {
     Stage& stage = plan.stages[index];
-    stage.body = renumber(stage.body, numbers);
+    stage.body = transform(stage.body, [&](const Rel& node) {
+      const auto* scan = node->as<Scan>();
+      return scan != nullptr ? make(Scan{renumbered(scan->input), scan->columns}) : node;
+    });
     std::set<Input> inputs;
-    for (const Input input : stage.inputs) {
-      inputs.insert(input.kind == Input::Stage ? Input{Input::Stage, numbers.at(input.index)} : input);
-    }
+    for (const Input input : stage.inputs) inputs.insert(renumbered(input));
     stage.inputs = inputs;
     numbers[index] = static_cast<int>(kept.size());
     kept.push_back(std::move(stage));

@@ -246,9 +246,7 @@ class Printer {
                              const SortKeys& order) const {
     if (settled_by.empty()) return node.inputs[0];
     std::erase_if(keys, [&](ColumnId key) { return plan_.query.type(key).less.empty(); });
-    SortKeys by_key;
-    for (const ColumnId key : keys) by_key.push_back({key});
-    return make(Order{.sort = by_key + order, .settled_by = settled_by}, node.inputs);
+    return make(Order{.sort = ascending(keys) + order, .settled_by = settled_by}, node.inputs);
   }
 
   // Each is the first of its values, which an index can give without the others.

@@ -40,7 +40,7 @@ SourceLookup Probe::lookup() const {
     if (const auto* where = node->as<Filter>(); where != nullptr && !order_.empty())
       wanted.where.insert(where->condition.on_source.begin(), where->condition.on_source.end());
     const std::optional<ColumnId> pinned =
-        node->as<Filter>() != nullptr ? node->as<Filter>()->condition.pins : std::nullopt;
+        node->is<Filter>() ? node->as<Filter>()->condition.pins : std::nullopt;
     if (pinned && !query_.columns[*pinned].source_name.empty() &&
         std::ranges::count(keys_ + wanted.pinned + columns_of(order_), *pinned) == 0)
       wanted.pinned.push_back(*pinned);
@@ -62,7 +62,7 @@ void Probe::ask_for_index(Plan& plan, bool by_hash) const {
 bool Probe::is_indexed() const {
   if (!is_possible()) return false;
   if (!on_source()) return order_.empty() || !indexable_prefix(query_, order_).empty();
-  return serves(query_, query_.sources[scan_->input.index].indexes, lookup());
+  return serves(query_, lookup());
 }
 
 Cost Probe::cost(const std::string& words) const {

@@ -1,4 +1,7 @@
-#include "pg_trickle/delta/prune.hpp"
+#include "pg_trickle/delta/rewrite.hpp"
+
+#include <algorithm>
+#include <utility>
 
 namespace pg_trickle::delta {
 namespace {
@@ -41,24 +44,40 @@ bool narrow(Operator& op, const ColumnSet& needed) {
       op);
 }
 
-}  // namespace
+// For each Shared node, the columns that its readers so far need, and its rows with those.
+struct SharedNeeds {
+  std::map<Rel, ColumnSet> columns;
+  std::map<Rel, Rel> pruned;
+};
 
-Rel prune(const Rel& rel, const ColumnSet& needed) {
-  // Its other readers may need other columns.
-  if (rel->as<Shared>() != nullptr) return rel;
+Rel prune(const Rel& rel, const ColumnSet& needed, SharedNeeds& shared) {
+  if (rel->is<Shared>()) {
+    ColumnSet& wanted = shared.columns[rel];
+    if (!shared.pruned.contains(rel) || !std::ranges::includes(wanted, needed))
+      shared.pruned[rel] = make(Shared{}, {prune(rel->inputs[0], wanted = wanted | needed, shared)});
+    return shared.pruned[rel];
+  }
   Operator op = rel->op;
-  if (!narrow(op, needed)) return prune(rel->inputs[0], needed);
-  const bool hides_inputs =
-      rel->as<Union>() != nullptr || rel->as<Aggregate>() != nullptr || rel->as<Recursive>() != nullptr;
+  if (!narrow(op, needed)) return prune(rel->inputs[0], needed, shared);
+  const bool hides_inputs = rel->is<Union, Aggregate, Recursive>();
   ColumnSet wanted = hides_inputs ? uses(op) : uses(op) | needed;
   std::vector<Rel> inputs = rel->inputs;
   // Right to left, since a later input may use an earlier one's columns.
   for (size_t i = inputs.size(); i-- > 0;) {
-    const bool subquery = i == 1 && (rel->as<Lookup>() != nullptr || rel->as<BoundTest>() != nullptr);
-    inputs[i] = prune(inputs[i], (subquery ? uses(op) : wanted) & inputs[i]->columns);
+    const bool subquery = i == 1 && (rel->is<Lookup, BoundTest>());
+    inputs[i] = prune(inputs[i], (subquery ? uses(op) : wanted) & inputs[i]->columns, shared);
     wanted = std::move(wanted) | inputs[i]->free;
   }
   return make(std::move(op), std::move(inputs));
+}
+
+}  // namespace
+
+// The first pass learns what all readers of a Shared node need.
+Rel prune(const Rel& rel, const ColumnSet& needed) {
+  SharedNeeds shared;
+  const Rel pruned = prune(rel, needed, shared);
+  return std::exchange(shared.pruned, {}).empty() ? pruned : prune(rel, needed, shared);
 }
 
 }  // namespace pg_trickle::delta

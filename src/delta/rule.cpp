@@ -1,6 +1,6 @@
 #include "pg_trickle/delta/rule.hpp"
 
-#include "pg_trickle/delta/lookup_cost.hpp"
+#include "pg_trickle/delta/keys.hpp"
 #include "rules/accumulate.hpp"
 #include "rules/clock.hpp"
 #include "rules/frames.hpp"

@@ -26,22 +26,11 @@ ColumnSet equated_columns(const Query& query) {
   return keys;
 }
 
-bool needs_own_stage(const Node& node) {
-  if (!node.free.empty()) return false;
-  if (const auto* order = node.as<Order>())
-    return !order->keys.empty() || !order->limit.sql.empty() || order->top;
-  return node.as<Aggregate>() != nullptr || node.as<Window>() != nullptr;
-}
-
 }  // namespace
 
 bool is_repeatable(const Rel& rel) {
-  if (rel->shape != Shape::Linear || (rel->size > kMaxRepeatedOperators && scan_under(rel) == nullptr))
-    return false;
-  return std::ranges::all_of(nodes(rel), [](const Node* node) {
-    return std::ranges::all_of(expressions(node->op),
-                               [](const Expr* expr) { return expr->unstable.empty(); });
-  });
+  return rel->shape == Shape::Linear && (rel->size <= kMaxRepeatedOperators || scan_under(rel) != nullptr) &&
+         is_stable(rel);
 }
 
 std::vector<Stage> Splitter::finish() && {
@@ -64,19 +53,20 @@ Rel Splitter::stored(const Rel& rel) { return reads_source(rel) ? store(rel) : l
 Rel Splitter::cut(const Rel& rel) {
   if (rel->size > kMaxOperators || stages_.size() > kMaxOperators)
     throw Unsupported("a query of more than " + std::to_string(kMaxOperators) + " operators");
-  if (rel->as<Shared>() != nullptr) return cut_shared(rel);
+  if (rel->is<Shared>()) return cut_shared(rel);
   if (const auto* rows = rel->as<Generate>()) return rows->opaque.empty() && !rows->clock ? rel : store(rel);
   std::vector<Rel> inputs;
   for (const Rel& input : rel->inputs) inputs.push_back(cut(input));
-  if (rel->as<BoundTest>() != nullptr && inputs[1]->as<Scan>() == nullptr) inputs[1] = store(inputs[1]);
+  if (rel->is<BoundTest>() && !inputs[1]->is<Scan>()) inputs[1] = store(inputs[1]);
   if (const auto* recursive = rel->as<Recursive>()) return store_recursion(*recursive, inputs);
-  if (rel->as<Join>() != nullptr || depends_on_right(*rel)) {
+  if (rel->is<Join>() || depends_on_right(*rel)) {
     for (Rel& input : inputs) input = with_keys_indexable(input);
   }
-  if (needs_own_stage(*rel)) return store(make(rel->op, {Rule::arrange_input(*this, make(rel->op, inputs))}));
-  if (rel->as<Union>() != nullptr) {
+  if (rel->free.empty() && makes_groups(*rel))
+    return store(make(rel->op, {Rule::arrange_input(*this, make(rel->op, inputs))}));
+  if (rel->is<Union>()) {
     for (Rel& branch : inputs) branch = linear(branch);
-  } else if (rel->as<LeftJoin>() != nullptr) {
+  } else if (rel->is<LeftJoin>()) {
     inputs[1] = linear(inputs[1]);
   } else if (const auto* lookup = rel->as<Lookup>();
              lookup != nullptr && lookup->kind != Lookup::Any && inputs[1]->free.empty()) {
@@ -103,13 +93,14 @@ Rel Splitter::store_recursion(const Recursive& recursive, std::vector<Rel> input
   Rel scan = store(make(recursive, inputs));
   const bool linear_step =
       inputs[1]->shape == Shape::Linear && std::ranges::none_of(nodes(inputs[1]), [&](const Node* node) {
-        return node->as<Union>() != nullptr && node->free.contains(recursive.working.anchor.value_or(-1));
+        return node->is<Union>() && node->free.contains(recursive.working.anchor.value_or(-1));
       });
   const bool exact =
       recursive.keeps_duplicates ||
       std::ranges::all_of(recursive.rows.columns, [&](ColumnId column) { return query.type(column).exact; });
-  if (!linear_step) stages_.back().why = "a recursive term with an outer join, a subquery or a set operation";
-  if (!exact) stages_.back().why = "a recursive UNION of values that can be equal and look different";
+  if (!linear_step)
+    stages_.back().why = {"a recursive term with an outer join, a subquery or a set operation"};
+  if (!exact) stages_.back().why = {"a recursive UNION of values that can be equal and look different"};
   return scan;
 }
 
@@ -117,15 +108,14 @@ Rel Splitter::store_recursion(const Recursive& recursive, std::vector<Rel> input
 Rel Splitter::with_keys_indexable(const Rel& rel) {
   ColumnSet computed;
   Rel below = rel;
-  for (; below->as<Filter>() != nullptr || below->as<Map>() != nullptr; below = below->inputs[0]) {
+  for (; below->is<Filter, Map>(); below = below->inputs[0]) {
     if (!below->free.empty()) return make(below->op, {with_keys_indexable(below->inputs[0])});
     computed.merge((below->columns - below->inputs[0]->columns) & join_keys_);
   }
-  const bool on_source = below->as<Scan>() != nullptr && below->as<Scan>()->input.kind == Input::Source;
   const bool served = std::ranges::all_of(computed, [&](ColumnId key) {
-    return on_source && (!query.columns[key].source_name.empty() || query.columns[key].monotone);
+    return source_under(below) && (!query.columns[key].source_name.empty() || query.columns[key].monotone);
   });
-  return served || below->as<Generate>() != nullptr ? rel : store(rel);
+  return served || below->is<Generate>() ? rel : store(rel);
 }
 
 }  // namespace pg_trickle::delta

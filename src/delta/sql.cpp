@@ -58,6 +58,13 @@ Expr equal(const Type& type, const Expr& a, const Expr& b) {
   return sql("{0}{1} {2} {3}{1}", a, type.compare_as, type.equals, b);
 }
 
+Exprs pairwise_equal(const Query& query, const ColumnList& a, const ColumnList& b) {
+  Exprs tests;
+  for (size_t i = 0; i < a.size(); ++i)
+    tests.push_back(equal(query.type(a[i]), reference(a[i]), reference(b[i])));
+  return tests;
+}
+
 Expr is_null(const Expr& value) { return sql("{} IS NOT DISTINCT FROM NULL", value); }
 
 Strings locate(Locator::Kind kind, Strings columns) {
@@ -117,6 +124,8 @@ Expr precedes(const Query& query, const SortKeys& order, const ColumnList& a, co
   }
   return order.empty() ? Expr{"false"} : sql("CASE{} ELSE false END", cases);
 }
+
+SortKeys ascending(const ColumnList& columns) { return sorted_like(SortKeys(columns.size()), columns); }
 
 SortKeys reversed(SortKeys order) {
   for (SortKey& key : order) key = key.reversed();

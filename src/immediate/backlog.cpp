@@ -86,7 +86,7 @@ Backlog::Backlog(refresh::Compiled& compiled, const EState* reader, bool despite
       state_(state::find_state_on(compiled.definition.table, GetActiveSnapshot())
                  .value_or(state::State{compiled.definition.table})) {
   for (const delta::Stage& stage : compiled.plan().stages) {
-    if (stage.is_recomputed()) throw Unfoldable({Reason::NoRule, stage.why});
+    if (stage.is_recomputed()) throw Unfoldable({Reason::NoRule, stage.why.words});
   }
   if (refresh::is_in_hand(state_.table)) throw Unfoldable({Reason::BeingRefreshed});
   if (!state_.gap && state_.unlogged && RecoveryInProgress()) throw Unfoldable({Reason::UnloggedOnStandby});

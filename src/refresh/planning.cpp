@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "pg_trickle/analyze/floats.hpp"
+#include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/delta/builder.hpp"
 #include "pg_trickle/delta/join_order.hpp"
 #include "pg_trickle/pg/server.hpp"

@@ -25,7 +25,7 @@ TEST_F(Planning, OnlyTheColumnsThatAreReadAreCaptured) {
 
 TEST_F(Planning, AJoinOnAKeyKeepsTheOtherSidesKey) {
   const Rel left = source();
-  const Rel join = filter(make(Join{}, {left, source()}), {{"c1 = c2", {1, 2}, "", {{1, 2}}}});
+  const Rel join = filter(make(Join{}, {left, source()}), {{"c1 = c2", {1, 2}, {}, {{1, 2}}}});
   const Plan result = planned(join, {0, 2, 3});
   ASSERT_EQ(result.stages.size(), 1);
   EXPECT_EQ(result.stages[0].identity.kind, Locator::Columns);

@@ -12,7 +12,7 @@ class Planning : public testing::Test {
   // A source with two integer columns, the first its key.
   Rel source(const std::string& table = "t", const std::string& key = "id", const std::string& other = "n") {
     const int index = static_cast<int>(query.sources.size());
-    query.sources.push_back({table, "", {{1}}});
+    query.sources.push_back({table, {}, {{1}}});
     return make(Scan{{Input::Source, index}, {integer(1, key), integer(2, other)}});
   }
 

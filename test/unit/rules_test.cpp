@@ -35,7 +35,7 @@ class Rules : public Planning {
   }
 
   static Expr equality(ColumnId a, ColumnId b) {
-    return {name(a) + " = " + name(b), {a, b}, "", {{a, b}}, {a, b}};
+    return {name(a) + " = " + name(b), {a, b}, {}, {{a, b}}, {a, b}};
   }
 
   // Columns 0 and 1, and 2 and 3.

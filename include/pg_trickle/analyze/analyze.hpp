@@ -28,8 +28,12 @@ struct Analysis {
   bool order_dependent = false;  // the query's own result can depend on the order of rows
 };
 
-// Plans the query in `view` for the current user, whose privileges it checks. With `whole` set, the plan is
-// one recompute, for that reason. Locks what the query reads.
+// Plans a query, whose views and policies are expanded and whose tables are locked, for the current user,
+// whose privileges it checks. `sql` gives the same rows, for a plan that is one recompute. With `whole` set
+// it is that anyway, for that reason.
+Analysis analyze(Query* rewritten, const std::string& sql, const std::vector<std::string>& output_names,
+                 const std::string& whole);
+// The same for a view's query. Locks what it reads.
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole);
 
 // Only a statement made by Compiled::statement() may run it.

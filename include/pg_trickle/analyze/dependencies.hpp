@@ -44,6 +44,8 @@ struct Dependencies {
 
 // The present versions of what was once found, without the analysis that led to it.
 std::map<Dependency, uint64> retrace(const std::map<Dependency, uint64>& found);
+// What keeps changes to `members`, the tables that store a source, from being captured.
+delta::Reason why_uncapturable(const std::vector<Oid>& members);
 
 // Those of a view's query.
 std::shared_ptr<const Dependencies> dependencies_of(Oid view);

@@ -17,6 +17,11 @@ Query* simplified(Query* query);
 bool reads_fixed_time(const CoerceViaIO& cast);
 // The word, such as "today", for which a time read from the text would depend on the clock; empty if none.
 std::string word_of_clock(std::string_view text);
+// Whether it is a built-in sum, average or statistic of floats.
+bool is_float_statistic(Oid function);
+// With each of them computed from exact moments, so that a delta, a recompute and a check all agree; `query`
+// itself if it has none. A window that has an ORDER BY keeps adding in that order.
+Query* with_exact_floats(Query* query);
 // value::type
 Node* converted(Node* value, Oid type);
 

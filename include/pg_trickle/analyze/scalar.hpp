@@ -18,11 +18,8 @@ delta::Type describe_type(const TypeId& id);
 // The type and those of its elements, bounds and fields, each without its domain.
 void for_each_type_within(Oid type, const std::function<void(Oid)>& visit);
 
-// Ends the `why` that names a function of the user's.
-inline constexpr std::string_view kOpaqueFunction = ", which cannot be looked into";
-
 struct Stability {
-  std::string why;         // the expression can change without a write; empty if it cannot
+  delta::Reason why;       // the expression can change without a write; empty if it cannot
   bool only_clock = true;  // and nothing but the transaction's time makes it so
 };
 
@@ -35,6 +32,24 @@ bool is_unaccent(Oid function);
 // Null unless the expression comes to a constant other than NULL.
 const Const* constant(Node* expression);
 std::optional<int64> constant_integer(Node* expression);
+// The parts that AND joins; none for null.
+std::vector<Node*> conjuncts(Node* condition);
+
+// A call whose result never falls as one argument rises, while the others are constant; but for local times
+// when the clocks change.
+struct RisingCall {
+  Oid function;
+  std::vector<Node*> arguments;
+  Node* rising;
+};
+std::optional<RisingCall> as_rising_call(Node* node);
+// Bounds of the rising argument, with {0} for the call's value; nothing if none are known.
+std::optional<std::pair<std::string, std::string>> argument_bounds(const RisingCall& call);
+
+// The range table of a query; nothing for any other node.
+std::vector<RangeTblEntry*> range_table(Node* node);
+// The functions that the node itself calls, be it a call, an operator or a cast; not those of its children.
+std::vector<Oid> functions_called_by(Node* node);
 bool is_builtin(Oid object);
 std::string function_name(Oid function);
 bool ignores_row_order(const Aggref& call);

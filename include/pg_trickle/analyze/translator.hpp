@@ -53,8 +53,6 @@ struct SourceColumn {
   Node* tree;
 };
 
-// The valid btree and hash indexes.
-std::vector<delta::SourceIndex> source_indexes(Relation table);
 // How a btree family knows the operator, if one does.
 std::optional<FormData_pg_amop> btree_membership(Oid op);
 // This level's nodes with the given tag, without repeats.
@@ -63,12 +61,13 @@ std::vector<Node*> find_all(Node* tree, NodeTag tag);
 // The attribute numbers that `query` reads from a table, with virtual columns expanded.
 std::set<int> columns_read(Query* query, RangeTblEntry* entry);
 void for_each_table(Query* query, const std::function<void(Query* reader, RangeTblEntry*)>& visit);
+std::vector<TypeId> column_types(const SetOperationStmt& operation);
 // SELECT * FROM entry
 Query* select_all_from(RangeTblEntry* entry);
 
 class Translator {
  public:
-  explicit Translator(Analysis& analysis) : analysis_(analysis) {}
+  explicit Translator(Analysis& analysis);
 
   delta::Query translate(Query* query);
   // The query as one opaque operator that runs `sql`. With `hidden` set, none of its sources is captured.
@@ -106,7 +105,6 @@ class Translator {
   // grouping.cpp
   void group(Level& level, Rel& rows);
   void separate_keys(Level& level, Rel& rows);
-
   void add_dependent_columns(Level& level, Node* outputs, delta::Aggregate& aggregate);
   Rel grouping_sets(Level& level, Node* outputs, const delta::Aggregate& all, const Rel& rows);
   static delta::AggregateCall any_value(ColumnId column, ColumnId of, const std::string& filter);
@@ -145,7 +143,10 @@ class Translator {
 
   // source_columns.cpp
   [[nodiscard]] std::optional<SourceColumn> over_source(Node* resolved) const;
-  [[nodiscard]] std::set<std::string> as_index_predicate(Node* resolved) const;
+  [[nodiscard]] delta::Predicate as_index_predicate(Node* resolved) const;
+  [[nodiscard]] delta::Predicate predicate(Oid relid, Node* condition) const;
+  // The valid btree and hash indexes.
+  [[nodiscard]] std::vector<delta::SourceIndex> source_indexes(Relation table) const;
   void describe_computed(ColumnId column, Node* resolved);
   std::optional<delta::Monotone> monotone(Node* resolved);
 
@@ -164,18 +165,20 @@ class Translator {
   Node* placeholder(ColumnId column);
   static std::optional<ColumnId> placeholder_column(Node* tree);
   delta::Expr deparse(Node* resolved);
+  // A copy that outlasts the transaction.
+  [[nodiscard]] std::shared_ptr<const delta::Tree> kept(Node* tree) const;
   // For the places where SQL allows no column.
   delta::Expr with_clock_in_place(Level& level, Node* tree, Rel& rows);
   ColumnId new_computed_column(Node* resolved);
   static Rel one_row();
 
   Analysis& analysis_;
+  std::shared_ptr<MemoryContextData> trees_;
   delta::Query query_;
   std::vector<TypeId> types_;  // by column
   std::map<TypeId, delta::Type> described_;
   std::map<ColumnId, SourceColumn> source_columns_;
-  std::map<std::string, Table> clocks_;  // by their SQL
-
+  std::vector<std::pair<delta::Expr, Table>> clocks_;
   int subqueries_ = 0;
 };
 

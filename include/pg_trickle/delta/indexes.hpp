@@ -19,9 +19,9 @@ void index_stage_by_group(const Query& query, Stage& stage, const ColumnList& ke
                           const SortKeys& order = {});
 SortKeys indexable_prefix(const Query& query, const SortKeys& order);
 
-// Whether one of `indexes` gives the rows with the lookup's equal columns, in the order of its first sort
-// key.
-bool serves(const Query& query, const std::vector<SourceIndex>& indexes, const SourceLookup& lookup);
+// Whether an index of the source gives the rows with the lookup's equal columns, in the order of its first
+// sort key.
+bool serves(const Query& query, const SourceLookup& lookup);
 // The fewest indexes that would serve the lookups which no index serves yet, as they follow CREATE INDEX ON
 // table.
 std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan);

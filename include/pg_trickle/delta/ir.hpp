@@ -1,10 +1,11 @@
 // The relational IR. Every column of a query has its own number N and is called cN wherever it appears, so
-// a scalar expression is just the server's SQL text for it, and never needs rewriting.
+// a scalar expression is the server's SQL text for it, and never needs rewriting.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -66,12 +67,32 @@ struct Column {
   std::optional<Monotone> monotone{};
 };
 
+// Why there is no delta. Each kind has a cure of its own.
+struct Reason {
+  std::string words{};  // to follow "because of"
+  enum Kind { Other, OpaqueFunction, MaterializedView } kind = Other;
+
+  [[nodiscard]] bool empty() const { return words.empty(); }
+};
+
+// The server's form of an expression. Only analyze/ can make one, or look into it.
+class Tree {
+ public:
+  virtual ~Tree() = default;
+  [[nodiscard]] virtual bool equals(const Tree& other) const = 0;
+  // Whether `other` is sure to be true where this is.
+  [[nodiscard]] virtual bool implies(const Tree& other) const = 0;
+};
+
+// The conjuncts of a condition on one row of a source, by their text as an index's WHERE would have it.
+using Predicate = std::map<std::string, std::shared_ptr<const Tree>>;
+
 struct Equality;
 
 struct Expr {
   std::string sql;
   ColumnSet uses{};
-  std::string unstable{};  // why it can change without a write
+  Reason unstable{};  // why it can change without a write
   // What an index could serve.
   std::optional<std::pair<ColumnId, ColumnId>> equates{};  // a = b
   ColumnSet sought{};                                      // a = anything of other columns
@@ -79,13 +100,19 @@ struct Expr {
   std::optional<ColumnId> pins{};                          // a = a constant
   std::optional<int64_t> at_most{};                        // what it allows its one column, a bigint, to be
   std::shared_ptr<const Equality> equality{};              // f(a) = g(b)
-  std::set<std::string> on_source{};  // its conjuncts, as an index's WHERE would have them
-  int mentions = 0;                   // of columns, with repeats
+  Predicate on_source{};
+  int mentions = 0;                    // of columns, with repeats
+  std::shared_ptr<const Tree> tree{};  // of one that the query itself has
+
+  bool operator==(const Expr& other) const {
+    return tree && other.tree ? tree->equals(*other.tree) : sql == other.sql;
+  }
 };
 
 struct Computed {
   ColumnId column;
   Expr value;
+  bool operator==(const Computed&) const = default;
 };
 
 // Each side is a column, or has a number set aside for computing it as one.
@@ -346,6 +373,10 @@ struct Node {
   [[nodiscard]] const Op* as() const {
     return std::get_if<Op>(&op);
   }
+  template <class... Ops>
+  [[nodiscard]] bool is() const {
+    return (std::holds_alternative<Ops>(op) || ...);
+  }
 };
 
 template <class... Cases>
@@ -356,7 +387,11 @@ template <class... Cases>
 Match(Cases...) -> Match<Cases...>;
 
 Rel make(Operator op, std::vector<Rel> inputs = {});
+// The node with another input in that place.
+Rel with_input(const Node& node, size_t place, Rel input);
 Rel filter(Rel input, const std::vector<Expr>& conditions);
+// UNION ALL of parts that all have those columns.
+Rel united(const ColumnList& columns, const std::vector<Rel>& parts);
 // For use in several places. Correlated rows cannot be stored, so they are repeated.
 Rel share(const Rel& rows);
 // Like make(), but lifts correlated filters above a Map, Join or Lookup, so that what is below stays
@@ -371,6 +406,10 @@ ColumnSet uses(const Operator& op);
 // The tree with `change` applied to each node after its inputs. What is Shared is changed once, and stays
 // shared.
 Rel transform(const Rel& rel, const std::function<Rel(const Rel&)>& change);
+// Like transform(), but `change` also gets the left inputs whose rows the node can refer to, innermost last,
+// and may give those more columns.
+using Binders = std::vector<Rel*>;
+Rel transform_with_binders(const Rel& root, const std::function<Rel(const Rel&, const Binders&)>& change);
 // The tree with `to` wherever it has the node `from`.
 Rel replace(const Rel& rel, const Node* from, const Rel& to);
 // The same rows, with the columns `from` called `to` and no others.
@@ -382,6 +421,12 @@ const ColumnList& group_keys(const Node& node);
 std::vector<const Node*> nodes(const Rel& rel);
 // The scan that `rel` only filters and extends, if that is all it does.
 const Scan* scan_under(const Rel& rel);
+// The number of the source that it scans, if it is a source's.
+std::optional<int> source_under(const Rel& rel);
+// Whether nothing in the tree can change without a write.
+bool is_stable(const Rel& rel);
+// Whether it is an aggregate, a window or a limit. An ORDER BY alone has no groups, and changes no row.
+bool makes_groups(const Node& node);
 // Whether a join's right side is looked up whole for each left row, rather than being a factor of the join.
 bool looks_up_right(const Node& node);
 
@@ -408,7 +453,7 @@ struct IndexKey {
 struct SourceIndex {
   std::vector<IndexKey> keys;
   bool ordered = true;
-  std::set<std::string> where{};
+  Predicate where{};
 };
 
 // Of a source that is partitioned by ranges or lists.
@@ -423,7 +468,7 @@ struct Partitioning {
 
 struct Source {
   std::string table;                            // as written in FROM
-  std::string uncaptured{};                     // why its changes cannot be seen
+  Reason uncaptured{};                          // why its changes cannot be seen
   std::vector<std::vector<int>> unique_keys{};  // attribute numbers
   // These decide the SQL of a delta, but never what is stored, so that a new index causes no rebuild.
   std::vector<SourceIndex> indexes{};
@@ -449,6 +494,8 @@ struct Query {
   [[nodiscard]] const Type& type(ColumnId column) const { return columns.at(column).type; }
 };
 
+// Adds `columns` to `rows`, as NULLs.
+Rel padded(const Query& query, const Rel& rows, const ColumnSet& columns);
 // `left` without a match in `right`, padded with NULLs.
 Rel unmatched(const Query& query, const Rel& left, const Rel& right, const std::vector<Expr>& on);
 

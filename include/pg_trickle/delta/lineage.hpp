@@ -15,6 +15,7 @@ struct Derivation {
   std::vector<Computed> steps{};  // each may use those before it
   // The input's columns that it takes.
   [[nodiscard]] ColumnSet needs() const;
+  bool operator==(const Derivation&) const = default;
 };
 
 // Where some of the stream table's columns can be told. An input is left out unless every use of it leads to

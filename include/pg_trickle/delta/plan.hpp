@@ -25,7 +25,7 @@ struct SourceLookup {
   SortKeys order{};
   ColumnList pinned{};  // to a constant; they make an ordered lookup shorter
   bool any_null_order = false;
-  std::set<std::string> where{};  // holds for the rows that an ordered lookup wants
+  Predicate where{};  // holds for the rows that an ordered lookup wants
   auto operator<=>(const SourceLookup&) const = default;
 };
 
@@ -35,7 +35,7 @@ struct Stage {
   ColumnList columns{};
   std::string table{};
   std::vector<std::string> column_names{};
-  std::string why{};    // it has no delta, if so
+  Reason why{};         // it has no delta, if so
   bool always = false;  // can change without a captured write
   std::set<Input> inputs{};
 

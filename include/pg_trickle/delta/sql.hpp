@@ -33,6 +33,8 @@ Expr sql(fmt::string_view pattern, const Parts&... parts) {
 
 // By the operator that groups the type.
 Expr equal(const Type& type, const Expr& a, const Expr& b);
+// That each of `a` equals its like in `b`.
+Exprs pairwise_equal(const Query& query, const ColumnList& a, const ColumnList& b);
 // Unlike IS NULL, this is false for a composite whose fields are all NULL.
 Expr is_null(const Expr& value);
 
@@ -42,6 +44,7 @@ Expr before(const Query& query, const SortKeys& order, const ColumnList& a, cons
             bool or_equal = false);
 // The same for any order and any values, but no index serves it.
 Expr precedes(const Query& query, const SortKeys& order, const ColumnList& a, const ColumnList& b);
+SortKeys ascending(const ColumnList& columns);
 SortKeys reversed(SortKeys order);
 // The same order, of other columns.
 SortKeys sorted_like(SortKeys order, const ColumnList& columns);

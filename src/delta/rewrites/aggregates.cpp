@@ -15,11 +15,8 @@ namespace {
 
 // The filtered source within a join that has all of `columns`; null if there is none.
 const Node* table_holding(const Rel& rel, const ColumnSet& columns) {
-  if (const Scan* scan = scan_under(rel))
-    return scan->input.kind == Input::Source && rel->free.empty() ? rel.get() : nullptr;
-  if (rel->as<Filter>() == nullptr && rel->as<Map>() == nullptr && rel->as<Join>() == nullptr &&
-      rel->as<LeftJoin>() == nullptr)
-    return nullptr;
+  if (scan_under(rel) != nullptr) return source_under(rel) && rel->free.empty() ? rel.get() : nullptr;
+  if (!rel->is<Filter, Map, Join, LeftJoin>()) return nullptr;
   const auto holder = std::ranges::find_if(
       rel->inputs, [&](const Rel& input) { return std::ranges::includes(input->columns, columns); });
   return holder != rel->inputs.end() ? table_holding(*holder, columns) : nullptr;
@@ -70,15 +67,16 @@ class Separator {
     const Node* table = nullptr;  // for extremes that are taken before the join too
   };
 
-  // The columns of `table` that the rest of the input or the keys use.
+  // The columns of `table`, constants apart, that the rest of the input or the keys use.
   [[nodiscard]] ColumnSet used_around(const Node* table) const {
     ColumnSet used = set_of(whole_.keys);
     const std::function<void(const Rel&)> visit = [&](const Rel& rel) {
-      if (rel.get() == table || rel->as<Shared>() != nullptr) return;
+      if (rel.get() == table || rel->is<Shared>()) return;
       used.merge(uses(rel->op));
       std::ranges::for_each(rel->inputs, visit);
     };
     visit(input_);
+    for (const Computed& constant : constant_columns(*table).columns) used.erase(constant.column);
     return used & table->columns;
   }
 
@@ -92,7 +90,7 @@ class Separator {
         extremes.empty() || scan_under(input_) != nullptr ? nullptr : table_holding(input_, arguments);
     // The join is then evaluated twice.
     if (table == nullptr || may_choose(query_, input_)) return nullptr;
-    const ColumnSet keys = used_around(table) - constants_of(*table);
+    const ColumnSet keys = used_around(table);
     const auto key = source_key(query_, make(table->op, table->inputs));
     const auto indexable = [&](ColumnId column) {
       return !query_.columns[column].source_name.empty() && query_.type(column).exact;
@@ -107,25 +105,17 @@ class Separator {
     Map constants;
     const Rel tree = make(table.op, table.inputs);
     for (const Node* node : nodes(tree)) {
-      for (const Computed& computed :
-           node->as<Map>() != nullptr ? node->as<Map>()->columns : std::vector<Computed>{}) {
+      for (const Computed& computed : node->is<Map>() ? node->as<Map>()->columns : std::vector<Computed>{}) {
         if (computed.value.uses.empty()) constants.columns.push_back(computed);
       }
     }
     return constants;
   }
 
-  static ColumnSet constants_of(const Node& table) {
-    ColumnSet columns;
-    const Map constants = constant_columns(table);
-    for (const Computed& computed : constants.columns) columns.insert(computed.column);
-    return columns;
-  }
-
   Rel evaluate(Part part, Rel rows) {
     if (part.filter) rows = filter(rows, {reference(*part.filter)});
     if (part.table != nullptr) {
-      Aggregate early{list_of(used_around(part.table) - constants_of(*part.table)), {}};
+      Aggregate early{list_of(used_around(part.table)), {}};
       for (AggregateCall& call : part.calls) {
         early.calls.push_back(call);
         call.arguments = query_.add_copies({call.column});
@@ -154,10 +144,7 @@ class Separator {
     std::vector<Rel> branches;
     for (const Part& part : parts_) {
       const Rel own = evaluate(part, shared);
-      Map padding;
-      for (const ColumnId other : set_of(results) - own->columns)
-        padding.columns.push_back({other, {query_.type(other).null + query_.type(other).collate}});
-      branches.push_back(make(padding, {own}));
+      branches.push_back(padded(query_, own, set_of(results) - own->columns));
     }
     return make(meet, {make(Union{whole_.keys + values, std::vector(parts_.size(), whole_.keys + results)},
                             branches)});
@@ -174,7 +161,7 @@ class Separator {
 Rel separate_aggregates(Query& query, const Rel& root) {
   return transform(root, [&](const Rel& node) {
     const Rel separated =
-        node->as<Aggregate>() != nullptr && node->free.empty() ? Separator(query, node).finish() : nullptr;
+        node->is<Aggregate>() && node->free.empty() ? Separator(query, node).finish() : nullptr;
     return separated ? separated : node;
   });
 }

@@ -13,16 +13,15 @@ namespace {
 
 bool selects(const Node* node) {
   const auto* lookup = node->as<Lookup>();
-  return (node->as<Filter>() != nullptr && !node->as<Filter>()->condition.equates) ||
+  return (node->is<Filter>() && !node->as<Filter>()->condition.equates) ||
          (lookup != nullptr && lookup->kind <= Lookup::Anti);
 }
 
 // The smallest part of the outer query that has all values of `columns` and leaves some rows out; null if
 // none does.
 Rel selective_part(const Rel& rel, const ColumnSet& columns) {
-  const bool passes = rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr ||
-                      rel->as<Join>() != nullptr || depends_on_right(*rel);
-  for (size_t side = 0; passes && side < (rel->as<Join>() != nullptr ? 2 : 1); ++side) {
+  const bool passes = rel->is<Filter, Map, Join>() || depends_on_right(*rel);
+  for (size_t side = 0; passes && side < (rel->is<Join>() ? 2 : 1); ++side) {
     const Rel& input = rel->inputs[side];
     // All of a table's conditions go together.
     if (!std::ranges::includes(input->columns, columns) || (scan_under(rel) != nullptr && rel->free.empty()))
@@ -32,13 +31,11 @@ Rel selective_part(const Rel& rel, const ColumnSet& columns) {
   const std::vector<const Node*> all = nodes(rel);
   const auto costly = [](const Node* node) {
     // A copy of a list might be in another order.
-    const bool lists = node->as<Lookup>() != nullptr && node->as<Lookup>()->kind == Lookup::Array;
-    return lists || node->shape == Shape::Blocking || node->as<BoundTest>() != nullptr ||
-           std::ranges::any_of(expressions(node->op),
-                               [](const Expr* expr) { return !expr->unstable.empty(); });
+    const bool lists = node->is<Lookup>() && node->as<Lookup>()->kind == Lookup::Array;
+    return lists || node->shape == Shape::Blocking || node->is<BoundTest>();
   };
-  return rel->free.empty() && rel->as<Join>() == nullptr && std::ranges::any_of(all, selects) &&
-                 std::ranges::none_of(all, costly)
+  return rel->free.empty() && !rel->is<Join>() && std::ranges::any_of(all, selects) &&
+                 std::ranges::none_of(all, costly) && is_stable(rel)
              ? rel
              : nullptr;
 }

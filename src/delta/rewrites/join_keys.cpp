@@ -12,19 +12,17 @@ namespace {
 // Computes the key as far down as its columns allow, but above the conditions there. Null if that is also
 // where the `other` side's columns are, so that nothing is being joined.
 Rel with_key(const Rel& rel, const Computed& key, const ColumnSet& other) {
-  const bool joins = rel->as<Join>() != nullptr || depends_on_right(*rel);
-  const bool passes =
-      joins || rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr || rel->as<BoundTest>() != nullptr;
+  const bool joins = rel->is<Join>() || depends_on_right(*rel);
+  const bool passes = joins || rel->is<Filter, Map, BoundTest>();
   const bool is_one_table =
       !joins && rel->free.empty() && std::ranges::none_of(nodes(rel), [](const Node* node) {
-        return node->as<Join>() != nullptr || depends_on_right(*node);
+        return node->is<Join>() || depends_on_right(*node);
       });
-  const size_t sides = !passes || is_one_table ? 0 : rel->as<Join>() != nullptr ? 2 : 1;
+  const size_t sides = !passes || is_one_table ? 0 : rel->is<Join>() ? 2 : 1;
   for (size_t side = 0; side < sides; ++side) {
     if (!std::ranges::includes(rel->inputs[side]->columns, key.value.uses)) continue;
-    std::vector<Rel> inputs = rel->inputs;
-    inputs[side] = with_key(inputs[side], key, other);
-    return inputs[side] ? make(rel->op, inputs) : nullptr;
+    const Rel keyed = with_key(rel->inputs[side], key, other);
+    return keyed ? with_input(*rel, side, keyed) : nullptr;
   }
   return (rel->columns & other).empty() ? make(Map{{key}}, {rel}) : nullptr;
 }
@@ -65,7 +63,7 @@ Rel expose_join_keys(Query& query, const Rel& root) {
       const Exprs conditions = exposed(query, where->condition, sides);
       return filter(inputs[0], conditions);
     }
-    if (node->as<LeftJoin>() == nullptr) return node;
+    if (!node->is<LeftJoin>()) return node;
     LeftJoin join{{}, node->as<LeftJoin>()->marker};
     for (const Expr& condition : node->as<LeftJoin>()->on)
       join.on = std::move(join.on) + exposed(query, condition, sides);

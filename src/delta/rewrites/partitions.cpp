@@ -88,7 +88,7 @@ class Divider {
   // Calls that are the same are made once.
   ColumnId add(Aggregate& aggregate, AggregateCall call, const Type& type) {
     for (const AggregateCall& known : aggregate.calls) {
-      if (known.call.sql == call.call.sql) return known.column;
+      if (known.call == call.call) return known.column;
     }
     call.column = query_.add_column({type});
     return aggregate.calls.emplace_back(call).column;

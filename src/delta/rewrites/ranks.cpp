@@ -1,7 +1,6 @@
 // A bound on a rank needs only each partition's first rows, so those are taken first and the window sees no
 // others.
 #include <algorithm>
-#include <map>
 
 #include "pg_trickle/delta/rewrite.hpp"
 
@@ -12,7 +11,7 @@ namespace {
 Rel with_bound(Query& query, const Rel& rel, ColumnId rank, int64_t bound) {
   const auto* window = rel->as<Window>();
   if (window == nullptr) {
-    if (rel->as<Filter>() == nullptr && rel->as<Map>() == nullptr) return rel;
+    if (!rel->is<Filter, Map>()) return rel;
     return make(rel->op, {with_bound(query, rel->inputs[0], rank, bound)});
   }
   const auto call = std::ranges::find(window->calls, rank, &WindowCall::column);

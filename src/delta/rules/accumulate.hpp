@@ -40,7 +40,7 @@ class Accumulate : public Basics {
     if (!has_extremes(aggregate)) return splitter.linear(storing_only_unmatched(splitter, input));
     // A monotone key is a range of the source, which is cheaper to read now and then than to keep a copy of.
     ColumnList keys = aggregate.keys;
-    if (const Scan* scan = scan_under(input); scan != nullptr && scan->input.kind == Input::Source)
+    if (source_under(input))
       std::erase_if(keys, [&](ColumnId key) { return splitter.query.columns[key].monotone.has_value(); });
     const bool possible = std::ranges::all_of(aggregate.calls, [&](const AggregateCall& call) {
       return !call.is_extreme() || Probe(splitter.query, input, keys, {{call.arguments[0]}}).is_possible();
@@ -84,10 +84,8 @@ class Accumulate : public Basics {
     for (const Accumulator& state : state_.all) {
       if (!state.doubt.sql.empty()) doubts.push_back(state.doubt);
     }
-    const Scan* scan = scan_under(stage.body->inputs[0]);
-    if (doubts.empty() || scan == nullptr || scan->input.kind != Input::Source ||
-        !plan.query.sources[scan->input.index].partitioning)
-      return Variant{0};
+    const std::optional<int> source = source_under(stage.body->inputs[0]);
+    if (doubts.empty() || !source || !plan.query.sources[*source].partitioning) return Variant{0};
     const Variant found = steps.bind("doubts", [&](Builder& builder) {
       const Rel groups = with_stored(builder, builder.fresh(group_keys(*stage.body).size())).second;
       return builder.query(first_rows(filter(groups, {any_of(doubts)}), {}), {{"0"}});
@@ -167,15 +165,12 @@ class Accumulate : public Basics {
   // the union of the two, which therefore suits only a reader that never looks rows up.
   static Rel storing_only_unmatched(Splitter& splitter, const Rel& rel) {
     if (rel->shape == Shape::Linear || !rel->free.empty()) return rel;
-    if (rel->as<Filter>() != nullptr || rel->as<Map>() != nullptr)
-      return make(rel->op, {storing_only_unmatched(splitter, rel->inputs[0])});
+    if (rel->is<Filter, Map>()) return make(rel->op, {storing_only_unmatched(splitter, rel->inputs[0])});
     const auto* outer = rel->as<LeftJoin>();
     const Rel matched = outer != nullptr ? filter(make(Join{}, rel->inputs), outer->on) : nullptr;
     if (!matched || !is_repeatable(matched)) return rel;
-    const Rel padded = unmatched(splitter.query, rel->inputs[0], rel->inputs[1], outer->on);
-    const ColumnList columns = list_of(rel->columns);
-    return make(Union{columns, {columns, columns}},
-                {matched, make(padded->op, {splitter.store(padded->inputs[0])})});
+    const Rel others = splitter.store(anti_join(rel->inputs[0], rel->inputs[1], outer->on));
+    return united(list_of(rel->columns), {matched, padded(splitter.query, others, rel->inputs[1]->columns)});
   }
 
   [[nodiscard]] Rel with_state(const Stage& stage, const Rel& input) const {
@@ -191,7 +186,6 @@ class Accumulate : public Basics {
     for (const Accumulator& state : state_.all) stored.columns[stage.position(state.column)] = state.old;
     const Rel both = make(LeftJoin{{}, stored.ctid}, {changes_by_group(builder, sought),
                                                       first_rows(builder.stored_group(stored, sought), {})});
-
     return {stored, both};
   }
 

@@ -11,7 +11,7 @@ struct Clock : Basics {
   static constexpr RuleTraits kTraits{.name = "clock", .has_deltas = false};
 
   static bool handles(const Query& /*query*/, const Stage& stage) {
-    return stage.body->as<Generate>() != nullptr && stage.body->as<Generate>()->clock;
+    return stage.body->is<Generate>() && stage.body->as<Generate>()->clock;
   }
   [[nodiscard]] static Cost cost(const Plan& /*plan*/, const Stage& /*stage*/) {
     return {Cost::Change, "nothing but the time"};

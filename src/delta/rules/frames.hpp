@@ -96,7 +96,7 @@ class Frames : public Basics {
       so_far.calls.push_back({last, {"lead(false, 1, true)"}, order});
       so_far.calls.push_back({any_null, sql("bool_or({})", any_of(nulls))});
       Expr whole = reference(any_null);
-      if (!is_never_null(plan, stage, position[0])) {
+      if (!never_null(plan, stage.body).contains(position[0])) {
         const Stored stored = builder.stored(builder.fresh(stage.columns.size()));
         const ColumnList first = builder.in_stored(stored, {position[0]});
         const Rel unplaced =
@@ -146,18 +146,12 @@ class Frames : public Basics {
     return {query, node.inputs[0], group_keys(node), node.as<Window>()->calls[0].order};
   }
 
-  // A source's constraint says nothing of a stage, in which an outer join may have padded the column.
-  static bool is_never_null(const Plan& plan, const Stage& stage, ColumnId column) {
-    const Scan* scan = scan_under(stage.body->inputs[0]);
-    return scan != nullptr && scan->input.kind == Input::Source && plan.query.columns[column].not_null;
-  }
-
   // As many columns as one row comparison can take. A NULL in any but the first would go unnoticed.
   static SortKeys position_of(const Plan& plan, const Stage& stage) {
     const Query& query = plan.query;
     SortKeys order = indexable_prefix(query, probe_for(query, *stage.body).order());
     const auto fits = [&](const SortKey& key) {
-      return is_never_null(plan, stage, key.column) && key.descending == order[0].descending &&
+      return never_null(plan, stage.body).contains(key.column) && key.descending == order[0].descending &&
              query.type(key.column).less == query.type(order[0].column).less;
     };
     order.erase(fits(order[0]) ? std::ranges::find_if_not(order, fits) : order.begin() + 1, order.end());

@@ -28,7 +28,7 @@
 #include "pg_trickle/delta/choices.hpp"
 #include "pg_trickle/delta/correlation.hpp"
 #include "pg_trickle/delta/derivative.hpp"
-#include "pg_trickle/delta/prune.hpp"
+#include "pg_trickle/delta/rewrite.hpp"
 
 namespace pg_trickle::delta::rules {
 
@@ -78,11 +78,8 @@ class Finder {
     const Terms terms = derivative(builder_, rows);
     if (terms.empty()) return;
     const ColumnList changed = builder_.fresh(key.size());
-    Exprs same;
-    for (size_t i = 0; i < key.size(); ++i) {
-      same.push_back(equal(builder_.plan.query.type(key[i]), reference(key[i]), reference(changed[i])));
-      same.back().equates = {key[i], changed[i]};
-    }
+    Exprs same = pairwise_equal(builder_.plan.query, key, changed);
+    for (size_t i = 0; i < key.size(); ++i) same[i].equates = {key[i], changed[i]};
     reaches_.push_back({rename(sum(builder_, terms, key).rows, key, changed), same, body_, rows});
   }
 
@@ -90,8 +87,8 @@ class Finder {
     if (rel->shape == Shape::Linear) return;
     visit(rel->inputs[0]);
     const auto* outer = rel->as<LeftJoin>();
-    if (rel->as<Join>() != nullptr && !looks_up_right(*rel)) return visit(rel->inputs[1]);
-    if (rel->inputs.size() < 2 || rel->as<BoundTest>() != nullptr) return;
+    if (rel->is<Join>() && !looks_up_right(*rel)) return visit(rel->inputs[1]);
+    if (rel->inputs.size() < 2 || rel->is<BoundTest>()) return;
     for (const Change& change : changes_to_right(*rel)) {
       Reached reached{change.rows, change.conditions, body_, rel->inputs[0]};
       // Weights already cover the matched rows.
@@ -121,11 +118,10 @@ class Finder {
   }
 
   [[nodiscard]] bool has_many_by_index(const Correlated& tied) const {
-    const Scan* scan = scan_under(tied.rows);
-    const Query& query = builder_.plan.query;
-    return tied.only_equalities() && !tied.keys.empty() && scan != nullptr &&
-           scan->input.kind == Input::Source && !is_unique(builder_.plan, tied.rows, set_of(tied.keys)) &&
-           serves(query, query.sources[scan->input.index].indexes, {scan->input.index, tied.keys});
+    const std::optional<int> source = source_under(tied.rows);
+    return tied.only_equalities() && !tied.keys.empty() && source &&
+           !is_unique(builder_.plan, tied.rows, set_of(tied.keys)) &&
+           serves(builder_.plan.query, {*source, tied.keys});
   }
 
   // A key that has more rows than it gained had one before and has one now.
@@ -137,10 +133,7 @@ class Finder {
     const ColumnList gained = builder_.fresh(1);
     const Rel by_key =
         make(Aggregate{tied.keys, {{gained[0], sql("sum(greatest({}, 0))", all.weights[0])}}}, {all.rows});
-    Exprs same;
-    for (size_t i = 0; i < changed.size(); ++i)
-      same.push_back(
-          equal(builder_.plan.query.type(tied.keys[i]), reference(tied.keys[i]), reference(changed[i])));
+    const Exprs same = pairwise_equal(builder_.plan.query, tied.keys, changed);
     const Rel older =
         make(Order{.sort = {}, .limit = sql("OFFSET {} LIMIT 1", gained[0])}, {filter(tied.rows, same)});
     const Rel flipped = anti_join(rename(by_key, tied.keys + gained, changed + gained), older);
@@ -169,8 +162,7 @@ class Finder {
     if (const auto search = nearest_row_search(builder_.plan.query, rel))
       return changes_up_to_successor(*search);
     Changes found;
-    if (rel->as<Union>() != nullptr || rel->as<Aggregate>() != nullptr || rel->as<Window>() != nullptr ||
-        rel->as<Order>() != nullptr) {
+    if (rel->is<Union, Aggregate, Window, Order>()) {
       for (const Rel& input : rel->inputs) {
         for (const Change& change : changes(input)) found.push_back({change.rows, change.conditions, {}});
       }
@@ -183,7 +175,7 @@ class Finder {
     for (const Change& right : changes_to_right(*rel)) {
       Change change = seen_from(rel->inputs[0], right);
       change.known = change.known & rel->inputs[0]->columns;
-      if (rel->as<Join>() != nullptr) change.known = change.known | right.known;
+      if (rel->is<Join>()) change.known = change.known | right.known;
       found.push_back(change);
     }
     return found;
@@ -200,9 +192,8 @@ class Finder {
     const ColumnList own = search.keys + ColumnList{search.order.column};
     const ColumnList changed = builder_.fresh(own.size());
     const SortKeys away{search.order.reversed()};
-    Exprs later{before(query, away, {changed.back()}, {own.back()})};
-    for (size_t i = 0; i < search.keys.size(); ++i)
-      later.push_back(equal(query.type(own[i]), reference(own[i]), reference(changed[i])));
+    const Exprs later = Exprs{before(query, away, {changed.back()}, {own.back()})} +
+                        pairwise_equal(query, search.keys, changed);
     Rel rows = sum(builder_, terms, list_of(tied)).rows;
     Map copies;
     for (size_t i = 0; i < own.size(); ++i) copies.columns.push_back({changed[i], reference(own[i])});
@@ -293,14 +284,12 @@ class Test {
                            for_each_row(changes_, filter(left, ties_))};
     for (const Term& term : derivative(builder_, left))
       parts.push_back(semi_join(term.rows, changes_, ties_));
-    const Rel found = make(Union{columns, std::vector(parts.size(), columns)}, parts);
+    const Rel found = united(columns, parts);
     const ColumnList values = builder_.fresh(columns.size());
     changes_ = renamed(
         builder_.with(std::string(kChangedRowsPrefix), make(Aggregate{columns, {}}, {found}), columns),
         values);
-    ties_.clear();
-    for (size_t i = 0; i < columns.size(); ++i)
-      ties_.push_back(equal(query.type(columns[i]), reference(columns[i]), reference(values[i])));
+    ties_ = pairwise_equal(query, columns, values);
   }
 
   Builder& builder_;
@@ -352,13 +341,12 @@ struct Reach : Basics {
 
   [[nodiscard]] static Cost cost(const Plan& plan, const Stage& stage) {
     for (const Node* node : nodes(stage.body)) {
-      if (node->as<Lookup>() != nullptr && node->inputs[1]->shape == Shape::Linear &&
+      if (node->is<Lookup>() && node->inputs[1]->shape == Shape::Linear &&
           std::ranges::any_of(ties_to(*node, node->inputs[0]->columns),
                               [](const Ties& ties) { return ties.range.has_value(); }))
         return {Cost::Group, "all of the rows that an inequality ties to a changed one"};
       for (const Node* part : depends_on_right(*node) ? nodes(node->inputs[1]) : std::vector<const Node*>{}) {
-        if (part->as<Aggregate>() == nullptr && part->as<Window>() == nullptr && part->as<Order>() == nullptr)
-          continue;
+        if (!part->is<Aggregate, Window, Order>()) continue;
         if (!reads_few_rows(plan, *part))
           return {Cost::Group,
                   "for each row that a change reaches, all of the rows that its subquery matches"};

@@ -15,7 +15,7 @@ struct Recompute : Basics {
     return {Cost::Input, "its whole input"};
   }
 
-  [[nodiscard]] static std::string explanation(const Stage& stage) { return "because of " + stage.why; }
+  [[nodiscard]] static std::string explanation(const Stage& stage) { return "because of " + stage.why.words; }
 };
 
 }  // namespace pg_trickle::delta::rules

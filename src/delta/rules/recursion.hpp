@@ -26,9 +26,7 @@ class Recursion : public Basics {
   using Basics::Basics;
   static constexpr RuleTraits kTraits{.name = "recursion"};
 
-  static bool handles(const Query& /*query*/, const Stage& stage) {
-    return stage.body->as<Recursive>() != nullptr;
-  }
+  static bool handles(const Query& /*query*/, const Stage& stage) { return stage.body->is<Recursive>(); }
 
   [[nodiscard]] static ColumnSet state_columns(const Stage& stage) { return stage.body->columns; }
 
@@ -137,11 +135,11 @@ class Recursion : public Basics {
       add(step(named(kFound, working_, {weight})), 1, reference(weight));
     }
 
-    void lost() { add_distinct(united(changed_derivations("<", false))); }
+    void lost() { add_distinct(distinct(changed_derivations("<", false))); }
 
     void lost_with_them() {
       add_distinct(
-          among(is_stored(united({{step(named(kLost, working_)), 1}}), true), columns_, kDoubted, false));
+          among(is_stored(distinct({{step(named(kLost, working_)), 1}}), true), columns_, kDoubted, false));
     }
 
     void supported() {
@@ -154,12 +152,12 @@ class Recursion : public Basics {
         for (const Matches& part : rows_of_groups(builder_, sources[branch], values, doubted))
           parts.emplace_back(part.rows, branch);
       }
-      add_distinct(not_surviving(united(parts)));
+      add_distinct(not_surviving(distinct(parts)));
     }
 
     void supported_by_them() {
       add_distinct(
-          among(not_surviving(united({{step(named(kFound, working_)), 1}})), columns_, kDerived, false));
+          among(not_surviving(distinct({{step(named(kFound, working_)), 1}})), columns_, kDerived, false));
     }
 
    private:
@@ -177,7 +175,7 @@ class Recursion : public Basics {
 
     [[nodiscard]] Rel step(const Rel& working) const {
       return transform(builder_.stage.body->inputs[1],
-                       [&](const Rel& node) { return node->as<Named>() != nullptr ? working : node; });
+                       [&](const Rel& node) { return node->is<Named>() ? working : node; });
     }
 
     void add(const Rel& rows, int branch, const Expr& weight) {
@@ -185,8 +183,7 @@ class Recursion : public Basics {
     }
     void add_distinct(const Rel& rows) { builder_.add(rows, builder_.stage.columns); }
 
-    // The distinct rows of them all.
-    [[nodiscard]] Rel united(const Parts& parts) const {
+    [[nodiscard]] Rel distinct(const Parts& parts) const {
       Union all{columns_, {}};
       std::vector<Rel> inputs;
       for (const auto& [rows, branch] : parts) {
@@ -231,8 +228,7 @@ class Recursion : public Basics {
 
     Rel not_surviving(const Rel& rows) {
       const Rel candidates = make(builder_.with("candidates", rows, columns_));
-      return make(Union{columns_, {columns_, columns_}},
-                  {among(candidates, columns_, kDoubted, true), is_stored(candidates, false)});
+      return united(columns_, {among(candidates, columns_, kDoubted, true), is_stored(candidates, false)});
     }
 
     Builder& builder_;

@@ -26,7 +26,7 @@ struct Rederive : Basics {
 
   static void choose_indexes(Plan& plan, Stage& stage) {
     const Locator by_group{Locator::KeyHash, group_keys(*stage.body)};
-    if (stage.body->as<Aggregate>() != nullptr) stage.identity = stage.row_index = by_group;
+    if (stage.body->is<Aggregate>()) stage.identity = stage.row_index = by_group;
     if (!by_group.columns.empty()) stage.row_index = by_group;
     index_inputs(plan, stage);
     index_groups(plan, stage);
@@ -55,11 +55,11 @@ struct Rederive : Basics {
                             : nullptr;
     if (unites_groups(plan, top))
       return {Cost::Change, "one row of each of its inputs, for each changed group"};
-    if (below != nullptr && below->as<Order>() != nullptr && below->as<Order>()->top &&
+    if (below != nullptr && below->is<Order>() && below->as<Order>()->top &&
         set_of(group_keys(*below)) == set_of(group_keys(top)))
       return {Cost::Change, "the first rows of each changed group"};
     const auto* aggregate = top.as<Aggregate>();
-    if (aggregate != nullptr && below != nullptr && below->as<Aggregate>() != nullptr &&
+    if (aggregate != nullptr && below != nullptr && below->is<Aggregate>() &&
         std::ranges::all_of(aggregate->calls, &AggregateCall::over_distinct_rows))
       return {Cost::Change, "the distinct values of each group that gains or loses one"};
     return group_keys(top).empty() ? Cost{Cost::Input, "its whole stored input"}
@@ -80,7 +80,7 @@ struct Rederive : Basics {
         for (const ColumnList& branch : all->branches)
           keys.merge(set_of(all->in_branch(branch, list_of(keys))));
       }
-      if (node->as<Generate>() != nullptr) return !node->free.empty() && !(node->columns & keys).empty();
+      if (node->is<Generate>()) return !node->free.empty() && !(node->columns & keys).empty();
       const auto* map = node->as<Map>();
       return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {
                const Column& key = query.columns[computed.column];
