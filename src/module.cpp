@@ -1,8 +1,8 @@
 // Loads the library, and installs every hook that it has.
 #include "pg_trickle/analyze/immutability.hpp"
-#include "pg_trickle/api/object_access.hpp"
-#include "pg_trickle/api/padded_domains.hpp"
-#include "pg_trickle/api/utility.hpp"
+#include "pg_trickle/api/ddl/object_access.hpp"
+#include "pg_trickle/api/ddl/padded_domains.hpp"
+#include "pg_trickle/api/ddl/utility.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"

@@ -1,7 +1,7 @@
 #include "pg_trickle/api/frozen.hpp"
 
-#include "pg_trickle/api/define.hpp"
-#include "pg_trickle/api/migration.hpp"
+#include "pg_trickle/api/ddl/migration.hpp"
+#include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/delta/rewrite.hpp"
 #include "pg_trickle/immediate/readers.hpp"

@@ -1,8 +1,8 @@
 // The SQL functions that derive frozen rows again, or take them as they are.
 #include <numeric>
 
-#include "pg_trickle/api/arguments.hpp"
 #include "pg_trickle/api/frozen.hpp"
+#include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"

@@ -1,7 +1,7 @@
 // frozen_where as users meet it: giving it, changing it, and writing the rows that it has frozen.
 #pragma once
 
-#include "pg_trickle/api/columns.hpp"
+#include "pg_trickle/api/ddl/columns.hpp"
 #include "pg_trickle/refresh/compiled.hpp"
 
 namespace pg_trickle::api {

@@ -1,0 +1,172 @@
+#include "pg_trickle/api/ddl/columns.hpp"
+
+#include "pg_trickle/api/ddl/attachments.hpp"
+
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using fmt::format;
+
+OutputColumn describe(const char* name, Oid type, int32 typmod, Oid collation) {
+  return {pg::quote_name(name), pg::type_name(type, typmod) + pg::collate_clause(type, collation), name};
+}
+
+// The server's own hint would be to truncate the application's table too.
+void refuse_if_referenced(Oid table) {
+  const std::vector<Oid> referrers = pg::oids(PG(heap_truncate_find_FKs(lappend_oid(NIL, table))));
+  if (referrers.empty()) return;
+  throw pg::Error(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+                  format("cannot change the columns of stream table {}", pg::relation_name(table)),
+                  format("A foreign key of {} refers to it.", pg::relation_name(referrers.front())),
+                  "Drop the foreign key, change the query, and add the key again.");
+}
+
+bool has_lost_replica_identity(Oid table) {
+  const pg::OpenRelation relation(table, NoLock);
+  return relation->rd_rel->relreplident == REPLICA_IDENTITY_INDEX &&
+         PG(RelationGetReplicaIndex(relation.get())) == InvalidOid;
+}
+
+void retype(Oid table, const std::vector<OutputColumn>& wanted, const char* conversion) {
+  const std::vector<OutputColumn> present = columns_of(table);
+  std::vector<std::string> steps;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (present.at(i).type != wanted[i].type)
+      steps.push_back(format("ALTER {} TYPE {}{}", wanted[i].name, wanted[i].type, conversion));
+  }
+  if (steps.empty()) return;
+  pg::execute_unseen(pg::relation_owner(table),
+                     format("ALTER TABLE {} {}", pg::relation_name(table), fmt::join(steps, ", ")));
+}
+
+// Columns can only be added at the end, so those after the first new one are dropped and added again. Returns
+// those to drop.
+std::vector<OutputColumn> out_of_place(const std::vector<OutputColumn>& present,
+                                       const std::vector<OutputColumn>& wanted) {
+  std::vector<OutputColumn> dropped;
+  auto next = wanted.begin();
+  for (const OutputColumn& column : present) {
+    if (next != wanted.end() && *next == column) {
+      ++next;
+    } else {
+      dropped.push_back(column);
+    }
+  }
+  return dropped;
+}
+
+// A column that must move keeps its values under another name, until its successor has taken them.
+std::string reshaping_sql(const std::string& table, const std::vector<OutputColumn>& present,
+                          const std::vector<OutputColumn>& wanted, bool keep_rows) {
+  std::string before = keep_rows ? "" : format("TRUNCATE {}; ", table);
+  std::string after;
+  std::vector<std::string> steps;
+  std::vector<std::string> copies;
+  const std::vector<OutputColumn> leaving = out_of_place(present, wanted);
+  for (const OutputColumn& column : leaving) {
+    const auto successor = std::ranges::find(wanted, column.name, &OutputColumn::name);
+    if (!keep_rows || successor == wanted.end()) {
+      steps.push_back("DROP COLUMN " + column.name);
+      continue;
+    }
+    const std::string aside = pg::quote_name(format("{} old {}", copies.size() + 1, column.plain_name));
+    before += format("ALTER TABLE {} RENAME {} TO {}; ", table, column.name, aside);
+    copies.push_back(format("ALTER {} TYPE {} USING {}", column.name, successor->type, aside));
+    after += format("; ALTER TABLE {} DROP COLUMN {}", table, aside);
+  }
+  for (const OutputColumn& column : std::span(wanted).subspan(present.size() - leaving.size()))
+    steps.push_back(format("ADD COLUMN {} {}", column.name, column.type));
+  if (!copies.empty()) after = format("; ALTER TABLE {} {}{}", table, fmt::join(copies, ", "), after);
+  return format("{}ALTER TABLE {} {}{}", before, table, fmt::join(steps, ", "), after);
+}
+
+}  // namespace
+
+std::vector<OutputColumn> columns_of(Query* query) {
+  std::vector<OutputColumn> columns;
+  for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
+    Node* value = pg::node(entry->expr);
+    if (entry->resjunk) continue;
+    columns.push_back(
+        describe(entry->resname, PG(exprType(value)), PG(exprTypmod(value)), PG(exprCollation(value))));
+  }
+  return columns;
+}
+
+std::vector<OutputColumn> columns_of(Oid relid) {
+  const pg::OpenRelation relation(relid, AccessShareLock);
+  std::vector<OutputColumn> columns;
+  for (int i = 0; i < relation->rd_att->natts; ++i) {
+    const auto* column = TupleDescAttr(relation->rd_att, i);
+    if (column->attisdropped) continue;
+    columns.push_back(
+        describe(NameStr(column->attname), column->atttypid, column->atttypmod, column->attcollation));
+  }
+  return columns;
+}
+
+void refuse_reshaping(Oid table) {
+  throw pg::Error(
+      ERRCODE_FEATURE_NOT_SUPPORTED,
+      format("cannot change the columns or the persistence of stream table {}", pg::relation_name(table)), "",
+      "Change its query with pgtrickle.alter_stream_table(), or the type of a column in its source.");
+}
+
+void cast_columns(Oid table, const std::vector<OutputColumn>& wanted) { retype(table, wanted, ""); }
+
+void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted) {
+  const Oid owner = pg::relation_owner(table);
+  refuse_if_referenced(table);
+  pg::execute_unseen(owner, "TRUNCATE " + pg::relation_name(table));
+  // It may not suit the new types, and is derived.
+  for (const Oid index : pg::indexes_of(table)) {
+    if (refresh::is_row_index(index)) pg::execute_unseen(owner, "DROP INDEX " + pg::relation_name(index));
+  }
+  retype(table, wanted, " USING NULL");
+}
+
+std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColumn>& wanted) {
+  std::set<std::string> names;
+  for (const OutputColumn& column : out_of_place(columns_of(table), wanted)) names.insert(column.plain_name);
+  return names;
+}
+
+void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows) {
+  const std::vector<OutputColumn> present = columns_of(table);
+  if (present == wanted) return;
+  const std::vector<Attachment> before = attachments(table);
+  const Oid owner = pg::relation_owner(table);
+  const std::string name = pg::relation_name(table);
+  refuse_if_referenced(table);
+  try {
+    pg::execute_for_user(owner, reshaping_sql(name, present, wanted, keep_rows));
+  } catch (const pg::Error& error) {
+    if (error.sqlstate() != ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST || error.data()->detail == nullptr) throw;
+    throw pg::Error(error.sqlstate(), format("cannot change the columns of stream table {}", name),
+                    error.data()->detail,
+                    "Drop what depends on them and create it again afterwards, or put new columns last.");
+  }
+  const std::vector<Attachment> after = attachments(table);
+  for (const Attachment& attachment : before) {
+    if (std::ranges::count(after, attachment) > 0) continue;
+    try {
+      pg::in_subtransaction([&] { attachment.restore(table, owner); });
+    } catch (const pg::Error& error) {
+      // Its column is gone, or now of a type that it does not suit.
+      const int category = ERRCODE_TO_CATEGORY(error.sqlstate());
+      const bool unsuited = category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
+                            category == ERRCODE_FEATURE_NOT_SUPPORTED;
+      if (!unsuited || error.sqlstate() == ERRCODE_INSUFFICIENT_PRIVILEGE) throw;
+    }
+  }
+  if (has_lost_replica_identity(table))
+    pg::execute_unseen(owner, format("ALTER TABLE {} REPLICA IDENTITY FULL", name));
+}
+
+}  // namespace pg_trickle::api

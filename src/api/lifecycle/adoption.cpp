@@ -1,0 +1,34 @@
+#include "pg_trickle/api/lifecycle/adoption.hpp"
+
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/frozen_guard.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
+
+namespace pg_trickle::api {
+
+bool awaits_definition(Oid table) {
+  bool marked = refresh::has_guard(table);
+  pg::scan(IndexRelationId, IndexIndrelidIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
+    marked = marked || refresh::is_row_index(pg::form<FormData_pg_index>(tuple)->indexrelid);
+  });
+  return marked && refresh::could_take_definition(table);
+}
+
+bool can_be_adopted(Oid table) {
+  return awaits_definition(table) ||
+         (refresh::has_frozen_guard(table) && refresh::could_take_definition(table));
+}
+
+std::set<Oid> tables_awaiting_definition() {
+  const pg::RunAs caller(GetUserId());
+  std::set<Oid> tables;
+  for (const auto& row : pg::select_latest(
+           "SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'pgtrickle_store.guard'::regproc UNION "
+           "SELECT indrelid FROM pg_index JOIN pg_class ON oid = indexrelid "
+           "WHERE starts_with(relname, 'pgtrickle_')")) {
+    if (const Oid table = std::stoul(row[0]); awaits_definition(table)) tables.insert(table);
+  }
+  return tables;
+}
+
+}  // namespace pg_trickle::api

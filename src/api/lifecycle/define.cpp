@@ -1,0 +1,237 @@
+#include "pg_trickle/api/lifecycle/define.hpp"
+
+#include "pg_trickle/api/ddl/columns.hpp"
+#include "pg_trickle/api/ddl/foreign_keys.hpp"
+#include "pg_trickle/api/ddl/migration.hpp"
+#include "pg_trickle/api/ddl/reader_locks.hpp"
+#include "pg_trickle/api/frozen.hpp"
+#include "pg_trickle/api/lifecycle/arguments.hpp"
+#include "pg_trickle/api/monitoring/explain.hpp"
+#include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/catalog/pinned_settings.hpp"
+#include "pg_trickle/maintenance/at_commit.hpp"
+#include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/refresh/consent.hpp"
+#include "pg_trickle/refresh/frozen_guard.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using catalog::Definition;
+using fmt::format;
+
+void check_plan(const refresh::Compiled& compiled, bool converting) {
+  if (const Oid source = compiled.analysis.lacks_trigger_privilege) {
+    throw pg::Error(
+        ERRCODE_INSUFFICIENT_PRIVILEGE, "permission denied for table " + pg::relation_name(source),
+        "A stream table needs the TRIGGER privilege on its sources, to capture their changes.",
+        format("GRANT TRIGGER ON {} TO {};", pg::relation_name(source), pg::role_name(compiled.owner)));
+  }
+  const catalog::Mode mode = compiled.definition.mode;
+  for (const delta::Stage& stage : compiled.plan().stages) {
+    if (!stage.is_recomputed() || mode == catalog::Mode::Auto || mode == catalog::Mode::Full) continue;
+    // Its turn may come next.
+    if (converting && mode == catalog::Mode::Immediate && stage.why.kind == delta::Reason::MaterializedView)
+      continue;
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                    format("stream table {} cannot be refreshed differentially because of {}",
+                           pg::relation_name(compiled.definition.table), stage.why.words),
+                    "", "Use refresh_mode 'AUTO', which recomputes only the part that needs it.");
+  }
+}
+
+void check_properties(const Definition& definition) {
+  if (definition.mode != catalog::Mode::Immediate || !definition.progressive) return;
+  throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot be progressive",
+                  "Its reads are always complete, and a progressive refresh shows a part at a time.",
+                  "Use visibility 'atomic', or another refresh_mode.");
+}
+
+void notice_publications(const refresh::Compiled& compiled) {
+  if (PG(GetAllTablesPublications()) == NIL) return;
+  pg::notice("this database publishes all of its tables, so its subscribers now need " +
+                 pg::relation_name(compiled.definition.table),
+             "", "Create it on each subscriber as a plain table with the same columns.");
+}
+
+void notice_plan(const refresh::Compiled& compiled) {
+  const std::string name = pg::relation_name(compiled.definition.table);
+  const std::vector<delta::Stage>& stages = compiled.plan().stages;
+  for (size_t i = 0; i < stages.size() && compiled.definition.mode != catalog::Mode::Full; ++i) {
+    const std::string part = stages.size() == 1 ? name : format("stage {} of {}", i + 1, name);
+    const delta::Cost cost = stages[i].rule.cost(compiled.plan(), stages[i]);
+    if (stages[i].is_recomputed()) {
+      pg::notice(
+          format("{} will be recomputed {} because of {}", part,
+                 stages[i].always ? "at every refresh" : "whenever its input changes", stages[i].why.words),
+          "",
+          stages[i].why.kind == delta::Reason::OpaqueFunction
+              ? "If its result depends only on its arguments, declare it IMMUTABLE. If it reads "
+                "tables, write it as one SELECT in LANGUAGE sql, without SECURITY DEFINER or SET."
+          : stages[i].why.kind == delta::Reason::MaterializedView
+              ? "Convert that too, with pgtrickle.convert_materialized_view()."
+              : "pgtrickle.explain_st() shows the stages.");
+    } else if (cost.extent != delta::Cost::Change && !cost.cured_by_advice) {
+      pg::notice(format("{} may cost more than its changes. It reads: {}", part, cost.words), "",
+                 "pgtrickle.explain_st() shows the stages.");
+    }
+  }
+  if (compiled.analysis.ordered) {
+    pg::notice("the ORDER BY of the query has no effect: a table has no order", "",
+               "Use ORDER BY when you select from " + name + ".");
+  }
+  for (const std::string& statement : index_advice(compiled)) {
+    pg::notice(format("refreshes of {} will scan a source unless it gets an index: {}", name, statement));
+  }
+  notice_publications(compiled);
+}
+
+catalog::RelationNames names_in(Query* query) {
+  std::set<std::pair<std::string, std::string>> names;
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    for (const RangeTblEntry* entry :
+         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+      if (entry->rtekind == RTE_RELATION)
+        names.emplace(PG(get_namespace_name(get_rel_namespace(entry->relid))),
+                      PG(get_rel_name(entry->relid)));
+    }
+    return true;
+  });
+  return {names.begin(), names.end()};
+}
+
+void store_new_query(Definition& definition, Query* query) {
+  definition.pinned_settings = catalog::settings_to_pin();
+  definition.source_names = names_in(query);
+  definition.consent.emplace();
+  catalog::store_query(definition, query);
+  pg::lock(pg::Lock::Refresh, definition.table);
+  // Nothing that the last query was seen to read counts any more.
+  refresh::save_consent(definition.table, {});
+  refresh::accept_authors(definition);
+}
+
+// Without one, publishing the table would make its refreshes fail.
+void ensure_replica_identity(Oid table) {
+  if (pg::CatalogRow<FormData_pg_class>(RELOID, table)->relreplident == REPLICA_IDENTITY_INDEX) return;
+  pg::execute_for_user(GetUserId(), format("ALTER TABLE {} REPLICA IDENTITY FULL", pg::relation_name(table)));
+}
+
+// Its name could come to mean something else, such as a function of the whole row.
+void refuse_losing_used_columns(Oid table, const std::vector<OutputColumn>& wanted) {
+  for (const OutputColumn& column : columns_of(table)) {
+    if (std::ranges::count(wanted, column.name, &OutputColumn::name) > 0) continue;
+    for (const Oid reader : column_readers(table, {column.plain_name})) {
+      throw pg::Error(
+          ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+          format("cannot remove column {} from stream table {}", column.name, pg::relation_name(table)),
+          format("Stream table {} reads it.", pg::relation_name(reader)),
+          "First give that table a query that does without it, with pgtrickle.alter_stream_table().");
+    }
+  }
+}
+
+void replace_query(Definition& definition, Query* query, bool fill, int64 frozen_rows) {
+  const std::vector<OutputColumn> columns = columns_of(query);
+  if (columns != columns_of(definition.table))
+    lock_with_readers(definition.table, displaced_columns(definition.table, columns));
+  refuse_losing_used_columns(definition.table, columns);
+  Migration migration("change the columns of " + pg::relation_name(definition.table));
+  migration.expect_reordering(definition.table);
+  migration.release_readers(definition.table, displaced_columns(definition.table, columns));
+  reshape(definition.table, columns, !definition.frozen_where.empty());
+  if (definition.query_view == InvalidOid) ensure_replica_identity(definition.table);
+  store_new_query(definition, query);
+  refuse_thawing(definition, frozen_rows);
+  state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
+  migration.rebind_readers();
+  activate(definition, fill);
+  refresh::protect_rows(definition);
+  migration.refill_readers();
+}
+
+}  // namespace
+
+void create(RangeVar* name, Query* query, Definition& definition) {
+  const Oid schema = PG(RangeVarGetCreationNamespace(name));
+  check_schema(schema);
+  std::vector<std::string> columns;
+  for (const OutputColumn& column : columns_of(query)) columns.push_back(column.name + " " + column.type);
+  pg::execute_for_user(GetUserId(), format("CREATE TABLE {} ({})", pg::qualified_name(schema, name->relname),
+                                           fmt::join(columns, ", ")));
+  definition.table = PG(get_relname_relid(name->relname, schema));
+  define(definition, query);
+}
+
+void define(Definition& definition, Query* query) {
+  check_properties(definition);
+  ensure_replica_identity(definition.table);
+  store_new_query(definition, query);
+  state::save({.table = definition.table, .gap = catalog::Gap{catalog::Gap::NotFilled}});
+}
+
+void activate(const Definition& definition, bool fill, bool converting) {
+  catalog::refuse_cycles(definition);
+  const auto compiled = refresh::compile(definition);
+  check_plan(*compiled, converting);
+  check_frozen_where(*compiled);
+  refresh::ensure_frozen_guard(definition);
+  state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
+  refresh::reconcile(*compiled, state);
+  state::save(state);
+  notice_plan(*compiled);
+  if (fill) refresh::refresh(definition.table, {.defining = true});
+}
+
+void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
+  check_properties(wanted);
+  if (wanted.mode == catalog::Mode::Immediate && old.mode != wanted.mode) refuse_foreign_keys_to(old.table);
+  // Plans that read the table depend on its mode.
+  if (old.mode != wanted.mode) PG(CacheInvalidateRelcacheByRelid(old.table));
+  const bool new_query =
+      query != nullptr &&
+      (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(stored_query(old.query_view)));
+  const auto properties = [](const Definition& d) {
+    return std::tie(d.schedule, d.mode, d.progressive, d.suspended, d.source_names, d.typed_query,
+                    d.frozen_where);
+  };
+  if (query != nullptr) wanted.source_names = names_in(query);
+  const bool new_condition = old.frozen_where != wanted.frozen_where;
+  if (new_query || new_condition) prepare_frozen_rows(old, wanted);
+  if (new_query) {
+    // prepare_frozen_rows() has checked them against another condition.
+    replace_query(wanted, query, fill, new_condition ? 0 : count_frozen_rows(old));
+  } else if (properties(old) != properties(wanted)) {
+    catalog::store_properties(wanted);
+  }
+  if (!new_query && (old.mode != wanted.mode || new_condition)) {
+    activate(wanted, false);
+    if (fill) refresh::refresh(wanted.table, {});
+  }
+  if (old.suspended == wanted.suspended) return;
+  maintenance::narrow_at_commit();
+  const state::State state = state::find_state(old.table).value_or(state::State{});
+  for (const auto& need : wanted.suspended ? state::Needs{} : state.needs) {
+    // Others take the table for paused until we commit.
+    pg::lock(pg::Lock::Retention, need.first.relid, ShareLock);
+    maintenance::start_capture_at_commit(need.first);
+  }
+}
+
+Query* stored_query(Oid view) {
+  const pg::OpenRelation relation(view, AccessShareLock);
+  Query* query = pg::copy(linitial_node(Query, relation->rd_rules->rules[0]->actions));
+  PG(pg::compat::remove_view_itself(query));
+  for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
+    if (!entry->resjunk) entry->resname = PG(get_attname(view, entry->resno, false));
+  }
+  return query;
+}
+
+}  // namespace pg_trickle::api
