@@ -32,19 +32,20 @@ void check_privileges(Query* query) {
 }
 
 // Checks the user's privileges, and says why the sources' rows must not be captured for this user, if so.
-std::string why_hidden(Query* query) {
-  std::string why;
+delta::Reason why_hidden(Query* query) {
+  delta::Reason why;
   pg::walk(pg::node(query), [&](Node* node, int) {
     if (IsA(node, Query)) check_privileges(castNode(Query, node));
     for (const RangeTblEntry* entry : range_table(node)) {
-      if (entry->securityQuals != NIL) why = "row security on " + pg::relation_name(entry->relid);
+      if (entry->securityQuals != NIL)
+        why = {"row security on " + pg::relation_name(entry->relid), delta::Reason::RowSecurity};
     }
     return true;
   });
   for_each_table(query, [&](Query* reader, RangeTblEntry* entry) {
     if (why.empty() && !may_read_directly(reader, entry)) {
-      why = fmt::format("a view over {}, which the owner may not read in full",
-                        pg::relation_name(entry->relid));
+      why.words = fmt::format("a view over {}, which the owner may not read in full",
+                              pg::relation_name(entry->relid));
     }
   });
   return why;
@@ -108,8 +109,8 @@ Analysis analyze(Query* rewritten, const std::string& sql, const std::vector<std
   pg::print_exactly(settings);
   Dependencies implicit;
   Query* query = with_functions_inlined(rewritten, implicit);
-  const std::string hidden = why_hidden(query);
-  std::string why = hidden.empty() ? whole : hidden;
+  const delta::Reason hidden = why_hidden(query);
+  std::string why = hidden.empty() ? whole : hidden.words;
   const auto has_path = [](Node* node, int) {
     return IsA(node, CommonTableExpr) && (castNode(CommonTableExpr, node)->search_clause != nullptr ||
                                           castNode(CommonTableExpr, node)->cycle_clause != nullptr);
@@ -128,8 +129,7 @@ Analysis analyze(Query* rewritten, const std::string& sql, const std::vector<std
     }
   }
   if (!why.empty()) {
-    analysis.plan =
-        delta::plan(Translator(analysis).translate_whole(query, sql, why, !hidden.empty()), output_names);
+    analysis.plan = delta::plan(Translator(analysis).translate_whole(query, sql, why, hidden), output_names);
   }
   analysis.implicit = std::move(implicit);
   inspect(query, analysis);

@@ -52,7 +52,7 @@ void check_size(int operators) {
 delta::Query Translator::translate(Query* query) { return finish(subquery(query, nullptr)); }
 
 delta::Query Translator::translate_whole(Query* query, const std::string& sql, const std::string& why,
-                                         bool hidden) {
+                                         const delta::Reason& hidden) {
   return finish(opaque_rows(query, sql, why, hidden));
 }
 

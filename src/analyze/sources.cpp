@@ -170,15 +170,16 @@ Table Translator::opaque(Query* query, Level* parent, const std::string& why) {
   const pg::LocalSettings settings;
   settings.set("search_path", "pg_catalog, pg_temp");
   Query* printed = pg::copy(query);
-  return opaque_rows(query, PG(pg_get_querydef(printed, false)), why, false);
+  return opaque_rows(query, PG(pg_get_querydef(printed, false)), why, {});
 }
 
-Table Translator::opaque_rows(Query* query, const std::string& sql, const std::string& why, bool hidden) {
-  delta::Generate rows{{sql, {}, hidden ? delta::Reason{why} : stability(pg::node(query)).why}, {}, why};
+Table Translator::opaque_rows(Query* query, const std::string& sql, const std::string& why,
+                              const delta::Reason& hidden) {
+  delta::Generate rows{{sql, {}, hidden.empty() ? stability(pg::node(query)).why : hidden}, {}, why};
   for (TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
     if (!entry->resjunk) rows.columns.push_back(new_column(type_of(pg::node(entry->expr))));
   }
-  for_each_table(hidden ? nullptr : query, [&](Query* reader, RangeTblEntry* entry) {
+  for_each_table(hidden.empty() ? query : nullptr, [&](Query* reader, RangeTblEntry* entry) {
     ColumnList read;
     for (const int attnum : columns_read(reader, entry)) {
       read.push_back(new_column({BOOLOID}));

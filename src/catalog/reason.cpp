@@ -44,6 +44,7 @@ constexpr auto kWordings = std::to_array<Wording>({
     {Reason::UpstreamUnstored, "it was computed from rows that {} has yet to store"},
     {Reason::DiskFull, "the change buffer of {} ran short of disk space"},
     {Reason::NoRule, "{}"},
+    {Reason::RowSecurity, "{}"},
     {Reason::Cheaper, "recomputing is cheaper"},
     {Reason::PartitionGone, "a partition of {} was dropped, detached or truncated"},
     {Reason::Incomplete, "the captured changes were incomplete"},

@@ -111,13 +111,13 @@ Parts prepare_parts(const Closure& closure, const Request& request) {
 Outcome refresh_locked(const Closure& closure, const Request& request) {
   const Oid asked_for = closure.upstream_first.back();
   Parts parts;
-  std::optional<pg::UseSnapshot> snapshot;
+  std::unique_ptr<pg::UseSnapshot> snapshot;
   // The snapshot must not see a transaction that attached or truncated a partition unknown to the parts.
   do {
     snapshot.reset();
     parts = prepare_parts(closure, request);
     if (parts.empty() || parts.back().first != asked_for) return Outcome::Gone;
-    snapshot.emplace(PG(GetTransactionSnapshot()));
+    snapshot = std::make_unique<pg::UseSnapshot>(PG(GetTransactionSnapshot()));
   } while (!std::ranges::all_of(parts, [](const auto& part) { return part.second->is_current(); }));
 
   Outcome outcome = Outcome::NothingToDo;

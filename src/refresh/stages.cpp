@@ -65,7 +65,9 @@ class Runner {
     std::ranges::set_intersection(stage.inputs, changed_, std::inserter(changed, changed.end()));
     if (changed.empty() && !stage.always && method_ != Work::Rebuild && !has_more_than_delta(index)) return;
     done_.ran = done_.ran || rule.has_deltas || rule.recomputes;
-    if (rule.recomputes && !done_.recomputed) done_.recomputed = {Reason::NoRule, stage.why.words};
+    const bool is_secured = stage.why.kind == delta::Reason::RowSecurity;
+    if (rule.recomputes && !done_.recomputed)
+      done_.recomputed = {is_secured ? Reason::RowSecurity : Reason::NoRule, stage.why.words};
     if (method_ == Work::Deltas && rule.has_deltas) {
       if (apply_delta(index, changed)) return;
       PG(CommandCounterIncrement());

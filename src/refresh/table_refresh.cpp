@@ -141,6 +141,9 @@ void TableRefresh::record(const Done& done) {
   catalog::record_history(
       {state_.table, started_, started_, action, "COMPLETED", done.rows, "", reason ? reason->words() : ""});
   if (!done.ran) return;
+  state_.recomputes_in_a_row =
+      differential || first ? 0 : std::min(state_.recomputes_in_a_row, PG_INT32_MAX - 1) + 1;
+  if (reason) state_.recompute_cause = reason->cause;
   ++(differential ? state_.differential_refreshes : state_.full_refreshes);
   state_.rows_changed += done.rows.inserted + done.rows.updated + done.rows.deleted;
   state_.refresh_seconds += seconds_since(started_);

@@ -15,6 +15,8 @@ State read(catalog::LedgerRow& row) {
   const catalog::Gap gap{static_cast<catalog::Gap::Cause>(DatumGetInt32(row.datum())), row.text(),
                          row.text()};
   if (gap.cause != 0) state.gap = gap;
+  state.recomputes_in_a_row = DatumGetInt32(row.datum());
+  state.recompute_cause = static_cast<catalog::Reason::Cause>(DatumGetInt32(row.datum()));
   state.fault = row.text();
   const Integers needs = row.integers(2);
   for (size_t i = 0; i < needs.size(); i += 2) {
@@ -70,6 +72,8 @@ void save(const State& state) {
                              Int32GetDatum(gap.cause),
                              pg::text_datum(gap.object),
                              pg::text_datum(gap.detail),
+                             Int32GetDatum(state.recomputes_in_a_row),
+                             Int32GetDatum(state.recompute_cause),
                              pg::text_datum(state.fault),
                              catalog::integers_datum(needs),
                              BoolGetDatum(state.always_stale),

@@ -70,8 +70,10 @@ class Translator {
   explicit Translator(Analysis& analysis);
 
   delta::Query translate(Query* query);
-  // The query as one opaque operator that runs `sql`. With `hidden` set, none of its sources is captured.
-  delta::Query translate_whole(Query* query, const std::string& sql, const std::string& why, bool hidden);
+  // The query as one opaque operator that runs `sql`. If there is a reason why they are `hidden`, none of its
+  // sources is captured.
+  delta::Query translate_whole(Query* query, const std::string& sql, const std::string& why,
+                               const delta::Reason& hidden);
 
  private:
   // select.cpp
@@ -100,7 +102,8 @@ class Translator {
   Table table(RangeTblEntry* entry);
   int source(RangeTblEntry* entry);
   Table opaque(Query* query, Level* parent, const std::string& why);
-  Table opaque_rows(Query* query, const std::string& sql, const std::string& why, bool hidden);
+  Table opaque_rows(Query* query, const std::string& sql, const std::string& why,
+                    const delta::Reason& hidden);
 
   // grouping.cpp
   void group(Level& level, Rel& rows);

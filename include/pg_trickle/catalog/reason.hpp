@@ -47,6 +47,7 @@ struct Reason {
 
     // The rest concern one refresh or read.
     NoRule = 100,
+    RowSecurity,
     Cheaper,
     PartitionGone,
     Incomplete,

@@ -70,7 +70,7 @@ struct Column {
 // Why there is no delta. Each kind has a cure of its own.
 struct Reason {
   std::string words{};  // to follow "because of"
-  enum Kind { Other, OpaqueFunction, MaterializedView } kind = Other;
+  enum Kind { Other, OpaqueFunction, MaterializedView, RowSecurity } kind = Other;
 
   [[nodiscard]] bool empty() const { return words.empty(); }
 };

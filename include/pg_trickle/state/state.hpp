@@ -14,6 +14,9 @@ struct State {
   std::optional<capture::Frontier> frontier{};
   std::optional<catalog::Gap> gap{};  // why the next refresh must rebuild
   std::string fault{};                // the error in our own SQL for which the last refresh recomputed
+  // The refreshes that have done without deltas since the last that did not, and the cause of the newest.
+  int32 recomputes_in_a_row = 0;
+  catalog::Reason::Cause recompute_cause{};
   Needs needs{};
   Oid owner = InvalidOid;
   int64 layout = 0;   // of the stages that exist

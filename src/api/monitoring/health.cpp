@@ -181,15 +181,19 @@ std::string why_recomputing(const catalog::Definition& definition) {
     return fmt::format("its owner cannot capture changes; GRANT TRIGGER ON {} TO {}",
                        pg::relation_name(source), pg::role_name(owner));
   }
-  const auto repeated = keeps_recomputing(definition.table);
-  if (!repeated) return "";
-  const char* cure = repeated->reason.find("is marked IMMUTABLE") != std::string::npos ? "mend the function"
-                     : repeated->reason.starts_with("row security") ? "give it an owner with BYPASSRLS"
-                     : repeated->rebuilds ? "keep that from recurring between refreshes"
-                     : repeated->reason.starts_with("recomputing is cheaper")
-                         ? "refresh it more often"
+  constexpr int kInARow = 3;
+  const state::State state = state::find_state(definition.table).value_or(state::State{});
+  if (state.recomputes_in_a_row < kInARow) return "";
+  using catalog::Reason;
+  const Reason reason{state.recompute_cause};
+  const char* cure = reason.cause == Reason::FalseImmutable ? "mend the function"
+                     : reason.cause == Reason::RowSecurity  ? "give it an owner with BYPASSRLS"
+                     : reason.cause == Reason::Cheaper      ? "refresh it more often"
+                     : reason.is_gap() && reason.cause != Reason::StageFailed
+                         ? "keep that from recurring between refreshes"
                          : "change the query to avoid that";
-  return fmt::format("{}; {}, or accept it with refresh_mode 'FULL'", repeated->reason, cure);
+  return fmt::format("{}; {}, or accept it with refresh_mode 'FULL'", last_refresh_reason(definition.table),
+                     cure);
 }
 
 Finding recomputed_tables(const Tables& tables) {

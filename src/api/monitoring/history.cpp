@@ -89,16 +89,13 @@ TimestampTz last_refresh_at(Oid table) {
   return last;
 }
 
-std::optional<Recomputing> keeps_recomputing(Oid table) {
-  constexpr size_t kInARow = 3;
-  std::vector<Recomputing> run;
+std::string last_refresh_reason(Oid table) {
+  std::string reason;
   for_completed(table, [&](const Completed& refresh) {
-    if (refresh.action == "DIFFERENTIAL" || refresh.reason == catalog::Gap{catalog::Gap::NotFilled}.words())
-      return false;
-    if (refresh.action != "NO_DATA") run.push_back({refresh.action == "REINITIALIZE", refresh.reason});
-    return run.size() < kInARow;
+    reason = refresh.reason;
+    return refresh.action == "NO_DATA";
   });
-  return run.size() == kInARow ? std::optional(run.front()) : std::nullopt;
+  return reason;
 }
 
 PG_TRICKLE_FUNCTION(get_refresh_history) {
