@@ -81,6 +81,30 @@ bool has_plain_input(Oid type) {
   return is_builtin(type) || PG(type_is_enum(element != InvalidOid ? element : type));
 }
 
+std::string printed(Node* tree, const std::vector<std::string>& names) {
+  const pg::LocalSettings settings;
+  pg::print_exactly(settings.set("search_path", "pg_catalog, pg_temp"));
+  List* context = pg::deparse_context(names);
+  return PG(deparse_expression(tree, context, false, false));
+}
+
+delta::Expr with_keys(Node* tree, const std::vector<int>& positions, const delta::ColumnList& keys) {
+  std::vector<std::string> names(positions.empty() ? 0 : positions.back() + 1, "unused");
+  for (size_t i = 0; i < keys.size(); ++i) names[positions[i]] = delta::name(keys[i]);
+  return {fmt::format("({})", printed(tree, names)), delta::set_of(keys)};
+}
+
+Node* parsed_frozen_where(const std::string& text, TupleDesc columns) {
+  try {
+    return pg::parse_expression(text, pg::columns_by_name(columns));
+  } catch (const pg::Error& error) {
+    if (!pg::is_query_error(error)) throw;
+    refuse_frozen_where(
+        fmt::format("It cannot be read as a condition on the table's columns: {}.", error.what()),
+        error.sqlstate());
+  }
+}
+
 }  // namespace
 
 void refuse_frozen_where(const std::string& cause, int sqlstate) {
@@ -88,36 +112,37 @@ void refuse_frozen_where(const std::string& cause, int sqlstate) {
                   "Compare a column that the query groups by with the clock, as in: day < current_date - 7");
 }
 
-FrozenWhere::FrozenWhere(const std::string& text, TupleDesc columns) : width_(columns->natts) {
-  pg::Bindings names;
-  for (int i = 0; i < width_; ++i)
-    names[NameStr(TupleDescAttr(columns, i)->attname)] = pg::column_of(columns, i);
-  try {
-    tree_ = pg::parse_expression(text, names);
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-    refuse_frozen_where(
-        fmt::format("It cannot be read as a condition on the table's columns: {}.", error.what()),
-        error.sqlstate());
-  }
-  if (PG(exprType(tree_)) != BOOLOID)
-    refuse_frozen_where("It is not of type boolean.", ERRCODE_DATATYPE_MISMATCH);
-  pg::walk(tree_, [&](Node* node, int) {
-    require_built_in(node);
-    return true;
-  });
-  find_positions();
-  if (positions_.empty()) refuse_frozen_where("It uses none of the table's columns.");
-  check_clause(tree_);
-}
-
-void FrozenWhere::find_positions() {
+Condition::Condition(Node* tree, TupleDesc columns)
+    : tree_(tree), columns_(PG(CreateTupleDescCopy(columns))) {
   std::set<int> used;
   pg::walk(tree_, [&](Node* node, int) {
     if (IsA(node, Var)) used.insert(castNode(Var, node)->varattno - 1);
     return true;
   });
   positions_.assign(used.begin(), used.end());
+}
+
+std::string Condition::text(TupleDesc renamed) const {
+  TupleDesc columns = renamed != nullptr ? renamed : columns_;
+  std::vector<std::string> names(columns->natts);
+  for (int i = 0; i < columns->natts; ++i) names[i] = NameStr(TupleDescAttr(columns, i)->attname);
+  return printed(tree_, names);
+}
+
+delta::Expr Condition::test(const delta::ColumnList& keys) const {
+  return with_keys(tree_, positions_, keys);
+}
+
+FrozenWhere::FrozenWhere(const std::string& text, TupleDesc columns)
+    : Condition(parsed_frozen_where(text, columns), columns) {
+  if (PG(exprType(tree_)) != BOOLOID)
+    refuse_frozen_where("It is not of type boolean.", ERRCODE_DATATYPE_MISMATCH);
+  pg::walk(tree_, [&](Node* node, int) {
+    require_built_in(node);
+    return true;
+  });
+  if (!has_columns(tree_)) refuse_frozen_where("It uses none of the table's columns.");
+  check_clause(tree_);
 }
 
 void FrozenWhere::refuse_foreign_input() const {
@@ -148,42 +173,24 @@ void FrozenWhere::check_clause(Node* clause) {
   bounds_.push_back(sides->second);
 }
 
-std::string FrozenWhere::text(const std::vector<std::string>& names) const {
-  const pg::LocalSettings settings;
-  pg::print_exactly(settings.set("search_path", "pg_catalog, pg_temp"));
-  List* context = pg::deparse_context(names);
-  return PG(deparse_expression(tree_, context, false, false));
-}
-
 bool FrozenWhere::is_threshold() const {
   const auto sides = ordered_sides(tree_);
   return sides && IsA(sides->first, Var) && !has_columns(sides->second);
 }
 
-std::optional<FrozenWhere> FrozenWhere::clock_threshold() const {
+std::optional<Condition> FrozenWhere::clock_threshold(TimestampTz time) const {
   if (bounds_.size() != 1) return std::nullopt;
   FrozenWhere only = *this;
   with_tests(tree_, [&](Node* test) { return is_timeless(test) ? test : only.tree_ = test; });
-  only.find_positions();
-  return only.is_threshold() ? std::optional(only) : std::nullopt;
+  return only.is_threshold() ? std::optional(Condition(only.at(time).tree_, columns_)) : std::nullopt;
 }
 
-bool FrozenWhere::tests_state() const {
-  bool found = false;
-  with_tests(tree_, [&](Node* test) {
-    found = found || !is_bound_test(test);
-    return test;
-  });
-  return found;
-}
+bool FrozenWhere::tests_state() const { return has_columns(without_bounds().tree_) || holds_by_state(); }
 
 bool FrozenWhere::holds_by_state() const {
-  const std::function<bool(Node*)> can_hold = [&](Node* clause) {
-    if (!is_andclause(clause) && !is_orclause(clause)) return !is_bound_test(clause);
-    const std::vector<Node*> parts = pg::items(castNode(BoolExpr, clause)->args);
-    return is_andclause(clause) ? std::ranges::all_of(parts, can_hold) : std::ranges::any_of(parts, can_hold);
-  };
-  return can_hold(tree_);
+  Node* rest = without_bounds().tree_;
+  rest = PG(eval_const_expressions(nullptr, rest));
+  return !IsA(rest, Const) || DatumGetBool(castNode(Const, rest)->constvalue);
 }
 
 bool FrozenWhere::computes() const {
@@ -228,28 +235,18 @@ FrozenWhere FrozenWhere::at(TimestampTz time) const {
   return fixed;
 }
 
-delta::Expr FrozenWhere::test(const delta::ColumnList& keys) const {
-  std::vector<std::string> names(width_, "unused");
-  for (size_t i = 0; i < keys.size(); ++i) names[positions_[i]] = delta::name(keys[i]);
-  return {fmt::format("(({}) IS TRUE)", text(names)), delta::set_of(keys)};
+delta::Expr FrozenWhere::test_at(const delta::ColumnList& keys, delta::ColumnId time) const {
+  using delta::operator+;
+  const auto after = static_cast<AttrNumber>(columns_->natts + 1);
+  Node* timed = with_time(tree_, pg::node(PG(makeVar(1, after, TIMESTAMPTZOID, -1, InvalidOid, 0))));
+  return with_keys(timed, positions_ + std::vector{after - 1}, keys + delta::ColumnList{time});
 }
 
-delta::Expr FrozenWhere::test(const delta::ColumnList& keys, delta::ColumnId time) const {
-  FrozenWhere timed = *this;
-  timed.positions_.push_back(timed.width_++);
-  timed.tree_ = with_time(
-      tree_,
-      pg::node(PG(makeVar(1, static_cast<AttrNumber>(timed.width_), TIMESTAMPTZOID, -1, InvalidOid, 0))));
-  delta::ColumnList columns = keys;
-  columns.push_back(time);
-  return timed.test(columns);
-}
-
-std::array<std::vector<FrozenWhere>, 2> thresholds_around(Node* condition, TupleDesc columns) {
-  std::array<std::vector<FrozenWhere>, 2> found;
+std::array<std::vector<Condition>, 2> Condition::thresholds() const {
+  std::array<std::vector<Condition>, 2> found;
   const pg::LocalSettings settings;
-  pg::print_exactly(settings.set("search_path", "pg_catalog, pg_temp"));
-  Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(condition))));
+  settings.set("search_path", "pg_catalog, pg_temp");
+  Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(tree_))));
   for (Node* test : conjuncts(flat)) {
     if (!IsA(test, OpExpr) || !is_builtin(castNode(OpExpr, test)->opno)) continue;
     auto sides = ordered_sides(test);
@@ -263,11 +260,9 @@ std::array<std::vector<FrozenWhere>, 2> thresholds_around(Node* condition, Tuple
     if (!IsA(column, Var) || has_columns(bound) || PG(contain_volatile_functions(bound)) ||
         !pg::is_countable(PG(exprType(column))) || !pg::is_countable(PG(exprType(bound))))
       continue;
+    const pg::Bindings names{{"k", column}, {"bound", pg::node(pg::evaluate(bound))}};
     const auto threshold = [&](const char* comparison) {
-      Node* constant = pg::node(pg::evaluate(bound));
-      const char* value = PG(deparse_expression(constant, NIL, false, false));
-      const char* left = NameStr(TupleDescAttr(columns, castNode(Var, column)->varattno - 1)->attname);
-      return FrozenWhere(fmt::format("{} {} {}", pg::quote_name(left), comparison, value), columns);
+      return Condition(pg::parse_expression(fmt::format("k {} bound", comparison), names), columns_);
     };
     const bool strict = !name.ends_with('=');
     if (!is_upper || name == "=") found[0].push_back(threshold(strict ? "<=" : "<"));

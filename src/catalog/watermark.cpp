@@ -63,6 +63,7 @@ void copy_watermark_to_definition(Oid table) {
 void forget_watermark(Oid table) {
   Ledger("watermarks").remove({table});
   if (const auto definition = find_definition(table)) set_copy(*definition, 0);
+  forget_doubt(table);
 }
 
 void note_doubt(Oid table, TimestampTz from, TimestampTz to) {

@@ -9,44 +9,30 @@ namespace pg_trickle::changes {
 
 class ArrivedPartitions : public ChangeSource {
  public:
-  ArrivedPartitions(const Question& question, const Membership& membership)
-      : question_(question), membership_(membership) {}
+  ArrivedPartitions(const Request& request, const Membership& membership)
+      : request_(request), membership_(membership) {}
 
   // One for each that may have rows: reading them is never dearer than a recompute.
   [[nodiscard]] capture::Pending pending() const override {
     return {.rows = std::ranges::count_if(membership_.arrived, pg::may_have_rows)};
   }
 
-  void sift(Sieve sieve) { sieve_ = std::move(sieve); }
-
-  bool read(TupleTableSlot* row, const Visitor& visit) const override {
-    for (const Oid partition : membership_.arrived) {
-      const Origin origin = membership_.origin_of_present(partition);
-      read_partition(partition, row, [&](TupleTableSlot* present) {
-        if (!sieve_ || sieve_(present, origin)) visit(present);
-      });
-    }
-    return true;
-  }
-
-  // The records of any other partition tell all that it has.
-  bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
-    for (const Oid partition : membership_.with_events()) {
-      const Origin origin = membership_.origin_of_present(partition);
-      if (origin.filled != 0)
-        read_partition(partition, row, [&](TupleTableSlot* present) { sieve(present, origin); });
-    }
+  bool read(TupleTableSlot* row, Extent extent, const Visitor& visit) const override {
+    if (extent == Extent::Truncated) return true;
+    for (const Oid partition : extent == Extent::History ? membership_.filled() : membership_.arrived)
+      read_partition(partition, row, visit);
     return true;
   }
 
  private:
   void read_partition(Oid partition, TupleTableSlot* row, const Visitor& visit) const {
+    const Origin origin = membership_.origin_of_present(partition);
     const pg::OpenRelation table(partition, AccessShareLock);
     // A partition may order its columns unlike the source.
     std::vector<int> positions;
-    for (const int attnum : question_.columns) {
+    for (const int attnum : request_.columns) {
       const char* name =
-          PG(get_attname(question_.capture.source.relid, static_cast<AttrNumber>(attnum), true));
+          PG(get_attname(request_.capture.source.relid, static_cast<AttrNumber>(attnum), true));
       positions.push_back(attnum == delta::kPartitionAttnum ? -1 : PG(get_attnum(partition, name)) - 1);
     }
     TupleTableSlot* stored = PG(table_slot_create(table.get(), nullptr));
@@ -61,15 +47,14 @@ class ArrivedPartitions : public ChangeSource {
       }
       row->tts_values[positions.size()] = Int32GetDatum(1);
       row->tts_isnull[positions.size()] = false;
-      visit(ExecStoreVirtualTuple(row));
+      visit(ExecStoreVirtualTuple(row), origin);
     }
     PG(ExecDropSingleTupleTableSlot(stored));
     PG(table_endscan(scan));
   }
 
-  const Question& question_;
+  const Request& request_;
   const Membership& membership_;
-  Sieve sieve_;
 };
 
 }  // namespace pg_trickle::changes

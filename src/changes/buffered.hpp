@@ -14,19 +14,17 @@ class RowDecoder {
   // Visits every pending record. False if they turned out incomplete.
   using Records = std::function<bool(const RecordVisitor&)>;
 
-  RowDecoder(const Question& question, const Membership& membership, const Sieve& sieve, TupleTableSlot* row,
+  RowDecoder(const Request& request, const Membership& membership, Extent extent, TupleTableSlot* row,
              const ChangeSource::Visitor& visit, Records records, std::optional<Stamp> truncation)
-      : question_(question),
+      : request_(request),
         membership_(membership),
-        sieve_(sieve),
+        extent_(extent),
         row_(row),
         visit_(visit),
         records_(std::move(records)),
         truncation_(truncation) {}
 
-  // Gives either the records from the truncation on, or those that it has `overtaken`.
-  bool run(bool overtaken) {
-    overtaken_ = overtaken;
+  bool run() {
     return each_record([&](std::string_view record, const Stamp& stamp) { decode(record, stamp); });
   }
 
@@ -40,11 +38,13 @@ class RowDecoder {
 
   void decode(std::string_view record, const Stamp& stamp) {
     if (reader_.open(record)) located_ = false;
-    table_ = reader_.table() != InvalidOid ? reader_.table() : question_.capture.source.relid;
+    table_ = reader_.table() != InvalidOid ? reader_.table() : request_.capture.source.relid;
     std::optional<Origin> origin = membership_.origin_of(table_, stamp);
-    if (!origin || (!origin->given && !sieve_) || (truncation_ && stamp.precedes(*truncation_) != overtaken_))
+    const bool is_truncated = truncation_ && stamp.precedes(*truncation_);
+    if (!origin || (!origin->in_delta && extent_ == Extent::Delta) ||
+        is_truncated != (extent_ == Extent::Truncated))
       return;
-    if (truncation_ && overtaken_) origin->left = truncation_->time;
+    if (truncation_ && is_truncated) origin->left = truncation_->time;
     if (!std::exchange(located_, true)) locate_columns();
     for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
       const bool update = change == capture::Change::Update;
@@ -59,7 +59,7 @@ class RowDecoder {
   void locate_columns() {
     const std::vector<int>& stored = reader_.columns();
     positions_.clear();
-    for (const int attnum : question_.columns) {
+    for (const int attnum : request_.columns) {
       if (attnum == delta::kPartitionAttnum) continue;
       const auto found = std::ranges::find(stored, attnum);
       complete_ = complete_ && found != stored.end();
@@ -78,14 +78,14 @@ class RowDecoder {
       row_->tts_values[i] =
           row_->tts_isnull[i] ? 0 : to_datum(value, *TupleDescAttr(row_->tts_tupleDescriptor, i));
     }
-    if (positions_.size() < question_.columns.size()) {
+    if (positions_.size() < request_.columns.size()) {
       row_->tts_values[count] = ObjectIdGetDatum(table_);
       row_->tts_isnull[count++] = false;
     }
     row_->tts_values[count] = Int32GetDatum(sign);
     row_->tts_isnull[count] = false;
     ExecStoreVirtualTuple(row_);
-    if (complete_ && (!sieve_ || sieve_(row_, origin))) visit_(row_);
+    if (complete_) visit_(row_, origin);
   }
 
   Datum to_datum(const capture::RecordValue& value, const FormData_pg_attribute& column) {
@@ -117,9 +117,9 @@ class RowDecoder {
     return value;
   }
 
-  const Question& question_;
+  const Request& request_;
   const Membership& membership_;
-  const Sieve& sieve_;
+  Extent extent_;
   TupleTableSlot* row_;
   const ChangeSource::Visitor& visit_;
   Records records_;
@@ -129,7 +129,6 @@ class RowDecoder {
   pg::Arena values_;
   std::optional<RemovedValues> removed_;
   Oid table_ = InvalidOid;  // of the current record
-  bool overtaken_ = false;
   bool located_ = false;
   bool allocated_ = false;
   bool complete_ = true;
@@ -137,30 +136,17 @@ class RowDecoder {
 
 class BufferedChanges : public ChangeSource {
  public:
-  explicit BufferedChanges(const Question& question)
-      : question_(question), membership_(question, look_through()) {
+  explicit BufferedChanges(const Request& request) : request_(request), membership_(request, look_through()) {
     membership_.add_times(times_);
   }
 
   [[nodiscard]] capture::Pending pending() const override { return pending_; }
   [[nodiscard]] const Membership& membership() const { return membership_; }
-  void sift(Sieve sieve) { sieve_ = std::move(sieve); }
+  [[nodiscard]] Times times() const { return times_; }
 
-  [[nodiscard]] Times times() const override { return times_; }
-
-  bool read(TupleTableSlot* row, const Visitor& visit) const override {
-    return !truncation_ && read(row, sieve_, visit);
-  }
-  bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
-    return read(row, sieve, [](TupleTableSlot*) {});
-  }
-  bool survey_truncated(TupleTableSlot* row, const Sieve& sieve) const override {
-    return !truncation_ || read(
-                               row, sieve, [](TupleTableSlot*) {}, true);
-  }
-
- private:
-  bool read(TupleTableSlot* row, const Sieve& sieve, const Visitor& visit, bool overtaken = false) const {
+  bool read(TupleTableSlot* row, Extent extent, const Visitor& visit) const override {
+    if (extent == Extent::Truncated && !truncation_) return true;
+    if (truncation_ && (extent == Extent::Delta || extent == Extent::Recorded)) return false;
     Snapshot snapshot = GetActiveSnapshot();
     const auto records = [&](const RowDecoder::RecordVisitor& each) {
       if (!kept_) return read_records(snapshot, each);
@@ -168,7 +154,7 @@ class BufferedChanges : public ChangeSource {
       for (const Stamp& stamp : stamps_) each(rest.take(rest.varint()), stamp);
       return true;
     };
-    return RowDecoder(question_, membership_, sieve, row, visit, records, truncation_).run(overtaken);
+    return RowDecoder(request_, membership_, extent, row, visit, records, truncation_).run();
   }
 
   static catalog::Gap::Cause cause_in(const capture::Entry& gap) {
@@ -178,7 +164,7 @@ class BufferedChanges : public ChangeSource {
   }
 
   void note_gap(const capture::Entry& gap) {
-    if (!pending_.gap) pending_.gap = catalog::gap_in(question_.capture.source.relid, cause_in(gap));
+    if (!pending_.gap) pending_.gap = catalog::gap_in(request_.capture.source.relid, cause_in(gap));
     if (cause_in(gap) != catalog::Gap::SourceTruncated) {
       times_.has_other_gap = true;
     } else if (!truncation_ || truncation_->precedes(Stamp(gap))) {
@@ -190,7 +176,7 @@ class BufferedChanges : public ChangeSource {
   StampedEvents look_through() {
     StampedEvents events;
     capture::Pending& pending = pending_;
-    const Oid source = question_.capture.source.relid;
+    const Oid source = request_.capture.source.relid;
     const auto own = static_cast<int64>(GetTopFullTransactionIdIfAny().value);
     std::string kept;
     bool all_kept = true;
@@ -220,7 +206,7 @@ class BufferedChanges : public ChangeSource {
 
   bool read_entries(const std::function<void(const capture::Entry&)>& visit,
                     Snapshot snapshot = GetActiveSnapshot()) const {
-    return capture::read_entries(question_.capture, question_.since, snapshot, visit);
+    return capture::read_entries(request_.capture, request_.since, snapshot, visit);
   }
 
   bool read_records(Snapshot snapshot, const RowDecoder::RecordVisitor& visit) const {
@@ -232,14 +218,13 @@ class BufferedChanges : public ChangeSource {
     return read_entries(each, snapshot) && !gap;
   }
 
-  const Question& question_;
+  const Request& request_;
   capture::Pending pending_;
   std::optional<std::string> kept_;  // each record after its length
   std::vector<Stamp> stamps_;        // of those
   Times times_;
   std::optional<Stamp> truncation_;  // the last
   Membership membership_;            // made last, by look_through()
-  Sieve sieve_;
 };
 
 }  // namespace pg_trickle::changes

@@ -8,7 +8,7 @@ namespace {
 
 class AllChanges : public Changes {
  public:
-  explicit AllChanges(Question question) : question_(std::move(question)) {}
+  explicit AllChanges(Request request) : request_(std::move(request)) {}
 
   [[nodiscard]] const std::vector<Withdrawal>& withdrawals() const override {
     return membership_.withdrawals;
@@ -18,20 +18,11 @@ class AllChanges : public Changes {
   void add(std::unique_ptr<ChangeSource> more) override {
     parts_.push_back(added_.emplace_back(std::move(more)).get());
   }
-  void sift(Sieve sieve) override {
-    buffered_.sift(sieve);
-    arrived_.sift(std::move(sieve));
-  }
-  bool survey(TupleTableSlot* row, const Sieve& sieve) const override {
-    return std::ranges::all_of(parts_, [&](const auto& part) { return part->survey(row, sieve); });
-  }
-  bool survey_truncated(TupleTableSlot* row, const Sieve& sieve) const override {
-    return buffered_.survey_truncated(row, sieve);
-  }
+  void keep_only(Filter keeps) override { keeps_ = std::move(keeps); }
 
   [[nodiscard]] capture::Pending pending() const override {
     capture::Pending all{.rows = std::ssize(withdrawals())};
-    if (question_.partitions && !membership_.known) all.gap = catalog::Gap{catalog::Gap::NoState};
+    if (request_.partitions && !membership_.known) all.gap = catalog::Gap{catalog::Gap::NoState};
     for (const auto& part : parts_) {
       const capture::Pending pending = part->pending();
       all.rows += pending.rows;
@@ -42,28 +33,26 @@ class AllChanges : public Changes {
     return all;
   }
 
-  bool read(TupleTableSlot* row, const Visitor& visit) const override {
-    return std::ranges::all_of(parts_, [&](const auto& part) { return part->read(row, visit); });
+  bool read(TupleTableSlot* row, Extent extent, const Visitor& visit) const override {
+    if (extent != Extent::Delta || !keeps_)
+      return std::ranges::all_of(parts_, [&](const auto& part) { return part->read(row, extent, visit); });
+    return read(row, Extent::Recorded, [&](TupleTableSlot* change, const Origin& origin) {
+      if (keeps_(change, origin)) visit(change, origin);
+    });
   }
 
  private:
-  Question question_;
-  BufferedChanges buffered_{question_};
+  Request request_;
+  Filter keeps_;
+  BufferedChanges buffered_{request_};
   const Membership& membership_ = buffered_.membership();
-  ArrivedPartitions arrived_{question_, membership_};
+  ArrivedPartitions arrived_{request_, membership_};
   std::vector<std::unique_ptr<ChangeSource>> added_;
   // The list of change sources.
   std::vector<const ChangeSource*> parts_{&buffered_, &arrived_};
 };
 
 }  // namespace
-
-bool ChangeSource::survey(TupleTableSlot* row, const Sieve& sieve) const {
-  return read(row, [&](TupleTableSlot* change) {
-    const int sign = DatumGetInt32(change->tts_values[change->tts_tupleDescriptor->natts - 1]);
-    sieve(change, {sign > 0 ? Origin::Inserted : Origin::Deleted});
-  });
-}
 
 bool remembered_on(Oid reader, Oid source, Snapshot snapshot) {
   return catalog::Ledger("partitions").unchanged_since({reader, source}, snapshot);
@@ -83,8 +72,8 @@ void remember_partitions(Oid reader, Oid source, const analyze::Partitions& part
   if (!are_remembered(reader, source, partitions)) Membership::remember(reader, source, partitions);
 }
 
-std::unique_ptr<Changes> open_changes(const Question& question) {
-  return std::make_unique<AllChanges>(question);
+std::unique_ptr<Changes> open_changes(const Request& request) {
+  return std::make_unique<AllChanges>(request);
 }
 
 }  // namespace pg_trickle::changes

@@ -29,8 +29,8 @@ using StampedEvents = std::vector<std::pair<Stamp, capture::TableEvent>>;
 
 class Membership {
  public:
-  Membership(const Question& question, const StampedEvents& events)
-      : source_(question.capture.source.relid), now_(question.partitions) {
+  Membership(const Request& request, const StampedEvents& events)
+      : source_(request.capture.source.relid), now_(request.partitions) {
     for (const auto& [stamp, event] : events) {
       events_.push_back(event);
       if (event.kind == capture::TableEvent::Moved) continue;
@@ -40,12 +40,12 @@ class Membership {
     }
     differs = !events_.empty();
     if (!now_) {
-      std::ranges::copy(capture::member_tables(question.capture.source, NoLock),
+      std::ranges::copy(capture::member_tables(request.capture.source, NoLock),
                         std::inserter(inheritors_, inheritors_.end()));
       return;
     }
     std::optional<Leaves> then;
-    catalog::Ledger("partitions").read({question.reader, source_}, [&](catalog::LedgerRow& row) {
+    catalog::Ledger("partitions").read({request.reader, source_}, [&](catalog::LedgerRow& row) {
       row.value();
       row.value();
       if (DatumGetInt64(row.datum()) != now_->digest || !events_.empty()) then = decoded(row.integers());
@@ -66,26 +66,22 @@ class Membership {
                                 Int64GetDatum(partitions.digest), catalog::integers_datum(values)});
   }
 
-  // Whether the table's records say nothing about the reader's rows. A table can keep its triggers for a
-  // while after it has left.
-  [[nodiscard]] bool is_stranger(Oid table) const {
-    if (!now_) return !inheritors_.contains(table);
-    return arrived.contains(table) || !(now_->leaves.contains(table) || accounted_.contains(table));
-  }
-
-  // Whether the captured changes to one of the source's tables are all that happened to it.
-  [[nodiscard]] bool is_settled(Oid table) const {
-    return !now_ || (now_->leaves.contains(table) && !arrived.contains(table) && !replaced_.contains(table));
+  // Whether the table is or was part of the source. One can keep its triggers for a while after it has left.
+  [[nodiscard]] bool is_member(Oid table) const {
+    return now_ ? now_->leaves.contains(table) || accounted_.contains(table) : inheritors_.contains(table);
   }
 
   // That of a record of the table, but for its kind. Nothing if the table was no part of the source then.
   [[nodiscard]] std::optional<Origin> origin_of(Oid table, const Stamp& stamp) const {
-    if (is_stranger(table) && !arrived.contains(table)) return std::nullopt;
+    if (!is_member(table)) return std::nullopt;
+    // Whether its captured changes are all that happened to it.
+    const bool is_settled =
+        !now_ || (now_->leaves.contains(table) && !arrived.contains(table) && !replaced_.contains(table));
     Origin origin{.kind = Origin::Inserted,
                   .time = stamp.time,
-                  .given = is_settled(table),
+                  .in_delta = is_settled,
                   .transaction = stamp.transaction};
-    if (origin.given) return origin;
+    if (origin.in_delta) return origin;
     const auto turns = turns_of(table);
     const auto next =
         std::ranges::find_if(turns, [&](const auto& turn) { return stamp.precedes(turn.first); });
@@ -112,9 +108,12 @@ class Membership {
     }
   }
 
-  [[nodiscard]] std::vector<Oid> with_events() const {
-    std::vector<Oid> tables;
-    for (const auto& entry : turns_) tables.push_back(entry.first);
+  // The partitions that were attached with rows. The records of any other tell all that it has.
+  [[nodiscard]] std::set<Oid> filled() const {
+    std::set<Oid> tables;
+    for (const auto& entry : turns_) {
+      if (filled_at(entry.first) != 0) tables.insert(entry.first);
+    }
     return tables;
   }
 

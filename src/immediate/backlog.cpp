@@ -51,7 +51,8 @@ class UnstoredChanges final : public changes::ChangeSource {
     return {.rows = std::ssize(overlay_->added()) + std::ssize(overlay_->removed())};
   }
 
-  bool read(TupleTableSlot* row, const Visitor& visit) const override {
+  bool read(TupleTableSlot* row, changes::Extent extent, const Visitor& visit) const override {
+    if (extent == changes::Extent::Truncated) return true;
     const pg::OpenRelation table(table_, NoLock);
     TupleTableSlot* whole = pg::make_slot(pg::live_columns(table.get()));
     for (const int sign : {-1, 1}) {
@@ -67,7 +68,8 @@ class UnstoredChanges final : public changes::ChangeSource {
         row->tts_values[next] = Int32GetDatum(sign);
         row->tts_isnull[next] = false;
         PG(ExecStoreVirtualTuple(row));
-        for (int64 copy = 0; copy < change.copies; ++copy) visit(row);
+        for (int64 copy = 0; copy < change.copies; ++copy)
+          visit(row, {sign > 0 ? changes::Origin::Inserted : changes::Origin::Deleted});
       }
     }
     return true;

@@ -1,7 +1,7 @@
 #include "pg_trickle/immediate/fold.hpp"
 
+#include "pg_trickle/frozen/freezing.hpp"
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/refresh/freezing.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
@@ -14,7 +14,7 @@ class Overlays final : public refresh::Destination {
   explicit Overlays(refresh::Compiled& compiled) : compiled_(compiled) {}
 
   // The stream table's.
-  std::shared_ptr<const Overlay> fold(Backlog& backlog, refresh::Freezing* freezing) {
+  std::shared_ptr<const Overlay> fold(Backlog& backlog, frozen::Freezing* freezing) {
     const refresh::InContext folding({.fold = {{compiled_.definition.table, &passed_}}});
     backlog.work.freezing = freezing;
     refresh::run_stages(compiled_, backlog.work, *this);
@@ -46,27 +46,26 @@ class Overlays final : public refresh::Destination {
 
 std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, Backlog& backlog) {
   const refresh::AsOwner owner(compiled.definition);
-  return Overlays(compiled).fold(backlog, refresh::Freezing::of(compiled, false).get());
+  return Overlays(compiled).fold(backlog, frozen::Freezing::of(compiled, false).get());
 }
 
-std::shared_ptr<const Overlay> fold_sifted(refresh::Compiled& compiled, refresh::Period period) {
-  std::shared_ptr<const Overlay> sifted;
+std::shared_ptr<const Overlay> fold_filtered(refresh::Compiled& compiled, frozen::Period period) {
+  std::shared_ptr<const Overlay> filtered;
   if (!period || IsInParallelMode()) return nullptr;
   try {
     Backlog backlog(compiled, nullptr, true);
-    refresh::succeeds([&] {
+    pg::succeeds([&] {
       // What an IMMEDIATE source has yet to store may or may not reach a freezing row.
       const refresh::InContext upstream({.stored = {{.tables = compiled.followed}}});
-      const auto freezing = refresh::Freezing::of(compiled, false);
+      const auto freezing = frozen::Freezing::of(compiled, false);
       auto overlay = Overlays(compiled).fold(backlog, freezing.get());
-      if (freezing->sifted().from == period.from && freezing->sifted().to == period.to)
-        sifted = std::move(overlay);
+      if (freezing->filtered() == period) filtered = std::move(overlay);
     });
     backlog.require_retained();
   } catch (const Unfoldable&) {
     return nullptr;
   }
-  return sifted;
+  return filtered;
 }
 
 }  // namespace pg_trickle::immediate

@@ -1,5 +1,5 @@
 // Answers a read by running the table's query, as its owner.
-#include "pg_trickle/delta/part_sql.hpp"
+#include "pg_trickle/frozen/freezing.hpp"
 #include "pg_trickle/immediate/answer.hpp"
 #include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/readers.hpp"
@@ -8,7 +8,6 @@
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/context.hpp"
-#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/row_security.hpp"
 
@@ -25,25 +24,15 @@ std::string column_name(const catalog::Definition& definition, int position) {
 }
 
 // The query's rows, but for those that are frozen or that the next refresh will freeze. Nothing if none are.
-std::optional<std::string> with_frozen_rows(refresh::Compiled& compiled, refresh::Freezing* freezing) {
-  const delta::Plan& plan = compiled.plan();
-  if (freezing == nullptr || !freezing->left_alone(plan.stages.size() - 1)) return std::nullopt;
-  freezing->survey_buffers();
-  std::optional<refresh::SiftedDelta> sifted;
-  const auto overlay = fold_sifted(compiled, freezing->siftable());
-  if (overlay) {
-    sifted.emplace().removes = [&](const ItemPointerData& row) { return overlay->hides(row); };
-    for (const Overlay::Row& row : overlay->added())
-      sifted->added.insert(sifted->added.end(), row.copies, row.tuple());
-  }
+std::optional<std::string> with_frozen_rows(refresh::Compiled& compiled, frozen::Freezing* freezing) {
+  if (freezing == nullptr || !freezing->has_frozen_rows()) return std::nullopt;
+  freezing->survey({.method = refresh::Work::Rebuild});
+  const auto overlay = fold_filtered(compiled, freezing->guessed());
   const refresh::InContext stored({.stored = {{compiled.definition.table}}});
-  const delta::Stage& last = plan.stages.back();
-  delta::Strings names;
-  for (int i = 0; i < std::ssize(last.columns); ++i) names.push_back(column_name(compiled.definition, i));
-  const delta::Rel rows =
-      delta::make(delta::Generate{{analyze::select_from_view(compiled.definition.query_view)}, last.columns});
-  return fmt::format("SELECT * FROM ({}) query",
-                     settled_rows_sql(plan, freezing->settle(sifted), rows, names));
+  delta::Strings names(compiled.plan().stages.back().columns.size());
+  for (int i = 0; i < std::ssize(names); ++i) names[i] = column_name(compiled.definition, i);
+  return fmt::format("SELECT * FROM ({}) query({})", freezing->settle(overlay).rows_sql(),
+                     delta::joined(names));
 }
 
 // The values travel as the one row of a named relation, so that the plan can be kept. The planner takes the
@@ -106,7 +95,7 @@ void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& 
     const refresh::AsOwner owner(definition);
     const pg::SpiConnection connection;
     std::optional<pg::RowStore> values;
-    const auto freezing = refresh::Freezing::of(*compiled, false);
+    const auto freezing = frozen::Freezing::of(*compiled, false);
     const auto with_frozen = with_frozen_rows(*compiled, freezing.get());
     const refresh::InContext stored({.stored = {{table}}});
     const std::string sql = with_frozen.value_or(analyze::select_from_view(definition.query_view)) +

@@ -5,6 +5,7 @@
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/rows.hpp"
+#include "pg_trickle/refresh/compiled.hpp"
 
 extern "C" {
 #include <optimizer/restrictinfo.h>

@@ -94,6 +94,16 @@ void check_for_interrupts() {
   if (INTERRUPTS_PENDING_CONDITION()) PG(ProcessInterrupts());
 }
 
+bool succeeds(const std::function<void()>& body) {
+  try {
+    IsInParallelMode() ? body() : in_subtransaction(body);
+  } catch (const Error& error) {
+    if (!is_query_error(error)) throw;
+    return false;
+  }
+  return true;
+}
+
 void in_subtransaction(const std::function<void()>& body) {
   MemoryContext context = CurrentMemoryContext;
   ResourceOwner owner = CurrentResourceOwner;

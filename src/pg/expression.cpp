@@ -39,6 +39,23 @@ Node* column_of(TupleDesc row, int position) {
                          column->attcollation, 0)));
 }
 
+Bindings columns_by_name(TupleDesc row) {
+  Bindings names;
+  for (int i = 0; i < row->natts; ++i) {
+    if (!TupleDescAttr(row, i)->attisdropped)
+      names[NameStr(TupleDescAttr(row, i)->attname)] = column_of(row, i);
+  }
+  return names;
+}
+
+Node* parameter_of(Oid type) {
+  Param* parameter = PG(makeNode(Param));
+  parameter->paramkind = PARAM_EXEC;
+  parameter->paramtype = type;
+  parameter->paramtypmod = -1;
+  return node(parameter);
+}
+
 Node* parse_expression(const std::string& text, const Bindings& names) {
   Node* raw = raw_expression(text);
   return call([&] {
@@ -73,11 +90,14 @@ Const* evaluate(Node* expression) {
 RowExpression::RowExpression(Node* expression)
     : type_(PG(exprType(expression))),
       state_(PG(ExecInitExpr(expression_planner(reinterpret_cast<Expr*>(expression)), nullptr))),
-      context_(PG(CreateStandaloneExprContext())) {}
+      context_(PG(CreateStandaloneExprContext())) {
+  context_->ecxt_param_exec_vals = static_cast<ParamExecData*>(PG(palloc0(sizeof(ParamExecData))));
+}
 
-std::optional<Datum> RowExpression::value(TupleTableSlot* row) const {
+std::optional<Datum> RowExpression::value(TupleTableSlot* row, Datum parameter) const {
   bool null = false;
   context_->ecxt_scantuple = row;
+  context_->ecxt_param_exec_vals->value = parameter;
   const Datum result = call([&] {
     ResetExprContext(context_);
     return ExecEvalExprSwitchContext(state_, context_, &null);

@@ -3,13 +3,13 @@
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/delta/indexes.hpp"
 #include "pg_trickle/delta/sql.hpp"
+#include "pg_trickle/frozen/definition.hpp"
+#include "pg_trickle/frozen/erasures.hpp"
 #include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/refresh/freezing.hpp"
-#include "pg_trickle/refresh/frozen_guard.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
@@ -225,7 +225,7 @@ void adopt_store_objects(const Definition& definition) {
   for (const Oid stage : stage_tables(definition)) {
     catalog::tie_to_table(stage, definition.table);
   }
-  adopt_erasure_log(definition);
+  frozen::adopt_erasure_log(definition);
 }
 
 // Row security with no policy leaves the rows to the owner, even against pg_read_all_data. pg_stats looks for
@@ -239,7 +239,7 @@ void hide_stages(const Definition& definition) {
 
 void match_publications(const Definition& definition) {
   const bool published = store_is_published();
-  for (const Oid stage : stage_tables(definition) + std::vector{ErasureLog(definition).table()}) {
+  for (const Oid stage : stage_tables(definition) + std::vector{frozen::ErasureLog(definition).table()}) {
     if (stage == InvalidOid || published == pg::is_unlogged(stage)) continue;
     pg::execute_unseen(pg::relation_owner(stage), format("ALTER TABLE {} SET {}", pg::relation_name(stage),
                                                          published ? "UNLOGGED" : "LOGGED"));
@@ -323,7 +323,7 @@ void reconcile(Compiled& compiled, State& state) {
   if (!state.has_certain_gap() && state.frontier && state.layout != compiled.layout)
     state.gap = {catalog::Gap::PlanChanged};
   state.layout = compiled.layout;
-  reconcile_key(compiled, state);
+  frozen::reconcile_key(compiled, state);
   for (const Oid table : catalog::upstream_tables(definition)) {
     if (const auto upstream = catalog::find_definition(table)) watch.relation(upstream->properties_view);
   }
@@ -331,7 +331,7 @@ void reconcile(Compiled& compiled, State& state) {
   adopt_store_objects(definition);
   match_publications(definition);
   compiled.storage.tables = stage_tables(definition);
-  ensure_frozen_guard(definition);
+  frozen::ensure_guard(definition);
   for (const Oid stage : compiled.storage.tables) PG(LockRelationOid(stage, RowExclusiveLock));
   compiled.storage.version = storage_of(definition.table, compiled.storage.tables, ensure_guard);
   compiled.storage.tables.push_back(definition.table);

@@ -87,11 +87,7 @@ void naming_table(Oid table, const std::function<void()>& step) {
 // On a schedule, an upstream table that fails is read as it stands. Its own schedule reports the failure.
 void tolerating_failure(Oid table, bool tolerate, const std::function<void()>& step) {
   if (!tolerate || !pg::subtransaction_fits()) return naming_table(table, step);
-  try {
-    pg::in_subtransaction(step);
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-  }
+  pg::succeeds(step);
 }
 
 using Parts = std::vector<std::pair<Oid, std::unique_ptr<TableRefresh>>>;

@@ -115,7 +115,8 @@ TupleTableSlot* change_slot(Oid source, const capture::Columns& columns) {
 SourceDelta source_delta(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns) {
   TupleTableSlot* slot = change_slot(source, columns);
   Collector collector(describe(source, columns), slot->tts_tupleDescriptor);
-  const bool complete = changes.read(slot, [&](TupleTableSlot* row) { collector.add(row); });
+  const bool complete = changes.read(slot, changes::Extent::Delta,
+                                     [&](TupleTableSlot* row, const auto&) { collector.add(row); });
   SourceDelta delta = std::move(collector).finish();
   if (!complete) delta.rows.reset();
   return delta;

@@ -2,12 +2,11 @@
 
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
+#include "pg_trickle/frozen/freezing.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
-#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/overlay.hpp"
-#include "pg_trickle/refresh/screen.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
 #include "pg_trickle/refresh/statements.hpp"
 
@@ -40,6 +39,7 @@ class Runner {
       : compiled_(compiled),
         plan_(compiled.plan()),
         work_(work),
+        freezing_(work.freezing),
         destination_(destination),
         method_(work.method) {
     for (const auto& source : work.changed_sources) changed_.insert({Input::Source, source.first});
@@ -54,7 +54,9 @@ class Runner {
 
  private:
   [[nodiscard]] bool has_more_than_delta(size_t index) const {
-    return work_.withdrawn.contains(index) || (work_.freezing != nullptr && work_.freezing->settles(index));
+    return std::ranges::any_of(work_.withdrawn,
+                               [&](const Restriction& rows) { return rows.reaches(index); }) ||
+           (freezing_ != nullptr && freezing_->settles(index));
   }
 
   void run_stage(size_t index) {
@@ -137,9 +139,8 @@ class Runner {
         changes = statements.open_delta(*variant);
       }
     });
-    const Screen screen(compiled_, work_, index, Screen::Delta);
     const bool nothing = !changes && !has_more_than_delta(index);
-    if (!failure && variant && (nothing || apply(index, changes.get(), screen))) return true;
+    if (!failure && variant && (nothing || apply(index, changes.get(), work_.withdrawn))) return true;
     give_up_deltas(failure    ? Reason{Reason::DeltaFailed, "", *failure}
                    : !variant ? Reason{Reason::Cheaper, "", "the change reaches much of a recursion"}
                               : Reason{Reason::RowMissing});
@@ -152,10 +153,10 @@ class Runner {
     const auto sql = [&] { return delta::recompute_sql(plan_, stage); };
     std::unique_ptr<Cursor> changes;
     std::optional<catalog::RowCounts> loaded;
-    const Screen screen(compiled_, work_, index, Screen::Recompute);
+    const auto live = freezing_ != nullptr ? freezing_->begin_recompute(index) : std::nullopt;
     const auto failure = attempt([&] {
-      if (screen.is_needed()) {
-        changes = screen.open_recompute();
+      if (live) {
+        changes = open_recompute(compiled_, index, *live);
         return;
       }
       if (method_ == Work::Rebuild)
@@ -168,22 +169,30 @@ class Runner {
     if (loaded) return note_written(index, *loaded);
     if (failure) {
       index = plan_.stages.size() - 1;
+      if (freezing_ != nullptr) freezing_->begin_recompute(index);
       changes =
           std::make_unique<Cursor>([&] { return whole_query(compiled_); }, plan_.stages[index].layout());
       done_.recomputed = done_.gap = {Reason::StageFailed, "", *failure};
     }
-    apply(index, changes.get(), failure ? Screen(compiled_, work_, index, Screen::WholeQuery) : screen);
+    apply(index, changes.get(), {});
   }
 
-  // Without `changes`, there is only what the screen adds.
-  bool apply(size_t index, Cursor* changes, const Screen& screen) {
+  // `changes` may be null. They know nothing of withdrawn rows, which are derived again instead.
+  bool apply(size_t index, Cursor* changes, const std::vector<Restriction>& withdrawn) {
     std::unique_ptr<pg::RowStore> applied;
     std::unique_ptr<DeltaSink> sink = destination_.sink_for(index);
     if (index + 1 < plan_.stages.size() && method_ == Work::Deltas) {
       applied = std::make_unique<pg::RowStore>(weighted_columns(compiled_, index));
       sink = std::make_unique<KeepingSink>(*applied, std::move(sink));
     }
-    sink = screen.around(std::move(sink));
+    if (freezing_ != nullptr) sink = freezing_->around(index, std::move(sink));
+    for (Restriction rows : withdrawn) {
+      if (!rows.reaches(index)) continue;
+      if (freezing_ != nullptr) freezing_->spare_from_withdrawal(index, rows);
+      auto restricted = std::make_unique<RestrictedSink>(compiled_, index, rows, std::move(sink));
+      if (attempt([&] { restricted->replacement = open_recompute(compiled_, index, rows); })) return false;
+      sink = std::move(restricted);
+    }
     if (changes != nullptr && appending_ && method_ == Work::Deltas) {
       changes->for_each_batch([&](pg::RowStore& rows) { sink->take_additions(rows); });
     } else if (changes != nullptr) {
@@ -206,6 +215,7 @@ class Runner {
   Compiled& compiled_;
   const delta::Plan& plan_;
   const Work& work_;
+  frozen::Freezing* freezing_;
   Destination& destination_;
   Work::Method method_;
   bool appending_ = false;
@@ -221,9 +231,7 @@ Done run_stages(Compiled& compiled, const Work& work, Destination& destination) 
   const InContext listed({.partitions = compiled.dependencies->partitions});
   const pg::SpiConnection connection;
   if (work.freezing != nullptr) work.freezing->survey(work);
-  Done done = Runner(compiled, work, destination).run();
-  if (work.freezing != nullptr) work.freezing->release_rows();
-  return done;
+  return Runner(compiled, work, destination).run();
 }
 
 Difference compare_with_query(Compiled& compiled) {
@@ -238,13 +246,14 @@ Difference compare_with_query(Compiled& compiled) {
     std::optional<catalog::RowCounts> finish() override { return std::nullopt; }
   };
   Difference difference;
-  const auto freezing = Freezing::of(compiled, false);
+  const auto freezing = frozen::Freezing::of(compiled, false);
   const size_t last = compiled.plan().stages.size() - 1;
-  const auto counter = Screen(compiled, {.freezing = freezing.get()}, last, Screen::WholeQuery)
-                           .around(std::make_unique<Counter>(difference));
+  std::unique_ptr<DeltaSink> counter = std::make_unique<Counter>(difference);
+  if (freezing) counter = freezing->around(last, std::move(counter));
   const InContext listed({.partitions = compiled.dependencies->partitions});
   Cursor rows([&] { return whole_query(compiled); }, compiled.plan().stages[last].layout());
   rows.net(*counter);
+  counter->finish();
   return difference;
 }
 

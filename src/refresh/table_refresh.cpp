@@ -3,17 +3,17 @@
 #include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/buffer.hpp"
+#include "pg_trickle/frozen/freezing.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
-#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/refresh/preparation.hpp"
 #include "pg_trickle/refresh/progress.hpp"
+#include "pg_trickle/refresh/ranges.hpp"
 #include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/refresh/sinks.hpp"
-#include "pg_trickle/refresh/withdrawal.hpp"
 #include "pg_trickle/state/dependencies.hpp"
 
 namespace pg_trickle::refresh {
@@ -190,7 +190,7 @@ Outcome TableRefresh::run(bool asked_for) {
   const pg::UseSnapshot with_upstream_changes(GetActiveSnapshot());
   PG(UpdateActiveSnapshotCommandId());
   const InContext own({.stored = {{definition.table}}});
-  const std::unique_ptr<Freezing> freezing = Freezing::of(*compiled_);
+  const auto freezing = frozen::Freezing::of(*compiled_);
   work_.freezing = freezing.get();
   Assessment assessment = assess(*compiled_, state_);
   find_work(assessment);

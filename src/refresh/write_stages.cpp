@@ -1,8 +1,8 @@
 // The destination of a refresh.
+#include "pg_trickle/frozen/freezing.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
-#include "pg_trickle/refresh/freezing.hpp"
 #include "pg_trickle/refresh/merger.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/stages.hpp"

@@ -1,7 +1,4 @@
-// A condition that, once true of a row, stays true.
-//
-// It is made of AND and OR over tests of the row alone, and over comparisons "value of the row < bound",
-// where the bound rises with the clock. All of it is built in, so that nobody can redefine it.
+// Conditions on a stream table's rows.
 #pragma once
 
 #include "pg_trickle/delta/ir.hpp"
@@ -9,21 +6,38 @@
 
 namespace pg_trickle::analyze {
 
-// Whatever reads the clock here needs the table's pinned settings.
-class FrozenWhere {
+class Condition {
  public:
-  // `columns` are the stream table's. Throws unless the condition has that form.
-  FrozenWhere(const std::string& text, TupleDesc columns);
+  Condition(Node* tree, TupleDesc columns);
 
-  // In a form that means the same under any settings. `names` are those of all of the table's columns.
-  [[nodiscard]] std::string text(const std::vector<std::string>& names) const;
+  // In a form that means the same under any settings. `renamed` has other names for the columns.
+  [[nodiscard]] std::string text(TupleDesc renamed = nullptr) const;
   // Of the columns that it uses, counted from 0, in order.
   [[nodiscard]] const std::vector<int>& positions() const { return positions_; }
+  // With those columns called `keys`.
+  [[nodiscard]] delta::Expr test(const delta::ColumnList& keys) const;
+  // Conditions "column < constant": its rows fail each of the first list, and meet each of the second.
+  [[nodiscard]] std::array<std::vector<Condition>, 2> thresholds() const;
+
+ protected:
+  Node* tree_;
+  TupleDesc columns_;
+  std::vector<int> positions_;
+};
+
+// One that, once true of a row, stays true. It is made of AND and OR over tests of the row alone, and over
+// comparisons "value of the row < bound", where the bound rises with the clock. All of it is built in, so
+// that nobody can redefine it. Whatever reads the clock here needs the table's pinned settings.
+class FrozenWhere : public Condition {
+ public:
+  // Throws unless the condition has that form.
+  FrozenWhere(const std::string& text, TupleDesc columns);
+
   [[nodiscard]] bool reads_clock() const { return !bounds_.empty(); }
   // Whether it is just "column < bound".
   [[nodiscard]] bool is_threshold() const;
-  // The one test that reads the clock, if there is just one and it has that form.
-  [[nodiscard]] std::optional<FrozenWhere> clock_threshold() const;
+  // The one test that reads the clock, as of that time, if there is just one and it has that form.
+  [[nodiscard]] std::optional<Condition> clock_threshold(TimestampTz time) const;
   // Whether it tests anything but that values of the row lie below bounds, as "status = 'closed'" does.
   [[nodiscard]] bool tests_state() const;
   // Whether a row can meet it without lying below any bound.
@@ -40,24 +54,14 @@ class FrozenWhere {
   [[nodiscard]] bool advances(TimestampTz from, TimestampTz to) const;
   // The same with that time in place of the clock.
   [[nodiscard]] FrozenWhere at(TimestampTz time) const;
-  // With the columns that it uses called `keys`. It is never NULL.
-  [[nodiscard]] delta::Expr test(const delta::ColumnList& keys) const;
-  // The same with a column in place of the clock.
-  [[nodiscard]] delta::Expr test(const delta::ColumnList& keys, delta::ColumnId time) const;
+  // As test(), with a column in place of the clock.
+  [[nodiscard]] delta::Expr test_at(const delta::ColumnList& keys, delta::ColumnId time) const;
 
  private:
   void check_clause(Node* clause);
-  void find_positions();
 
-  Node* tree_ = nullptr;
-  int width_;
-  std::vector<int> positions_;
   std::vector<Node*> bounds_;
 };
-
-// The rows that meet any `condition` lie outside each threshold of the first list, and within each of the
-// second.
-std::array<std::vector<FrozenWhere>, 2> thresholds_around(Node* condition, TupleDesc columns);
 
 [[noreturn]] void refuse_frozen_where(const std::string& cause,
                                       int sqlstate = ERRCODE_INVALID_PARAMETER_VALUE);

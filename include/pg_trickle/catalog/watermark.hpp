@@ -17,7 +17,7 @@ std::optional<TimestampTz> find_watermark_on(const Definition& definition, Snaps
 // These need the table's Refresh lock.
 void advance_watermark(Oid table, TimestampTz time);
 void copy_watermark_to_definition(Oid table);
-void forget_watermark(Oid table);
+void forget_watermark(Oid table);  // and any doubt
 // Widens the definition's doubted period to take this one in.
 void note_doubt(Oid table, TimestampTz from, TimestampTz to);
 void forget_doubt(Oid table);

@@ -7,10 +7,10 @@
 namespace pg_trickle::changes {
 
 // What one stream table wants to know of one source.
-struct Question {
+struct Request {
   // Nothing has a default: without the partitions, one that was dropped would go unnoticed.
-  Question(capture::Capture captured, capture::Columns wanted, capture::Frontier frontier, Oid stream_table,
-           std::shared_ptr<const analyze::Partitions> scanned)
+  Request(capture::Capture captured, capture::Columns wanted, capture::Frontier frontier, Oid stream_table,
+          std::shared_ptr<const analyze::Partitions> scanned)
       : capture(std::move(captured)),
         columns(std::move(wanted)),
         since(std::move(frontier)),
@@ -34,20 +34,26 @@ struct Withdrawal {
   TimestampTz time = DT_NOEND;  // if an event tells it
 };
 
-// When and how a row came or went, for a reader with frozen rows.
+// When and how a row came or went.
 struct Origin {
   // The Old row of an update comes just before its New one. A Present row was read from a partition.
   enum Kind { Inserted, Deleted, Old, New, Present } kind;
   TimestampTz time = 0;
   TimestampTz left = 0;    // when its partition next lost all rows, if it has; DT_NOEND if no event tells
   TimestampTz filled = 0;  // when its partition was attached, if that had rows then and has stayed since
-  bool given = true;       // to a reader without a sieve
+  bool in_delta = true;
   int64 transaction = 0;
 
   [[nodiscard]] bool is_removal() const { return kind == Deleted || kind == Old; }
 };
-// Decides which rows are given, among all that are known of each table while it belonged to the source.
-using Sieve = std::function<bool(TupleTableSlot*, const Origin&)>;
+
+// Which rows a change source gives.
+enum class Extent {
+  Delta,      // those that lead from the frontier to the snapshot
+  Recorded,   // with them, all else that was recorded of each table while it belonged to the source
+  History,    // what was recorded since any TRUNCATE, and the rows of the partitions that came filled
+  Truncated,  // what was recorded before that
+};
 
 // The times of what is pending. Each is 0 if there is no such change.
 struct Times {
@@ -63,17 +69,12 @@ struct Times {
 class ChangeSource {
  public:
   // Gets a row of the wanted columns, in order, followed by its sign.
-  using Visitor = std::function<void(TupleTableSlot*)>;
+  using Visitor = std::function<void(TupleTableSlot*, const Origin&)>;
 
   virtual ~ChangeSource() = default;
   [[nodiscard]] virtual capture::Pending pending() const = 0;
   // `row` is a virtual slot to fill. False if the changes turned out incomplete.
-  virtual bool read(TupleTableSlot* row, const Visitor& visit) const = 0;
-  // Shows the rows to `sieve`, and gives none. By default they have no time. False as for read().
-  virtual bool survey(TupleTableSlot* row, const Sieve& sieve) const;
-  // The same for the changes that a TRUNCATE has overtaken, which survey() leaves out.
-  virtual bool survey_truncated(TupleTableSlot*, const Sieve&) const { return true; }
-  [[nodiscard]] virtual Times times() const { return {}; }
+  virtual bool read(TupleTableSlot* row, Extent extent, const Visitor& visit) const = 0;
 };
 
 // The changes of all of them.
@@ -84,11 +85,13 @@ class Changes : public ChangeSource {
   // Whether the frontier should move on even if no row is pending, as after a new, empty partition.
   [[nodiscard]] virtual bool has_events() const = 0;
   virtual void add(std::unique_ptr<ChangeSource> more) = 0;
-  // For the reads from now on.
-  virtual void sift(Sieve sieve) = 0;
+  [[nodiscard]] virtual Times times() const = 0;
+  // From now on, the delta has those of the Recorded rows that `keeps` accepts as they are decoded.
+  using Filter = std::function<bool(TupleTableSlot*, const Origin&)>;
+  virtual void keep_only(Filter keeps) = 0;
 };
 
-std::unique_ptr<Changes> open_changes(const Question& question);
+std::unique_ptr<Changes> open_changes(const Request& request);
 
 // Call with each new frontier.
 void remember_partitions(Oid reader, Oid source, const analyze::Partitions& partitions);

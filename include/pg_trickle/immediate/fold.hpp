@@ -2,8 +2,8 @@
 // written.
 #pragma once
 
+#include "pg_trickle/frozen/keys.hpp"
 #include "pg_trickle/immediate/backlog.hpp"
-#include "pg_trickle/refresh/frozen_keys.hpp"
 
 namespace pg_trickle::immediate {
 
@@ -11,8 +11,8 @@ namespace pg_trickle::immediate {
 std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, Backlog& backlog);
 
 // An overlay that is right for the rows that freeze in `period`, though they have lost a partition since.
-// Null unless a refresh would sift their changes. Call it as the owner.
-std::shared_ptr<const Overlay> fold_sifted(refresh::Compiled& compiled, refresh::Period period);
+// Null unless a refresh would filter their changes. Call it as the owner.
+std::shared_ptr<const Overlay> fold_filtered(refresh::Compiled& compiled, frozen::Period period);
 
 // As pg::in_subtransaction(). On a standby, a signal from the server rolls `body` back and is handled only
 // then. The result is false if that happened and the signal raised no error.

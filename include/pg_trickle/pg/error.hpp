@@ -74,6 +74,8 @@ bool is_query_error(const Error& error);
 bool subtransaction_fits();
 // Rolls back and rethrows if `body` throws.
 void in_subtransaction(const std::function<void()>& body);
+// The same, but false after a query's error. A parallel query can have no sub-transaction.
+bool succeeds(const std::function<void()>& body);
 
 }  // namespace pg_trickle::pg
 

@@ -11,7 +11,7 @@ struct SourceDelta {
   bool only_additions = false;
 };
 
-// For a change source to fill.
+// For a change source to fill. Column N of the source is called aN.
 TupleTableSlot* change_slot(Oid source, const capture::Columns& columns);
 
 // With the columns that delta::delta_name() describes.

@@ -2,23 +2,14 @@
 #pragma once
 
 #include "pg_trickle/changes/change_source.hpp"
-#include "pg_trickle/refresh/context.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
-#include "pg_trickle/refresh/sinks.hpp"
+#include "pg_trickle/refresh/restriction.hpp"
+
+namespace pg_trickle::frozen {
+class Freezing;
+}
 
 namespace pg_trickle::refresh {
-
-class Freezing;
-
-// The rows of a stage that may have come from withdrawn partitions of one source.
-struct WithdrawnPart {
-  delta::Expr rows;  // never NULL
-  // Unless `rederive`, no row is left of them. Otherwise they come from the source rows within the `bounds`,
-  // and within `partitions` if it lists any.
-  bool rederive = true;
-  delta::Exprs bounds{};
-  PartitionLists partitions{};
-};
 
 struct Work {
   enum Method {
@@ -28,8 +19,8 @@ struct Work {
   } method = Deltas;
   std::map<int, std::unique_ptr<changes::Changes>> changed_sources{};  // as numbered in the plan
 
-  std::map<size_t, std::vector<WithdrawnPart>> withdrawn{};  // by stage
-  Freezing* freezing = nullptr;
+  std::vector<Restriction> withdrawn{};  // the rows that may have come from partitions that have gone
+  frozen::Freezing* freezing = nullptr;
   bool queue = false;  // the last stage's changes, where that is possible
 };
 

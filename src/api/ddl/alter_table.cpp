@@ -1,9 +1,9 @@
 #include "pg_trickle/api/ddl/alter_table.hpp"
 
 #include "pg_trickle/api/ddl/columns.hpp"
+#include "pg_trickle/api/ddl/frozen_columns.hpp"
 #include "pg_trickle/api/ddl/migration.hpp"
 #include "pg_trickle/api/ddl/reader_locks.hpp"
-#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"

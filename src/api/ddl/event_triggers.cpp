@@ -2,15 +2,14 @@
 #include "pg_trickle/api/ddl/columns.hpp"
 #include "pg_trickle/api/ddl/migration.hpp"
 #include "pg_trickle/api/ddl/object_access.hpp"
-#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
-#include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
@@ -44,9 +43,9 @@ void follow_columns(const catalog::Definition& definition, Node* statement) {
   }
   if (table != query && !definition.frozen_where.empty()) {
     catalog::Definition renamed = definition;
-    renamed.frozen_where = renamed_frozen_where(definition);
+    renamed.frozen_where = frozen::renamed_condition(definition);
     catalog::store_properties(renamed);
-    refresh::ensure_frozen_guard(renamed);
+    frozen::ensure_guard(renamed);
   }
   for (size_t i = 0; i < table.size(); ++i) {
     if (table[i].name == query[i].name) continue;
@@ -114,7 +113,7 @@ void refuse_cascading_into_frozen_rows(const Node& statement) {
        pg::select_latest("SELECT objid, object_identity FROM pg_event_trigger_dropped_objects() "
                          "WHERE classid = 'pg_class'::regclass AND objsubid > 0")) {
     const Oid table = std::stoul(row[0]);
-    if (!refresh::has_frozen_guard(table) || !pg::may_have_rows(table)) continue;
+    if (!frozen::has_guard(table) || !pg::may_have_rows(table)) continue;
     throw pg::Error(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
                     format("cannot drop column {}, since it holds frozen values", row[1]), "",
                     format("First give {} a query with another type for it, or truncate or drop that table.",

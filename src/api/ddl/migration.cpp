@@ -2,9 +2,9 @@
 
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/ddl/columns.hpp"
+#include "pg_trickle/api/ddl/frozen_columns.hpp"
 #include "pg_trickle/api/ddl/query_text.hpp"
 #include "pg_trickle/api/ddl/reader_locks.hpp"
-#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/query_view.hpp"
@@ -153,7 +153,7 @@ std::set<Oid> tables_derived_from(Oid table, const std::set<std::string>& column
 }
 
 void drop_in_cascade(Oid table) {
-  if (outlive_query(table)) return;
+  if (frozen::outlive_query(table)) return;
   pg::notice("drop cascades to stream table " + pg::relation_name(table));
   pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
 }
@@ -206,7 +206,7 @@ void Migration::release(Oid table) {
     reader.query = print_query(reader.definition);
     reader.lost_casts.emplace(reader.definition);
   }
-  reader.frozen_rows = count_frozen_rows(reader.definition);
+  reader.frozen_rows = frozen::count_rows(reader.definition);
   reader.dependencies = analyze::dependencies_of(reader.definition.query_view);
   for (const ColumnAddress column : catalog::columns_read(reader.definition))
     reader.inputs[column] = type_and_collation(column);
@@ -331,7 +331,7 @@ void Migration::rebind(Reader& reader) {
   if (owner_chose_type) refresh::accept_authors(definition);
 
   const auto compiled = refresh::compile(definition);
-  check_frozen_where(*compiled);
+  frozen::check_condition(*compiled);
   refuse_thawing(definition, reader.frozen_rows);
   state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
   const auto retyped = std::ranges::find_if(

@@ -1,7 +1,7 @@
 #include "pg_trickle/api/lifecycle/adoption.hpp"
 
+#include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/pg/spi.hpp"
-#include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
 namespace pg_trickle::api {
@@ -15,8 +15,7 @@ bool awaits_definition(Oid table) {
 }
 
 bool can_be_adopted(Oid table) {
-  return awaits_definition(table) ||
-         (refresh::has_frozen_guard(table) && refresh::could_take_definition(table));
+  return awaits_definition(table) || (frozen::has_guard(table) && refresh::could_take_definition(table));
 }
 
 std::set<Oid> tables_awaiting_definition() {

@@ -2,20 +2,20 @@
 
 #include "pg_trickle/api/ddl/columns.hpp"
 #include "pg_trickle/api/ddl/foreign_keys.hpp"
+#include "pg_trickle/api/ddl/frozen_columns.hpp"
 #include "pg_trickle/api/ddl/migration.hpp"
 #include "pg_trickle/api/ddl/reader_locks.hpp"
-#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/monitoring/explain.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/pinned_settings.hpp"
+#include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/consent.hpp"
-#include "pg_trickle/refresh/frozen_guard.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/refresh/row_security.hpp"
@@ -180,8 +180,8 @@ void activate(const Definition& definition, bool fill, bool converting) {
   catalog::refuse_cycles(definition);
   const auto compiled = refresh::compile(definition);
   check_plan(*compiled, converting);
-  check_frozen_where(*compiled);
-  refresh::ensure_frozen_guard(definition);
+  frozen::check_condition(*compiled);
+  frozen::ensure_guard(definition);
   state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
   refresh::reconcile(*compiled, state);
   state::save(state);
@@ -203,10 +203,10 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   };
   if (query != nullptr) wanted.source_names = names_in(query);
   const bool new_condition = old.frozen_where != wanted.frozen_where;
-  if (new_query || new_condition) prepare_frozen_rows(old, wanted);
+  if (new_query || new_condition) frozen::prepare_change(old, wanted);
   if (new_query) {
-    // prepare_frozen_rows() has checked them against another condition.
-    replace_query(wanted, query, fill, new_condition ? 0 : count_frozen_rows(old));
+    // frozen::prepare_change() has checked them against another condition.
+    replace_query(wanted, query, fill, new_condition ? 0 : frozen::count_rows(old));
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }

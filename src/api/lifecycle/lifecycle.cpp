@@ -1,5 +1,5 @@
 // The SQL functions that create, change, refresh and drop stream tables.
-#include "pg_trickle/api/frozen.hpp"
+#include "pg_trickle/api/ddl/frozen_columns.hpp"
 #include "pg_trickle/api/lifecycle/adoption.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
@@ -7,6 +7,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/consent.hpp"
+#include "pg_trickle/refresh/ranges.hpp"
 #include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 #include "pg_trickle/scheduler/records.hpp"
@@ -36,7 +37,7 @@ std::optional<std::string> frozen_where_argument(FunctionCallInfo fcinfo) {
 void protect_frozen_values(const Definition& old, const Definition& wanted, Query* query) {
   const std::vector<OutputColumn> columns = columns_of(query);
   if (columns == columns_of(old.table)) return;
-  catch_up_frozen_rows(old);
+  frozen::catch_up(old);
   refuse_losing_frozen_values(old.frozen_where.empty() ? wanted : old, columns);
 }
 
@@ -57,14 +58,14 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   parse_visibility(pg::text_argument(fcinfo, 5).value_or("atomic"), wanted);
   wanted.typed_query = required_text(fcinfo, 1, "query");
   Query* query = parse_query(wanted.typed_query);
-  if (const auto text = frozen_where_argument(fcinfo)) parse_frozen_where(*text, query, wanted);
-  if (replacing && old.query_view == InvalidOid) refuse_adopting_without_condition(wanted);
+  if (const auto text = frozen_where_argument(fcinfo)) frozen::parse_condition(*text, query, wanted);
+  if (replacing && old.query_view == InvalidOid) frozen::check_adoption(wanted);
   if (replacing) protect_frozen_values(old, wanted, query);
   if (replacing) return redefine(old, wanted, query, initialize);
   create(name, query, wanted);
   activate(wanted, initialize);
   refresh::protect_rows(wanted);
-  notice_partitions(*refresh::compile(stream_table(wanted.table)));
+  refresh::notice_partitions(*refresh::compile(stream_table(wanted.table)));
 }
 
 Definition locked_argument(FunctionCallInfo fcinfo) {
@@ -140,7 +141,7 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
   Query* query = text ? parse_query(*text) : nullptr;
   wanted.typed_query = text.value_or(old.typed_query);
   if (const auto condition = frozen_where_argument(fcinfo))
-    parse_frozen_where(*condition, text ? query : stored_query(old.query_view), wanted);
+    frozen::parse_condition(*condition, text ? query : stored_query(old.query_view), wanted);
   if (query != nullptr) protect_frozen_values(old, wanted, query);
   redefine(old, wanted, query, true);
   catalog::announce_definition(old.table);
@@ -184,7 +185,7 @@ PG_TRICKLE_FUNCTION(repair_stream_table) {
   const Definition definition = locked_argument(fcinfo);
   const Oid table = definition.table;
   refresh::accept_authors(definition);
-  catch_up_frozen_rows(definition);
+  frozen::catch_up(definition);
   state::State state = state::find_state(table).value_or(state::State{table});
   state.gap = {catalog::Gap::RepairRequested};
   state.layout = 0;

@@ -1,10 +1,10 @@
 // health_check() and memory_usage().
 #include "pg_trickle/api/ddl/foreign_keys.hpp"
-#include "pg_trickle/api/frozen.hpp"
 #include "pg_trickle/api/lifecycle/adoption.hpp"
 #include "pg_trickle/api/monitoring/history.hpp"
 #include "pg_trickle/api/monitoring/table_status.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -206,7 +206,7 @@ Finding recomputed_tables(const Tables& tables) {
 Finding frozen_rows(const Tables& tables) {
   std::vector<std::string> found;
   for (const TableStatus& table : tables) {
-    if (const std::string rows = doubted_rows(table.definition); !rows.empty())
+    if (const std::string rows = frozen::doubted_rows(table.definition); !rows.empty())
       found.push_back(fmt::format("{} where {}", table.name, rows));
   }
   if (found.empty()) return {"OK", "no gap has left a frozen row in doubt"};

@@ -1,5 +1,5 @@
 // The trigger that refuses writes to a stream table but for its frozen rows, and notices those to its stages.
-#include "pg_trickle/api/frozen.hpp"
+#include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/merger.hpp"
@@ -17,13 +17,13 @@ PG_TRICKLE_FUNCTION(guard) {
     return 0;
   }
   if (TRIGGER_FIRED_FOR_ROW(event->tg_event)) {
-    check_written_row(fcinfo);
+    frozen::check_written_row(fcinfo);
     return 0;
   }
   const auto definition = catalog::find_definition(table);
   if (!definition) return 0;
   if (!TRIGGER_FIRED_BY_TRUNCATE(event->tg_event)) {
-    if (admit_write(table)) return 0;
+    if (frozen::admit_write(table)) return 0;
     throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, "cannot change stream table " + pg::relation_name(table),
                     "It holds the result of its query.",
                     definition->frozen_where.empty()
@@ -31,7 +31,7 @@ PG_TRICKLE_FUNCTION(guard) {
                         : "Refresh it first. Its frozen rows can then be written.");
   }
   state::record_gap(table, {catalog::Gap::TableTruncated});
-  before_truncate(*definition);
+  frozen::before_truncate(*definition);
   return 0;
 }
 

@@ -1,13 +1,14 @@
-#include "pg_trickle/refresh/erasures.hpp"
+#include "pg_trickle/frozen/erasures.hpp"
 
 #include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/frozen/keys.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
 
-namespace pg_trickle::refresh {
+namespace pg_trickle::frozen {
 namespace {
 
 std::string log_name(const catalog::Definition& definition) {
@@ -53,11 +54,26 @@ void ErasureLog::clear() const {
   if (table_ != InvalidOid) pg::execute_as_store_owner("DELETE FROM " + pg::relation_name(table_));
 }
 
-void ensure_erasure_log(const catalog::Definition& definition, bool wanted) {
-  if (wanted == (ErasureLog(definition).table() != InvalidOid)) return;
-  const std::string name = pg::qualified_name(pg::store_schema(), log_name(definition));
-  pg::execute_as_store_owner(wanted ? fmt::format("CREATE TABLE {} (digest bytea NOT NULL)", name)
-                                    : "DROP TABLE " + name);
+void reconcile_key(const Compiled& compiled, state::State& state) {
+  auto definition = catalog::find_definition(compiled.definition.table);
+  if (!definition) return;
+  std::vector<int> key;
+  bool logs_erasures = false;
+  {
+    const refresh::AsOwner owner(compiled.definition);
+    pg::succeeds([&] { key = result_key(compiled).value_or(key); });
+    logs_erasures = !definition->frozen_where.empty() && condition_of(*definition).holds_by_state();
+  }
+  if (logs_erasures != (ErasureLog(*definition).table() != InvalidOid)) {
+    const std::string name = pg::qualified_name(pg::store_schema(), log_name(*definition));
+    pg::execute_as_store_owner(logs_erasures ? fmt::format("CREATE TABLE {} (digest bytea NOT NULL)", name)
+                                             : "DROP TABLE " + name);
+  }
+  if (std::exchange(definition->key, key) == key) return;
+  catalog::store_properties(*definition);
+  if (definition->frozen_where.empty()) return;
+  ErasureLog(*definition).clear();
+  if (!state.gap && state.frontier) state.gap = {catalog::Gap::PlanChanged};
 }
 
 // The stream table's owner must be able to dump it, but not to attach code to it.
@@ -95,4 +111,4 @@ Datum key_digest(TupleTableSlot* row, std::span<const int> key) {
   return PG(DirectFunctionCall1(sha256_bytea, bytes));
 }
 
-}  // namespace pg_trickle::refresh
+}  // namespace pg_trickle::frozen

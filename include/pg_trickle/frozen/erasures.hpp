@@ -6,10 +6,10 @@
 // as after an update from a release without one, and the next refresh takes every missing row for erased.
 #pragma once
 
-#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/rows.hpp"
+#include "pg_trickle/refresh/compiled.hpp"
 
-namespace pg_trickle::refresh {
+namespace pg_trickle::frozen {
 
 class ErasureLog {
  public:
@@ -31,11 +31,11 @@ class ErasureLog {
   Oid table_;
 };
 
-// Makes the log, or drops it if it is not `wanted`.
-void ensure_erasure_log(const catalog::Definition& definition, bool wanted);
+// Brings the key in the table's definition up to date, and makes, empties or drops the log to match.
+void reconcile_key(const refresh::Compiled& compiled, state::State& state);
 // After a restore or a change of owner.
 void adopt_erasure_log(const catalog::Definition& definition);
 // Of the row's live columns at those positions. It goes by their text, which a restore leaves alone.
 Datum key_digest(TupleTableSlot* row, std::span<const int> key);
 
-}  // namespace pg_trickle::refresh
+}  // namespace pg_trickle::frozen

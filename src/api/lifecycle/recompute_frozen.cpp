@@ -1,0 +1,63 @@
+// The SQL functions that derive frozen rows again, or take them as they are.
+#include "pg_trickle/api/lifecycle/arguments.hpp"
+#include "pg_trickle/catalog/watermark.hpp"
+#include "pg_trickle/frozen/definition.hpp"
+#include "pg_trickle/frozen/freezing.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/refresh/reconcile.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+// It is read under the caller's settings.
+analyze::Condition chosen_rows(Oid table, const std::string& text) {
+  TupleDesc columns = pg::live_columns(pg::OpenRelation(table, NoLock).get());
+  Node* tree = pg::parse_expression(text, pg::columns_by_name(columns));
+  if (PG(exprType(tree)) == BOOLOID &&
+      !pg::contains(tree, [](Node* node, int) { return IsA(node, SubLink); }))
+    return {tree, columns};
+  throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                  "the condition must be of type boolean, and have no subquery", "",
+                  "Name columns of the stream table, as in: day >= '2024-03-01' AND day < '2024-03-08'");
+}
+
+catalog::Definition frozen_table_argument(FunctionCallInfo fcinfo) {
+  require_writable_server();
+  const Oid table = named_stream_table(fcinfo).table;
+  require_owner(table);
+  lock_against_refreshes(table);
+  catalog::Definition definition = stream_table(table);
+  if (!definition.frozen_where.empty()) return definition;
+  throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                  fmt::format("stream table {} has no frozen_where", pg::relation_name(table)), "",
+                  "A refresh keeps all of its rows equal to its query.");
+}
+
+}  // namespace
+
+PG_TRICKLE_FUNCTION(recompute_frozen) {
+  const Oid table = frozen_table_argument(fcinfo).table;
+  const analyze::Condition chosen = chosen_rows(table, required_text(fcinfo, 1, "condition"));
+  int64 changed = 0;
+  bool settled = false;
+  const auto recompute = [&] {
+    const catalog::Definition definition = stream_table(table);
+    const auto compiled = refresh::compile(definition);
+    if (!refresh::locate_stages(*compiled))
+      throw pg::Error(ERRCODE_LOCK_NOT_AVAILABLE, "a stage of the stream table is locked", "", "Try again.");
+    changed = frozen::recompute(*compiled, chosen);
+    const std::string doubted = frozen::doubted_rows(definition);
+    settled = !doubted.empty() && frozen::count_where(table, doubted, chosen.text()) == 0;
+  };
+  refresh::refresh(table, {.on_snapshot = recompute});
+  catalog::copy_watermark_to_definition(table);
+  if (settled) catalog::forget_doubt(table);
+  return Int64GetDatum(changed);
+}
+
+PG_TRICKLE_FUNCTION(accept_frozen) {
+  catalog::forget_doubt(frozen_table_argument(fcinfo).table);
+  return 0;
+}
+
+}  // namespace pg_trickle::api
