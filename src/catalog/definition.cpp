@@ -54,6 +54,7 @@ std::optional<Definition> read_properties(Oid view) {
   definition.doubted_to = DatumGetInt64(properties.find("doubted_to", INT8OID).value_or(0));
   std::istringstream key(properties.text("key", ""));
   for (int position = 0; key >> position;) definition.key.push_back(position);
+  definition.erasure_key = properties.text("erasure_key", "");
   if (properties.flag("has_consent")) definition.consent = pairs_in(properties, "consent");
   return definition;
 }

@@ -91,14 +91,15 @@ void store_properties(Definition& definition) {
       "{}::text AS schedule, '{}'::text AS refresh_mode, {} AS progressive, {} AS suspended, "
       "{}::text[] AS pinned_settings, {}::text[] AS source_names, {}::text AS frozen_where, '{}'::bigint AS "
       "frozen_at, {}::text AS typed_query, '{}'::bigint AS doubted_from, '{}'::bigint AS doubted_to, "
-      "'{}'::text AS key, "
+      "'{}'::text AS key, {}::text AS erasure_key, "
       "{} AS has_consent, {}::text[] AS consent",
       pg::kStoreSchema, pg::quote_name(name), definition.table, definition.query_view,
       pg::quote_text(definition.schedule), mode_name(definition.mode), definition.progressive,
       definition.suspended, pg::quote_text(text_array(definition.pinned_settings)),
       pg::quote_text(text_array(definition.source_names)), pg::quote_text(definition.frozen_where),
       definition.frozen_at, pg::quote_text(definition.typed_query), definition.doubted_from,
-      definition.doubted_to, fmt::join(definition.key, " "), definition.consent.has_value(),
+      definition.doubted_to, fmt::join(definition.key, " "), pg::quote_text(definition.erasure_key),
+      definition.consent.has_value(),
       pg::quote_text(definition.consent ? text_array(*definition.consent) : "{}")));
   definition.properties_view = pg::store_relation(name);
   tie_to_table(definition.properties_view, definition.table);

@@ -31,41 +31,67 @@ void Settlement::add_moved_rows() {
   pg::succeeds([&] { closed_.insert(moved); });
 }
 
-// Those that the sources hold and the table lacks, unless the user has erased them.
-void Settlement::add_rows_closed_by_state() {
+// After those of the rows' columns that `to` has.
+void Settlement::add_digests(const Rel& rows, pg::RowStore& to) {
+  const std::string key = fmt::format("{}", fmt::join(keys_.row_key(), " "));
+  pg::Arena scratch;
+  table_.run(table_.query(rows, table_.columns), [&](TupleTableSlot* row) {
+    const pg::AllocateIn for_this_row(scratch.get());
+    to.add(row, {key_digest(row, key)});
+    scratch.reset();
+  });
+}
+
+// Those that the sources hold and the table lacks, unless the user has erased them. Rows without a key are
+// counted. If one that was known has gone from the sources, it may be among the others with new values. Then
+// none is taken, and the result is false.
+bool Settlement::add_rows_closed_by_state() {
+  if (!survey_.knows_erasures && !survey_.is_refresh) return true;
   const catalog::Definition& definition = keys_.compiled.definition;
   const Restriction closed{keys_.lineage, [&](const ColumnList& keys) {
                              return delta::sql("{} IS TRUE", keys_.condition.without_bounds().test(keys));
                            }};
   // Where only the unrecorded changes are in question, a row that was closed without them is not new.
   Rows earlier(table_, "earlier");
+  bool has_earlier = false;
   if (!survey_.unseen_closings) {
     const refresh::InContext stored({.stored = {{definition.table, survey_.unstored}}});
     const pg::UseSnapshot before(GetActiveSnapshot());
     if (survey_.in_flight) GetActiveSnapshot()->curcid = FirstCommandId;
-    pg::succeeds([&] { earlier.insert(past_.derive(closed)); });
+    has_earlier = pg::succeeds([&] { earlier.insert(past_.derive(closed)); });
   }
-  // Without a key, a closed row that was changed looks like one that has just been closed.
-  if (!keys_.result_key && earlier.size() > 0 &&
-      table_.any(table_.lacking(earlier.read(), row_key_, past_.derive(closed))))
-    return;
-  Rows missing(table_, "missing");
-  missing.insert(unknown(table_.lacking(past_.derive(closed), row_key_, earlier.read())));
+  const bool counts = !keys_.result_key && keys_.is_row_wise();
+  Rows present(table_, "present", {{"digest", BYTEAOID}});
+  const Rel all = past_.derive(closed);
+  add_digests(counts ? all : unknown(table_.lacking(all, row_key_, earlier.read())), present);
   const ErasureLog log(definition);
-  const std::vector<int> key = keys_.row_key();
-  if (!survey_.knows_erasures) {
-    if (!survey_.is_refresh) return;
-    log.begin_use();
-    return missing.drain([&](TupleTableSlot* row) { log.add(key_digest(row, key)); });
+  pg::RowStore known(pg::numbered_columns(PG(CreateTemplateTupleDesc(0)), {{"digest", BYTEAOID}}));
+  if (survey_.knows_erasures && !(counts && has_earlier)) log.add_digests_to(known);
+  if (counts) {
+    const Rel taken = united(table_.columns, {table_.stored({closed.on_stage(keys_.last)}), closed_.read()});
+    add_digests(has_earlier ? earlier.read() : taken, known);
   }
-  if (missing.size() == 0) return;
-  Rows digested(table_, "digested", {{"digest", BYTEAOID}});
-  missing.drain([&](TupleTableSlot* row) { digested.add(row, {key_digest(row, key)}); });
-  const auto erased = log.digests();
-  erased->publish("erased");
-  const ColumnList digests = table_.builder().fresh(2);
-  closed_.insert(anti_join(digested.read({digests[0]}), make(delta::Named{"erased", {digests[1]}}),
-                           {delta::sql("{} = {}", digests[0], digests[1])}));
+  known.publish("known");
+
+  const ColumnList digest = table_.builder().fresh(2);
+  const ColumnList copy = table_.builder().fresh(2);
+  const auto numbered = [&](int side, const Rel& rows) {
+    return make(delta::Window{{digest[side]}, {{copy[side], {"row_number()"}}}}, {rows});
+  };
+  const Rel now = numbered(0, present.read({digest[0]}));
+  const Rel then =
+      numbered(1, filter(make(delta::Named{"known", {digest[1]}}), {delta::sql("{} <> ''", digest[1])}));
+  delta::Exprs same{delta::sql("{} = {}", digest[0], digest[1])};
+  if (counts) same.push_back(delta::sql("{} = {}", copy[0], copy[1]));
+  if (!survey_.knows_erasures) {
+    log.begin_use();
+    table_.run(table_.query(anti_join(now, then, same), {digest[0]}),
+               [&](TupleTableSlot* row) { log.add(row->tts_values[0]); });
+    return true;
+  }
+  if (counts && table_.any(anti_join(then, now, same))) return false;
+  closed_.insert(anti_join(now, then, same));
+  return true;
 }
 
 void Settlement::add_closed_rows() {
@@ -77,9 +103,10 @@ void Settlement::add_closed_rows() {
   };
   if (past_.has_closings()) pg::succeeds([&] { past_.for_closings(admit); });
   if (!survey_.closes_by_state()) return;
-  if (survey_.shadows || !survey_.knows_erasures || (keys_.is_row_wise() && keys_.lineage.sources.empty()))
-    add_moved_rows();
-  if (keys_.condition.holds_by_state()) add_rows_closed_by_state();
+  const bool by_moves =
+      survey_.shadows || !survey_.knows_erasures || (keys_.is_row_wise() && keys_.lineage.sources.empty());
+  if (by_moves) add_moved_rows();
+  if (keys_.condition.holds_by_state() && !add_rows_closed_by_state() && !by_moves) add_moved_rows();
 }
 
 }  // namespace pg_trickle::frozen

@@ -1,5 +1,8 @@
 #include "pg_trickle/frozen/erasures.hpp"
 
+#include <iterator>
+#include <sstream>
+
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/frozen/keys.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -15,6 +18,34 @@ std::string log_name(const catalog::Definition& definition) {
   return catalog::store_name(definition) + "_erased";
 }
 
+// All that decides how the type's values are printed, in words that a restore leaves alone.
+std::string form_of(Oid type, int32 modifier) {
+  type = PG(getBaseTypeAndTypmod(type, &modifier));
+  std::string form =
+      fmt::format("{}({})", pg::CatalogRow<FormData_pg_type>(TYPEOID, type)->typname.data, modifier);
+  const Oid range = PG(get_multirange_range(type));
+  for (const Oid part : {PG(get_element_type(type)), PG(get_range_subtype(type)), range}) {
+    if (part != InvalidOid) form += form_of(part, -1);
+  }
+  if (const Oid fields = PG(get_typ_typrelid(type))) {
+    TupleDesc row = pg::live_columns(pg::OpenRelation(fields, AccessShareLock).get());
+    for (int i = 0; i < row->natts; ++i)
+      form += form_of(TupleDescAttr(row, i)->atttypid, TupleDescAttr(row, i)->atttypmod);
+  }
+  if (!PG(type_is_enum(type))) return form;
+  return form + pg::select_latest(fmt::format(
+                    "SELECT ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = {} ORDER BY enumsortorder)",
+                    type))[0][0];
+}
+
+std::string erasure_key(const Keys& keys) {
+  TupleDesc row = pg::live_columns(pg::OpenRelation(keys.compiled.definition.table, AccessShareLock).get());
+  std::string text = fmt::format("{} of", fmt::join(keys.row_key(), " "));
+  for (const int i : keys.row_key())
+    text += " " + form_of(TupleDescAttr(row, i)->atttypid, TupleDescAttr(row, i)->atttypmod);
+  return text;
+}
+
 }  // namespace
 
 ErasureLog::ErasureLog(const catalog::Definition& definition)
@@ -28,12 +59,16 @@ bool ErasureLog::is_in_use(Snapshot snapshot) const {
   return found;
 }
 
-std::unique_ptr<pg::RowStore> ErasureLog::digests() const {
-  TupleDesc columns = pg::numbered_columns(PG(CreateTemplateTupleDesc(0)), {{"digest", BYTEAOID}});
-  auto rows = std::make_unique<pg::RowStore>(columns);
+bool ErasureLog::has_erasures() const {
+  int rows = 0;
+  const auto count = [&](Relation, HeapTuple) { ++rows; };
+  if (table_ != InvalidOid) pg::scan(table_, InvalidOid, {}, nullptr, count, 2);
+  return rows > 1;
+}
+
+void ErasureLog::add_digests_to(pg::RowStore& digests) const {
   pg::scan(table_, InvalidOid, {}, GetActiveSnapshot(),
-           [&](Relation, HeapTuple tuple) { PG(tuplestore_puttuple(rows->get(), tuple)); });
-  return rows;
+           [&](Relation, HeapTuple tuple) { PG(tuplestore_puttuple(digests.get(), tuple)); });
 }
 
 void ErasureLog::add(Datum digest) const {
@@ -49,30 +84,37 @@ void ErasureLog::begin_use() const {
   if (table_ != InvalidOid && !is_in_use(nullptr)) add(pg::text_datum(""));
 }
 
-// Not by TRUNCATE, which would wait for a dump.
+// Not by TRUNCATE, which would wait for a dump, nor by DELETE, which a publication can forbid.
 void ErasureLog::clear() const {
-  if (table_ != InvalidOid) pg::execute_as_store_owner("DELETE FROM " + pg::relation_name(table_));
+  if (table_ == InvalidOid) return;
+  PG(LockRelationOid(table_, RowExclusiveLock));
+  pg::scan(table_, InvalidOid, {}, nullptr,
+           [](Relation log, HeapTuple tuple) { PG(simple_heap_delete(log, &tuple->t_self)); });
+  PG(CommandCounterIncrement());
 }
 
-void reconcile_key(const Compiled& compiled, state::State& state) {
-  auto definition = catalog::find_definition(compiled.definition.table);
-  if (!definition) return;
-  std::vector<int> key;
-  bool logs_erasures = false;
+void reconcile_key(Compiled& compiled, state::State& state) {
+  const auto old = catalog::find_definition(compiled.definition.table);
+  if (!old) return;
+  catalog::Definition definition = *old;
   {
     const refresh::AsOwner owner(compiled.definition);
-    pg::succeeds([&] { key = result_key(compiled).value_or(key); });
-    logs_erasures = !definition->frozen_where.empty() && condition_of(*definition).holds_by_state();
+    const bool logs_erasures = !old->frozen_where.empty() && condition_of(*old).holds_by_state();
+    pg::succeeds([&] {
+      definition.key = result_key(compiled).value_or(std::vector<int>{});
+      definition.erasure_key = logs_erasures ? erasure_key(Keys(compiled)) : "";
+    });
   }
-  if (logs_erasures != (ErasureLog(*definition).table() != InvalidOid)) {
-    const std::string name = pg::qualified_name(pg::store_schema(), log_name(*definition));
-    pg::execute_as_store_owner(logs_erasures ? fmt::format("CREATE TABLE {} (digest bytea NOT NULL)", name)
-                                             : "DROP TABLE " + name);
+  if (const bool wanted = !definition.erasure_key.empty();
+      wanted != (ErasureLog(*old).table() != InvalidOid)) {
+    const std::string name = pg::qualified_name(pg::store_schema(), log_name(definition));
+    pg::execute_as_store_owner(wanted ? fmt::format("CREATE TABLE {} (digest bytea NOT NULL)", name)
+                                      : "DROP TABLE " + name);
   }
-  if (std::exchange(definition->key, key) == key) return;
-  catalog::store_properties(*definition);
-  if (definition->frozen_where.empty()) return;
-  ErasureLog(*definition).clear();
+  if (definition.key == old->key && definition.erasure_key == old->erasure_key) return;
+  catalog::store_properties(definition);
+  if (definition.frozen_where.empty()) return;
+  if (const ErasureLog log(definition); log.has_erasures()) log.clear();
   if (!state.gap && state.frontier) state.gap = {catalog::Gap::PlanChanged};
 }
 
@@ -93,14 +135,16 @@ void adopt_erasure_log(const catalog::Definition& definition) {
       fmt::format("GRANT SELECT ON {} TO {}", pg::relation_name(log), pg::role_name(owner)));
 }
 
-Datum key_digest(TupleTableSlot* row, std::span<const int> key) {
+Datum key_digest(TupleTableSlot* row, const std::string& erasure_key) {
+  std::istringstream positions(erasure_key);
+  const std::set<int> key(std::istream_iterator<int>(positions), {});
   const pg::LocalSettings settings;
-  pg::print_exactly(settings.set("TimeZone", "UTC").set("bytea_output", "hex"));
+  pg::print_exactly(settings.set("TimeZone", "UTC").set("bytea_output", "hex").set("lc_monetary", "C"));
   PG(slot_getallattrs(row));
   std::string text;
   for (int i = 0, position = 0; i < row->tts_tupleDescriptor->natts; ++i) {
     const auto* column = TupleDescAttr(row->tts_tupleDescriptor, i);
-    if (column->attisdropped || std::ranges::count(key, position++) == 0) continue;
+    if (column->attisdropped || !key.contains(position++)) continue;
     Oid output = InvalidOid;
     bool is_varlena = false;
     PG(getTypeOutputInfo(column->atttypid, &output, &is_varlena));

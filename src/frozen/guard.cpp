@@ -42,43 +42,26 @@ std::optional<Guard> find_guard(Oid table) {
 struct RowCheck {
   pg::RowExpression is_frozen;
   bool needs_owner;  // it reads settings, or text as a type whose input may run code
-  // Where erased rows are logged, the positions of the columns by which they are known.
-  std::optional<ErasureLog> log{};
-  std::span<int> key{};
+  bool logs_erasures;
 };
-
-// Does nothing if the query cannot be planned, which must not keep a user from erasing a row.
-bool with_keys(const Definition& definition, const std::function<void(const Keys&)>& use) {
-  const refresh::AsOwner owner(definition);
-  return pg::succeeds([&] { use(Keys(*refresh::compile(definition))); });
-}
 
 RowCheck* make_row_check(const Definition& definition, TimestampTz watermark, Relation table) {
   const refresh::AsOwner owner(definition);
   Node* test = pg::parse_expression(condition_at(definition, watermark), pg::columns_by_name(table->rd_att));
-  auto* check = new (PG(palloc(sizeof(RowCheck))))
-      RowCheck{pg::RowExpression(test), PG(contain_mutable_functions(test))};
-  const ErasureLog log(definition);
-  if (!log.is_in_use(nullptr)) return check;
-  const auto note_key = [&](const Keys& keys) {
-    const std::vector<int> key = keys.row_key();
-    check->log = log;
-    check->key = {static_cast<int*>(PG(palloc(key.size() * sizeof(int)))), key.size()};
-    std::ranges::copy(key, check->key.begin());
-  };
-  if (!with_keys(definition, note_key)) log.clear();
-  return check;
+  return new (PG(palloc(sizeof(RowCheck))))
+      RowCheck{pg::RowExpression(test), PG(contain_mutable_functions(test)),
+               ErasureLog(definition).is_in_use(nullptr)};
 }
 
 // An update erases the row that it replaces if it changes the key.
-void log_erasure(const RowCheck& check, const TriggerData& event) {
-  if (!check.log || TRIGGER_FIRED_BY_INSERT(event.tg_event)) return;
-  const Datum old_key = key_digest(event.tg_trigslot, check.key);
+void log_erasure(const Definition& definition, const TriggerData& event) {
+  if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) return;
+  const Datum old_key = key_digest(event.tg_trigslot, definition.erasure_key);
   if (TRIGGER_FIRED_BY_UPDATE(event.tg_event)) {
-    const Datum new_key = key_digest(event.tg_newslot, check.key);
+    const Datum new_key = key_digest(event.tg_newslot, definition.erasure_key);
     if (PG(datum_image_eq(old_key, new_key, false, -1))) return;
   }
-  check.log->add(old_key);
+  ErasureLog(definition).add(old_key);
 }
 
 }  // namespace
@@ -108,9 +91,12 @@ bool admit_write(Oid table) {
   const auto definition = catalog::find_definition(table);
   if (!definition || !catalog::find_watermark(*definition)) return false;
   catalog::copy_watermark_to_definition(table);
-  // A frozen row may hide a live one with its key.
+  // A frozen row may hide a live one with its key. A query that cannot be planned must not stop an erasure.
   bool shadows = true;
-  with_keys(*definition, [&](const Keys& keys) { shadows = keys.can_reopen(); });
+  {
+    const refresh::AsOwner owner(*definition);
+    pg::succeeds([&] { shadows = Keys(*refresh::compile(*definition)).can_reopen(); });
+  }
   if (shadows) state::record_gap(table, {catalog::Gap::FrozenWhereChanged});
   return true;
 }
@@ -131,7 +117,7 @@ void check_written_row(FunctionCallInfo fcinfo) {
   if (check.needs_owner) owner.emplace(*definition);
   const bool was_frozen = check.is_frozen.holds(event.tg_trigslot);
   if (was_frozen && (!TRIGGER_FIRED_BY_UPDATE(event.tg_event) || check.is_frozen.holds(event.tg_newslot)))
-    return log_erasure(check, event);
+    return check.logs_erasures ? log_erasure(*definition, event) : void();
   throw pg::Error(
       ERRCODE_WRONG_OBJECT_TYPE,
       fmt::format(fmt::runtime(was_frozen ? "cannot unfreeze a row of stream table {}"

@@ -276,7 +276,8 @@ class Surveyor {
     pg::warn(
         fmt::format("stream table {} may lack frozen rows", pg::relation_name(compiled_.definition.table)),
         "A gap hides changes to its sources. A row that came to meet frozen_where since the last refresh, "
-        "and whose source rows have gone, cannot be derived.",
+        "and whose source rows have gone, cannot be derived. Without a key, nor can one that might be an "
+        "earlier frozen row with new values.",
         "Insert any such rows.");
   }
 

@@ -506,6 +506,71 @@ TEST_F(Closing, WithoutALogOfErasuresWhateverIsMissingStaysSo) {
   }
 }
 
+TEST_F(Closing, WorksUnderAPublicationOfAllTables) {
+  run("CREATE PUBLICATION everything FOR ALL TABLES");
+  keep("copy");
+  run("DELETE FROM copy WHERE id = 0; ALTER TABLE ticket DISABLE TRIGGER ALL;" + std::string(kClose));
+  refresh("copy");
+  EXPECT_EQ(rows("copy"), (Rows{"1|closed", "2|open"}));
+  EXPECT_EQ(run("SELECT tablename FROM pg_publication_tables WHERE schemaname <> 'public'"), Rows{});
+}
+
+TEST_F(Closing, AnErasedRowStaysErasedWhenItsKeyIsPrintedAnotherWay) {
+  run("CREATE TYPE kind AS ENUM ('bug'); CREATE TABLE task(kind kind, id int, status text, PRIMARY KEY "
+      "(kind, id));"
+      "INSERT INTO task VALUES ('bug', 1, 'open'), ('bug', 2, 'closed')");
+  keep("copy", "TABLE task");
+  run("DELETE FROM copy WHERE id = 2");
+  for (const char* change :
+       {"ALTER TABLE task ALTER id TYPE numeric(10, 2)", "ALTER TYPE kind RENAME VALUE 'bug' TO 'defect'"}) {
+    run(change);
+    run("ALTER TABLE task DISABLE TRIGGER ALL");
+    refresh("copy");
+    EXPECT_EQ(run("SELECT id FROM copy"), Rows{"1.00"}) << change;
+  }
+}
+
+TEST_F(Closing, InAGapOutlastsANewKeyAndAQueryThatCannotBePlanned) {
+  run("ALTER TABLE ticket DROP CONSTRAINT ticket_pkey");
+  keep("copy");
+  run("ALTER TABLE ticket DISABLE TRIGGER ALL, ADD PRIMARY KEY (id); INSERT INTO ticket VALUES (3, "
+      "'closed')");
+  refresh("copy");
+  const std::string closed = "SELECT id FROM copy WHERE status = 'closed' ORDER BY 1";
+  EXPECT_EQ(run(closed), (Rows{"0", "3"}));
+  connect_as_new_role("clerk");
+  run("ALTER TABLE copy OWNER TO clerk; DELETE FROM copy WHERE id = 0; GRANT ALL ON ticket TO clerk");
+  run("ALTER TABLE ticket DISABLE TRIGGER ALL; INSERT INTO ticket VALUES (4, 'closed')");
+  refresh("copy");
+  EXPECT_EQ(run(closed), (Rows{"3", "4"}));
+}
+
+TEST_F(Closing, InAGapWithoutAKeyIsCountedAndNeverDoubled) {
+  run("ALTER TABLE ticket ADD n int DEFAULT 5; INSERT INTO ticket VALUES (3, 'closed', 6), (4, 'open', 7)");
+  keep("copy", "SELECT status, n FROM ticket");
+  const auto closed_after_gap = [&](const std::string& change) {
+    run("ALTER TABLE ticket DISABLE TRIGGER ALL;" + change);
+    refresh("copy");
+    return run("SELECT n FROM copy WHERE status = 'closed' ORDER BY 1");
+  };
+  run("DELETE FROM copy WHERE n = 6");
+  EXPECT_EQ(closed_after_gap("UPDATE ticket SET status = 'closed' WHERE id = 1"), (Rows{"5", "5"}));
+  run("UPDATE ticket SET n = n + 10 WHERE status = 'closed'");
+  refresh("copy");
+  EXPECT_EQ(closed_after_gap("UPDATE ticket SET status = 'closed' WHERE id = 4"), (Rows{"5", "5", "7"}));
+}
+
+TEST_F(Closing, LeavesTheLiveRowsToBeVerified) {
+  // Nothing shows that this function is not immutable.
+  run("CREATE FUNCTION backend() RETURNS int IMMUTABLE LANGUAGE internal AS 'pg_backend_pid'");
+  keep("copy", "SELECT id, status, backend() FROM ticket");
+  const std::string verify = "SELECT * FROM pgtrickle.verify_stream_table('copy')";
+  run("UPDATE ticket SET status = 'open' WHERE id = 0");
+  EXPECT_EQ(value(verify), "0|0");
+  reconnect();
+  EXPECT_EQ(value(verify), "2|2");
+}
+
 TEST_F(Closing, AReopenedTicketKeepsItsOneRow) {
   run("INSERT INTO work VALUES (0, 1), (1, 2)");
   create("up", "TABLE ticket");

@@ -43,6 +43,8 @@ struct Definition {
   TimestampTz doubted_to = 0;
   // The positions of the columns that told its rows apart at its last refresh, for the tables that read it.
   std::vector<int> key{};
+  // What its log of erased rows has digests of: the positions of some columns, then their types.
+  std::string erasure_key{};
   // For dumps, the kind and name of everything in refresh/consent.hpp. Releases before 0.89.0 kept none.
   std::optional<std::vector<std::pair<std::string, std::string>>> consent{};
 };

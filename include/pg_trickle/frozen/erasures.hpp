@@ -19,8 +19,9 @@ class ErasureLog {
   [[nodiscard]] Oid table() const { return table_; }
   // A null snapshot is the latest.
   [[nodiscard]] bool is_in_use(Snapshot snapshot) const;
-  // On the active snapshot, as one column.
-  [[nodiscard]] std::unique_ptr<pg::RowStore> digests() const;
+  // On the active snapshot.
+  void add_digests_to(pg::RowStore& digests) const;
+  [[nodiscard]] bool has_erasures() const;
 
   // These need the stream table's Refresh lock.
   void add(Datum digest) const;
@@ -32,10 +33,10 @@ class ErasureLog {
 };
 
 // Brings the key in the table's definition up to date, and makes, empties or drops the log to match.
-void reconcile_key(const refresh::Compiled& compiled, state::State& state);
+void reconcile_key(refresh::Compiled& compiled, state::State& state);
 // After a restore or a change of owner.
 void adopt_erasure_log(const catalog::Definition& definition);
-// Of the row's live columns at those positions. It goes by their text, which a restore leaves alone.
-Datum key_digest(TupleTableSlot* row, std::span<const int> key);
+// Of the row's columns in an `erasure_key`. It goes by their text, which a restore leaves alone.
+Datum key_digest(TupleTableSlot* row, const std::string& erasure_key);
 
 }  // namespace pg_trickle::frozen

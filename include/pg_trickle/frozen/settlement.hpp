@@ -26,7 +26,8 @@ class Settlement {
   void add_closed_rows();
   Rel unknown(Rel rows);
   void add_moved_rows();
-  void add_rows_closed_by_state();
+  bool add_rows_closed_by_state();
+  void add_digests(const Rel& rows, pg::RowStore& to);
 
   Survey& survey_;
   Past& past_ = survey_.past;
