@@ -24,7 +24,7 @@ void Settlement::add_moved_rows() {
   const ColumnList kept = keys_.comparable(positions);
   if (kept.empty()) return;
   const auto [from, to] = survey_.period;
-  const Rel rows = past_.derive({keys_.lineage, [](const ColumnList&) { return delta::Expr{"true"}; }});
+  const Rel rows = past_.derive({keys_.lineage, [](const auto&) { return delta::Expr{"true"}; }});
   Rel replaced = table_.stored({refresh::is_outside(table_.frozen_in({up_to(survey_.shadows ? from : to)}))});
   if (!survey_.shadows) replaced = table_.lacking(replaced, row_key_, rows);
   const Rel moved = unknown(table_.having(filter(rows, {table_.frozen_in({up_to(to)})}), kept, replaced));

@@ -51,19 +51,11 @@ std::string erasure_key(const Keys& keys) {
 ErasureLog::ErasureLog(const catalog::Definition& definition)
     : table_(pg::store_relation(log_name(definition))) {}
 
-bool ErasureLog::is_in_use(Snapshot snapshot) const {
+bool ErasureLog::has_rows(int64 least, Snapshot snapshot) const {
   if (table_ == InvalidOid || (pg::is_unlogged(table_) && RecoveryInProgress())) return false;
-  bool found = false;
-  const auto note = [&](Relation, HeapTuple) { found = true; };
-  pg::scan(table_, InvalidOid, {}, snapshot, note, 1);
-  return found;
-}
-
-bool ErasureLog::has_erasures() const {
-  int rows = 0;
-  const auto count = [&](Relation, HeapTuple) { ++rows; };
-  if (table_ != InvalidOid) pg::scan(table_, InvalidOid, {}, nullptr, count, 2);
-  return rows > 1;
+  const auto count = [&](Relation, HeapTuple) { --least; };
+  pg::scan(table_, InvalidOid, {}, snapshot, count, least);
+  return least == 0;
 }
 
 void ErasureLog::add_digests_to(pg::RowStore& digests) const {

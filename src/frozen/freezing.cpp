@@ -59,9 +59,7 @@ std::optional<Restriction> Freezing::begin_recompute(size_t stage) {
   if (!compiled_.plan().stages[stage].inputs.empty()) survey_.note_recompute();
   Restriction live = frozen_in(survey_.left_alone());
   if (!has_frozen_rows() || !live.reaches(stage)) return std::nullopt;
-  live.predicate = [frozen = live.predicate](const ColumnList& keys) {
-    return refresh::is_outside(frozen(keys));
-  };
+  live.predicate = [frozen = live.predicate](const auto& keys) { return refresh::is_outside(frozen(keys)); };
   const analyze::FrozenWhere& condition = past_.keys.condition;
   if (condition.is_threshold() && survey_.period.from != 0)
     live.bounds = bounds_at(refresh::edges_of(compiled_.analysis, condition.at(survey_.period.from)), ">=");

@@ -68,6 +68,14 @@ int Keys::compiled_number(int source) const {
   return static_cast<int>(std::ranges::find(sources, analysis.sources[source]) - sources.begin());
 }
 
+const delta::Node* Keys::find(const std::function<bool(const delta::Node*)>& test) const {
+  for (const delta::Stage& stage : plan.stages) {
+    const std::vector<const delta::Node*> all = nodes(stage.body);
+    if (const auto found = std::ranges::find_if(all, test); found != all.end()) return *found;
+  }
+  return nullptr;
+}
+
 bool Keys::is_row_wise() const {
   return std::ranges::none_of(plan.stages, [](const delta::Stage& stage) {
     return stage.body->shape == delta::Shape::Blocking || stage.is_recomputed();
@@ -128,14 +136,11 @@ bool Keys::may_have_rows(Period period) {
   if (!period || period.from == 0) return static_cast<bool>(period);
   if (!condition.advances(period.from, period.to)) return false;
   // A key that counts whole hours, say, has none between most times. Keys can also come from elsewhere.
-  const auto unites = [](const delta::Stage& stage) {
-    return std::ranges::any_of(nodes(stage.body), [](const delta::Node* node) {
-      return node->is<delta::Union>() && node->inputs.size() > 1;
-    });
+  const auto unites = [](const delta::Node* node) {
+    return node->is<delta::Union>() && node->inputs.size() > 1;
   };
   const refresh::Edges& first = edges(period.from);
-  const bool tells_all =
-      first.size() == plan.captured.size() || (!first.empty() && std::ranges::none_of(plan.stages, unites));
+  const bool tells_all = first.size() == plan.captured.size() || (!first.empty() && find(unites) == nullptr);
   return first.empty() || !tells_all || first != edges(period.to);
 }
 

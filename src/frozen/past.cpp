@@ -56,42 +56,28 @@ Rel without_changes(delta::Builder& builder, const Rel& scan, const delta::Exprs
                 columns);
 }
 
-Rel scan_of(const delta::Plan& plan, int source) {
-  for (const delta::Stage& stage : plan.stages) {
-    for (const delta::Node* node : nodes(stage.body)) {
-      const auto* scan = node->as<delta::Scan>();
-      if (scan != nullptr && scan->input == delta::Input{delta::Input::Source, source}) return make(*scan);
-    }
-  }
-  throw std::logic_error("the plan does not scan that source");
-}
-
-bool is_read_opaquely(const delta::Plan& plan, int source) {
-  return std::ranges::any_of(plan.stages, [&](const delta::Stage& stage) {
-    return std::ranges::any_of(nodes(stage.body), [&](const delta::Node* node) {
-      const auto* opaque = node->as<delta::Generate>();
-      return opaque != nullptr &&
-             std::ranges::count(opaque->sources, source, &std::pair<int, ColumnList>::first) > 0;
-    });
-  });
+Rel scan_of(const Keys& keys, int source) {
+  return make(keys.find([&](const delta::Node* node) {
+                    return node->is<delta::Scan>() &&
+                           node->as<delta::Scan>()->input == delta::Input{delta::Input::Source, source};
+                  })
+                  ->op);
 }
 
 }  // namespace
-
-// Rows of a store, with the columns that one scan reads.
-struct Past::Changed {
-  Rel rows;
-  ColumnList columns;
-  delta::ColumnId weight, time, filled;
-};
 
 bool Past::can_undo(int source) const {
   const auto needed = keys.plan.captured.find(source);
   const auto is_captured = [&](int attnum) {
     return attnum == delta::kPartitionAttnum || keys.captured(source).contains(attnum);
   };
+  const auto reads_opaquely = [&](const delta::Node* node) {
+    const auto* opaque = node->as<delta::Generate>();
+    return opaque != nullptr &&
+           std::ranges::count(opaque->sources, source, &std::pair<int, ColumnList>::first) > 0;
+  };
   return needed != keys.plan.captured.end() && std::ranges::all_of(needed->second, is_captured) &&
-         !is_read_opaquely(keys.plan, source);
+         keys.find(reads_opaquely) == nullptr;
 }
 
 void Past::make_room(int source, TupleDesc changes) {
@@ -126,35 +112,36 @@ void Past::note_closing(int source, TupleTableSlot* row, const changes::Origin& 
   closings_.at(source).add(row, {Int64GetDatum(origin.time), Int64GetDatum(0)});
 }
 
-// Without rows if the store has none for that source.
-Past::Changed Past::read(Stores& stores, const char* name, const delta::Scan& scan) {
-  delta::Builder& builder = table.builder();
+// The stored changes to the scan's source that pass a `test` of their time {0} and their partition's {1}. Its
+// columns and then the weight get those `names`. Null if the store has none.
+Rel Past::read(Stores& stores, const char* name, const delta::Scan& scan, const std::string& test,
+               const ColumnList& names) {
   const auto store = stores.find(scan.input.index);
-  Changed changed{nullptr, {}, builder.fresh(), builder.fresh(), builder.fresh()};
-  if (store == stores.end() || store->second.size() == 0) return changed;
+  if (store == stores.end() || store->second.size() == 0) return nullptr;
   const capture::Columns& carried = keys.captured(store->first);
-  const delta::Named all{
-      fmt::format("{}_{}", name, store->first),
-      builder.fresh(carried.size()) + ColumnList{changed.weight, changed.time, changed.filled}};
+  const ColumnList values = table.builder().fresh(carried.size());
+  const ColumnList extra = table.builder().fresh(3);
+  const delta::Named all{fmt::format("{}_{}", name, store->first), values + extra};
   store->second.publish(all.name);
-  changed.rows = make(all);
+  Rel rows = filter(make(all), {delta::sql(test, extra[1], extra[2])});
+  ColumnList columns;
   for (const delta::ColumnId column : scan.columns) {
     // A plan may divide its work by partitions, but no result depends on which one a row is in.
     const auto found = carried.find(keys.plan.query.columns[column].attnum);
-    changed.columns.push_back(found != carried.end() ? all.columns[std::distance(carried.begin(), found)]
-                                                     : builder.compute(changed.rows, {"0::pg_catalog.oid"}));
+    columns.push_back(found != carried.end() ? values[std::distance(carried.begin(), found)]
+                                             : table.builder().compute(rows, {"0::pg_catalog.oid"}));
   }
-  return changed;
+  return rename(rows, columns + ColumnList{extra[0]}, names);
 }
 
 // Undoing a partition's arrival takes away all that it holds, so its records must then be left as they are.
 Rel Past::undo(const Rel& scan, const delta::Exprs& bounds, TimestampTz undone) {
-  const Changed late = read(late_, "late", *scan->as<delta::Scan>());
-  if (!late.rows) return refresh::within(scan, bounds);
-  const delta::Expr is_undone = delta::sql("{0} >= {2} AND {1} < {2}", late.time, late.filled, undone);
-  const delta::Named changes =
-      table.builder().with("late", filter(late.rows, {is_undone}), late.columns + ColumnList{late.weight});
-  return refresh::within(without_changes(table.builder(), scan, bounds, changes), bounds);
+  delta::Builder& builder = table.builder();
+  const ColumnList names = builder.fresh(scan->columns.size() + 1);
+  const Rel late = read(late_, "late", *scan->as<delta::Scan>(),
+                        fmt::format("{{0}} >= {0} AND {{1}} < {0}", undone), names);
+  return refresh::within(
+      late ? without_changes(builder, scan, bounds, builder.with("late", late, names)) : scan, bounds);
 }
 
 Rel Past::derive(const Restriction& rows, TimestampTz undone, std::optional<size_t> stage) {
@@ -165,7 +152,7 @@ Rel Past::derive(const Restriction& rows, TimestampTz undone, std::optional<size
 
 Rel Past::behind(Period period, int source) {
   const Restriction rows = keys.bounded(period);
-  return rows.on_source(source, undo(scan_of(keys.plan, source), rows.bounds, DT_NOEND));
+  return rows.on_source(source, undo(scan_of(keys, source), rows.bounds, DT_NOEND));
 }
 
 // Only those that have a key, where the sources tell the keys.
@@ -211,10 +198,10 @@ void Past::for_closings(const std::function<void(const Rel&)>& visit) {
     const auto replace = [&](const Rel& rel) {
       const delta::Scan& scan = *rel->as<delta::Scan>();
       if (!keys.is_in(scan.input.index)) return undo(rel, {}, end);
-      const Changed own = read(closings_, "closings", scan);
-      if (!own.rows) return filter(rel, {{"false"}});
-      return rename(filter(own.rows, {delta::sql("{0} >= {1} AND {0} < {2}", own.time, *first, end)}),
-                    own.columns, scan.columns);
+      const Rel own =
+          read(closings_, "closings", scan, fmt::format("{{0}} >= {} AND {{0}} < {}", *first, end),
+               scan.columns + table.builder().fresh(1));
+      return own ? own : filter(rel, {{"false"}});
     };
     visit(inlined(keys.plan, keys.last, replace));
     first = closing_times_.lower_bound(end);

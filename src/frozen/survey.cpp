@@ -21,15 +21,6 @@ using changes::Extent;
 using changes::Origin;
 using Sources = decltype(refresh::Work::changed_sources);
 
-// Rows must not freeze while changes to them wait in a paused or failing table upstream.
-TimestampTz time_of_inputs(const catalog::Definition& definition, TimestampTz time) {
-  for (const Oid table : catalog::upstream_tables(definition)) {
-    if (const auto upstream = catalog::find_definition(table))
-      time = std::min(time, refresh::freshness(*upstream).data_timestamp);
-  }
-  return time;
-}
-
 bool has_extremes(const delta::Stage& stage) {
   const auto* aggregate = stage.body->as<delta::Aggregate>();
   return aggregate != nullptr && std::ranges::any_of(aggregate->calls, &delta::AggregateCall::is_extreme);
@@ -62,7 +53,12 @@ void advance(Survey& survey, TimestampTz time) {
   const auto moves = [&] {
     return time > end && (end == 0 || survey.past.keys.condition.advances(end, time));
   };
-  if (moves() && survey.is_refresh) time = time_of_inputs(survey.past.keys.compiled.definition, time);
+  if (!moves()) return;
+  // Rows must not freeze while changes to them wait in a paused or failing table upstream.
+  for (const Oid table : catalog::upstream_tables(survey.past.keys.compiled.definition)) {
+    if (const auto upstream = survey.is_refresh ? catalog::find_definition(table) : std::nullopt)
+      time = std::min(time, refresh::freshness(*upstream).data_timestamp);
+  }
   if (moves()) end = time;
 }
 
@@ -235,11 +231,8 @@ class Surveyor {
     const bool passes_on_losses = upstream && upstream->frozen_where.empty();
     const auto by_time = [&](TupleTableSlot* row, const Origin& origin) {
       if (upstream) return;
-      note(source,
-           !can_undo          ? hidden_
-           : origin.left != 0 ? lost_
-                              : late_,
-           std::max(origin.time, origin.left));
+      TimestampTz& latest = !can_undo ? hidden_ : origin.left != 0 ? lost_ : late_;
+      note(source, latest, std::max(origin.time, origin.left));
       note(source, missed_, origin.left);
       if (can_undo && origin.left == 0) past_.note_late(source, row, origin);
     };

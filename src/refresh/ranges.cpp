@@ -59,10 +59,6 @@ delta::Expr compared(delta::ColumnId column, const char* comparison, int64 numbe
   return {fmt::format("{} OPERATOR(pg_catalog.{}) {}", delta::name(column), comparison, constant), {column}};
 }
 
-Restriction of_stage(size_t stage, const delta::Expr& rows) {
-  return {{{{static_cast<int>(stage), delta::list_of(rows.uses)}}}, [=](const auto&) { return rows; }};
-}
-
 // The values of one column that the partitions held or hold, with neighbours joined. Nothing if any value
 // could.
 std::optional<std::vector<Span>> spans_of(const std::vector<Withdrawal>& withdrawals, int attnum) {
@@ -86,8 +82,7 @@ std::optional<std::vector<Span>> spans_of(const std::vector<Withdrawal>& withdra
 
 // A key's value can straddle the edge of a partition, as a day does with hourly ones. Its other rows count
 // too.
-std::optional<Restriction> by_range(size_t stage, const delta::OrderedKey& key, Oid type,
-                                    const std::vector<Span>& spans) {
+std::optional<Restriction> by_range(const delta::OrderedKey& key, Oid type, const std::vector<Span>& spans) {
   const OfColumn key_of(delta::reference(key.derivation.keys[0]), key, type);
   if (!pg::is_countable(key_of.type())) return std::nullopt;
   const auto [least, greatest] = pg::ordinary_values(type);
@@ -116,13 +111,10 @@ std::optional<Restriction> by_range(size_t stage, const delta::OrderedKey& key, 
     keys.push_back(delta::all_of(key_tests));
     columns.push_back(delta::all_of(column_tests));
   }
-  Restriction rows = of_stage(stage, delta::any_of(keys));
-  rows.bounds = {delta::any_of(columns)};
-  return rows;
+  return Restriction{{}, [=](const auto&) { return delta::any_of(keys); }, {delta::any_of(columns)}};
 }
 
-Restriction by_partition(const Compiled& compiled, size_t stage, Oid source, delta::ColumnId key,
-                         const std::vector<Withdrawal>& withdrawals) {
+Restriction by_partition(const Compiled& compiled, Oid source, const std::vector<Withdrawal>& withdrawals) {
   auto refilled = std::make_shared<analyze::Partitions>();
   refilled->branches = compiled.dependencies->partitions.at(source)->branches;
   std::vector<Oid> tables;
@@ -132,7 +124,8 @@ Restriction by_partition(const Compiled& compiled, size_t stage, Oid source, del
       refilled->leaves[tables.back()] = *withdrawal.successor;
   }
   const std::string list = fmt::format("'{{{}}}'::pg_catalog.oid[]", fmt::join(tables, ","));
-  Restriction rows = of_stage(stage, delta::sql("{} OPERATOR(pg_catalog.=) ANY ({})", key, list));
+  Restriction rows{
+      {}, [=](const auto& key) { return delta::sql("{} OPERATOR(pg_catalog.=) ANY ({})", key, list); }};
   rows.has_source_rows = !refilled->leaves.empty();
   rows.partitions.emplace(compiled.dependencies->partitions)[source] = std::move(refilled);
   return rows;
@@ -146,11 +139,12 @@ std::optional<Restriction> rows_from(const Compiled& compiled, size_t index, int
   const Oid source = compiled.analysis.sources[number].relid;
   for (const delta::OrderedKey& key : ordered_keys(query, stage.body, stage.columns, number)) {
     const auto attnum = static_cast<AttrNumber>(query.columns[key.of].attnum);
-    if (attnum == delta::kPartitionAttnum)
-      return by_partition(compiled, index, source, key.column, withdrawals);
     const auto spans = spans_of(withdrawals, attnum);
-    if (auto rows = spans ? by_range(index, key, PG(get_atttype(source, attnum)), *spans) : std::nullopt)
-      return rows;
+    auto rows = spans ? by_range(key, PG(get_atttype(source, attnum)), *spans) : std::nullopt;
+    if (attnum == delta::kPartitionAttnum) rows = by_partition(compiled, source, withdrawals);
+    if (!rows) continue;
+    rows->lineage.stages[static_cast<int>(index)] = {key.column};
+    return rows;
   }
   return std::nullopt;
 }

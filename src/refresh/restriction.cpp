@@ -3,23 +3,15 @@
 #include "pg_trickle/delta/builder.hpp"
 
 namespace pg_trickle::refresh {
-namespace {
 
-pg::RowExpression evaluator(const delta::Expr& value, pg::Bindings names, Oid parameter,
-                            const std::vector<delta::Computed>& steps) {
+pg::RowExpression on_rows(const delta::Expr& value, TupleDesc rows, const delta::ColumnList& columns,
+                          Oid parameter, const std::vector<delta::Computed>& steps) {
+  pg::Bindings names = rows != nullptr ? pg::columns_by_name(rows) : pg::Bindings{};
+  for (int i = 0; i < std::ssize(columns); ++i) names[delta::name(columns[i])] = pg::column_of(rows, i);
   if (parameter != InvalidOid) names[delta::name(kParameter)] = pg::parameter_of(parameter);
   for (const delta::Computed& step : steps)
     names[delta::name(step.column)] = pg::parse_expression(step.value.sql, names);
   return pg::RowExpression(pg::parse_expression(value.sql, names));
-}
-
-}  // namespace
-
-pg::RowExpression on_rows(const delta::Expr& value, TupleDesc rows, const delta::ColumnList& columns,
-                          Oid parameter, const std::vector<delta::Computed>& steps) {
-  pg::Bindings names;
-  for (int i = 0; i < std::ssize(columns); ++i) names[delta::name(columns[i])] = pg::column_of(rows, i);
-  return evaluator(value, names, parameter, steps);
 }
 
 delta::Expr Restriction::on_stage(size_t stage) const {
@@ -35,10 +27,10 @@ delta::Rel Restriction::on_source(int source, delta::Rel scan) const {
 pg::RowExpression Restriction::on_changes(const delta::Query& query, int source, TupleDesc changes,
                                           Oid parameter) const {
   const delta::Derivation& derivation = lineage.sources.at(source);
-  pg::Bindings names = pg::columns_by_name(changes);
+  std::vector<delta::Computed> steps;
   for (const delta::ColumnId column : derivation.needs())
-    names[delta::name(column)] = names.at(fmt::format("a{}", query.columns[column].attnum));
-  return evaluator(predicate(derivation.keys), names, parameter, derivation.steps);
+    steps.push_back({column, {fmt::format("a{}", query.columns[column].attnum)}});
+  return on_rows(predicate(derivation.keys), changes, {}, parameter, steps + derivation.steps);
 }
 
 Restriction restriction_to(const delta::Plan& plan, const analyze::Condition& condition) {

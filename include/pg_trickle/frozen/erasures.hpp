@@ -18,10 +18,10 @@ class ErasureLog {
   // InvalidOid if there is none.
   [[nodiscard]] Oid table() const { return table_; }
   // A null snapshot is the latest.
-  [[nodiscard]] bool is_in_use(Snapshot snapshot) const;
+  [[nodiscard]] bool is_in_use(Snapshot snapshot) const { return has_rows(1, snapshot); }
   // On the active snapshot.
   void add_digests_to(pg::RowStore& digests) const;
-  [[nodiscard]] bool has_erasures() const;
+  [[nodiscard]] bool has_erasures() const { return has_rows(2, nullptr); }
 
   // These need the stream table's Refresh lock.
   void add(Datum digest) const;
@@ -29,6 +29,8 @@ class ErasureLog {
   void clear() const;
 
  private:
+  [[nodiscard]] bool has_rows(int64 least, Snapshot snapshot) const;
+
   Oid table_;
 };
 

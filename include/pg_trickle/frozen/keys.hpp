@@ -47,6 +47,8 @@ class Keys : pg::Scope {
   }
   // Whether the source's rows tell by themselves which keys they go to.
   [[nodiscard]] bool is_in(int source) const { return lineage.sources.contains(source); }
+  // A node of any stage, or null.
+  const delta::Node* find(const std::function<bool(const delta::Node*)>& test) const;
   // Whether each row of the result comes from one row of each source, and not from a group.
   [[nodiscard]] bool is_row_wise() const;
   // These are positions. The result's key, or failing that, the condition's columns:

@@ -40,9 +40,9 @@ class Past {
 
  private:
   using Stores = std::map<int, pg::RowStore>;
-  struct Changed;
   [[nodiscard]] TimestampTz time_of(const changes::Origin& origin) const;
-  Changed read(Stores& stores, const char* name, const delta::Scan& scan);
+  Rel read(Stores& stores, const char* name, const delta::Scan& scan, const std::string& test,
+           const ColumnList& names);
   Rel undo(const Rel& scan, const delta::Exprs& bounds, TimestampTz undone);
   std::set<TimestampTz> ends_of_slices(Period period);
 
