@@ -1,8 +1,6 @@
 // Loads the library, and installs every hook that it has.
 #include "pg_trickle/analyze/immutability.hpp"
-#include "pg_trickle/api/ddl/object_access.hpp"
-#include "pg_trickle/api/ddl/padded_domains.hpp"
-#include "pg_trickle/api/ddl/utility.hpp"
+#include "pg_trickle/api/ddl/statements.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
@@ -11,7 +9,7 @@
 #include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/plpgsql.hpp"
-#include "pg_trickle/pg/session_user.hpp"
+#include "pg_trickle/pg/session.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/planning.hpp"
 #include "pg_trickle/refresh/progress.hpp"

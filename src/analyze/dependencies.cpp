@@ -1,10 +1,10 @@
 #include "pg_trickle/analyze/dependencies.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
-#include "pg_trickle/pg/hash.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/result_set.hpp"
-#include "pg_trickle/pg/words.hpp"
+#include "pg_trickle/pg/rows.hpp"
 
 extern "C" {
 #include <rewrite/rewriteSupport.h>
@@ -31,10 +31,7 @@ class Follower {
       found_.watch.row(NAMESPACEOID, object);
       return note_row(pg::CatalogRow<FormData_pg_namespace>(NAMESPACEOID, object).tuple());
     }
-    std::vector<FormData_pg_depend> needs;
-    pg::scan(DependRelationId, DependDependerIndexId, {catalog, object}, nullptr,
-             [&](Relation, HeapTuple tuple) { needs.push_back(*pg::form<FormData_pg_depend>(tuple)); });
-    for (const FormData_pg_depend& need : needs) {
+    for (const FormData_pg_depend& need : pg::needs_of(catalog, object)) {
       if (need.deptype != DEPENDENCY_EXTENSION) visit(need.refclassid, need.refobjid, need.refobjsubid);
     }
   }
@@ -70,9 +67,7 @@ class Follower {
       std::vector<Oid> rules;
       pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {relid}, nullptr,
                [&](Relation rewrite, HeapTuple tuple) {
-                 bool null = false;
-                 const Datum action =
-                     PG(heap_getattr(tuple, Anum_pg_rewrite_ev_action, rewrite->rd_att, &null));
+                 const Datum action = pg::field_of(rewrite, tuple, Anum_pg_rewrite_ev_action).value_or(0);
                  note({Dependency::Relation, relid}, pg::text_hash(pg::text_of(action)));
                  rules.push_back(pg::form<FormData_pg_rewrite>(tuple)->oid);
                });
@@ -92,10 +87,8 @@ class Follower {
         found_.versions[{Dependency::Storage, member}] = stored->relfilenode;
     }
     note({Dependency::Relation, relid}, why_uncapturable(members).empty() ? 0 : 1);
-    pg::scan(IndexRelationId, IndexIndrelidIndexId, {relid}, nullptr, [&](Relation, HeapTuple tuple) {
-      const auto* index = pg::form<FormData_pg_index>(tuple);
-      if (index->indisvalid) found_.catalog_version += index->indexrelid;
-    });
+    for (const auto& index : pg::forms<FormData_pg_index>(IndexRelationId, IndexIndrelidIndexId, {relid}))
+      found_.catalog_version += index.indisvalid ? index.indexrelid : 0;
   }
 
   void visit_column(Oid relid, int attnum) {
@@ -122,10 +115,8 @@ class Follower {
     note_row(type.tuple());
     visit_json_cast(oid);
     if (type->typtype == TYPTYPE_ENUM) {
-      pg::scan(EnumRelationId, EnumTypIdLabelIndexId, {oid}, nullptr, [&](Relation, HeapTuple tuple) {
-        const auto* label = pg::form<FormData_pg_enum>(tuple);
-        note({Dependency::EnumLabel, label->oid, oid}, pg::text_hash(NameStr(label->enumlabel)));
-      });
+      for (const auto& label : pg::forms<FormData_pg_enum>(EnumRelationId, EnumTypIdLabelIndexId, {oid}))
+        note({Dependency::EnumLabel, label.oid, oid}, pg::text_hash(NameStr(label.enumlabel)));
     }
     if (type->typrelid == InvalidOid) return true;
     found_.watch.relation(type->typrelid);
@@ -142,33 +133,22 @@ class Follower {
 
   // A body in text has no recorded dependencies, so every function that it may name counts.
   void visit_function(Oid oid) {
-    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, oid);
+    const pg::Function function(oid);
     if (!function) return;
-    bool null = false;
-    const std::string body =
-        pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null)));
+    const std::string body = function.source();
     // The body too: replacing a function twice in one transaction leaves the same version.
     note({Dependency::Function, oid}, pg::text_hash(body) + function.version());
-    if (function->prolang == INTERNALlanguageId || function->prolang == ClanguageId) return;
+    if (function.is_in_c()) return;
     for (const std::string& word : pg::words(body)) {
-      for (const Oid callee : named<FormData_pg_proc>(PROCNAMEARGSNSP, word))
-        visit(ProcedureRelationId, callee);
-      for (const Oid op : named<FormData_pg_operator>(OPERNAMENSP, word)) visit(OperatorRelationId, op);
+      for (const auto& callee : pg::rows_named<FormData_pg_proc>(PROCNAMEARGSNSP, word))
+        visit(ProcedureRelationId, callee.oid);
+      for (const auto& op : pg::rows_named<FormData_pg_operator>(OPERNAMENSP, word))
+        visit(OperatorRelationId, op.oid);
       if (word.ends_with("to_tsvector") || word.ends_with("to_tsquery") || word.starts_with("ts_") ||
           word == "@@" || word == "unaccent")
         found_.add_text_search();
       lists_labels = lists_labels || word.starts_with("enum_");
     }
-  }
-
-  template <class Form>
-  static std::vector<Oid> named(int cache, const std::string& name) {
-    std::vector<Oid> found;
-    CatCList* list = PG(SearchSysCacheList1(cache, CStringGetDatum(name.c_str())));
-    found.reserve(list->n_members);
-    for (int i = 0; i < list->n_members; ++i) found.push_back(pg::form<Form>(&list->members[i]->tuple)->oid);
-    ReleaseSysCacheList(list);
-    return found;
   }
 
   // The JSON functions look for such a cast as they run.

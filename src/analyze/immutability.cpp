@@ -3,6 +3,7 @@
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/confinement.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/leftovers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
@@ -34,7 +35,7 @@ void blame_running_functions(const std::string& deed) {
 
 // One in SQL or a procedural language is judged by its own statements. Wrapping a function that depends on
 // settings is common, and sound since those are pinned.
-bool consults_outside(FuncExpr call, const pg::CatalogRow<FormData_pg_proc>& function) {
+bool consults_outside(FuncExpr call, const pg::Function& function) {
   // Sleeping and locking give no data, and a size is that of the argument.
   if (function->prorettype == VOIDOID || pg::Leftovers::is_advisory(call.funcid) ||
       call.funcid == F_PG_COLUMN_SIZE)
@@ -62,24 +63,19 @@ void observe_function(const FuncExpr& call) {
       observe_setting(pg::text_of(name->constvalue));
     return;
   }
-  const pg::CatalogRow<FormData_pg_proc> function(PROCOID, call.funcid);
+  const pg::Function function(call.funcid);
   if (consults_outside(call, function))
     blame_running_functions(fmt::format("calls {}()", NameStr(function->proname)));
-  if (list_length(call.args) >= function->pronargs) return;
   // The planner fills in the defaults.
-  bool null = false;
-  const Datum defaults = PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_proargdefaults, &null));
-  if (!null) observe(pg::node(PG(stringToNode(TextDatumGetCString(defaults)))));
+  if (list_length(call.args) < function->pronargs) observe(function.defaults());
 }
 
 void observe(Node* tree) {
+  for (const Oid relid : pg::relations_in(tree)) blame_running_functions("reads " + pg::relation_name(relid));
   pg::walk(tree, [](Node* node, int) {
     // The current role is always the owner.
     if (IsA(node, SQLValueFunction) && stability(node).only_clock) blame_running_functions("reads the clock");
     if (IsA(node, FuncExpr)) observe_function(*castNode(FuncExpr, node));
-    for (const RangeTblEntry* entry : range_table(node)) {
-      if (entry->rtekind == RTE_RELATION) blame_running_functions("reads " + pg::relation_name(entry->relid));
-    }
     return true;
   });
 }
@@ -153,7 +149,7 @@ std::string find_false_immutable(const Dependencies& dependencies) {
   std::string found;
   for (const auto& seen : observations.consulted) {
     if (!found.empty() || !dependencies.versions.contains({Dependency::Function, seen.first})) continue;
-    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, seen.first);
+    const pg::Function function(seen.first);
     if (function && function->provolatile == PROVOLATILE_IMMUTABLE)
       found = fmt::format("{}() is marked IMMUTABLE, but {}", NameStr(function->proname), seen.second);
   }

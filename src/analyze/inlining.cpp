@@ -1,8 +1,9 @@
 // SQL functions are read through, so that they are judged by their bodies and their tables become sources.
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/translator.hpp"
-#include "pg_trickle/pg/hash.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/rows.hpp"
 
 extern "C" {
 #include <executor/functions.h>
@@ -22,8 +23,8 @@ bool has_query(Node* tree) {
 }
 
 // A body in text is read anew for each statement, and with it a literal such as 'today'.
-bool has_clock_literal(const pg::CatalogRow<FormData_pg_proc>& function, Query* body) {
-  if (!PG(heap_attisnull(function.tuple(), Anum_pg_proc_prosqlbody, nullptr))) return false;
+bool has_clock_literal(const pg::Function& function, Query* body) {
+  if (function.field(Anum_pg_proc_prosqlbody)) return false;
   std::set<int> times;
   pg::walk(pg::node(body), [&](Node* node, int) {
     if (IsA(node, Const) && unstable_input(castNode(Const, node)->consttype))
@@ -31,9 +32,7 @@ bool has_clock_literal(const pg::CatalogRow<FormData_pg_proc>& function, Query* 
     return true;
   });
   if (times.empty()) return false;
-  bool null = false;
-  const std::string source =
-      pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null)));
+  const std::string source = function.source();
   bool found = false;
   pg::walk_raw(linitial_node(RawStmt, PG(pg_parse_query(source.c_str())))->stmt, [&](Node* node) {
     const A_Const* literal = IsA(node, A_Const) ? castNode(A_Const, node) : nullptr;
@@ -157,12 +156,12 @@ class Inliner {
   Query* body_of(FuncExpr* call) {
     if (is_builtin(call->funcid) || std::ranges::count(open_, call->funcid) > 0 || nodes_ > kMaxInlinedNodes)
       return nullptr;
-    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, call->funcid);
+    const pg::Function function(call->funcid);
     const auto is_own = [](Oid collation) {
       return collation != InvalidOid && collation != DEFAULT_COLLATION_OID;
     };
     if (function->prolang != SQLlanguageId || function->prosecdef || function->prorettype == VOIDOID ||
-        !PG(heap_attisnull(function.tuple(), Anum_pg_proc_proconfig, nullptr)) || is_own(call->inputcollid) ||
+        !function.settings().empty() || is_own(call->inputcollid) ||
         !PG(pg::compat::may_execute(call->funcid, GetUserId())))
       return nullptr;
     call->args = PG(expand_function_arguments(call->args, false, call->funcresulttype, function.tuple()));
@@ -196,11 +195,9 @@ class Inliner {
     pg::walk(body, [&](Node* node, int) {
       if (IsA(node, Var) || IsA(node, Const) || IsA(node, CoerceToDomain))
         implicit_.add_type(PG(exprType(node)));
-      for (const RangeTblEntry* entry : range_table(node)) {
-        if (entry->rtekind == RTE_RELATION) implicit_.add_relation(entry->relid);
-      }
       return true;
     });
+    for (const Oid relid : pg::relations_in(body)) implicit_.add_relation(relid);
   }
 
   Node* visit_body(Oid function, Node* body) {
@@ -272,18 +269,15 @@ class Inliner {
 
 }  // namespace
 
-Query* parsed_body(const pg::CatalogRow<FormData_pg_proc>& function, FuncExpr* call) {
+Query* parsed_body(const pg::Function& function, FuncExpr* call) {
+  if (Node* body = function.parsed_source()) {
+    const List* statements =
+        IsA(body, List) ? static_cast<List*>(linitial(castNode(List, body))) : PG(lappend(NIL, body));
+    return list_length(statements) == 1 ? linitial_node(Query, statements) : nullptr;
+  }
+  const std::string text = function.source();
   return pg::call([&]() -> Query* {
-    bool null = false;
-    const Datum stored = SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosqlbody, &null);
-    if (!null) {
-      Node* body = pg::node(stringToNode(TextDatumGetCString(stored)));
-      const List* statements =
-          IsA(body, List) ? static_cast<List*>(linitial(castNode(List, body))) : lappend(NIL, body);
-      return list_length(statements) == 1 ? linitial_node(Query, statements) : nullptr;
-    }
-    const char* source =
-        TextDatumGetCString(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null));
+    const char* source = pstrdup(text.c_str());
     const List* statements = pg_parse_query(source);
     if (list_length(statements) != 1 || !IsA(linitial_node(RawStmt, statements)->stmt, SelectStmt))
       return nullptr;

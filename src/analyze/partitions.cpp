@@ -19,9 +19,8 @@ int range_column(Oid root, Oid table) {
   if (!key || key->partstrat != PARTITION_STRATEGY_RANGE) return 0;
   const AttrNumber column = key->partattrs.values[0];
   if (column <= 0 || !pg::is_countable(PG(get_atttype(table, column)))) return 0;
-  bool null = false;
-  const auto* classes = reinterpret_cast<const oidvector*>(DatumGetPointer(
-      PG(SysCacheGetAttr(PARTRELID, key.tuple(), Anum_pg_partitioned_table_partclass, &null))));
+  const Datum stored = key.field(Anum_pg_partitioned_table_partclass).value_or(0);
+  const auto* classes = reinterpret_cast<const oidvector*>(DatumGetPointer(stored));
   return is_builtin(classes->values[0]) ? PG(get_attnum(root, get_attname(table, column, false))) : 0;
 }
 

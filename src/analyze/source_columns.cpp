@@ -20,13 +20,6 @@ std::string index_element(Oid relid, Node* tree) {
   return fmt::format("({})", PG(deparse_expression(tree, deparse_context_for("source", relid), false, true)));
 }
 
-template <class T>
-T* stored_tree(const pg::CatalogRow<FormData_pg_index>& index, AttrNumber column) {
-  bool null = false;
-  const Datum stored = PG(SysCacheGetAttr(INDEXRELID, index.tuple(), column, &null));
-  return null ? nullptr : static_cast<T*>(PG(stringToNode(TextDatumGetCString(stored))));
-}
-
 // An index on such a thing would fail the application's writes, also of rows that the query leaves out.
 bool can_fail(Node* node, int /*depth*/) {
   if (IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain)) return true;
@@ -61,9 +54,10 @@ std::vector<delta::SourceIndex> Translator::source_indexes(Relation table) const
     const Oid method = pg::CatalogRow<FormData_pg_class>(RELOID, oid)->relam;
     if (!row->indisvalid || (method != BTREE_AM_OID && method != HASH_AM_OID)) continue;
     const pg::OpenRelation index(oid, AccessShareLock);
-    const std::vector<Node*> expressions = pg::items(stored_tree<List>(row, Anum_pg_index_indexprs));
+    const std::vector<Node*> expressions =
+        pg::items(reinterpret_cast<List*>(pg::tree_in(row.field(Anum_pg_index_indexprs))));
     delta::SourceIndex found{
-        {}, method == BTREE_AM_OID, predicate(table->rd_id, stored_tree<Node>(row, Anum_pg_index_indpred))};
+        {}, method == BTREE_AM_OID, predicate(table->rd_id, pg::tree_in(row.field(Anum_pg_index_indpred)))};
     auto expression = expressions.begin();
     for (int i = 0; i < row->indnkeyatts; ++i) {
       const AttrNumber attnum = row->indkey.values[i];

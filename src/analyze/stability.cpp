@@ -1,6 +1,7 @@
 // Which expressions give the same answer for the same row, once the settings are pinned.
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
 namespace pg_trickle::analyze {
@@ -133,12 +134,9 @@ class Checker {
 
   // The planner fills them in.
   void check_defaults(const FuncExpr& call) {
-    const pg::CatalogRow<FormData_pg_proc> function(PROCOID, call.funcid);
+    const pg::Function function(call.funcid);
     if (function->pronargdefaults == 0 || list_length(call.args) >= function->pronargs) return;
-    bool null = false;
-    const std::string defaults =
-        pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_proargdefaults, &null)));
-    const delta::Reason why = stability(pg::node(PG(stringToNode(defaults.c_str())))).why;
+    const delta::Reason why = stability(function.defaults()).why;
     if (!why.empty()) note(why.words, false, why.kind);
   }
 
@@ -204,11 +202,8 @@ bool unstable_input(Oid type) {
 
 bool is_unaccent(Oid function) {
   if (is_builtin(function)) return false;
-  const pg::CatalogRow<FormData_pg_proc> row(PROCOID, function);
-  bool null = false;
-  return row->prolang == ClanguageId &&
-         pg::text_of(PG(SysCacheGetAttr(PROCOID, row.tuple(), Anum_pg_proc_prosrc, &null))) ==
-             "unaccent_dict";
+  const pg::Function row(function);
+  return row->prolang == ClanguageId && row.source() == "unaccent_dict";
 }
 
 const Const* constant(Node* expression) {

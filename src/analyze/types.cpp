@@ -1,7 +1,8 @@
 #include "pg_trickle/analyze/scalar.hpp"
-#include "pg_trickle/pg/hash.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/rows.hpp"
 
 namespace pg_trickle::analyze {
 namespace {
@@ -46,11 +47,7 @@ uint32 hash_method_version(Oid type) {
   const Oid equal_image = PG(
       get_opfamily_proc(entry->btree_opf, entry->btree_opintype, entry->btree_opintype, BTEQUALIMAGE_PROC));
   const Oid method = entry->hash_proc != InvalidOid ? entry->hash_proc : equal_image;
-  if (method == InvalidOid) return 0;
-  const pg::CatalogRow<FormData_pg_proc> function(PROCOID, method);
-  bool null = false;
-  return pg::text_hash(
-      pg::text_of(PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_prosrc, &null))));
+  return method != InvalidOid ? pg::text_hash(pg::Function(method).source()) : 0;
 }
 
 void describe_parts(Oid type, delta::Type& described) {

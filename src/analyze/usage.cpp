@@ -2,9 +2,8 @@
 
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/cache.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/pg/result_set.hpp"
-#include "pg_trickle/pg/words.hpp"
 
 extern "C" {
 #include <access/reloptions.h>
@@ -14,33 +13,16 @@ extern "C" {
 namespace pg_trickle::analyze {
 namespace {
 
-using Function = pg::CatalogRow<FormData_pg_proc>;
+using pg::Function;
 
-pg::Value column_of(Relation catalog, HeapTuple row, int number) {
-  bool null = false;
-  const Datum value = PG(heap_getattr(row, number, catalog->rd_att, &null));
-  return null ? pg::Value() : value;
-}
-
-pg::Value column_of(int cache, HeapTuple row, AttrNumber number) {
-  bool null = false;
-  const Datum value = PG(SysCacheGetAttr(cache, row, number, &null));
-  return null ? pg::Value() : value;
-}
-
-Node* tree_in(pg::Value column) {
-  const std::string tree = column ? pg::text_of(*column) : "<>";
-  return pg::node(PG(stringToNode(tree.c_str())));
-}
-
-bool is_security_invoker(HeapTuple view) {
-  const pg::Value options = column_of(RELOID, view, Anum_pg_class_reloptions);
+bool is_security_invoker(const pg::CatalogRow<FormData_pg_class>& view) {
+  const pg::Value options = view.field(Anum_pg_class_reloptions);
   return options && reinterpret_cast<ViewOptions*>(PG(view_reloptions(*options, false)))->security_invoker;
 }
 
 bool applies_to(Oid role, Relation policies, HeapTuple policy) {
   const char command = pg::form<FormData_pg_policy>(policy)->polcmd;
-  const Datum list = column_of(policies, policy, Anum_pg_policy_polroles).value();
+  const Datum list = pg::field_of(policies, policy, Anum_pg_policy_polroles).value_or(0);
   ArrayType* roles = PG(DatumGetArrayTypeP(list));
   return (command == '*' || command == ACL_SELECT_CHR) &&
          std::ranges::any_of(
@@ -80,8 +62,7 @@ class UsageFinder {
 
   void note_use_of_privileges(const Place& place) {
     if (place.author == InvalidOid || place.user != role_ || !is_lesser(place.author)) return;
-    const char* description = PG(getObjectDescription(&place.object, true));
-    found_.authors.try_emplace(place.author, description != nullptr ? description : "");
+    found_.authors.try_emplace(place.author, pg::described(place.object));
   }
 
   void visit(Node* tree, const Place& place, Oid own_view = InvalidOid) {
@@ -104,11 +85,7 @@ class UsageFinder {
 
   void visit_rule(Oid view, const Place& place) {
     watch_.relation(view);
-    pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {view}, nullptr,
-             [&](Relation rules, HeapTuple rule) {
-               if (pg::form<FormData_pg_rewrite>(rule)->ev_type == '1')
-                 visit(tree_in(column_of(rules, rule, Anum_pg_rewrite_ev_action)), place, view);
-             });
+    visit(pg::node(pg::rule_of(view)), place, view);
   }
 
   void visit_relation(Oid relid, const Place& place) {
@@ -118,7 +95,7 @@ class UsageFinder {
     if (is_lesser(relation->relowner)) found_.lesser_relations.insert(relid);
     if (relation->relkind == RELKIND_VIEW) {
       Place inside = place.in(relation->relowner, RelationRelationId, relid);
-      inside.checked = is_security_invoker(relation.tuple()) ? place.user : relation->relowner;
+      inside.checked = is_security_invoker(relation) ? place.user : relation->relowner;
       return visit_rule(relid, inside);
     }
     found_.tables.insert(relid);
@@ -128,7 +105,7 @@ class UsageFinder {
              [&](Relation policies, HeapTuple policy) {
                if (!applies_to(place.checked, policies, policy)) return;
                visit(
-                   tree_in(column_of(policies, policy, Anum_pg_policy_polqual)),
+                   pg::tree_in(pg::field_of(policies, policy, Anum_pg_policy_polqual)),
                    place.in(relation->relowner, PolicyRelationId, pg::form<FormData_pg_policy>(policy)->oid));
              });
   }
@@ -142,23 +119,14 @@ class UsageFinder {
       visit_type(part, place);
     if (type->typrelid != InvalidOid) {
       watch_.relation(type->typrelid);
-      pg::scan(AttributeRelationId, AttributeRelidNumIndexId, {type->typrelid}, nullptr,
-               [&](Relation, HeapTuple field) {
-                 visit_type(pg::form<FormData_pg_attribute>(field)->atttypid, place);
-               });
+      for (const auto& field :
+           pg::forms<FormData_pg_attribute>(AttributeRelationId, AttributeRelidNumIndexId, {type->typrelid}))
+        visit_type(field.atttypid, place);
     }
-    pg::scan(ConstraintRelationId, ConstraintTypidIndexId, {oid}, nullptr,
-             [&](Relation checks, HeapTuple check) {
-               visit(tree_in(column_of(checks, check, Anum_pg_constraint_conbin)),
-                     place.in(type->typowner, TypeRelationId, oid));
-             });
+    for (Node* check : pg::checks_of_domain(oid)) visit(check, place.in(type->typowner, TypeRelationId, oid));
     Oid cast = InvalidOid;
     PG(find_coercion_pathway(JSONOID, oid, COERCION_EXPLICIT, &cast));
-    if (const Function function(PROCOID, cast); function && is_in_sql(function)) found_.has_sql_code = true;
-  }
-
-  static bool is_in_sql(const Function& function) {
-    return function->prolang != ClanguageId && function->prolang != INTERNALlanguageId;
+    if (const Function function(cast); function && !function.is_in_c()) found_.has_sql_code = true;
   }
 
   // Whether its caller gains nothing by having it run with more privileges.
@@ -172,28 +140,24 @@ class UsageFinder {
   }
 
   void visit_function(Oid oid, const Place& place) {
-    const Function function(PROCOID, oid);
+    const Function function(oid);
     if (!function) return;
     if (!is_harmless(function)) note_use_of_privileges(place);
     if (is_builtin(oid) || !is_new(ProcedureRelationId, oid, place)) return;
     found_.functions.insert(oid);
-    const auto column = [&](AttrNumber number) { return column_of(PROCOID, function.tuple(), number); };
     Place inside{place.user, place.user, place.path};
-    visit(tree_in(column(Anum_pg_proc_proargdefaults)), inside);
+    visit(function.defaults(), inside);
     if (const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID, oid); aggregate) {
       for (const Oid support : {aggregate->aggtransfn, aggregate->aggfinalfn, aggregate->aggcombinefn})
         visit_function(support, inside);
     }
-    if (!is_in_sql(function)) return;
+    if (function.is_in_c()) return;
     found_.has_sql_code = true;
     if (function->prosecdef) inside.user = inside.checked = function->proowner;
-    constexpr std::string_view kPath = "search_path=";
-    const pg::Value settings = column(Anum_pg_proc_proconfig);
-    for (const std::string& setting : settings ? pg::texts_of(*settings) : std::vector<std::string>{}) {
-      if (setting.starts_with(kPath)) inside.path = setting.substr(kPath.size());
-    }
-    visit(tree_in(column(Anum_pg_proc_prosqlbody)), inside);
-    visit_text(pg::text_of(column(Anum_pg_proc_prosrc).value()), inside);
+    if (auto settings = function.settings(); settings.contains("search_path"))
+      inside.path = settings["search_path"];
+    visit(function.parsed_source(), inside);
+    visit_text(function.source(), inside);
   }
 
   // A qualifier that is no schema may be a piece of a name that the function builds.

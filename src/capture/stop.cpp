@@ -35,9 +35,8 @@ void each_note(SourceId source, const std::function<void(Relation, HeapTuple, ca
   pg::scan(DescriptionRelationId, DescriptionObjIndexId, {pg::store_schema(), NamespaceRelationId},
            SnapshotSelf, [&](Relation notes, HeapTuple tuple) {
              if (pg::form<FormData_pg_description>(tuple)->objsubid >= 0) return;
-             bool null = false;
              const std::string note =
-                 pg::text_of(PG(heap_getattr(tuple, Anum_pg_description_description, notes->rd_att, &null)));
+                 pg::text_of(pg::field_of(notes, tuple, Anum_pg_description_description).value_or(0));
              const std::string prefix = note_for(source);
              if (!note.starts_with(prefix)) return;
              int32 cause = 0;

@@ -1,22 +1,12 @@
 #include "pg_trickle/catalog/constants.hpp"
 
-#include "pg_trickle/pg/nodes.hpp"
-
 namespace pg_trickle::catalog {
 
 Constants::Constants(Oid view) {
-  pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {view}, nullptr,
-           [&](Relation rules, HeapTuple rule) {
-             if (pg::form<FormData_pg_rewrite>(rule)->ev_type != '0' + CMD_SELECT) return;
-             bool null = false;
-             const std::string action =
-                 pg::text_of(PG(heap_getattr(rule, Anum_pg_rewrite_ev_action, rules->rd_att, &null)));
-             const Query* query = linitial_node(Query, static_cast<List*>(PG(stringToNode(action.c_str()))));
-             for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
-               if (IsA(entry->expr, Const) && !entry->resjunk)
-                 fields_[entry->resname] = castNode(Const, entry->expr);
-             }
-           });
+  const Query* query = pg::rule_of(view);
+  for (const TargetEntry* entry : pg::items<TargetEntry>(query != nullptr ? query->targetList : NIL)) {
+    if (IsA(entry->expr, Const) && !entry->resjunk) fields_[entry->resname] = castNode(Const, entry->expr);
+  }
 }
 
 pg::Value Constants::find(const std::string& name, Oid type) const {

@@ -59,24 +59,13 @@ std::optional<Definition> read_properties(Oid view) {
   return definition;
 }
 
-std::vector<Oid> dependants(Oid catalog, Oid object, Oid dependant_catalog, int column = 0) {
-  std::vector<Oid> found;
-  pg::scan(DependRelationId, DependReferenceIndexId, {catalog, object}, nullptr,
-           [&](Relation, HeapTuple tuple) {
-             const auto* dependency = pg::form<FormData_pg_depend>(tuple);
-             if (dependency->classid == dependant_catalog && dependency->refobjsubid == column)
-               found.push_back(dependency->objid);
-           });
-  return found;
-}
-
 // The views that name the table as a whole, or one of its columns.
 std::vector<Oid> views_of(Oid table, int column = 0) {
   std::vector<Oid> views;
-  for (const Oid rule : dependants(RelationRelationId, table, RewriteRelationId, column)) {
-    pg::scan(RewriteRelationId, RewriteOidIndexId, {rule}, nullptr, [&](Relation, HeapTuple tuple) {
-      views.push_back(pg::form<FormData_pg_rewrite>(tuple)->ev_class);
-    });
+  for (const auto& use : pg::dependants_of(RelationRelationId, table)) {
+    if (use.classid != RewriteRelationId || use.refobjsubid != column) continue;
+    for (const auto& rule : pg::forms<FormData_pg_rewrite>(RewriteRelationId, RewriteOidIndexId, {use.objid}))
+      views.push_back(rule.ev_class);
   }
   return views;
 }
@@ -127,8 +116,9 @@ std::vector<Definition> all_definitions() {
   std::vector<Definition> definitions;
   const Oid schema = pg::store_schema();
   if (schema == InvalidOid) return definitions;
-  for (const Oid relation : dependants(NamespaceRelationId, schema, RelationRelationId)) {
-    if (auto definition = read_properties(relation)) definitions.push_back(std::move(*definition));
+  for (const auto& member : pg::dependants_of(NamespaceRelationId, schema)) {
+    if (member.classid != RelationRelationId) continue;
+    if (auto definition = read_properties(member.objid)) definitions.push_back(std::move(*definition));
   }
   std::ranges::sort(definitions, {}, &Definition::table);
   return definitions;
@@ -140,15 +130,10 @@ Oid table_described_by(Oid view) {
 }
 
 Oid stream_table_of(Oid store_relation) {
-  Oid table = InvalidOid;
-  pg::scan(DependRelationId, DependDependerIndexId, {RelationRelationId, store_relation}, nullptr,
-           [&](Relation, HeapTuple tuple) {
-             const auto* dependency = pg::form<FormData_pg_depend>(tuple);
-             if (dependency->refclassid == RelationRelationId && dependency->deptype == DEPENDENCY_AUTO) {
-               table = dependency->refobjid;
-             }
-           });
-  return table;
+  for (const auto& need : pg::needs_of(RelationRelationId, store_relation)) {
+    if (need.refclassid == RelationRelationId && need.deptype == DEPENDENCY_AUTO) return need.refobjid;
+  }
+  return InvalidOid;
 }
 
 std::vector<Oid> tables_read(const Definition& definition) {
@@ -164,16 +149,14 @@ std::vector<Oid> upstream_tables(const Definition& definition) {
 
 std::set<ColumnAddress> columns_read(const Definition& definition) {
   std::set<ColumnAddress> columns;
-  const auto note = [&](Relation, HeapTuple tuple) {
-    const auto* needed = pg::form<FormData_pg_depend>(tuple);
-    if (needed->refclassid == RelationRelationId && needed->refobjid != definition.query_view)
-      columns.insert({needed->refobjid, static_cast<AttrNumber>(needed->refobjsubid)});
-  };
-  pg::scan(RewriteRelationId, RewriteRelRulenameIndexId, {definition.query_view}, nullptr,
-           [&](Relation, HeapTuple rule) {
-             pg::scan(DependRelationId, DependDependerIndexId,
-                      {RewriteRelationId, pg::form<FormData_pg_rewrite>(rule)->oid}, nullptr, note);
-           });
+  const Oid view = definition.query_view;
+  for (const auto& rule :
+       pg::forms<FormData_pg_rewrite>(RewriteRelationId, RewriteRelRulenameIndexId, {view})) {
+    for (const auto& need : pg::needs_of(RewriteRelationId, rule.oid)) {
+      if (need.refclassid == RelationRelationId && need.refobjid != view)
+        columns.insert({need.refobjid, static_cast<AttrNumber>(need.refobjsubid)});
+    }
+  }
   return columns;
 }
 

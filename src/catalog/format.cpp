@@ -2,16 +2,12 @@
 
 #include "pg_trickle/catalog/constants.hpp"
 #include "pg_trickle/pg/cache.hpp"
+#include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/policy/releases.hpp"
 
 namespace pg_trickle::catalog {
 namespace {
-
-// Of the running server, which need not be the one that we were built for.
-std::optional<std::string_view> required_release() {
-  return policy::required_release(std::stoi(PG(GetConfigOption("server_version_num", false, false))));
-}
 
 int stored_format() {
   return DatumGetInt32(Constants(pg::store_relation("format")).find("version", INT4OID).value_or(0));
@@ -24,14 +20,14 @@ bool store_is_usable() {
   const Oid view = pg::store_relation("format");
   return view != InvalidOid && cache.get(view, [&](pg::Watch& watch) {
     watch.relation(view);
-    return stored_format() == kFormat && !required_release();
+    return stored_format() == kFormat && !policy::required_release(pg::running_release());
   });
 }
 
 pg::Error unusable_store_error() {
   if (pg::store_schema() == InvalidOid)
     return {ERRCODE_UNDEFINED_OBJECT, "extension \"pg_trickle\" is not installed"};
-  if (const auto release = required_release()) {
+  if (const auto release = policy::required_release(pg::running_release())) {
     return {ERRCODE_FEATURE_NOT_SUPPORTED,
             fmt::format("pg_trickle cannot rely on the triggers of PostgreSQL {}",
                         PG(GetConfigOption("server_version", false, false))),

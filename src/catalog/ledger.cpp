@@ -26,11 +26,7 @@ Datum integers_datum(const Integers& values) {
                                             sizeof(int64), true, TYPALIGN_DOUBLE)));
 }
 
-pg::Value LedgerRow::value() {
-  bool null = false;
-  const Datum datum = PG(heap_getattr(tuple_, ++column_, ledger_->rd_att, &null));
-  return null ? pg::Value() : datum;
-}
+pg::Value LedgerRow::value() { return pg::field_of(ledger_, tuple_, ++column_); }
 
 Datum LedgerRow::present() {
   const pg::Value stored = value();
@@ -54,7 +50,10 @@ void LedgerRow::remove() const { PG(CatalogTupleDelete(ledger_, &tuple_->t_self)
 Ledger::Ledger(const std::string& name)
     : name_(name), relid_(store_is_usable() ? pg::store_relation(name) : InvalidOid) {}
 
-Oid Ledger::index() const { return pg::store_relation(name_ + "_key"); }
+Oid Ledger::index() const {
+  Assert(pg::holds_lock(relid_, AccessShareLock));
+  return pg::store_relation(name_ + "_key");
+}
 
 void Ledger::scan(const Key& key, Snapshot snapshot, const std::function<void(Relation, HeapTuple)>& visit,
                   int64 limit, ScanDirection direction) const {

@@ -1,4 +1,5 @@
-#include "pg_trickle/catalog/pinned_settings.hpp"
+// The settings that can change a query's result. A stream table keeps the values that it was created under.
+#include "pg_trickle/catalog/definition.hpp"
 
 #include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -27,6 +28,7 @@ PinnedSettings settings_to_pin() {
 }
 
 void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings) {
+  Assert(pg::is_confined());
   for (const auto& pinned : definition.pinned_settings) {
     const char* name = pinned.first.c_str();
     if (pinned.second != PG(GetConfigOption(name, false, false))) settings.set(name, pinned.second);

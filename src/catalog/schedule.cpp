@@ -1,4 +1,5 @@
-#include "pg_trickle/catalog/schedule.hpp"
+// A definition's schedule.
+#include "pg_trickle/catalog/definition.hpp"
 
 namespace pg_trickle::catalog {
 namespace {
@@ -7,19 +8,16 @@ std::optional<double> interval_seconds(const std::string& text) {
   // The server skips stray punctuation, and would read the faulty cron expression '61 * * * *' as 61 seconds.
   if (text.find_first_of("*/") != std::string::npos) return std::nullopt;
   std::optional<double> seconds;
-  try {
-    pg::in_subtransaction([&] {
-      // The style decides how far a leading minus sign reaches.
-      const pg::LocalSettings settings;
-      settings.set("IntervalStyle", "postgres");
-      const Interval* interval = DatumGetIntervalP(PG(DirectFunctionCall3(
-          interval_in, CStringGetDatum(text.c_str()), ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1))));
-      seconds = static_cast<double>(interval->time) / USECS_PER_SEC +
-                (static_cast<double>(interval->month) * DAYS_PER_MONTH + interval->day) * SECS_PER_DAY;
-    });
-  } catch (const pg::Error& error) {
-    if (ERRCODE_TO_CATEGORY(error.sqlstate()) != ERRCODE_DATA_EXCEPTION) throw;
-  }
+  pg::succeeds([&] {
+    // The style decides how far a leading minus sign reaches.
+    const pg::LocalSettings settings;
+    settings.set("IntervalStyle", "postgres");
+    const Interval* interval = DatumGetIntervalP(PG(DirectFunctionCall3(
+        interval_in, CStringGetDatum(text.c_str()), ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1))));
+    seconds = static_cast<double>(interval->time) / USECS_PER_SEC +
+              (static_cast<double>(interval->month) * DAYS_PER_MONTH + interval->day) * SECS_PER_DAY;
+  });
+
   return seconds;
 }
 

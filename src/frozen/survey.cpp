@@ -8,7 +8,7 @@
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/refresh/source_delta.hpp"
-#include "pg_trickle/state/dependencies.hpp"
+#include "pg_trickle/state/state.hpp"
 
 extern "C" {
 #include <access/parallel.h>

@@ -3,6 +3,7 @@
 #include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/immediate/fold.hpp"
 #include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/pg/internals.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/preparation.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
@@ -47,7 +48,7 @@ std::shared_ptr<const Overlay> fold_apart(refresh::Compiled& compiled, Backlog& 
   const bool is_pruned = !refresh::holds_all_partitions(compiled);
   std::shared_ptr<const Overlay> overlay;
   try {
-    const bool finished = in_yielding_subtransaction([&] {
+    const bool finished = pg::in_yielding_subtransaction([&] {
       const refresh::InContext current({.stored = refresh::Context::Stored{}});
       const pg::LocalSettings settings;
       if (is_pruned) settings.set("lock_timeout", "1");

@@ -5,7 +5,7 @@
 #include "pg_trickle/refresh/preparation.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
-#include "pg_trickle/state/dependencies.hpp"
+#include "pg_trickle/state/state.hpp"
 
 namespace pg_trickle::immediate {
 namespace {

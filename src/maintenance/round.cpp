@@ -176,12 +176,9 @@ class Round {
     // One source's trouble must not make the buffers of the others grow.
     std::exception_ptr failure;
     for (const auto& step : steps_) {
-      try {
-        run_step(step);
-      } catch (const pg::Error& error) {
-        if (!pg::is_query_error(error)) throw;
+      if (const auto error = pg::query_error_in([&] { run_step(step); })) {
         PG(AbortCurrentTransaction());
-        failure = std::current_exception();
+        failure = std::make_exception_ptr(*error);
       }
     }
     if (failure) std::rethrow_exception(failure);

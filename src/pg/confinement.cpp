@@ -1,11 +1,11 @@
 #include "pg_trickle/pg/confinement.hpp"
 
 #include "pg_trickle/pg/function_safety.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/leftovers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/session.hpp"
-#include "pg_trickle/pg/session_user.hpp"
 
 // They would ask for the headers of libraries that only the server needs.
 #undef ENABLE_GSS
@@ -68,11 +68,11 @@ void switch_user(Oid role) {
 }
 
 // The JSON functions look for such a cast as they run, and call it without an expression.
-bool is_unnamed_json_cast(const FmgrInfo& call, const CatalogRow<FormData_pg_proc>& function) {
+bool is_unnamed_json_cast(const FmgrInfo& call, const Function& function) {
   return call.fn_expr == nullptr && function->prorettype == JSONOID;
 }
 
-bool is_being_folded(const FmgrInfo& call, const CatalogRow<FormData_pg_proc>& function) {
+bool is_being_folded(const FmgrInfo& call, const Function& function) {
   return function->provolatile == PROVOLATILE_IMMUTABLE && call.fn_expr != nullptr &&
          IsA(call.fn_expr, FuncExpr) &&
          std::ranges::all_of(items(castNode(FuncExpr, call.fn_expr)->args),
@@ -83,7 +83,7 @@ bool is_being_folded(const FmgrInfo& call, const CatalogRow<FormData_pg_proc>& f
 // with constant arguments in an index, a constraint or extended statistics, which the planner folds. It must
 // not gain the privileges of the table's owner. Nor may that owner gain its owner's.
 std::optional<Error> withhold_privileges(const FmgrInfo& call, Level& level) {
-  const CatalogRow<FormData_pg_proc> function(PROCOID, call.fn_oid);
+  const Function function(call.fn_oid);
   if (!level.chosen || function->prosecdef || GetUserId() != level.role ||
       PG(has_privs_of_role(function->proowner, level.role)))
     return std::nullopt;
@@ -143,6 +143,7 @@ Confinement::~Confinement() noexcept(false) {  // NOLINT(bugprone-exception-esca
 }
 
 void set_chosen_functions(std::shared_ptr<const std::set<Oid>> chosen) {
+  Assert(is_confined());
   levels.back().chosen = std::move(chosen);
 }
 
@@ -161,10 +162,8 @@ void set_chosen_functions(std::shared_ptr<const std::set<Oid>> chosen) {
 
 [[gnu::hot]] bool must_watch(Oid function) {
   if (levels.empty()) return note_lookup(function, std::exchange(announced, InvalidOid) == function);
-  const CatalogRow<FormData_pg_proc> row(PROCOID, function);
-  if (!row || function < FirstNormalObjectId || row->prolang == ClanguageId ||
-      row->prolang == INTERNALlanguageId)
-    return false;
+  const Function row(function);
+  if (!row || function < FirstNormalObjectId || row.is_in_c()) return false;
   // It may be a cast, which nothing announces.
   if (row->prorettype == JSONOID && row->pronargs == 1) return true;
   // The planner does not inline what is watched, and it must go on inlining the expressions of indexes.

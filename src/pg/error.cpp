@@ -95,13 +95,7 @@ void check_for_interrupts() {
 }
 
 bool succeeds(const std::function<void()>& body) {
-  try {
-    IsInParallelMode() ? body() : in_subtransaction(body);
-  } catch (const Error& error) {
-    if (!is_query_error(error)) throw;
-    return false;
-  }
-  return true;
+  return !query_error_in([&] { IsInParallelMode() ? body() : in_subtransaction(body); });
 }
 
 void in_subtransaction(const std::function<void()>& body) {
@@ -131,6 +125,16 @@ bool is_query_error(const Error& error) {
   return category != ERRCODE_OPERATOR_INTERVENTION && category != ERRCODE_TRANSACTION_ROLLBACK &&
          category != ERRCODE_INSUFFICIENT_RESOURCES && category != ERRCODE_SYSTEM_ERROR &&
          error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE;
+}
+
+std::optional<Error> query_error_in(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    if (!is_query_error(error)) throw;
+    return error;
+  }
+  return std::nullopt;
 }
 
 bool subtransaction_fits() {

@@ -1,10 +1,8 @@
 #include "pg_trickle/pg/function_safety.hpp"
 
 #include "pg_trickle/pg/cache.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/names.hpp"
-#include "pg_trickle/pg/nodes.hpp"
-#include "pg_trickle/pg/result_set.hpp"
-#include "pg_trickle/pg/words.hpp"
 
 extern "C" {
 #include <utils/bytea.h>
@@ -72,19 +70,16 @@ struct Traits {
   Oid usual_collation = InvalidOid;
 };
 
-bool has_own_search_path(const CatalogRow<FormData_pg_proc>& function) {
-  bool null = false;
-  const Datum settings = PG(SysCacheGetAttr(PROCOID, function.tuple(), Anum_pg_proc_proconfig, &null));
-  return !null && std::ranges::any_of(texts_of(settings), [](const std::string& setting) {
-    return setting.starts_with("search_path=") && setting.find("$user") == std::string::npos;
-  });
+bool has_own_search_path(const Function& function) {
+  auto settings = function.settings();
+  return settings.contains("search_path") && settings["search_path"].find("$user") == std::string::npos;
 }
 
 Traits traits_of(Oid function) {
   static Cache<Oid, Traits> cache;
   return cache.get(function, [&](Watch& watch) -> Traits {
     watch.definitions();
-    const CatalogRow<FormData_pg_proc> row(PROCOID, function);
+    const Function row(function);
     if (!row) return {};
     const CatalogRow<FormData_pg_language> language(LANGOID, row->prolang);
     Traits traits{row->proowner, row.version(), row->prosecdef, row->prorettype == TRIGGEROID,
@@ -102,12 +97,7 @@ Traits traits_of(Oid function) {
 }
 
 // With the temporary schema.
-Schemas whole_path() {
-  const List* path = PG(fetch_search_path(true));
-  Schemas schemas(list_length(path));
-  for (int i = 0; i < list_length(path); ++i) schemas[i] = list_nth_oid(path, i);
-  return schemas;
-}
+Schemas whole_path() { return oids(PG(fetch_search_path(true))); }
 
 Oid type_named(const std::string& name, const Schemas& path) {
   for (const Oid schema : path) {
@@ -119,11 +109,8 @@ Oid type_named(const std::string& name, const Schemas& path) {
 }
 
 Meanings meanings_under(const Schemas& path, Oid function) {
-  const CatalogRow<FormData_pg_proc> row(PROCOID, function);
-  bool null = false;
   Meanings meanings;
-  for (const std::string& word :
-       words(text_of(PG(SysCacheGetAttr(PROCOID, row.tuple(), Anum_pg_proc_prosrc, &null)))))
+  for (const std::string& word : words(Function(function).source()))
     meanings.push_back(type_named(word, path));
   return meanings;
 }
@@ -192,17 +179,13 @@ Oid early_temporary_schema() {
 bool is_exposed_to_temporary_objects(const Traits& traits, const Schemas& path) {
   const Oid temporary = early_temporary_schema();
   if (temporary == InvalidOid) return false;
-  bool exposed = false;
-  scan(DependRelationId, DependReferenceIndexId, {NamespaceRelationId, temporary}, nullptr,
-       [&](Relation, HeapTuple tuple) {
-         const auto* object = form<FormData_pg_depend>(tuple);
-         std::string name;
-         if (object->classid == RelationRelationId) name = PG(get_rel_name(object->objid));
-         if (object->classid == TypeRelationId)
-           name = NameStr(CatalogRow<FormData_pg_type>(TYPEOID, object->objid)->typname);
-         exposed = exposed || traits.is_procedural || type_named(name, path) != InvalidOid;
-       });
-  return exposed;
+  return std::ranges::any_of(dependants_of(NamespaceRelationId, temporary), [&](const auto& object) {
+    std::string name;
+    if (object.classid == RelationRelationId) name = PG(get_rel_name(object.objid));
+    if (object.classid == TypeRelationId)
+      name = NameStr(CatalogRow<FormData_pg_type>(TYPEOID, object.objid)->typname);
+    return traits.is_procedural || type_named(name, path) != InvalidOid;
+  });
 }
 
 constexpr const char* kCompiledByAnother =

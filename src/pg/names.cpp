@@ -17,6 +17,15 @@ std::string relation_name(Oid relid) {
   return relation ? qualified_name(relation->relnamespace, NameStr(relation->relname)) : "";
 }
 
+std::string described(const ObjectAddress& object) {
+  const char* description = PG(getObjectDescription(&object, true));
+  return description != nullptr ? description : "";
+}
+
+RangeVar* parse_name(const std::string& name) {
+  return PG(makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name.c_str()))));
+}
+
 std::string role_name(Oid role) { return quote_name(PG(GetUserNameFromId(role, false))); }
 
 std::string type_name(Oid type, int32 typmod) {

@@ -80,6 +80,17 @@ bool contains(Node* root, const std::function<bool(Node*, int)>& test) {
   return found;
 }
 
+std::vector<Oid> relations_in(Node* root) {
+  std::vector<Oid> found;
+  walk(root, [&](Node* node, int) {
+    for (const auto* entry : items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
+      if (entry->rtekind == RTE_RELATION) found.push_back(entry->relid);
+    }
+    return true;
+  });
+  return found;
+}
+
 Node* only_when(Node* condition, Node* value) {
   CaseWhen* branch = makeNode(CaseWhen);
   branch->expr = reinterpret_cast<Expr*>(condition);
@@ -128,6 +139,33 @@ void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
   }
   PG(systable_endscan(rows));
   PG(table_close(relation, AccessShareLock));
+}
+
+Value field_of(Relation relation, HeapTuple row, int number) {
+  bool null = false;
+  const Datum value = PG(heap_getattr(row, number, relation->rd_att, &null));
+  return null ? Value() : value;
+}
+
+Node* tree_in(Value column) {
+  return column ? node(PG(stringToNode(TextDatumGetCString(*column)))) : nullptr;
+}
+
+Query* rule_of(Oid view) {
+  Node* action = nullptr;
+  scan(RewriteRelationId, RewriteRelRulenameIndexId, {view}, nullptr, [&](Relation rules, HeapTuple rule) {
+    if (form<FormData_pg_rewrite>(rule)->ev_type == '0' + CMD_SELECT)
+      action = tree_in(field_of(rules, rule, Anum_pg_rewrite_ev_action));
+  });
+  return action != nullptr ? linitial_node(Query, castNode(List, action)) : nullptr;
+}
+
+std::vector<Node*> checks_of_domain(Oid type) {
+  std::vector<Node*> found;
+  scan(ConstraintRelationId, ConstraintTypidIndexId, {type}, nullptr, [&](Relation checks, HeapTuple check) {
+    found.push_back(tree_in(field_of(checks, check, Anum_pg_constraint_conbin)));
+  });
+  return found;
 }
 
 }  // namespace pg_trickle::pg

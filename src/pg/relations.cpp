@@ -15,10 +15,8 @@ bool has_persistence(Oid relid, char persistence) {
 
 std::vector<Child> children(Oid parent) {
   std::vector<Child> found;
-  scan(InheritsRelationId, InheritsParentIndexId, {parent}, nullptr, [&](Relation, HeapTuple tuple) {
-    const auto* link = form<FormData_pg_inherits>(tuple);
-    found.push_back({link->inhrelid, link->inhdetachpending});
-  });
+  for (const auto& link : forms<FormData_pg_inherits>(InheritsRelationId, InheritsParentIndexId, {parent}))
+    found.push_back({link.inhrelid, link.inhdetachpending});
   std::ranges::sort(found, {}, &Child::table);
   return found;
 }
@@ -27,8 +25,7 @@ std::vector<Oid> inheritors(Oid relid, LOCKMODE lock) {
   std::vector<Oid> tables{relid};
   std::set<Oid> seen{relid};
   for (size_t i = 0; i < tables.size(); ++i) {
-    if (const CatalogRow<FormData_pg_class> parent(RELOID, tables[i]); !parent || !parent->relhassubclass)
-      continue;
+    if (!has_flag(tables[i], &FormData_pg_class::relhassubclass)) continue;
     for (const Child child : children(tables[i])) {
       if (!seen.insert(child.table).second || has_persistence(child.table, RELPERSISTENCE_TEMP)) continue;
       if (lock != NoLock) PG(LockRelationOid(child.table, lock));
@@ -63,14 +60,23 @@ std::string tablespace_clause(Oid tablespace) {
   return tablespace == InvalidOid ? "" : " TABLESPACE " + quote_name(PG(get_tablespace_name(tablespace)));
 }
 
-void set_flag(Oid relid, bool FormData_pg_class::*flag) {
-  // REINDEX CONCURRENTLY has yet to change or remove that row, and one of us would fail.
-  if (PG(get_rel_relkind(relid) == RELKIND_INDEX && !get_index_isvalid(relid))) return;
+void update_class(Oid relid, const std::function<void(FormData_pg_class&)>& change) {
   HeapTuple row = PG(SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid)));
-  if (std::exchange(form<FormData_pg_class>(row)->*flag, true)) return;
+  change(*form<FormData_pg_class>(row));
   const OpenRelation catalog(RelationRelationId, RowExclusiveLock);
   PG(CatalogTupleUpdate(catalog.get(), &row->t_self, row));
   PG(CommandCounterIncrement());
+}
+
+bool has_flag(Oid relid, bool FormData_pg_class::*flag) {
+  const CatalogRow<FormData_pg_class> row(RELOID, relid);
+  return row && row.operator->()->*flag;
+}
+
+void set_flag(Oid relid, bool FormData_pg_class::*flag) {
+  // REINDEX CONCURRENTLY has yet to change or remove that row, and one of us would fail.
+  if (PG(get_rel_relkind(relid) == RELKIND_INDEX && !get_index_isvalid(relid))) return;
+  if (!has_flag(relid, flag)) update_class(relid, [&](FormData_pg_class& row) { row.*flag = true; });
 }
 
 Oid relation_owner(Oid relid) {
@@ -80,9 +86,8 @@ Oid relation_owner(Oid relid) {
 
 std::set<Oid> with_ancestors(Oid table) {
   std::set<Oid> found{table};
-  scan(InheritsRelationId, InheritsRelidSeqnoIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
-    found.merge(with_ancestors(form<FormData_pg_inherits>(tuple)->inhparent));
-  });
+  for (const auto& link : forms<FormData_pg_inherits>(InheritsRelationId, InheritsRelidSeqnoIndexId, {table}))
+    found.merge(with_ancestors(link.inhparent));
   return found;
 }
 

@@ -49,19 +49,20 @@ bool same_value(TupleTableSlot* a, int a_column, TupleTableSlot* b, int b_column
   return PG(datum_image_eq(a->tts_values[a_column], b->tts_values[b_column], false, type->attlen));
 }
 
+std::string_view image_of(Datum& value, bool by_value, int length) {
+  if (by_value) store_att_byval(&value, value, length);
+  const auto* bytes =
+      reinterpret_cast<const char*>(by_value ? static_cast<void*>(&value) : DatumGetPointer(value));
+  if (length > 0) return {bytes, static_cast<size_t>(length)};
+  if (VARATT_IS_EXTERNAL(bytes) || VARATT_IS_COMPRESSED(bytes))
+    value = PointerGetDatum(PG(PG_DETOAST_DATUM_PACKED(value)));
+  return {VARDATA_ANY(DatumGetPointer(value)), VARSIZE_ANY_EXHDR(DatumGetPointer(value))};
+}
+
 uint64 hash_value(Datum value, bool null, bool by_value, int length) {
-  if (null) return 0;
-  if (by_value) {
-    Datum stored = 0;
-    store_att_byval(&stored, value, length);
-    return hash_bytes_extended(reinterpret_cast<const unsigned char*>(&stored), length, 0);
-  }
-  auto* bytes = reinterpret_cast<varlena*>(DatumGetPointer(value));
-  if (length > 0) return hash_bytes_extended(reinterpret_cast<const unsigned char*>(bytes), length, 0);
-  varlena* plain = VARATT_IS_EXTERNAL(bytes) || VARATT_IS_COMPRESSED(bytes) ? PG(detoast_attr(bytes)) : bytes;
-  const uint64 hash = hash_bytes_extended(reinterpret_cast<const unsigned char*>(VARDATA_ANY(plain)),
-                                          static_cast<int>(VARSIZE_ANY_EXHDR(plain)), 0);
-  if (plain != bytes) pfree(plain);
+  Datum plain = value;
+  const uint64 hash = null ? 0 : text_hash(image_of(plain, by_value, length));
+  if (!by_value && plain != value) pfree(DatumGetPointer(plain));
   return hash;
 }
 

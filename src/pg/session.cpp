@@ -1,19 +1,15 @@
 #include "pg_trickle/pg/session.hpp"
 
-#include "pg_trickle/pg/nodes.hpp"
-#include "pg_trickle/pg/result_set.hpp"
-#include "pg_trickle/pg/session_user.hpp"
+#include "pg_trickle/pg/functions.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/policy/releases.hpp"
 
 namespace pg_trickle::pg {
 namespace {
 
 // By name, in lower case.
 using Values = std::map<std::string, std::string>;
-
-std::string folded(std::string name) {
-  std::ranges::transform(name, name.begin(), pg_ascii_tolower);
-  return name;
-}
 
 // The server's own settings are pinned or do not bear on a result.
 bool is_custom(std::string_view name) {
@@ -29,15 +25,12 @@ Values login_values(Oid role) {
                                         {MyDatabaseId, role}}) {
     scan(DbRoleSettingRelationId, DbRoleSettingDatidRolidIndexId, scope, nullptr,
          [&](Relation catalog, HeapTuple row) {
-           bool null = false;
-           const Datum list =
-               PG(heap_getattr(row, Anum_pg_db_role_setting_setconfig, catalog->rd_att, &null));
-           for (const std::string& entry : null ? std::vector<std::string>{} : texts_of(list)) {
-             const std::string name = folded(entry.substr(0, entry.find('=')));
-             if (is_custom(name)) values[name] = entry.substr(name.size() + 1);
-           }
+           for (const auto& [name, value] :
+                settings_in(field_of(catalog, row, Anum_pg_db_role_setting_setconfig)))
+             values[name] = value;
          });
   }
+  std::erase_if(values, [](const auto& entry) { return !is_custom(entry.first); });
   return values;
 }
 
@@ -58,6 +51,12 @@ std::string boot_value(config_generic* setting) {
   }
   const char* text = reinterpret_cast<config_string*>(setting)->boot_val;
   return text != nullptr ? text : "";
+}
+
+bool can_change_session_user() {
+  static const bool can =
+      !policy::guards_session_user(running_release()) || PG(superuser_arg(GetAuthenticatedUserId()));
+  return can;
 }
 
 // One that no library defines, such as an application's.
@@ -102,11 +101,11 @@ SessionOf::SessionOf(Oid role) : confinement_(role), role_(role) {
     return setting != nullptr && setting->context != PGC_USERSET;
   });
   for (const auto& entry : values) own_names_.insert(entry.first);
-  for (config_generic* setting : items<config_generic>(PG(compat::changed_settings()))) {
-    const std::string name = folded(setting->name);
-    if (setting->group != CUSTOM_OPTIONS || setting->context != PGC_USERSET ||
-        setting->source < PGC_S_GLOBAL || !is_custom(name) ||
-        name.find(compat::kHiddenMark) != std::string::npos || values.contains(name))
+  for (config_generic* setting : PG(compat::all_settings())) {
+    if (setting->group != CUSTOM_OPTIONS || setting->context != PGC_USERSET || setting->source < PGC_S_GLOBAL)
+      continue;
+    const std::string name = lower_case(setting->name);
+    if (!is_custom(name) || name.find(compat::kHiddenMark) != std::string::npos || values.contains(name))
       continue;
     const std::optional<std::string> value = server_value(setting);
     values[name] = value.value_or("");
@@ -158,7 +157,7 @@ void SessionOf::hide_lacking_settings() {
     const char* value = *reinterpret_cast<config_string*>(setting)->variable;
     const bool is_blank = (value == nullptr || *value == '\0') &&
                           (setting->source == PGC_S_DEFAULT || setting->source >= PGC_S_GLOBAL);
-    if (!is_blank || innermost->own_names_.contains(folded(setting->name))) continue;
+    if (!is_blank || innermost->own_names_.contains(lower_case(setting->name))) continue;
     innermost->hidden_.push_back(setting);
     compat::hide_setting(setting);
   }
@@ -174,8 +173,8 @@ void SessionOf::hide_added_settings() {
   }
   for (config_generic* setting : settings) {
     if (!is_placeholder(setting) || (listed_ && listed_->contains(setting))) continue;
-    added_.insert(folded(setting->name));
-    made_by_code[role_].insert(folded(setting->name));
+    added_.insert(lower_case(setting->name));
+    made_by_code[role_].insert(lower_case(setting->name));
   }
   for (const std::string& name : added_) {
     config_generic* setting = PG(compat::find_setting(name.c_str()));
@@ -192,11 +191,29 @@ void SessionOf::become(Role session, Role current) noexcept {
   SetUserIdAndSecContext(user, 0);
   // Those releases refuse to set is_superuser in parallel mode. It is back before any worker could copy it.
   int parallel_levels = 0;
-  for (; IsInParallelMode() && guards_session_user(); ++parallel_levels) ExitParallelMode();
+  for (; IsInParallelMode() && policy::guards_session_user(running_release()); ++parallel_levels)
+    ExitParallelMode();
   if (session.oid != GetSessionUserId()) SetSessionAuthorization(session.oid, session.superuser);
   SetCurrentRoleId(current.oid, current.superuser);
   for (; parallel_levels > 0; --parallel_levels) EnterParallelMode();
   SetUserIdAndSecContext(user, flags);
+}
+
+bool has_callers_session_user() {
+  return GetSessionUserId() != GetOuterUserId() && !can_change_session_user();
+}
+
+void refuse_session_user(Query* statement) {
+  if (!has_callers_session_user()) return;
+  walk(node(statement), [](Node* found, int) {
+    if (!(IsA(found, SQLValueFunction) && castNode(SQLValueFunction, found)->op == SVFOP_SESSION_USER) &&
+        !(IsA(found, FuncExpr) && castNode(FuncExpr, found)->funcid == F_SESSION_USER))
+      return true;
+    throw Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                fmt::format("this release of PostgreSQL cannot make {} the session_user for a stream table",
+                            role_name(GetOuterUserId())),
+                "", "Upgrade to 15.9 or 16.5, or connect as that role.");
+  });
 }
 
 }  // namespace pg_trickle::pg

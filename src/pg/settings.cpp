@@ -71,4 +71,6 @@ void define_settings() {
   MarkGUCPrefixReserved("pg_trickle");
 }
 
+int running_release() { return pg_strtoint32(GetConfigOption("server_version_num", false, false)); }
+
 }  // namespace pg_trickle::pg

@@ -8,7 +8,7 @@ void run(const std::string& sql, bool read_only) {
   if (status < 0) throw Error(ERRCODE_INTERNAL_ERROR, SPI_result_code_string(status), sql);
 }
 
-void unseen(Oid role, const std::function<void()>& body) {
+void without_event_triggers(Oid role, const std::function<void()>& body) {
   const RunAs restricted(role);
   const LocalSettings settings;
   settings.set("session_replication_role", "replica");
@@ -23,20 +23,17 @@ void execute(const std::string& sql) {
 }
 
 void execute_for_user(Oid role, const std::string& sql) {
-  const std::string path = namespace_search_path;
-  const RunAs restricted(role);
-  const LocalSettings settings;
-  settings.set("search_path", path);
+  const RunAs restricted(role, namespace_search_path);
   execute(sql);
 }
 
-void execute_unseen(Oid role, const std::string& sql) {
-  unseen(role, [&] { execute(sql); });
+void execute_internal(Oid role, const std::string& sql) {
+  without_event_triggers(role, [&] { execute(sql); });
 }
 
-void execute_unseen(Oid role, const std::string& sql, Node* parsed) {
+void execute_internal(Oid role, const std::string& sql, Node* parsed) {
   PlannedStmt statement{.type = T_PlannedStmt, .commandType = CMD_UTILITY, .utilityStmt = parsed};
-  unseen(role, [&] {
+  without_event_triggers(role, [&] {
     PG(ProcessUtility(&statement, sql.c_str(), false, PROCESS_UTILITY_QUERY, nullptr, nullptr, None_Receiver,
                       nullptr));
   });
@@ -44,6 +41,7 @@ void execute_unseen(Oid role, const std::string& sql, Node* parsed) {
 }
 
 TextRows select(const std::string& sql) {
+  Assert(ActiveSnapshotSet());
   const SpiConnection connection;
   run(sql, true);
   const SPITupleTable* result = SPI_tuptable;

@@ -18,7 +18,7 @@ void execute_as_store_owner(const std::string& sql) {
   // The session's defaults are its user's choice, and would be applied without that user's privileges.
   const LocalSettings settings;
   settings.set("default_tablespace", "").set("default_table_access_method", "heap");
-  execute_unseen(store_owner(), sql);
+  execute_internal(store_owner(), sql);
 }
 
 void revoke_all(Oid relid) {

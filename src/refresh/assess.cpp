@@ -5,7 +5,7 @@
 #include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
-#include "pg_trickle/state/dependencies.hpp"
+#include "pg_trickle/state/state.hpp"
 
 extern "C" {
 #include <catalog/pg_subscription_rel.h>

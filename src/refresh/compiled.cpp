@@ -3,9 +3,9 @@
 #include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/budget.hpp"
-#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/rows.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/consent.hpp"
 

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 
@@ -9,8 +10,7 @@ namespace pg_trickle::refresh {
 namespace {
 
 Oid table_called(const std::string& name) {
-  const RangeVar* parsed =
-      PG(makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name.c_str()))));
+  const RangeVar* parsed = pg::parse_name(name);
   return PG(get_relname_relid(parsed->relname, get_namespace_oid(parsed->schemaname, true)));
 }
 
@@ -60,6 +60,7 @@ std::optional<Consent> find_consent(const catalog::Definition& definition) {
 }
 
 void save_consent(Oid table, Consent consent) {
+  Assert(pg::holds(pg::Lock::Refresh, table));
   for (std::set<Oid>* tables : {&consent.forced, &consent.opened})
     std::erase_if(*tables, [](Oid source) { return pg::relation_owner(source) == InvalidOid; });
   copy_to_definition(table, consent);

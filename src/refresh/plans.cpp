@@ -1,6 +1,6 @@
 #include "pg_trickle/refresh/plans.hpp"
 
-#include "pg_trickle/catalog/pinned_settings.hpp"
+#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/nodes.hpp"

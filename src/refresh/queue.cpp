@@ -1,6 +1,6 @@
 // A progressive refresh commits its changes here with the new frontier, and then applies each batch in a
 // transaction that also removes it: exactly once, whatever crashes.
-#include "pg_trickle/pg/hash.hpp"
+#include "pg_trickle/pg/rows.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/merger.hpp"

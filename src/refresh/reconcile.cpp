@@ -5,9 +5,9 @@
 #include "pg_trickle/delta/sql.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/frozen/erasures.hpp"
-#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/rows.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
 
@@ -241,8 +241,8 @@ void match_publications(const Definition& definition) {
   const bool published = store_is_published();
   for (const Oid stage : stage_tables(definition) + std::vector{frozen::ErasureLog(definition).table()}) {
     if (stage == InvalidOid || published == pg::is_unlogged(stage)) continue;
-    pg::execute_unseen(pg::relation_owner(stage), format("ALTER TABLE {} SET {}", pg::relation_name(stage),
-                                                         published ? "UNLOGGED" : "LOGGED"));
+    pg::execute_internal(pg::relation_owner(stage), format("ALTER TABLE {} SET {}", pg::relation_name(stage),
+                                                           published ? "UNLOGGED" : "LOGGED"));
   }
 }
 

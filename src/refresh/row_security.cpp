@@ -12,11 +12,6 @@ namespace {
 
 using catalog::Gap;
 
-bool has_flag(Oid table, bool FormData_pg_class::*flag) {
-  const pg::CatalogRow<FormData_pg_class> row(RELOID, table);
-  return row && row.operator->()->*flag;
-}
-
 std::set<Oid> tables_reaching(const catalog::Definition& definition) {
   std::set<Oid> sources = usage_of(definition)->tables;
   sources.merge(find_consent(definition).value_or(Consent{}).opened);
@@ -29,7 +24,7 @@ Oid find_protected(const std::set<Oid>& sources, const std::string& path, std::s
     if (!seen.insert(source).second) continue;
     // A partition's rows are read through its parent, which has the policies.
     for (const Oid table : pg::with_ancestors(source)) {
-      if (has_flag(table, &FormData_pg_class::relrowsecurity)) return table;
+      if (pg::has_flag(table, &FormData_pg_class::relrowsecurity)) return table;
     }
     std::set<Oid> under;
     if (const auto upstream = catalog::find_definition(source)) under = tables_reaching(*upstream);
@@ -42,13 +37,13 @@ Oid find_protected(const std::set<Oid>& sources, const std::string& path, std::s
 
 Oid exposed_among(const std::set<Oid>& sources, const catalog::Definition& definition) {
   std::set<Oid> seen;
-  return has_flag(definition.table, &FormData_pg_class::relrowsecurity)
+  return pg::has_flag(definition.table, &FormData_pg_class::relrowsecurity)
              ? InvalidOid
              : find_protected(sources, search_path_of(definition), seen);
 }
 
 bool is_forced_on(Oid role, Oid source) {
-  return has_flag(source, &FormData_pg_class::relforcerowsecurity) &&
+  return pg::has_flag(source, &FormData_pg_class::relforcerowsecurity) &&
          PG(check_enable_rls(source, role, true)) == RLS_ENABLED &&
          PG(has_privs_of_role(role, pg::relation_owner(source)));
 }
@@ -90,8 +85,8 @@ void protect_rows(const catalog::Definition& definition) {
   const Oid source = exposed_source(definition);
   if (source == InvalidOid) return;
   const std::string name = pg::relation_name(definition.table);
-  pg::execute_unseen(pg::relation_owner(definition.table),
-                     fmt::format("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", name));
+  pg::execute_internal(pg::relation_owner(definition.table),
+                       fmt::format("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", name));
   pg::notice(
       fmt::format("row security is enabled on {}, so other roles see none of its rows until it has a policy",
                   name),
@@ -102,18 +97,19 @@ void protect_rows(const catalog::Definition& definition) {
 
 RowSecurityCheck::RowSecurityCheck(const Compiled& compiled, bool is_defining)
     : compiled_(compiled), is_defining_(is_defining) {
+  Assert(ActiveSnapshotSet());
   const auto usage = usage_of(compiled.definition);
   require_accepted(usage->forced);
-  innermost = this;
 }
 
 void RowSecurityCheck::observe(const PlannedStmt& statement) {
+  RowSecurityCheck* const* check = InContext::find(&Context::security);
   // What a trigger on the stream table reads does not reach its rows.
-  if (innermost == nullptr || PG(get_func_rettype(pg::running_functions().front())) == TRIGGEROID) return;
+  if (check == nullptr || PG(get_func_rettype(pg::running_functions().front())) == TRIGGEROID) return;
   for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(statement.rtable)) {
     if (entry->rtekind != RTE_RELATION || entry->relkind == RELKIND_VIEW) continue;
-    innermost->opened_.insert(entry->relid);
-    if (is_forced_on(GetUserId(), entry->relid)) innermost->forced_.insert(entry->relid);
+    (*check)->opened_.insert(entry->relid);
+    if (is_forced_on(GetUserId(), entry->relid)) (*check)->forced_.insert(entry->relid);
   }
 }
 
@@ -159,7 +155,7 @@ void RowSecurityCheck::remember(bool was_rebuild) const {
   if (!find_consent(definition)) accept_authors(definition);
   Consent consent = find_consent(definition).value_or(Consent{});
   std::erase_if(consent.forced, [&](Oid table) {
-    return !consent.opened.contains(table) || !has_flag(table, &FormData_pg_class::relforcerowsecurity);
+    return !consent.opened.contains(table) || !pg::has_flag(table, &FormData_pg_class::relforcerowsecurity);
   });
   consent.opened.merge(std::set<Oid>(opened_));
   consent.forced.merge(std::set<Oid>(forced_));

@@ -14,7 +14,7 @@
 #include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/refresh/sinks.hpp"
-#include "pg_trickle/state/dependencies.hpp"
+#include "pg_trickle/state/state.hpp"
 
 namespace pg_trickle::refresh {
 namespace {

@@ -1,7 +1,7 @@
 // Reads a database's stream tables and works out their schedules.
+#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
-#include "pg_trickle/catalog/schedule.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/scheduler/jobs.hpp"
 #include "pg_trickle/scheduler/records.hpp"

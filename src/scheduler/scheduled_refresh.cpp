@@ -57,15 +57,11 @@ void apply_queue(const policy::Task& task, Slot& slot) {
 // An upstream table that fails is read as it stands. Its own schedule reports the failure.
 refresh::Outcome refresh_upstream(Oid table, const refresh::Request& request) {
   auto outcome = refresh::Outcome::Gone;
-  try {
-    pg::in_transaction([&] {
-      show_activity(table, "");
-      outcome = refresh::refresh(table, request);
-    });
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-    PG(AbortCurrentTransaction());
-  }
+  const auto step = [&] {
+    show_activity(table, "");
+    outcome = refresh::refresh(table, request);
+  };
+  if (pg::query_error_in([&] { pg::in_transaction(step); })) PG(AbortCurrentTransaction());
   return outcome;
 }
 

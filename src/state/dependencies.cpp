@@ -1,4 +1,6 @@
-#include "pg_trickle/state/dependencies.hpp"
+// The versions of what a stream table's query used at its last refresh, kept so that a gap can name its
+// object.
+#include "pg_trickle/state/state.hpp"
 
 #include "pg_trickle/capture/events.hpp"
 

@@ -59,6 +59,7 @@ std::vector<State> all_states() {
 }
 
 void save(const State& state) {
+  Assert(pg::holds(pg::Lock::Refresh, state.table));
   // Afterwards the newer state would pass for this transaction's own.
   require_current_state(state.table);
   Integers needs;

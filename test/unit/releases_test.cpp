@@ -13,5 +13,10 @@ TEST(Releases, ThoseWhoseTriggersMisfireAreRefused) {
     EXPECT_FALSE(required_release(usable)) << usable;
 }
 
+TEST(Releases, TheOldestUsableOnesGuardTheSessionUser) {
+  for (const int old : {150008, 160004}) EXPECT_TRUE(guards_session_user(old)) << old;
+  for (const int later : {150009, 160005, 170000}) EXPECT_FALSE(guards_session_user(later)) << later;
+}
+
 }  // namespace
 }  // namespace pg_trickle::policy

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "pg_trickle/analyze/dependencies.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
 namespace pg_trickle::analyze {
 
 // The body of a function in LANGUAGE sql, for this call. Null unless it is one statement.
-Query* parsed_body(const pg::CatalogRow<FormData_pg_proc>& function, FuncExpr* call);
+Query* parsed_body(const pg::Function& function, FuncExpr* call);
 // With the bodies of SQL functions in place of their calls. Adds what those read to `implicit`.
 Query* with_functions_inlined(Query* query, Dependencies& implicit);
 // With casts from text to times made to fail where they would read the clock, and with a call for each

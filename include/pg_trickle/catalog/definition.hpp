@@ -6,6 +6,7 @@
 #pragma once
 
 #include "pg_trickle/pg/scope.hpp"
+#include "pg_trickle/policy/schedule.hpp"
 
 namespace pg_trickle::catalog {
 
@@ -76,5 +77,13 @@ Oid table_described_by(Oid view);
 using DefinitionListener = void (*)(Oid table);
 void listen_for_definitions(DefinitionListener listener);
 void announce_definition(Oid table);
+
+// The session's values of the settings to pin.
+PinnedSettings settings_to_pin();
+void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings);
+
+// What policy::parse_schedule() reads, and whatever else the server reads as an interval. Throws as that
+// does.
+policy::Schedule read_schedule(const std::string& text);
 
 }  // namespace pg_trickle::catalog

@@ -14,8 +14,4 @@ std::shared_ptr<const Overlay> fold(refresh::Compiled& compiled, Backlog& backlo
 // Null unless a refresh would filter their changes. Call it as the owner.
 std::shared_ptr<const Overlay> fold_filtered(refresh::Compiled& compiled, frozen::Period period);
 
-// As pg::in_subtransaction(). On a standby, a signal from the server rolls `body` back and is handled only
-// then. The result is false if that happened and the signal raised no error.
-bool in_yielding_subtransaction(const std::function<void()>& body);
-
 }  // namespace pg_trickle::immediate

@@ -34,24 +34,6 @@ inline void check_as(ParseState* state, RangeTblEntry* entry, Oid role) {
   getRTEPermissionInfo(state->p_rteperminfos, entry)->checkAsUser = role;
 }
 inline config_generic* find_setting(const char* name) { return find_option(name, false, true, ERROR); }
-// Those that are not at their default. get_guc_variables() sorts them all, which would be an eighth of a
-// small refresh. The server's list of them is private, so its head is found as the link that belongs to no
-// setting.
-inline List* changed_settings() {
-  static dlist_node* head = nullptr;
-  if (head == nullptr) {
-    int count = 0;
-    config_generic** all = get_guc_variables(&count);
-    head = &find_setting("config_file")->nondef_link;
-    while (
-        std::any_of(all, all + count, [](const config_generic* each) { return &each->nondef_link == head; }))
-      head = head->next;
-  }
-  List* found = NIL;
-  for (dlist_node* link = head->next; link != head; link = link->next)
-    found = lappend(found, reinterpret_cast<char*>(link) - offsetof(config_generic, nondef_link));
-  return found;
-}
 inline std::span<config_generic*> all_settings() {
   int count = 0;
   config_generic** all = get_guc_variables(&count);
@@ -123,13 +105,6 @@ inline config_generic* find_setting(const char* name) {
     if (pg_strcasecmp(setting->name, name) == 0) return setting;
   }
   return nullptr;
-}
-inline List* changed_settings() {
-  List* found = NIL;
-  for (config_generic* setting : all_settings()) {
-    if (setting->source != PGC_S_DEFAULT) found = lappend(found, setting);
-  }
-  return found;
 }
 inline constexpr bool kLockRightCoversWeaker = false;
 inline bool pin_if_cached(Relation table, BlockNumber page, Buffer buffer) {

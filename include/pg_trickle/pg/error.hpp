@@ -69,6 +69,8 @@ void check_for_interrupts();
 
 // Whether the rows or the SQL are at fault, rather than the server, a lock or a cancellation.
 bool is_query_error(const Error& error);
+// Returns such an error of `body`, and throws any other. Whatever `body` left undone must be rolled back.
+std::optional<Error> query_error_in(const std::function<void()>& body);
 // Whether one more sub-transaction that writes still fits this backend's cache of them. Past that, every
 // snapshot on the server gets slower.
 bool subtransaction_fits();

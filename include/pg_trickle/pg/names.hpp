@@ -10,6 +10,9 @@ std::string quote_text(const std::string& text);
 std::string qualified_name(Oid schema, const std::string& name);
 // Quoted and schema-qualified; empty for a relation that is gone.
 std::string relation_name(Oid relid);
+// As the server's messages have it; empty for an object that is gone.
+std::string described(const ObjectAddress& object);
+RangeVar* parse_name(const std::string& name);
 std::string role_name(Oid role);
 std::string type_name(Oid type, int32 typmod);
 // " COLLATE x", or nothing for the type's default.

@@ -47,6 +47,9 @@ Node* replace_children(Node* parent, const std::function<Node*(Node*)>& replace)
 // Whether `test` holds for `root` or anything below it.
 bool contains(Node* root, const std::function<bool(Node*, int depth)>& test);
 
+// The relations that the queries at or below `root` name.
+std::vector<Oid> relations_in(Node* root);
+
 // These two raise errors the server's way.
 // CASE WHEN condition THEN value END
 Node* only_when(Node* condition, Node* value);
@@ -63,5 +66,27 @@ template <class Form>
 Form* form(HeapTuple tuple) {
   return reinterpret_cast<Form*>(GETSTRUCT(tuple));
 }
+
+// The same rows, without their columns of variable length.
+template <class Form>
+std::vector<Form> forms(Oid catalog, Oid index, const std::vector<Oid>& key, Snapshot snapshot = nullptr) {
+  std::vector<Form> found;
+  scan(catalog, index, key, snapshot, [&](Relation, HeapTuple row) { found.push_back(*form<Form>(row)); });
+  return found;
+}
+
+inline std::vector<FormData_pg_depend> dependants_of(Oid catalog, Oid object) {
+  return forms<FormData_pg_depend>(DependRelationId, DependReferenceIndexId, {catalog, object});
+}
+inline std::vector<FormData_pg_depend> needs_of(Oid catalog, Oid object) {
+  return forms<FormData_pg_depend>(DependRelationId, DependDependerIndexId, {catalog, object});
+}
+
+Value field_of(Relation relation, HeapTuple row, int number);
+// What a column of type pg_node_tree holds; null for NULL.
+Node* tree_in(Value column);
+// The query of a view or materialized view, or null. It takes no lock.
+Query* rule_of(Oid view);
+std::vector<Node*> checks_of_domain(Oid type);
 
 }  // namespace pg_trickle::pg

@@ -25,7 +25,10 @@ bool is_unlogged(Oid relid);
 bool may_have_rows(Oid table);
 // " TABLESPACE x", or nothing for the database's default.
 std::string tablespace_clause(Oid tablespace);
-// Sets a flag in pg_class, without the lock that the DDL for it would take.
+// False for a relation that is gone.
+bool has_flag(Oid relid, bool FormData_pg_class::*flag);
+// These change pg_class, without the lock that the DDL for it would take.
+void update_class(Oid relid, const std::function<void(FormData_pg_class&)>& change);
 void set_flag(Oid relid, bool FormData_pg_class::*flag);
 
 // The tuple at an offset of a locked heap page; its t_data is null if there is none.

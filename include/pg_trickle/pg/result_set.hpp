@@ -5,9 +5,6 @@
 
 namespace pg_trickle::pg {
 
-// A SQL value; std::nullopt is NULL.
-using Value = std::optional<Datum>;
-
 inline Datum text_datum(std::string_view text) {
   return PointerGetDatum(PG(cstring_to_text_with_len(text.data(), static_cast<int>(text.size()))));
 }

@@ -14,6 +14,13 @@ TupleDesc numbered_columns(TupleDesc columns, const std::vector<std::pair<const 
 TupleTableSlot* make_slot(TupleDesc columns);
 // By image: 1.0 is not 1.00, and no type needs an equality operator.
 bool same_value(TupleTableSlot* a, int a_column, TupleTableSlot* b, int b_column);
+// The value's bytes. They lie in `value` or behind it, and it is replaced by a detoasted copy if need be.
+std::string_view image_of(Datum& value, bool by_value, int length);
+// These hashes are the same in every process and release.
+inline uint64 text_hash(std::string_view text) {
+  return hash_bytes_extended(reinterpret_cast<const unsigned char*>(text.data()),
+                             static_cast<int>(text.size()), 0);
+}
 uint64 hash_value(Datum value, bool null, bool by_value, int length);
 
 // Rows that SQL can read as a named relation.

@@ -6,6 +6,9 @@
 
 namespace pg_trickle::pg {
 
+// A SQL value; std::nullopt is NULL.
+using Value = std::optional<Datum>;
+
 class Scope {
  public:
   Scope(const Scope&) = delete;
@@ -101,13 +104,13 @@ class Confinement : Scope {
   ~Confinement() noexcept(false);  // NOLINT(bugprone-exception-escape)
 };
 
-// Acts as `role` in a security-restricted operation, with only pg_catalog on the search path.
+// Acts as `role` in a security-restricted operation, by default with only pg_catalog on the search path.
 class RunAs : Scope {
  public:
-  explicit RunAs(Oid role) : confinement_(role) {
+  explicit RunAs(Oid role, const std::string& search_path = "pg_catalog, pg_temp") : confinement_(role) {
     GetUserIdAndSecContext(&user_, &flags_);
     SetUserIdAndSecContext(role, flags_ | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
-    settings_.set("search_path", "pg_catalog, pg_temp");
+    settings_.set("search_path", search_path);
   }
   ~RunAs() { SetUserIdAndSecContext(user_, flags_); }
 
@@ -122,17 +125,24 @@ class RunAs : Scope {
 template <class Form>
 class CatalogRow : Scope {
  public:
-  CatalogRow(int cache, Oid key) : tuple_(PG(SearchSysCache1(cache, ObjectIdGetDatum(key)))) {}
+  CatalogRow(int cache, Oid key) : cache_(cache), tuple_(PG(SearchSysCache1(cache, ObjectIdGetDatum(key)))) {}
   ~CatalogRow() {
     if (tuple_ != nullptr && !unwinding()) ReleaseSysCache(tuple_);
   }
   explicit operator bool() const { return tuple_ != nullptr; }
   const Form* operator->() const { return reinterpret_cast<const Form*>(GETSTRUCT(tuple_)); }
   [[nodiscard]] HeapTuple tuple() const { return tuple_; }
+  // For a column that the form lacks.
+  [[nodiscard]] Value field(AttrNumber number) const {
+    bool null = false;
+    const Datum value = PG(SysCacheGetAttr(cache_, tuple_, number, &null));
+    return null ? Value() : value;
+  }
   // Changes whenever the row does.
   [[nodiscard]] TransactionId version() const { return HeapTupleHeaderGetRawXmin(tuple_->t_data); }
 
  private:
+  int cache_;
   HeapTuple tuple_;
 };
 

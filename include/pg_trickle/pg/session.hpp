@@ -13,7 +13,7 @@ class SessionOf : Scope {
   explicit SessionOf(Oid role);
   ~SessionOf() noexcept(false);  // NOLINT(bugprone-exception-escape)
 
-  // Call before running anything that may ask for a setting. Listing them all is too slow for every refresh.
+  // Call before running anything that may ask for a setting.
   static void hide_lacking_settings();
 
  private:
@@ -41,5 +41,10 @@ class SessionOf : Scope {
   Role current_{GetCurrentRoleId()};
   LocalSettings settings_;
 };
+
+// Whether we act for a role that this release could not make the session user. The role's code would then
+// find the caller there, so it may not ask.
+bool has_callers_session_user();
+void refuse_session_user(Query* statement);
 
 }  // namespace pg_trickle::pg

@@ -27,5 +27,7 @@ struct Settings {
 
 const Settings& settings();
 void define_settings();
+// server_version_num, which need not be the one that we were built for.
+int running_release();
 
 }  // namespace pg_trickle::pg

@@ -22,9 +22,9 @@ void execute(const std::string& sql);
 void execute_for_user(Oid role, const std::string& sql);
 // Runs DDL of our own, as `role`. Users' event triggers do not fire, since they may need their search path,
 // and must not get it with that role's privileges.
-void execute_unseen(Oid role, const std::string& sql);
+void execute_internal(Oid role, const std::string& sql);
 // The same, for one statement that has been parsed.
-void execute_unseen(Oid role, const std::string& sql, Node* parsed);
+void execute_internal(Oid role, const std::string& sql, Node* parsed);
 // Runs a query on the active snapshot.
 TextRows select(const std::string& sql);
 // Runs a query on a new snapshot, whatever the isolation level.

@@ -14,7 +14,7 @@ Oid store_relation(const std::string& name);
 Oid store_function(const std::string& name, const std::optional<std::vector<Oid>>& arguments = {});
 // Owns definitions and buffers. Not whoever installed the extension, who may stop being a superuser.
 Oid store_owner();
-// execute_unseen(), as that role. The statement must not write to, rewrite or truncate a table that a user
+// execute_internal(), as that role. The statement must not write to, rewrite or truncate a table that a user
 // can attach triggers or expressions to.
 void execute_as_store_owner(const std::string& sql);
 // Undoes whatever default privileges gave away.

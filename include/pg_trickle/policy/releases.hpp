@@ -1,4 +1,4 @@
-// The PostgreSQL releases on which capture cannot be trusted.
+// What differs between the minor releases of PostgreSQL.
 #pragma once
 
 #include <optional>
@@ -14,6 +14,11 @@ constexpr std::optional<std::string_view> required_release(int server_version_nu
   if (server_version_num < 150008) return "15.8";
   if (server_version_num >= 160000 && server_version_num < 160004) return "16.4";
   return std::nullopt;
+}
+
+// Before 15.9 and 16.5, only a superuser's connection can change its session user.
+constexpr bool guards_session_user(int server_version_num) {
+  return server_version_num < 150009 || (server_version_num >= 160000 && server_version_num < 160005);
 }
 
 }  // namespace pg_trickle::policy

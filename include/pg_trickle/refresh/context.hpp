@@ -8,6 +8,7 @@
 namespace pg_trickle::refresh {
 
 class Overlay;
+class RowSecurityCheck;
 using PartitionLists = std::map<Oid, std::shared_ptr<const analyze::Partitions>>;
 
 // What a scope leaves unset, it inherits.
@@ -40,6 +41,8 @@ struct Context {
   std::optional<Fold> fold{};
   std::optional<Write> write{};
   std::optional<Planning> planning{};
+  // Is told of the tables that functions open.
+  std::optional<RowSecurityCheck*> security{};
 };
 
 class InContext : pg::Scope {

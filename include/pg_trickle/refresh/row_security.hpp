@@ -6,6 +6,7 @@
 #pragma once
 
 #include "pg_trickle/refresh/compiled.hpp"
+#include "pg_trickle/refresh/context.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -18,11 +19,10 @@ void protect_rows(const catalog::Definition& definition);
 // open. It refuses row security that has been forced since the last refresh, or that hides all of a source
 // from a table that is derived afresh; and a protected table that the query was not known to read. A repair
 // accepts all.
-class RowSecurityCheck : pg::Scope {
+class RowSecurityCheck {
  public:
   // With `is_defining`, the caller sees to protect_rows().
   explicit RowSecurityCheck(const Compiled& compiled, bool is_defining = false);
-  ~RowSecurityCheck() { innermost = outer_; }
 
   // Call before the rows are shown or the state is saved.
   void finish() const;
@@ -35,13 +35,11 @@ class RowSecurityCheck : pg::Scope {
  private:
   void require_accepted(const std::set<Oid>& forced) const;
 
-  static inline RowSecurityCheck* innermost = nullptr;
-
   const Compiled& compiled_;
   bool is_defining_;
   std::set<Oid> opened_;
   std::set<Oid> forced_;  // among those
-  RowSecurityCheck* outer_ = innermost;
+  InContext context_{{.security = this}};
 };
 
 }  // namespace pg_trickle::refresh

@@ -57,4 +57,13 @@ void forget(Oid table);
 // Above READ COMMITTED, a state newer than the snapshot is a serialization failure.
 void require_current_state(Oid table);
 
+// The caller saves the state.
+void remember_dependencies(State& state, const analyze::Dependencies& recorded,
+                           const analyze::Dependencies& implicit);
+// Unless the implicit ones are given, they are retraced from the last refresh's.
+std::optional<catalog::Gap> find_changed_dependency(const State& state, const analyze::Dependencies& recorded,
+                                                    const analyze::Dependencies* implicit = nullptr);
+// Whether the versions that it compares with are those of the state that `snapshot` sees.
+bool dependencies_remembered_on(Oid table, Snapshot snapshot);
+
 }  // namespace pg_trickle::state

@@ -1,43 +1,14 @@
 #include "pg_trickle/api/conversion/body_words.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
-#include "pg_trickle/pg/words.hpp"
-
-extern "C" {
-#include <parser/scanner.h>
-}
+#include "pg_trickle/pg/functions.hpp"
 
 namespace pg_trickle::api {
 namespace {
 
+using pg::is_among;
 using pg::rows_named;
 using pg::Tokens;
-
-// Every number is "0", and a quoted literal is a quote and its text.
-Tokens tokens_of(const std::string& body, std::map<int, std::string>& literals) {
-  // scanner.h promises these numbers.
-  constexpr int kName = 258;
-  constexpr int kString = 261;
-  constexpr int kOperator = 265;
-  const std::span<const uint16> keywords(ScanKeywordTokens, ScanKeywords.num_keywords);
-  core_yy_extra_type state{};
-  core_yyscan_t scanner = PG(scanner_init(body.c_str(), &state, &ScanKeywords, ScanKeywordTokens));
-  Tokens tokens;
-  core_YYSTYPE value{};
-  int position = 0;
-  while (const int token = PG(core_yylex(&value, &position, scanner))) {
-    if (token == kString) literals[position] = value.str;
-    tokens.push_back(token <= UCHAR_MAX ? std::string(1, body[position])
-                     : token == kString ? "'" + literals[position]
-                     : token == kName || token == kName + 1 || token == kOperator    ? value.str
-                     : std::ranges::count(keywords, token) > 0                       ? value.keyword
-                     : std::isdigit(static_cast<unsigned char>(body[position])) != 0 ? "0"
-                     : body.compare(position, 2, "::") == 0                          ? "::"
-                                                                                     : "");
-  }
-  PG(scanner_finish(scanner));
-  return tokens;
-}
 
 // `rest` follows the opening parenthesis of a call.
 std::vector<Tokens> arguments_in(std::span<const std::string> rest) {
@@ -53,10 +24,6 @@ std::vector<Tokens> arguments_in(std::span<const std::string> rest) {
     }
   }
   return arguments;
-}
-
-bool is_among(std::string_view token, std::initializer_list<std::string_view> choices) {
-  return std::ranges::find(choices, token) != choices.end();
 }
 
 bool is_row_of_relation(const FormData_pg_type& type) {
@@ -108,7 +75,7 @@ bool may_promote_date(const std::string& function, std::span<const std::string> 
 }  // namespace
 
 BodyWords::BodyWords(const std::string& body, std::map<std::string, Oid> variables) {
-  const Tokens tokens = tokens_of(body, literals);
+  const Tokens tokens = pg::sql_tokens_of(body, literals);
   words = {tokens.begin(), tokens.end()};
   for (const pg::DottedName& name : pg::relations_named(tokens)) relations.merge(relations_called(name));
   std::set<std::string> no_dates;
@@ -144,8 +111,7 @@ BodyWords::BodyWords(const std::string& body, std::map<std::string, Oid> variabl
   for (const std::string& word : words) {
     for (const FormData_pg_operator& op : rows_named<FormData_pg_operator>(OPERNAMENSP, word)) {
       // An extension's operators share their names with the server's.
-      if (!analyze::is_builtin(op.oprcode) &&
-          pg::CatalogRow<FormData_pg_proc>(PROCOID, op.oprcode)->prolang != ClanguageId)
+      if (!analyze::is_builtin(op.oprcode) && pg::Function(op.oprcode)->prolang != ClanguageId)
         calls.emplace(op.oprcode, std::nullopt);
     }
     for (const FormData_pg_type& type : rows_named<FormData_pg_type>(TYPENAMENSP, word)) {

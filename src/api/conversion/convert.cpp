@@ -1,9 +1,11 @@
 // The SQL functions that make a stream table of a view or a materialized view.
-#include "pg_trickle/api/conversion/view_meaning.hpp"
-#include "pg_trickle/api/conversion/view_to_table.hpp"
+#include "pg_trickle/api/conversion/checks.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/pg/internals.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 namespace pg_trickle::api {
@@ -35,7 +37,7 @@ void check_convertible(const RangeVar* /*name*/, Oid relid, Oid /*previous*/, vo
 
 Oid lock_view(FunctionCallInfo fcinfo, char kind) {
   require_writable_server();
-  const RangeVar* name = parse_name(required_text(fcinfo, 0, "name"));
+  const RangeVar* name = pg::parse_name(required_text(fcinfo, 0, "name"));
   const Oid view = PG(RangeVarGetRelidExtended(name, AccessExclusiveLock, 0, check_convertible, &kind));
   // Converting creates a table, which takes the right to create one there.
   PG(LookupCreationNamespace(get_namespace_name(get_rel_namespace(view))));
@@ -45,18 +47,11 @@ Oid lock_view(FunctionCallInfo fcinfo, char kind) {
 // The table is filled as it is converted, which takes rows in the materialized views that it reads.
 void populate_sources(Query* query) {
   PG(check_stack_depth());
-  pg::walk(pg::node(query), [](Node* node, int) {
-    for (const RangeTblEntry* entry :
-         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
-      if (entry->rtekind != RTE_RELATION) continue;
-      const bool is_empty = !pg::CatalogRow<FormData_pg_class>(RELOID, entry->relid)->relispopulated;
-      if (is_empty || PG(get_rel_relkind(entry->relid)) == RELKIND_VIEW)
-        populate_sources(stored_query(entry->relid));
-      if (is_empty && owns(entry->relid))
-        pg::execute("REFRESH MATERIALIZED VIEW " + pg::relation_name(entry->relid));
-    }
-    return true;
-  });
+  for (const Oid source : pg::relations_in(pg::node(query))) {
+    const bool is_empty = !pg::has_flag(source, &FormData_pg_class::relispopulated);
+    if (is_empty || PG(get_rel_relkind(source)) == RELKIND_VIEW) populate_sources(stored_query(source));
+    if (is_empty && owns(source)) pg::execute("REFRESH MATERIALIZED VIEW " + pg::relation_name(source));
+  }
 }
 
 void convert(Oid view, catalog::Definition& definition) {
@@ -73,9 +68,9 @@ void convert(Oid view, catalog::Definition& definition) {
   populate_sources(query);
   // A table has no such options, and hides what its query leaves out without them.
   if (PG(get_rel_relkind(view)) == RELKIND_VIEW)
-    pg::execute_unseen(GetUserId(),
-                       fmt::format("ALTER VIEW {} RESET (security_barrier, security_invoker)", name));
-  turn_into_table(view);
+    pg::execute_internal(GetUserId(),
+                         fmt::format("ALTER VIEW {} RESET (security_barrier, security_invoker)", name));
+  pg::turn_into_table(view);
   definition.table = view;
   define(definition, query);
   activate(definition, true, /*converting=*/true);

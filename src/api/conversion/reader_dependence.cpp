@@ -1,13 +1,18 @@
-#include "pg_trickle/api/conversion/reader_dependence.hpp"
+// Whether a view gives every reader the same.
+//
+// A view's tables are read with its owner's rights, but its expressions are evaluated in the reader's
+// session: under that role, and under those settings. A label of IMMUTABLE is not believed, since wrapping
+// current_setting() in one is a common trick. So the bodies of functions are read, at any depth.
+#include "pg_trickle/api/conversion/checks.hpp"
 
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/conversion/body_words.hpp"
 #include "pg_trickle/api/conversion/settings_used.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
-#include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/spi.hpp"
 
 extern "C" {
@@ -18,7 +23,6 @@ namespace pg_trickle::api {
 namespace {
 
 using fmt::format;
-using FunctionRow = pg::CatalogRow<FormData_pg_proc>;
 
 // A role that may read the view, or one above it, and may not execute the function; empty if there is none.
 std::string reader_without(Oid function, Oid view) {
@@ -50,13 +54,7 @@ std::vector<Node*> operands_of(Node* parent) {
   return operands;
 }
 
-std::optional<Datum> field_of(const FunctionRow& function, AttrNumber number) {
-  bool null = false;
-  const Datum value = PG(SysCacheGetAttr(PROCOID, function.tuple(), number, &null));
-  return null ? std::nullopt : std::optional(value);
-}
-
-std::map<std::string, Oid> parameters_of(const FunctionRow& function) {
+std::map<std::string, Oid> parameters_of(const pg::Function& function) {
   Oid* types = nullptr;
   char** names = nullptr;
   char* modes = nullptr;
@@ -77,7 +75,7 @@ bool looks_like_date(const std::string& literal) {
 // overload.
 bool is_candidate(Oid function, const std::optional<std::string>& literal) {
   if (!analyze::is_builtin(function)) return true;
-  const FunctionRow row(PROCOID, function);
+  const pg::Function row(function);
   const std::span<const Oid> parameters(row->proargtypes.values, row->pronargs);
   // A pattern for a number has a place for a digit.
   if (literal && std::string_view(NameStr(row->proname)) == "to_char" &&
@@ -108,7 +106,7 @@ class ReaderCheck {
   void require_fixed(const SettingNames& names, const std::string& use) const {
     for (const std::string& name : names) {
       if (name == kTheSession) refuse(format("uses {}, which can depend on the reader's session", use));
-      if (fixed_.contains(name)) continue;
+      if (fixed_.contains(pg::lower_case(name))) continue;
       refuse(format("uses {}, which can depend on the reader's {}", use, name),
              name == "timezone_abbreviations" ? "Name the zone in full, as in 'Asia/Kolkata'. "
              : !open_.empty()                 ? format("Give the function a SET {} clause. ", name)
@@ -201,14 +199,7 @@ class ReaderCheck {
 
   void visit_domain(Oid type) {
     if (PG(get_typtype(type)) != TYPTYPE_DOMAIN || !domains_.emplace(type, fixed_).second) return;
-    std::vector<std::string> checks;
-    pg::scan(ConstraintRelationId, ConstraintTypidIndexId, {type}, nullptr,
-             [&](Relation catalog, HeapTuple tuple) {
-               bool null = false;
-               const Datum check = PG(heap_getattr(tuple, Anum_pg_constraint_conbin, catalog->rd_att, &null));
-               if (!null) checks.push_back(pg::text_of(check));
-             });
-    for (const std::string& check : checks) visit(pg::node(PG(stringToNode(check.c_str()))));
+    for (Node* check : pg::checks_of_domain(type)) visit(check);
     visit_domain(pg::CatalogRow<FormData_pg_type>(TYPEOID, type)->typbasetype);
   }
 
@@ -239,11 +230,11 @@ class ReaderCheck {
 
   // `written` is null unless the function is called by its name.
   void visit_call(Call call, FuncExpr* written) {
-    const FunctionRow function(PROCOID, call.function);
+    const pg::Function function(call.function);
     const std::string name = PG(format_procedure(call.function));
     if (const std::string role = reader_without(call.function, view_); !role.empty())
       refuse(format("calls {}, which its reader {} may not execute", name, role));
-    const std::string source = pg::text_of(field_of(function, Anum_pg_proc_prosrc).value());
+    const std::string source = function.source();
     // Another name for one of the server's.
     if (!analyze::is_builtin(call.function) && function->prolang == INTERNALlanguageId &&
         function->prokind != PROKIND_AGGREGATE)
@@ -262,24 +253,19 @@ class ReaderCheck {
       return;
     }
     open_.push_back(call.function);
-    if (const auto defaults = field_of(function, Anum_pg_proc_proargdefaults)) {
-      const std::string tree = pg::text_of(*defaults);
-      visit(pg::node(PG(stringToNode(tree.c_str()))));
-    }
+    visit(function.defaults());
     const SettingNames outer = fixed_;
     const pg::LocalSettings settings;
-    const auto clauses = field_of(function, Anum_pg_proc_proconfig);
-    for (const std::string& clause : clauses ? pg::texts_of(*clauses) : std::vector<std::string>{}) {
-      const std::string setting = clause.substr(0, clause.find('='));
+    for (const auto& [setting, value] : function.settings()) {
       fixed_.insert(setting);
-      if (setting == "search_path") settings.set("search_path", clause.substr(setting.size() + 1));
+      if (setting == "search_path") settings.set("search_path", value);
     }
     visit_body(function, call, written, source);
     fixed_ = outer;
     open_.pop_back();
   }
 
-  void visit_body(const FunctionRow& function, const Call& call, FuncExpr* written,
+  void visit_body(const pg::Function& function, const Call& call, FuncExpr* written,
                   const std::string& source) {
     const std::span<const Oid> parameters(function->proargtypes.values, function->pronargs);
     const bool is_sql = function->prolang == SQLlanguageId;
@@ -315,12 +301,9 @@ class ReaderCheck {
   }
 
   // With the cast to the function's result, which the server adds as it runs.
-  Query* parse_body(const FunctionRow& function, FuncExpr* call) const {
+  Query* parse_body(const pg::Function& function, FuncExpr* call) const {
     // Reading a literal can run a domain's check.
-    const std::string path = namespace_search_path;
-    const pg::RunAs owner(pg::relation_owner(view_));
-    const pg::LocalSettings settings;
-    settings.set("search_path", path);
+    const pg::RunAs owner(pg::relation_owner(view_), namespace_search_path);
     Query* body = analyze::parsed_body(function, call);
     if (body == nullptr || ExecCleanTargetListLength(body->targetList) != 1) return body;
     TargetEntry* result = linitial_node(TargetEntry, body->targetList);

@@ -1,14 +1,13 @@
 #include "pg_trickle/api/conversion/settings_used.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
 namespace pg_trickle::api {
 namespace {
 
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
+using pg::is_among;
 
 bool mentions(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
@@ -20,9 +19,7 @@ std::optional<std::string> literal_text(const std::vector<Node*>& arguments, siz
   if (value == nullptr || !IsA(value, Const) || castNode(Const, value)->consttype != TEXTOID ||
       castNode(Const, value)->constisnull)
     return std::nullopt;
-  std::string text = pg::text_of(castNode(Const, value)->constvalue);
-  std::ranges::transform(text, text.begin(), pg_ascii_tolower);
-  return text;
+  return pg::lower_case(pg::text_of(castNode(Const, value)->constvalue));
 }
 
 SettingNames settings_of_type(Oid type, Form form) {
@@ -76,12 +73,12 @@ SettingNames settings_of_pattern(Oid type, const std::optional<std::string>& pat
 
 // For the stable functions that take or give a time with a zone.
 SettingNames settings_of_zoned(const Call& call, std::string_view name, std::span<const Oid> parameters) {
-  if (is_one_of(name, {"now", "transaction_timestamp", "statement_timestamp"})) return {};
+  if (is_among(name, {"now", "transaction_timestamp", "statement_timestamp"})) return {};
   // The last parameter names a zone.
   if (!parameters.empty() && parameters.back() == TEXTOID) return {};
   const std::string field = literal_text(call.arguments, 0).value_or("");
-  if (is_one_of(name, {"extract", "date_part"}) && field == "epoch") return {};
-  if (name == "date_trunc" && is_one_of(field, {"minute", "second", "milliseconds", "microseconds"}))
+  if (is_among(name, {"extract", "date_part"}) && field == "epoch") return {};
+  if (name == "date_trunc" && is_among(field, {"minute", "second", "milliseconds", "microseconds"}))
     return {};
   const auto interval = std::ranges::find(parameters, INTERVALOID);
   if (interval == parameters.end() || call.arguments.size() != parameters.size()) return {"TimeZone"};
@@ -101,7 +98,7 @@ Node* date_under(Node* node) {
 }  // namespace
 
 SettingNames settings_used(const Call& call) {
-  const pg::CatalogRow<FormData_pg_proc> function(PROCOID, call.function);
+  const pg::Function function(call.function);
   const std::string_view name = NameStr(function->proname);
   const std::span<const Oid> parameters(function->proargtypes.values, function->pronargs);
   const auto involves = [&](Oid type) {
@@ -111,28 +108,28 @@ SettingNames settings_used(const Call& call) {
   if (name == "quote_ident" ||
       (name == "format" && mentions(literal_text(call.arguments, 0).value_or(""), {"%i", "$i"})))
     return {"quote_all_identifiers"};
-  if (is_one_of(name, {"anytextcat", "textanycat", "array_to_string", "concat", "concat_ws", "format",
-                       "quote_literal", "quote_nullable"}))
+  if (is_among(name, {"anytextcat", "textanycat", "array_to_string", "concat", "concat_ws", "format",
+                      "quote_literal", "quote_nullable"}))
     return settings_to_convert(call.inputs, Form::Printed);
   if (mentions(name, {"json"}) && mentions(name, {"to_json", "_build_", "_agg"}))
     return settings_to_convert(call.inputs, Form::Json);
   if (name == "age" && call.function != F_AGE_TIMESTAMP_TIMESTAMP && !involves(XIDOID)) return {"TimeZone"};
   for (size_t i = 0;
-       i < call.arguments.size() && is_one_of(name, {"timezone", "date_trunc", "make_timestamptz"}); ++i) {
+       i < call.arguments.size() && is_among(name, {"timezone", "date_trunc", "make_timestamptz"}); ++i) {
     // The sets of abbreviations that come with the server disagree on these.
-    if (is_one_of(literal_text(call.arguments, i).value_or(""),
-                  {"cst", "east", "est", "ist", "sast", "sat", "wst"}))
+    if (is_among(literal_text(call.arguments, i).value_or(""),
+                 {"cst", "east", "est", "ist", "sast", "sat", "wst"}))
       return {"timezone_abbreviations"};
   }
   if (function->provolatile == PROVOLATILE_IMMUTABLE) return {};
 
   if (name.starts_with("json") && mentions(name, {"_populate_", "_to_record"}))
     return settings_to_convert(call.outputs, Form::Parsed);
-  if (is_one_of(name, {"to_char", "to_date", "to_number", "to_timestamp"}))
+  if (is_among(name, {"to_char", "to_date", "to_number", "to_timestamp"}))
     return settings_of_pattern(name == "to_char" ? parameters[0] : function->prorettype,
                                literal_text(call.arguments, 1));
   if (name.starts_with("enum_") ||
-      is_one_of(name, {"convert", "convert_from", "convert_to", "length", "current_database", "pg_typeof"}))
+      is_among(name, {"convert", "convert_from", "convert_to", "length", "current_database", "pg_typeof"}))
     return {};
   if (name.starts_with("pg_")) return {kTheSession};
   if (name.ends_with("_tz")) return {"TimeZone"};
@@ -176,7 +173,7 @@ SettingNames settings_to_read(std::string literal, Oid type) {
        (start = literal.find_first_not_of("{}[](),\" ", end)) != std::string::npos;) {
     end = literal.find_first_of("{}[](),\"", start);
     const std::string_view value = std::string_view(literal).substr(start, end - start);
-    if (is_one_of(value, {"infinity", "-infinity", "epoch", "empty", "null"})) continue;
+    if (is_among(value, {"infinity", "-infinity", "epoch", "empty", "null"})) continue;
     constexpr std::string_view kIsoDate = "9999-99-99";
     const bool is_iso = value.starts_with(kIsoDate);
     if (!is_iso) open.insert("DateStyle");

@@ -1,7 +1,7 @@
-#include "pg_trickle/api/conversion/view_meaning.hpp"
+// What a view can do and a table cannot.
+#include "pg_trickle/api/conversion/checks.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
-#include "pg_trickle/api/conversion/reader_dependence.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"

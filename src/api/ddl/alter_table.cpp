@@ -1,9 +1,9 @@
-#include "pg_trickle/api/ddl/alter_table.hpp"
+// What a user's ALTER TABLE needs of us before it runs.
+#include "pg_trickle/api/ddl/statements.hpp"
 
 #include "pg_trickle/api/ddl/columns.hpp"
 #include "pg_trickle/api/ddl/frozen_columns.hpp"
 #include "pg_trickle/api/ddl/migration.hpp"
-#include "pg_trickle/api/ddl/reader_locks.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -23,12 +23,11 @@ bool switches_all_triggers(const AlterTableCmd* step) {
 }
 
 bool only_internal_triggers_are_ours(Oid table) {
-  bool ours = true;
-  pg::scan(TriggerRelationId, TriggerRelidNameIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
-    const auto* trigger = pg::form<FormData_pg_trigger>(tuple);
-    if (trigger->tgisinternal && PG(get_func_namespace(trigger->tgfoid)) != pg::store_schema()) ours = false;
-  });
-  return ours;
+  return std::ranges::all_of(
+      pg::forms<FormData_pg_trigger>(TriggerRelationId, TriggerRelidNameIndexId, {table}),
+      [](const auto& trigger) {
+        return !trigger.tgisinternal || PG(get_func_namespace(trigger.tgfoid)) == pg::store_schema();
+      });
 }
 
 // Only a superuser may switch an internal trigger. For anyone else ALL keeps the meaning that it had before
@@ -47,14 +46,6 @@ AlterTableStmt* sparing_capture(AlterTableStmt* statement) {
   return changed;
 }
 
-std::set<std::string> columns_in(const AlterTableStmt* statement, AlterTableType action) {
-  std::set<std::string> names;
-  for (const AlterTableCmd* step : pg::items<AlterTableCmd>(statement->cmds)) {
-    if (step->subtype == action) names.insert(step->name);
-  }
-  return names;
-}
-
 // Schema tools write USING column::type where they mean no more than the cast.
 bool computes_new_values(const AlterTableCmd& step) {
   const auto* column = castNode(ColumnDef, step.def);
@@ -68,10 +59,11 @@ bool computes_new_values(const AlterTableCmd& step) {
   return !IsA(name, String) || std::strcmp(strVal(name), step.name) != 0;
 }
 
-std::set<std::string> recomputed_columns(const AlterTableStmt* statement) {
+std::set<std::string> retyped_columns(const AlterTableStmt* statement, bool only_with_new_values) {
   std::set<std::string> names;
   for (const AlterTableCmd* step : pg::items<AlterTableCmd>(statement->cmds)) {
-    if (step->subtype == AT_AlterColumnType && computes_new_values(*step)) names.insert(step->name);
+    if (step->subtype == AT_AlterColumnType && (!only_with_new_values || computes_new_values(*step)))
+      names.insert(step->name);
   }
   return names;
 }
@@ -93,14 +85,14 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   // The server says so itself, and before it locks anything.
   if (XactReadOnly || IsInParallelMode()) return run(pg::node(statement));
   statement = sparing_capture(statement);
-  const std::set<std::string> columns = columns_in(statement, AT_AlterColumnType);
+  const std::set<std::string> columns = retyped_columns(statement, /*only_with_new_values=*/false);
   // What an extension's script creates becomes that extension's.
   const bool carries =
       !columns.empty() && !creating_extension && pg::preloaded() && catalog::store_is_usable();
   Oid table = carries ? find_altered_table(statement) : InvalidOid;
   if (table == InvalidOid) return run(pg::node(statement));
   Migration migration("change the type of a column of " + pg::relation_name(table));
-  const std::set<std::string> recomputed = recomputed_columns(statement);
+  const std::set<std::string> recomputed = retyped_columns(statement, /*only_with_new_values=*/true);
   for (const Oid reader : tables_derived_from(table, recomputed)) lock_against_refreshes(reader);
   lock_with_readers(table, columns);
   table = PG(AlterTableLookupRelation(statement, AccessExclusiveLock));
@@ -111,11 +103,7 @@ void alter_table(AlterTableStmt* statement, const std::function<void(Node*)>& ru
   if (std::ranges::count(pg::items<AlterTableCmd>(statement->cmds), AT_AddColumn, &AlterTableCmd::subtype) >
       0)
     migration.expect_reordering(table);
-  migration.release_readers(table, columns, columns_in(statement, AT_DropColumn));
-  run(pg::node(statement));
-  PG(CommandCounterIncrement());
-  migration.rebind_readers();
-  migration.refill_readers();
+  migration.alter(table, columns, [&] { run(pg::node(statement)); });
 }
 
 }  // namespace pg_trickle::api

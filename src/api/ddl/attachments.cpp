@@ -1,4 +1,6 @@
-#include "pg_trickle/api/ddl/attachments.hpp"
+// What users have attached to a relation: indexes, constraints, grants, comments, and options for storage
+// and statistics.
+#include "pg_trickle/api/ddl/columns.hpp"
 
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
@@ -84,7 +86,7 @@ void Attachment::restore(Oid table, Oid role) const {
   // What was anywhere else is moved there by a statement of its own.
   const pg::LocalSettings settings;
   pg::print_exactly(settings.set("default_tablespace", ""));
-  pg::execute_unseen(grantor != InvalidOid ? grantor : role, statement, parse_as_owner(table, statement));
+  pg::execute_internal(grantor != InvalidOid ? grantor : role, statement, parse_as_owner(table, statement));
 }
 
 std::vector<Attachment> attachments(Oid relid) {

@@ -1,7 +1,5 @@
 #include "pg_trickle/api/ddl/columns.hpp"
 
-#include "pg_trickle/api/ddl/attachments.hpp"
-
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -13,8 +11,17 @@ namespace {
 
 using fmt::format;
 
-OutputColumn describe(const char* name, Oid type, int32 typmod, Oid collation) {
-  return {pg::quote_name(name), pg::type_name(type, typmod) + pg::collate_clause(type, collation), name};
+std::vector<OutputColumn> columns_in(TupleDesc row) {
+  std::vector<OutputColumn> columns;
+  for (int i = 0; i < row->natts; ++i) {
+    const auto* column = TupleDescAttr(row, i);
+    if (column->attisdropped) continue;
+    columns.push_back({pg::quote_name(NameStr(column->attname)),
+                       pg::type_name(column->atttypid, column->atttypmod) +
+                           pg::collate_clause(column->atttypid, column->attcollation),
+                       NameStr(column->attname)});
+  }
+  return columns;
 }
 
 // The server's own hint would be to truncate the application's table too.
@@ -41,8 +48,8 @@ void retype(Oid table, const std::vector<OutputColumn>& wanted, const char* conv
       steps.push_back(format("ALTER {} TYPE {}{}", wanted[i].name, wanted[i].type, conversion));
   }
   if (steps.empty()) return;
-  pg::execute_unseen(pg::relation_owner(table),
-                     format("ALTER TABLE {} {}", pg::relation_name(table), fmt::join(steps, ", ")));
+  pg::execute_internal(pg::relation_owner(table),
+                       format("ALTER TABLE {} {}", pg::relation_name(table), fmt::join(steps, ", ")));
 }
 
 // Columns can only be added at the end, so those after the first new one are dropped and added again. Returns
@@ -89,26 +96,11 @@ std::string reshaping_sql(const std::string& table, const std::vector<OutputColu
 }  // namespace
 
 std::vector<OutputColumn> columns_of(Query* query) {
-  std::vector<OutputColumn> columns;
-  for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
-    Node* value = pg::node(entry->expr);
-    if (entry->resjunk) continue;
-    columns.push_back(
-        describe(entry->resname, PG(exprType(value)), PG(exprTypmod(value)), PG(exprCollation(value))));
-  }
-  return columns;
+  return columns_in(PG(ExecCleanTypeFromTL(query->targetList)));
 }
 
 std::vector<OutputColumn> columns_of(Oid relid) {
-  const pg::OpenRelation relation(relid, AccessShareLock);
-  std::vector<OutputColumn> columns;
-  for (int i = 0; i < relation->rd_att->natts; ++i) {
-    const auto* column = TupleDescAttr(relation->rd_att, i);
-    if (column->attisdropped) continue;
-    columns.push_back(
-        describe(NameStr(column->attname), column->atttypid, column->atttypmod, column->attcollation));
-  }
-  return columns;
+  return columns_in(pg::OpenRelation(relid, AccessShareLock)->rd_att);
 }
 
 void refuse_reshaping(Oid table) {
@@ -123,10 +115,10 @@ void cast_columns(Oid table, const std::vector<OutputColumn>& wanted) { retype(t
 void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted) {
   const Oid owner = pg::relation_owner(table);
   refuse_if_referenced(table);
-  pg::execute_unseen(owner, "TRUNCATE " + pg::relation_name(table));
+  pg::execute_internal(owner, "TRUNCATE " + pg::relation_name(table));
   // It may not suit the new types, and is derived.
   for (const Oid index : pg::indexes_of(table)) {
-    if (refresh::is_row_index(index)) pg::execute_unseen(owner, "DROP INDEX " + pg::relation_name(index));
+    if (refresh::is_row_index(index)) pg::execute_internal(owner, "DROP INDEX " + pg::relation_name(index));
   }
   retype(table, wanted, " USING NULL");
 }
@@ -166,7 +158,7 @@ void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows)
     }
   }
   if (has_lost_replica_identity(table))
-    pg::execute_unseen(owner, format("ALTER TABLE {} REPLICA IDENTITY FULL", name));
+    pg::execute_internal(owner, format("ALTER TABLE {} REPLICA IDENTITY FULL", name));
 }
 
 }  // namespace pg_trickle::api

@@ -1,4 +1,5 @@
-#include "pg_trickle/api/ddl/dependency_errors.hpp"
+// The server's refusals to drop or change what a query uses, in terms of stream tables.
+#include "pg_trickle/api/ddl/statements.hpp"
 
 #include <sstream>
 
@@ -10,9 +11,8 @@ namespace {
 
 // As the error's detail has it, in the session's language.
 std::string described(Oid relid) {
-  const ObjectAddress address{RelationRelationId, relid, 0};
-  const char* description = PG(getObjectDescription(&address, true));
-  return fmt::format("{} ", description != nullptr ? description : "(dropped)");
+  const std::string description = pg::described({RelationRelationId, relid, 0});
+  return description.empty() ? "(dropped) " : description + " ";
 }
 
 // The detail has a line for each dependant. Those of a table's other store objects only repeat its query's.

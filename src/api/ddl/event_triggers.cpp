@@ -1,7 +1,6 @@
 // Keeps stream tables in step with users' DDL, at the end of each statement.
 #include "pg_trickle/api/ddl/columns.hpp"
-#include "pg_trickle/api/ddl/migration.hpp"
-#include "pg_trickle/api/ddl/object_access.hpp"
+#include "pg_trickle/api/ddl/statements.hpp"
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/frozen/definition.hpp"
@@ -180,7 +179,9 @@ PG_TRICKLE_FUNCTION(after_drop) {
     state::forget(table);
     maintenance::narrow_at_commit();
     catalog::announce_definition(table);
-    if (refresh::has_guard(table)) drop_in_cascade(table);
+    if (!refresh::has_guard(table) || frozen::outlive_query(table)) continue;
+    pg::notice("drop cascades to stream table " + pg::relation_name(table));
+    pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
   }
   refuse_cascading_into_frozen_rows(*event.parsetree);
   return 0;

@@ -1,4 +1,5 @@
-#include "pg_trickle/api/ddl/foreign_keys.hpp"
+// A foreign key to an IMMEDIATE table would be checked against its stored rows, which no reader sees.
+#include "pg_trickle/api/ddl/statements.hpp"
 
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"

@@ -3,13 +3,12 @@
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/api/ddl/columns.hpp"
 #include "pg_trickle/api/ddl/frozen_columns.hpp"
-#include "pg_trickle/api/ddl/query_text.hpp"
-#include "pg_trickle/api/ddl/reader_locks.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
-#include "pg_trickle/catalog/query_view.hpp"
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/pg/internals.hpp"
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -18,7 +17,7 @@
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/refresh/sinks.hpp"
-#include "pg_trickle/state/dependencies.hpp"
+#include "pg_trickle/state/state.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -37,9 +36,15 @@ std::pair<Oid, Oid> type_and_collation(ColumnAddress column) {
   return {attribute->atttypid, attribute->attcollation};
 }
 
-bool is_gone(ColumnAddress column) {
-  return column.number == 0 ? pg::relation_owner(column.table) == InvalidOid
-                            : type_and_collation(column).first == InvalidOid;
+// Those of the tables below it too.
+std::set<ColumnAddress> columns_named(Oid table, const std::set<std::string>& names) {
+  std::set<ColumnAddress> columns;
+  for (const Oid member : pg::inheritors(table, NoLock)) {
+    for (const std::string& name : names) {
+      if (const AttrNumber number = PG(get_attnum(member, name.c_str()))) columns.insert({member, number});
+    }
+  }
+  return columns;
 }
 
 void add_upstream(const Definition& definition, std::set<Oid>& found) {
@@ -68,16 +73,12 @@ void refuse_positional_aliases(Query* query, Oid table) {
 // The indexes, constraints and the like that the user has put on these columns.
 std::vector<std::string> objects_on_columns(Oid table, const std::set<std::string>& columns) {
   std::set<std::string> found;
-  pg::scan(DependRelationId, DependReferenceIndexId, {RelationRelationId, table}, nullptr,
-           [&](Relation, HeapTuple tuple) {
-             const auto* use = pg::form<FormData_pg_depend>(tuple);
-             const char* column = PG(get_attname(table, static_cast<AttrNumber>(use->refobjsubid), true));
-             if (column == nullptr || !columns.contains(column) ||
-                 (use->classid == RelationRelationId && refresh::is_row_index(use->objid)))
-               return;
-             const ObjectAddress object{use->classid, use->objid, use->objsubid};
-             found.insert(PG(getObjectDescription(&object, false)));
-           });
+  for (const auto& use : pg::dependants_of(RelationRelationId, table)) {
+    const char* column = PG(get_attname(table, static_cast<AttrNumber>(use.refobjsubid), true));
+    if (column != nullptr && columns.contains(column) &&
+        !(use.classid == RelationRelationId && refresh::is_row_index(use.objid)))
+      found.insert(pg::described({use.classid, use.objid, use.objsubid}));
+  }
   return {found.begin(), found.end()};
 }
 
@@ -117,12 +118,7 @@ bool is_structural(const pg::Error& error) {
 
 std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns) {
   std::set<Oid> readers;
-  for (const Oid member : pg::inheritors(table, NoLock)) {
-    for (const std::string& name : columns) {
-      if (const AttrNumber number = PG(get_attnum(member, name.c_str())))
-        readers.merge(catalog::readers_of({member, number}));
-    }
-  }
+  for (const ColumnAddress column : columns_named(table, columns)) readers.merge(catalog::readers_of(column));
   return readers;
 }
 
@@ -152,12 +148,6 @@ std::set<Oid> tables_derived_from(Oid table, const std::set<std::string>& column
   return found;
 }
 
-void drop_in_cascade(Oid table) {
-  if (frozen::outlive_query(table)) return;
-  pg::notice("drop cascades to stream table " + pg::relation_name(table));
-  pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
-}
-
 // An error can quote the data of a table that the migration's role has no right to.
 void Migration::on_behalf_of(Oid table, const std::function<void()>& step) const {
   const std::string name = pg::relation_name(table);
@@ -183,15 +173,34 @@ void Migration::on_behalf_of(Oid table, const std::function<void()>& step) const
   }
 }
 
-void Migration::release_readers(Oid table, const std::set<std::string>& columns,
-                                const std::set<std::string>& dropped) {
-  drops_columns_ = drops_columns_ || !dropped.empty();
-  const std::set<Oid> left = column_readers(table, dropped);
+void Migration::release_readers(Oid table, const std::set<std::string>& columns) {
   for (const Oid reader : column_readers(table, columns)) {
     lock_against_refreshes(reader);
-    if (!left.contains(reader) && catalog::find_definition(reader))
-      on_behalf_of(reader, [&] { release(reader); });
+    if (catalog::find_definition(reader)) on_behalf_of(reader, [&] { release(reader); });
   }
+}
+
+void Migration::alter(Oid table, const std::set<std::string>& columns,
+                      const std::function<void()>& statement) {
+  Assert(pg::holds_lock(table, AccessExclusiveLock));
+  release_readers(table, columns);
+  const std::set<ColumnAddress> retyped = columns_named(table, columns);
+  for (const auto& entry : released_) {
+    const ObjectAddress view{RelationRelationId, entry.second.definition.query_view, 0};
+    for (const auto& input : entry.second.inputs) {
+      const ObjectAddress column{RelationRelationId, input.first.table, input.first.number};
+      if (!retyped.contains(input.first)) PG(recordDependencyOn(&view, &column, DEPENDENCY_NORMAL));
+    }
+  }
+  PG(CommandCounterIncrement());
+  statement();
+  PG(CommandCounterIncrement());
+  for (const auto& entry : released_)
+    PG(deleteDependencyRecordsForClass(RelationRelationId, entry.second.definition.query_view,
+                                       RelationRelationId, DEPENDENCY_NORMAL));
+  PG(CommandCounterIncrement());
+  rebind_readers();
+  refill_readers();
 }
 
 void Migration::release(Oid table) {
@@ -212,7 +221,7 @@ void Migration::release(Oid table) {
     reader.inputs[column] = type_and_collation(column);
   add_upstream(reader.definition, reader.upstream);
   const Oid view = reader.definition.query_view;
-  catalog::replace_view_query(view, analyze_again(reader.definition, stand_in_for(view), reader.trusted));
+  pg::replace_view_query(view, analyze_again(reader.definition, stand_in_for(view), reader.trusted));
 }
 
 void Migration::rebind_readers() {
@@ -223,14 +232,7 @@ void Migration::rebind_readers() {
   while (!released_.empty()) {
     const auto next = std::ranges::min_element(released_, {}, waits);
     auto entry = released_.extract(next);
-    if (!catalog::find_definition(entry.key())) continue;
-    // A CASCADE in the statement did not see the table while it was released.
-    if (drops_columns_ &&
-        std::ranges::any_of(entry.mapped().inputs, [](const auto& input) { return is_gone(input.first); })) {
-      drop_in_cascade(entry.key());
-    } else {
-      on_behalf_of(entry.key(), [&] { rebind(entry.mapped()); });
-    }
+    if (catalog::find_definition(entry.key())) on_behalf_of(entry.key(), [&] { rebind(entry.mapped()); });
   }
 }
 
@@ -271,16 +273,14 @@ bool Migration::retype_columns(Definition& definition, Query* query, const Reade
   }
   lock_with_readers(definition.table, changed);
   release_readers(definition.table, changed);
-  try {
-    pg::in_subtransaction([&] { cast_columns(definition.table, wanted); });
-    return true;
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-    if (reader.frozen_rows > 0)
-      throw Refusal(
-          error.sqlstate(),
-          format("its frozen rows do not convert ({})", owns(definition.table) ? error.what() : kHidden), "",
-          "Correct or delete those rows first, or choose a type that they can be assigned to.");
+  const auto failure =
+      pg::query_error_in([&] { pg::in_subtransaction([&] { cast_columns(definition.table, wanted); }); });
+  if (!failure) return true;
+  if (reader.frozen_rows > 0) {
+    throw Refusal(
+        failure->sqlstate(),
+        format("its frozen rows do not convert ({})", owns(definition.table) ? failure->what() : kHidden), "",
+        "Correct or delete those rows first, or choose a type that they can be assigned to.");
   }
   // The watermark stands, so that erased rows stay erased. It comes back when the definition is stored.
   definition.frozen_at = catalog::find_watermark(definition).value_or(0);
@@ -325,7 +325,7 @@ void Migration::rebind(Reader& reader) {
               "pgtrickle.pgt_stream_tables has the query without them.");
   }
   const bool rows_kept = retype_columns(definition, query, reader);
-  catalog::replace_view_query(definition.query_view, query);
+  pg::replace_view_query(definition.query_view, query);
   catalog::store_properties(definition);
   catalog::refuse_cycles(definition);
   if (owner_chose_type) refresh::accept_authors(definition);

@@ -1,7 +1,6 @@
-#include "pg_trickle/api/ddl/object_access.hpp"
+// Checks and follows users' DDL object by object, as the server performs it.
+#include "pg_trickle/api/ddl/statements.hpp"
 
-#include "pg_trickle/api/ddl/foreign_keys.hpp"
-#include "pg_trickle/api/ddl/partition_ddl.hpp"
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -34,11 +33,10 @@ void on_inheritance_change(Oid child, Oid parent) {
   }
   invalidate_with_ancestors(parent);
   // A new table's own row is not visible yet.
-  bool temporary = false;
-  pg::scan(RelationRelationId, ClassOidIndexId, {child}, SnapshotSelf, [&](Relation, HeapTuple tuple) {
-    temporary = pg::form<FormData_pg_class>(tuple)->relpersistence == RELPERSISTENCE_TEMP;
-  });
-  if (!temporary) on_partition_change(child, parent);
+  for (const auto& row :
+       pg::forms<FormData_pg_class>(RelationRelationId, ClassOidIndexId, {child}, SnapshotSelf)) {
+    if (row.relpersistence != RELPERSISTENCE_TEMP) on_partition_change(child, parent);
+  }
 }
 
 // Within the transaction that made a trigger, its catalog version does not show that it was switched off and

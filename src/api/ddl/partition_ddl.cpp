@@ -1,4 +1,6 @@
-#include "pg_trickle/api/ddl/partition_ddl.hpp"
+// Tells capture of the statements that add, remove or move the tables of a source. None of this reads a row,
+// or looks at the other partitions.
+#include "pg_trickle/api/ddl/statements.hpp"
 
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/events.hpp"

@@ -1,4 +1,5 @@
-#include "pg_trickle/api/ddl/query_text.hpp"
+// A stored query as text that the server can analyse afresh, once the columns under it have changed.
+#include "pg_trickle/api/ddl/migration.hpp"
 
 #include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -94,15 +95,11 @@ std::string print_query(const catalog::Definition& definition) {
 
 bool is_as_typed(const catalog::Definition& definition, const TrustedObjects& trusted) {
   bool same = false;
-  try {
-    pg::in_subtransaction([&] {
-      same = !definition.typed_query.empty() &&
-             pg::query_sql(analyze_again(definition, definition.typed_query, trusted)) ==
-                 pg::query_sql(stored_query(definition.query_view));
-    });
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-  }
+  pg::succeeds([&] {
+    same = !definition.typed_query.empty() &&
+           pg::query_sql(analyze_again(definition, definition.typed_query, trusted)) ==
+               pg::query_sql(stored_query(definition.query_view));
+  });
   return same;
 }
 

@@ -1,9 +1,8 @@
 // A read locks an IMMEDIATE table and then its sources, but a transaction that has used a source comes to the
 // two the other way round. No one order suits both. So we wait freely only for our first lock, and give up
 // the rest before anyone who waits for us looks for a deadlock. The next try takes another order.
-#include "pg_trickle/api/ddl/reader_locks.hpp"
-
 #include "pg_trickle/api/ddl/migration.hpp"
+
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/pg/lock.hpp"
 

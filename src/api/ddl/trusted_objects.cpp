@@ -21,6 +21,7 @@ Oid without_array(Oid type) {
 
 std::set<std::pair<Oid, Oid>> objects_in(Query* query) {
   std::set<std::pair<Oid, Oid>> objects;
+  for (const Oid relid : pg::relations_in(pg::node(query))) objects.emplace(RelationRelationId, relid);
   pg::walk(pg::node(query), [&](Node* node, int) {
     for (const Oid function : analyze::functions_called_by(node))
       objects.emplace(ProcedureRelationId, function);
@@ -49,11 +50,6 @@ std::set<std::pair<Oid, Oid>> objects_in(Query* query) {
       case T_RangeTblFunction:
         for (const Oid type : pg::oids(castNode(RangeTblFunction, node)->funccoltypes))
           objects.emplace(TypeRelationId, without_array(type));
-        break;
-      case T_Query:
-        for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(castNode(Query, node)->rtable)) {
-          if (entry->rtekind == RTE_RELATION) objects.emplace(RelationRelationId, entry->relid);
-        }
         break;
       default:
         break;
@@ -112,10 +108,9 @@ void TrustedObjects::check(Object object) const {
   const Oid author = owner_of(object.first, object.second);
   const Oid owner = pg::relation_owner(table_);
   if (PG(has_privs_of_role(author, owner))) return;
-  const ObjectAddress address{object.first, object.second, 0};
   throw Refusal(ERRCODE_FEATURE_NOT_SUPPORTED,
                 fmt::format("it would come to use {}, which belongs to {}",
-                            PG(getObjectDescription(&address, false)), pg::role_name(author)),
+                            pg::described({object.first, object.second, 0}), pg::role_name(author)),
                 "That role's code could then run with the rights of the stream table's owner.",
                 "Drop or rename it, or have a superuser take it over. A column's new type is also accepted "
                 "if the stream table's owner makes the change.");
@@ -126,15 +121,16 @@ void TrustedObjects::check(Query* query) const {
 }
 
 Query* TrustedObjects::analyze(const std::string& text) const {
+  Assert(GetUserId() == pg::relation_owner(table_));
   // Reading a literal can run a domain's check, so first see what the names mean without any. That holds only
-  // if no news of the catalogs came meanwhile.
-  uint64 news = 0;
+  // if no invalidation came meanwhile.
+  uint64 invalidations = 0;
   do {
-    news = SharedInvalidMessageCounter;
+    invalidations = SharedInvalidMessageCounter;
     RawStmt* statement = PG(linitial_node(RawStmt, raw_parser(text.c_str(), RAW_PARSE_DEFAULT)));
     blank_literals(statement->stmt);
     check(PG(parse_analyze_fixedparams(statement, text.c_str(), nullptr, 0, nullptr)));
-  } while (news != SharedInvalidMessageCounter);
+  } while (invalidations != SharedInvalidMessageCounter);
   Query* query = analyze_select(text);
   check(query);
   return query;

@@ -1,9 +1,6 @@
-#include "pg_trickle/api/ddl/utility.hpp"
+// The utility statements that need something of us before or after they run.
+#include "pg_trickle/api/ddl/statements.hpp"
 
-#include "pg_trickle/api/ddl/alter_table.hpp"
-#include "pg_trickle/api/ddl/dependency_errors.hpp"
-#include "pg_trickle/api/ddl/padded_domains.hpp"
-#include "pg_trickle/api/ddl/partition_ddl.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/maintenance/vacuum.hpp"
 #include "pg_trickle/pg/names.hpp"

@@ -1,4 +1,5 @@
-#include "pg_trickle/api/lifecycle/adoption.hpp"
+// Tables that were stream tables where they were dumped, and have come back without their definitions.
+#include "pg_trickle/api/lifecycle/define.hpp"
 
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -7,11 +8,10 @@
 namespace pg_trickle::api {
 
 bool awaits_definition(Oid table) {
-  bool marked = refresh::has_guard(table);
-  pg::scan(IndexRelationId, IndexIndrelidIndexId, {table}, nullptr, [&](Relation, HeapTuple tuple) {
-    marked = marked || refresh::is_row_index(pg::form<FormData_pg_index>(tuple)->indexrelid);
-  });
-  return marked && refresh::could_take_definition(table);
+  const auto indexes = pg::forms<FormData_pg_index>(IndexRelationId, IndexIndrelidIndexId, {table});
+  return (refresh::has_guard(table) ||
+          std::ranges::any_of(indexes, refresh::is_row_index, &FormData_pg_index::indexrelid)) &&
+         refresh::could_take_definition(table);
 }
 
 bool can_be_adopted(Oid table) {

@@ -1,8 +1,8 @@
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 
-#include "pg_trickle/api/lifecycle/adoption.hpp"
+#include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/format.hpp"
-#include "pg_trickle/catalog/schedule.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -54,10 +54,6 @@ Query* analyze_select(const std::string& text) {
 std::string required_text(FunctionCallInfo fcinfo, int position, const char* parameter) {
   if (auto text = pg::text_argument(fcinfo, position)) return *text;
   throw pg::Error(ERRCODE_NULL_VALUE_NOT_ALLOWED, format("{} must not be null", parameter));
-}
-
-RangeVar* parse_name(const std::string& name) {
-  return PG(makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name.c_str()))));
 }
 
 Query* parse_query(const std::string& text) {
@@ -164,7 +160,7 @@ catalog::Definition stream_table(Oid relid) {
 }
 
 Oid find_relation(const std::string& name) {
-  const RangeVar* relation = parse_name(name);
+  const RangeVar* relation = pg::parse_name(name);
   // Without a lock, the lookup would not hear of a table created since this transaction last took one.
   PG(AcceptInvalidationMessages());
   return PG(RangeVarGetRelid(relation, NoLock, true));

@@ -1,14 +1,13 @@
 #include "pg_trickle/api/lifecycle/define.hpp"
 
 #include "pg_trickle/api/ddl/columns.hpp"
-#include "pg_trickle/api/ddl/foreign_keys.hpp"
 #include "pg_trickle/api/ddl/frozen_columns.hpp"
 #include "pg_trickle/api/ddl/migration.hpp"
-#include "pg_trickle/api/ddl/reader_locks.hpp"
+#include "pg_trickle/api/ddl/statements.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
-#include "pg_trickle/api/monitoring/explain.hpp"
+#include "pg_trickle/api/monitoring/monitoring.hpp"
+#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
-#include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
@@ -94,15 +93,8 @@ void notice_plan(const refresh::Compiled& compiled) {
 
 catalog::RelationNames names_in(Query* query) {
   std::set<std::pair<std::string, std::string>> names;
-  pg::walk(pg::node(query), [&](Node* node, int) {
-    for (const RangeTblEntry* entry :
-         pg::items<RangeTblEntry>(IsA(node, Query) ? castNode(Query, node)->rtable : NIL)) {
-      if (entry->rtekind == RTE_RELATION)
-        names.emplace(PG(get_namespace_name(get_rel_namespace(entry->relid))),
-                      PG(get_rel_name(entry->relid)));
-    }
-    return true;
-  });
+  for (const Oid relid : pg::relations_in(pg::node(query)))
+    names.emplace(PG(get_namespace_name(get_rel_namespace(relid))), PG(get_rel_name(relid)));
   return {names.begin(), names.end()};
 }
 

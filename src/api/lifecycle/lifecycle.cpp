@@ -1,8 +1,8 @@
 // The SQL functions that create, change, refresh and drop stream tables.
 #include "pg_trickle/api/ddl/frozen_columns.hpp"
-#include "pg_trickle/api/lifecycle/adoption.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -28,12 +28,6 @@ Definition lock_for_replacing(Oid table) {
   return lock_stream_table(stream_table(table).table);
 }
 
-// The functions lack it until the extension is updated from 0.87.0.
-std::optional<std::string> frozen_where_argument(FunctionCallInfo fcinfo) {
-  constexpr int kPosition = 6;
-  return PG_NARGS() > kPosition ? pg::text_argument(fcinfo, kPosition) : std::nullopt;
-}
-
 void protect_frozen_values(const Definition& old, const Definition& wanted, Query* query) {
   const std::vector<OutputColumn> columns = columns_of(query);
   if (columns == columns_of(old.table)) return;
@@ -43,7 +37,7 @@ void protect_frozen_values(const Definition& old, const Definition& wanted, Quer
 
 void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   require_writable_server();
-  RangeVar* name = parse_name(required_text(fcinfo, 0, "name"));
+  RangeVar* name = pg::parse_name(required_text(fcinfo, 0, "name"));
   const Oid existing = PG(get_relname_relid(name->relname, RangeVarGetCreationNamespace(name)));
   if (existing != InvalidOid && if_exists == IfExists::Skip) {
     return pg::notice(fmt::format("stream table {} already exists, skipping",
@@ -58,7 +52,7 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   parse_visibility(pg::text_argument(fcinfo, 5).value_or("atomic"), wanted);
   wanted.typed_query = required_text(fcinfo, 1, "query");
   Query* query = parse_query(wanted.typed_query);
-  if (const auto text = frozen_where_argument(fcinfo)) frozen::parse_condition(*text, query, wanted);
+  if (const auto text = pg::text_argument(fcinfo, 6)) frozen::parse_condition(*text, query, wanted);
   if (replacing && old.query_view == InvalidOid) frozen::check_adoption(wanted);
   if (replacing) protect_frozen_values(old, wanted, query);
   if (replacing) return redefine(old, wanted, query, initialize);
@@ -89,30 +83,6 @@ void set_suspended(FunctionCallInfo fcinfo, bool suspended) {
   catalog::announce_definition(old.table);
 }
 
-Datum verify(FunctionCallInfo fcinfo) {
-  require_writable_server();
-  const Oid table = named_stream_table(fcinfo).table;
-  require_owner(table);
-  refresh::Difference difference;
-  bool unstable = false;
-  const auto compare = [&] {
-    const auto compiled = refresh::compile(stream_table(table));
-    difference = refresh::compare_with_query(*compiled);
-    unstable = compiled->analysis.order_dependent ||
-               std::ranges::any_of(compiled->plan().stages,
-                                   [](const auto& stage) { return stage.always && stage.is_recomputed(); });
-  };
-  refresh_now(table, {.on_snapshot = compare});
-  if (unstable) {
-    pg::notice(
-        "the query's own result can depend on the order of rows or differ from run to run",
-        "A difference need not mean that the stream table is wrong.",
-        "Order aggregates, windows and LIMIT completely, and sum numeric rather than floating-point values.");
-  }
-  pg::ResultSet(fcinfo).add({Int64GetDatum(difference.missing), Int64GetDatum(difference.extra)});
-  return 0;
-}
-
 }  // namespace
 
 PG_TRICKLE_FUNCTION(create_stream_table) {
@@ -140,7 +110,7 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
   const auto text = pg::text_argument(fcinfo, 1);
   Query* query = text ? parse_query(*text) : nullptr;
   wanted.typed_query = text.value_or(old.typed_query);
-  if (const auto condition = frozen_where_argument(fcinfo))
+  if (const auto condition = pg::text_argument(fcinfo, 6))
     frozen::parse_condition(*condition, text ? query : stored_query(old.query_view), wanted);
   if (query != nullptr) protect_frozen_values(old, wanted, query);
   redefine(old, wanted, query, true);
@@ -149,9 +119,9 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
 }
 
 PG_TRICKLE_FUNCTION(drop_stream_table) {
+  catalog::require_usable_store();
   const bool cascade = !PG_ARGISNULL(1) && PG_GETARG_BOOL(1);
-  // The function has two parameters until the extension is updated from 0.87.0.
-  const bool if_exists = PG_NARGS() > 2 && !PG_ARGISNULL(2) && PG_GETARG_BOOL(2);
+  const bool if_exists = !PG_ARGISNULL(2) && PG_GETARG_BOOL(2);
   const std::string name = required_text(fcinfo, 0, "name");
   if (if_exists && find_relation(name) == InvalidOid) {
     pg::notice(fmt::format("stream table \"{}\" does not exist, skipping", name));
@@ -195,6 +165,28 @@ PG_TRICKLE_FUNCTION(repair_stream_table) {
   return 0;
 }
 
-PG_TRICKLE_FUNCTION(verify_stream_table) { return verify(fcinfo); }
+PG_TRICKLE_FUNCTION(verify_stream_table) {
+  require_writable_server();
+  const Oid table = named_stream_table(fcinfo).table;
+  require_owner(table);
+  refresh::Difference difference;
+  bool unstable = false;
+  const auto compare = [&] {
+    const auto compiled = refresh::compile(stream_table(table));
+    difference = refresh::compare_with_query(*compiled);
+    unstable = compiled->analysis.order_dependent ||
+               std::ranges::any_of(compiled->plan().stages,
+                                   [](const auto& stage) { return stage.always && stage.is_recomputed(); });
+  };
+  refresh_now(table, {.on_snapshot = compare});
+  if (unstable) {
+    pg::notice(
+        "the query's own result can depend on the order of rows or differ from run to run",
+        "A difference need not mean that the stream table is wrong.",
+        "Order aggregates, windows and LIMIT completely, and sum numeric rather than floating-point values.");
+  }
+  pg::ResultSet(fcinfo).add({Int64GetDatum(difference.missing), Int64GetDatum(difference.extra)});
+  return 0;
+}
 
 }  // namespace pg_trickle::api

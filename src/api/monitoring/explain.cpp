@@ -1,12 +1,12 @@
-#include "pg_trickle/api/monitoring/explain.hpp"
+// The SQL functions that describe a stream table's definition and plan.
+#include "pg_trickle/api/monitoring/monitoring.hpp"
 
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 
 #include "pg_trickle/api/monitoring/sizes.hpp"
-#include "pg_trickle/api/monitoring/table_status.hpp"
+#include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/format.hpp"
-#include "pg_trickle/catalog/pinned_settings.hpp"
 #include "pg_trickle/delta/indexes.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -44,18 +44,6 @@ std::string query_text(const catalog::Definition& definition) {
   return pg::select_latest(
       format("SELECT btrim(pg_get_viewdef({}::oid), ' ;')", definition.query_view))[0][0];
 }
-
-}  // namespace
-
-std::vector<std::string> index_advice(const refresh::Compiled& compiled) {
-  std::set<std::string> statements;
-  for (const auto& [source, columns] : delta::missing_indexes(compiled.plan()))
-    statements.insert(format("CREATE INDEX ON {} {};",
-                             pg::relation_name(compiled.analysis.sources[source].relid), columns));
-  return {statements.begin(), statements.end()};
-}
-
-namespace {
 
 using Properties = std::vector<std::pair<std::string, std::string>>;
 
@@ -103,6 +91,14 @@ Datum return_properties(FunctionCallInfo fcinfo, const Properties& rows) {
 }
 
 }  // namespace
+
+std::vector<std::string> index_advice(const refresh::Compiled& compiled) {
+  std::set<std::string> statements;
+  for (const auto& [source, columns] : delta::missing_indexes(compiled.plan()))
+    statements.insert(format("CREATE INDEX ON {} {};",
+                             pg::relation_name(compiled.analysis.sources[source].relid), columns));
+  return {statements.begin(), statements.end()};
+}
 
 PG_TRICKLE_FUNCTION(explain_st) {
   const catalog::Definition definition = watched_argument(fcinfo);

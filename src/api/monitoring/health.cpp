@@ -1,8 +1,7 @@
 // health_check() and memory_usage().
-#include "pg_trickle/api/ddl/foreign_keys.hpp"
-#include "pg_trickle/api/lifecycle/adoption.hpp"
-#include "pg_trickle/api/monitoring/history.hpp"
-#include "pg_trickle/api/monitoring/table_status.hpp"
+#include "pg_trickle/api/ddl/statements.hpp"
+#include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/pg/budget.hpp"

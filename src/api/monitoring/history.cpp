@@ -1,7 +1,7 @@
-#include "pg_trickle/api/monitoring/history.hpp"
+// What the refresh history says about a table.
+#include "pg_trickle/api/monitoring/monitoring.hpp"
 
 #include "pg_trickle/api/lifecycle/arguments.hpp"
-#include "pg_trickle/api/monitoring/table_status.hpp"
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/catalog/reason.hpp"

@@ -1,7 +1,6 @@
 // The monitoring functions that list facts. health.cpp judges them.
-#include "pg_trickle/api/monitoring/history.hpp"
+#include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/api/monitoring/sizes.hpp"
-#include "pg_trickle/api/monitoring/table_status.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/refresh/progress.hpp"

@@ -1,4 +1,5 @@
-#include "pg_trickle/api/monitoring/table_status.hpp"
+// Everything that the monitoring functions say about one stream table.
+#include "pg_trickle/api/monitoring/monitoring.hpp"
 
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/catalog/format.hpp"

@@ -3,7 +3,6 @@
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/confinement.hpp"
-#include "pg_trickle/pg/hash.hpp"
 #include "pg_trickle/pg/rows.hpp"
 
 namespace pg_trickle::api {
@@ -76,17 +75,6 @@ uint64 hash_of_key(Datum value, const Argument& key) {
   return 0;
 }
 
-ArrayType* new_counts(int size) {
-  const size_t bytes = ARR_OVERHEAD_NONULLS(1) + size * sizeof(int64);
-  auto* array = static_cast<ArrayType*>(PG(palloc0(bytes)));
-  SET_VARSIZE(array, bytes);
-  array->ndim = 1;
-  array->elemtype = INT8OID;
-  ARR_DIMS(array)[0] = size;
-  ARR_LBOUND(array)[0] = 1;
-  return array;
-}
-
 std::span<int64> counts_in(ArrayType* array) {
   if (array == nullptr || ARR_NDIM(array) == 0) return {};
   if (ARR_NDIM(array) != 1 || ARR_HASNULL(array))
@@ -140,18 +128,8 @@ PG_TRICKLE_FUNCTION(image) {
   std::string bytes;
   for (int i = 0; i < PG_NARGS(); ++i) {
     const TypeCacheEntry* type = described[i].type;
-    const Datum value = PG_GETARG_DATUM(i);
-    Datum stored = 0;
-    std::string_view image;
-    if (!PG_ARGISNULL(i) && type->typbyval) {
-      store_att_byval(&stored, value, type->typlen);
-      image = {reinterpret_cast<const char*>(&stored), static_cast<size_t>(type->typlen)};
-    } else if (!PG_ARGISNULL(i) && type->typlen > 0) {
-      image = {reinterpret_cast<const char*>(DatumGetPointer(value)), static_cast<size_t>(type->typlen)};
-    } else if (!PG_ARGISNULL(i)) {
-      const varlena* plain = PG(PG_DETOAST_DATUM_PACKED(value));
-      image = {VARDATA_ANY(plain), VARSIZE_ANY_EXHDR(plain)};
-    }
+    Datum value = PG_GETARG_DATUM(i);
+    const std::string_view image = PG_ARGISNULL(i) ? "" : pg::image_of(value, type->typbyval, type->typlen);
     const size_t start = bytes.size();
     if (!AllocSizeIsValid(start + 2 * image.size()))
       throw pg::Error(ERRCODE_PROGRAM_LIMIT_EXCEEDED, "a grouping key is too large");
@@ -167,10 +145,10 @@ PG_TRICKLE_FUNCTION(count_scale) {
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "count_scale() is part of an aggregate");
   ArrayType* state = array_argument(fcinfo, 0);
   const int scale = scale_of(PG_GETARG_DATUM(1));
-  if (scale >= std::ssize(counts_in(state))) {
-    ArrayType* longer = new_counts(scale + 1);
-    std::ranges::copy(counts_in(state), counts_in(longer).begin());
-    state = longer;
+  if (const std::span<int64> counts = counts_in(state); scale >= std::ssize(counts)) {
+    catalog::Integers longer(counts.begin(), counts.end());
+    longer.resize(scale + 1);
+    state = reinterpret_cast<ArrayType*>(DatumGetPointer(catalog::integers_datum(longer)));
   }
   if (scale >= 0) counts_in(state)[scale] += PG_GETARG_INT32(2);
   return PointerGetDatum(state);

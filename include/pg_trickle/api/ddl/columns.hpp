@@ -26,4 +26,16 @@ std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColum
 // It is emptied unless it is to `keep_rows`, whose values then go by their columns' names.
 void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows);
 
+struct Attachment {
+  std::string statement;
+  Oid grantor;  // of a grant that the owner did not make
+  bool operator==(const Attachment&) const = default;
+
+  // Attaches it to `table`, which now has the relation's name.
+  void restore(Oid table, Oid role) const;
+};
+
+// In an order in which they can be restored.
+std::vector<Attachment> attachments(Oid relid);
+
 }  // namespace pg_trickle::api

@@ -16,17 +16,16 @@ namespace pg_trickle::api {
 std::set<Oid> column_readers(Oid table, const std::set<std::string>& columns);
 // Those that hold rows which follow from these columns, at any distance.
 std::set<Oid> tables_derived_from(Oid table, const std::set<std::string>& columns);
-// For a stream table that has lost something that its query reads, whoever owns it.
-void drop_in_cascade(Oid table);
 
 class Migration {
  public:
   // `change` completes "cannot ...", in the error for a reader that does not survive.
   explicit Migration(std::string change) : change_(std::move(change)) {}
 
-  // Those that also read a `dropped` column are left to the server, which refuses or cascades.
-  void release_readers(Oid table, const std::set<std::string>& columns,
-                       const std::set<std::string>& dropped = {});
+  // All the steps, around a user's statement that retypes these columns. Meanwhile each reader still depends
+  // on its other inputs, so the server refuses to drop one, or cascades, as it always does.
+  void alter(Oid table, const std::set<std::string>& columns, const std::function<void()>& statement);
+  void release_readers(Oid table, const std::set<std::string>& columns);
   // For columns of `table` that are added, or come back in another order.
   void expect_reordering(Oid table) { reordered_ = table; }
   // For stream tables whose inputs get other values, so that no cast gives their rows.
@@ -54,9 +53,22 @@ class Migration {
 
   std::string change_;
   Oid reordered_ = InvalidOid;
-  bool drops_columns_ = false;
   std::map<Oid, Reader> released_;
   std::set<Oid> outdated_;
 };
+
+// Locks a table whose columns are about to change, without deadlocking with the reads of IMMEDIATE tables.
+// Locks `table` exclusively, with the IMMEDIATE tables that the change can reach, and keeps the columns'
+// other readers from being refreshed.
+void lock_with_readers(Oid table, const std::set<std::string>& columns);
+
+// Without the casts and the literals' types that the server chose: they suited the old columns, and could
+// round or overflow the new. Throws if the text would not mean the same.
+std::string print_query(const catalog::Definition& definition);
+// Whether the text that the user gave still means the stored query.
+bool is_as_typed(const catalog::Definition& definition, const TrustedObjects& trusted);
+// Analyses such text as the table's owner, and names the results after the table's columns.
+Query* analyze_again(const catalog::Definition& definition, const std::string& text,
+                     const TrustedObjects& trusted);
 
 }  // namespace pg_trickle::api

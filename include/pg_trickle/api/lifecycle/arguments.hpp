@@ -7,7 +7,6 @@
 namespace pg_trickle::api {
 
 std::string required_text(FunctionCallInfo fcinfo, int position, const char* parameter);
-RangeVar* parse_name(const std::string& name);
 // InvalidOid if there is none.
 Oid find_relation(const std::string& name);
 // One SELECT, analysed.

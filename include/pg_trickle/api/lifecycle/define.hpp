@@ -17,4 +17,11 @@ void redefine(const catalog::Definition& old, catalog::Definition wanted, Query*
 // owner's code, in a domain's check.
 Query* stored_query(Oid view);
 
+// pg_dump leaves such a table its write guard. A schema tool knows nothing of triggers, and leaves its row
+// index.
+bool awaits_definition(Oid table);
+// That, or one that has outlived its query for the sake of its frozen rows.
+bool can_be_adopted(Oid table);
+std::set<Oid> tables_awaiting_definition();
+
 }  // namespace pg_trickle::api

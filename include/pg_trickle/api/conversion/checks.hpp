@@ -1,4 +1,4 @@
-// What a view can do and a table cannot.
+// Whether a table can take a view's place.
 #pragma once
 
 #include "pg_trickle/pg/scope.hpp"
@@ -10,5 +10,8 @@ namespace pg_trickle::api {
 void require_table_can_replace(Oid view);
 // Throws if a publication would take in the view or materialized view, once it is a table.
 void require_unpublished(Oid view);
+
+// Throws, with the reason, unless it does.
+void require_same_for_all_readers(Oid view);
 
 }  // namespace pg_trickle::api

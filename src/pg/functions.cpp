@@ -1,22 +1,24 @@
-#include "pg_trickle/pg/words.hpp"
+#include "pg_trickle/pg/functions.hpp"
+
+#include "pg_trickle/pg/result_set.hpp"
+
+extern "C" {
+#include <parser/scanner.h>
+}
 
 namespace pg_trickle::pg {
 namespace {
+
+bool in_name(unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > SCHAR_MAX; }
 
 template <class InWord>
 void add_words(std::string_view body, InWord in_word, std::set<std::string>& found) {
   for (const auto* start = body.begin(); start != body.end();) {
     const auto* end = std::find_if_not(start, body.end(), in_word);
-    std::string word(start, std::min<size_t>(end - start, NAMEDATALEN - 1));
-    found.insert(word);
-    std::ranges::transform(word, word.begin(), pg_ascii_tolower);
-    found.insert(word);
+    const std::string word(start, std::min<size_t>(end - start, NAMEDATALEN - 1));
+    found.insert({word, lower_case(word)});
     start = std::find_if(end, body.end(), in_word);
   }
-}
-
-bool is_among(std::string_view token, std::initializer_list<std::string_view> choices) {
-  return std::ranges::find(choices, token) != choices.end();
 }
 
 // Beyond either end, nothing.
@@ -31,13 +33,30 @@ DottedName name_at(const Tokens& tokens, size_t i) {
 
 }  // namespace
 
+std::map<std::string, std::string> settings_in(Value column) {
+  std::map<std::string, std::string> settings;
+  for (const std::string& entry : column ? texts_of(*column) : std::vector<std::string>{})
+    settings[lower_case(entry.substr(0, entry.find('=')))] = entry.substr(entry.find('=') + 1);
+  return settings;
+}
+
+std::string Function::source() const { return text_of(field(Anum_pg_proc_prosrc).value_or(0)); }
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), pg_ascii_tolower);
+  return text;
+}
+
+bool is_among(std::string_view word, std::initializer_list<std::string_view> choices) {
+  return std::ranges::find(choices, word) != choices.end();
+}
+
 // The language is unknown, so a dollar sign may be part of a name or a quote before one.
 std::set<std::string> words(std::string_view body) {
   std::set<std::string> found;
-  const auto is_letter = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 0x7f; };
-  add_words(body, is_letter, found);
+  add_words(body, in_name, found);
   add_words(
-      body, [&](char c) { return is_letter(c) || c == '$'; }, found);
+      body, [](char c) { return in_name(c) || c == '$'; }, found);
   add_words(
       body, [](char c) { return c != '"'; }, found);
   add_words(
@@ -47,7 +66,6 @@ std::set<std::string> words(std::string_view body) {
 }
 
 Tokens tokens_of(std::string_view body) {
-  const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > SCHAR_MAX; };
   Tokens tokens;
   bool in_literal = false;
   while (!body.empty()) {
@@ -65,11 +83,35 @@ Tokens tokens_of(std::string_view body) {
     } else if (body[0] == '\'') {
       in_literal = !in_literal;
     } else if (body[0] != '"' && body[0] != '|' && std::isspace(static_cast<unsigned char>(body[0])) == 0) {
-      std::string& token = tokens.emplace_back(body.substr(0, length));
-      std::ranges::transform(token, token.begin(), pg_ascii_tolower);
+      tokens.push_back(lower_case(std::string(body.substr(0, length))));
     }
     body.remove_prefix(std::min(length, body.size()));
   }
+  return tokens;
+}
+
+Tokens sql_tokens_of(const std::string& body, std::map<int, std::string>& literals) {
+  // scanner.h promises these numbers.
+  constexpr int kName = 258;
+  constexpr int kString = 261;
+  constexpr int kOperator = 265;
+  const std::span<const uint16> keywords(ScanKeywordTokens, ScanKeywords.num_keywords);
+  core_yy_extra_type state{};
+  core_yyscan_t scanner = PG(scanner_init(body.c_str(), &state, &ScanKeywords, ScanKeywordTokens));
+  Tokens tokens;
+  core_YYSTYPE value{};
+  int position = 0;
+  while (const int token = PG(core_yylex(&value, &position, scanner))) {
+    if (token == kString) literals[position] = value.str;
+    tokens.push_back(token <= UCHAR_MAX ? std::string(1, body[position])
+                     : token == kString ? "'" + literals[position]
+                     : token == kName || token == kName + 1 || token == kOperator    ? value.str
+                     : std::ranges::count(keywords, token) > 0                       ? value.keyword
+                     : std::isdigit(static_cast<unsigned char>(body[position])) != 0 ? "0"
+                     : body.compare(position, 2, "::") == 0                          ? "::"
+                                                                                     : "");
+  }
+  PG(scanner_finish(scanner));
   return tokens;
 }
 

@@ -1,10 +1,10 @@
 // A standby ends the whole session for a recovery conflict that finds it in a sub-transaction. The reader
 // never asked for ours, so such a conflict must cost it no more than the statement.
-#include "pg_trickle/immediate/fold.hpp"
+#include "pg_trickle/pg/internals.hpp"
 
 #include <csignal>
 
-namespace pg_trickle::immediate {
+namespace pg_trickle::pg {
 namespace {
 
 volatile std::sig_atomic_t signalled = 0;
@@ -27,7 +27,7 @@ void put_off_signal(int /*signal*/) {
 
 bool in_yielding_subtransaction(const std::function<void()>& body) {
   if (!RecoveryInProgress() || IsSubTransaction()) {
-    pg::in_subtransaction(body);
+    in_subtransaction(body);
     return true;
   }
   struct sigaction ours {};
@@ -40,9 +40,9 @@ bool in_yielding_subtransaction(const std::function<void()>& body) {
   std::exception_ptr failure;
   bool was_cancelled = false;
   try {
-    pg::check_for_interrupts();
-    pg::in_subtransaction(body);
-  } catch (const pg::Error& error) {
+    check_for_interrupts();
+    in_subtransaction(body);
+  } catch (const Error& error) {
     failure = std::current_exception();
     was_cancelled = error.sqlstate() == ERRCODE_QUERY_CANCELED;
   } catch (...) {
@@ -54,8 +54,8 @@ bool in_yielding_subtransaction(const std::function<void()>& body) {
   if (cancelled_for_signal != 0) QueryCancelPending = 0;
   if (signalled != 0) std::raise(SIGUSR1);
   if (failure && !yielded) std::rethrow_exception(failure);
-  pg::check_for_interrupts();
+  check_for_interrupts();
   return !yielded;
 }
 
-}  // namespace pg_trickle::immediate
+}  // namespace pg_trickle::pg

@@ -1,5 +1,10 @@
-#include "pg_trickle/api/conversion/view_to_table.hpp"
+// Turns a view or a materialized view into a table, in place.
+//
+// The relation keeps its OID, and with it its name, row type, grants, comments and indexes. Whatever depends
+// on it, be it a view, a policy, a function or a column, goes on doing so and needs no change.
+#include "pg_trickle/pg/internals.hpp"
 
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
 
@@ -8,16 +13,8 @@ extern "C" {
 #include <rewrite/rewriteSupport.h>
 }
 
-namespace pg_trickle::api {
+namespace pg_trickle::pg {
 namespace {
-
-void update_class(Oid relid, const std::function<void(FormData_pg_class&)>& change) {
-  HeapTuple row = PG(SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid)));
-  change(*pg::form<FormData_pg_class>(row));
-  const pg::OpenRelation catalog(RelationRelationId, RowExclusiveLock);
-  PG(CatalogTupleUpdate(catalog.get(), &row->t_self, row));
-  PG(CommandCounterIncrement());
-}
 
 void drop_select_rule(Oid view) {
   const ObjectAddress rule{RewriteRelationId, PG(get_rewrite_oid(view, ViewSelectRuleName, false)), 0};
@@ -33,14 +30,14 @@ void add_system_columns(Oid table) {
     columns.push_back(const_cast<FormData_pg_attribute*>(PG(SystemAttributeDefinition(number))));
   TupleDesc description = PG(CreateTupleDesc(static_cast<int>(columns.size()), columns.data()));
   for (size_t i = 0; i < columns.size(); ++i) TupleDescAttr(description, i)->attnum = columns[i]->attnum;
-  const pg::OpenRelation catalog(AttributeRelationId, RowExclusiveLock);
+  const OpenRelation catalog(AttributeRelationId, RowExclusiveLock);
   PG(InsertPgAttributeTuples(catalog.get(), description, table, nullptr, nullptr));
 }
 
 // What CREATE TABLE does beyond CREATE VIEW.
 void give_storage(Oid view) {
   add_system_columns(view);
-  const Oid file = PG(pg::compat::new_file_number());
+  const Oid file = PG(compat::new_file_number());
   update_class(view, [&](FormData_pg_class& row) {
     row.relkind = RELKIND_RELATION;
     row.relam = HEAP_TABLE_AM_OID;
@@ -49,8 +46,8 @@ void give_storage(Oid view) {
   TransactionId frozen = InvalidTransactionId;
   MultiXactId oldest = 0;
   {
-    const pg::OpenRelation table(view, NoLock);
-    PG(pg::compat::create_storage(table.get(), &frozen, &oldest));
+    const OpenRelation table(view, NoLock);
+    PG(compat::create_storage(table.get(), &frozen, &oldest));
     PG(pgstat_create_relation(table.get()));
   }
   update_class(view, [&](FormData_pg_class& row) {
@@ -63,12 +60,11 @@ void give_storage(Oid view) {
 // Takes all but the `kept` privileges from all but the owner, in one row of pg_class or pg_attribute. REVOKE
 // would miss some that other roles have granted.
 void limit_privileges(Relation catalog, HeapTuple row, int field, ObjectAddress object, AclMode kept) {
-  bool null = false;
-  const Datum stored = PG(heap_getattr(row, field, catalog->rd_att, &null));
-  if (null) return;
-  const Oid owner = pg::relation_owner(object.objectId);
-  pg::call([&] {
-    const Acl* before = DatumGetAclP(stored);
+  const Value stored = field_of(catalog, row, field);
+  if (!stored) return;
+  const Oid owner = relation_owner(object.objectId);
+  call([&] {
+    const Acl* before = DatumGetAclP(*stored);
     Acl* after = aclcopy(before);
     for (AclItem item : std::span(ACL_DAT(before), ACL_NUM(before))) {
       ACLITEM_SET_PRIVS_GOPTIONS(item, ACLITEM_GET_PRIVS(item) & ~kept, ACLITEM_GET_GOPTIONS(item) & ~kept);
@@ -76,7 +72,7 @@ void limit_privileges(Relation catalog, HeapTuple row, int field, ObjectAddress 
     }
     Datum value = PointerGetDatum(after);
     // A column without privileges has none stored.
-    null = object.objectSubId != 0 && ACL_NUM(after) == 0;
+    bool null = object.objectSubId != 0 && ACL_NUM(after) == 0;
     CatalogTupleUpdate(catalog, &row->t_self,
                        heap_modify_tuple_by_cols(row, catalog->rd_att, 1, &field, &value, &null));
     Oid* old_roles = nullptr;
@@ -94,21 +90,21 @@ void keep_only_reading(Oid view) {
   const AclMode writing = ACL_INSERT | ACL_UPDATE | ACL_DELETE | ACL_TRUNCATE | ACL_REFERENCES | ACL_TRIGGER;
   // MAINTAIN let a role refresh a materialized view.
   const AclMode kept = PG(get_rel_relkind(view)) == RELKIND_VIEW ? ACL_SELECT : ~writing;
-  pg::scan(RelationRelationId, ClassOidIndexId, {view}, nullptr, [&](Relation catalog, HeapTuple row) {
+  scan(RelationRelationId, ClassOidIndexId, {view}, nullptr, [&](Relation catalog, HeapTuple row) {
     limit_privileges(catalog, row, Anum_pg_class_relacl, {RelationRelationId, view, 0}, kept);
   });
-  pg::scan(AttributeRelationId, AttributeRelidNumIndexId, {view}, nullptr,
-           [&](Relation catalog, HeapTuple row) {
-             limit_privileges(catalog, row, Anum_pg_attribute_attacl,
-                              {RelationRelationId, view, pg::form<FormData_pg_attribute>(row)->attnum}, kept);
-           });
+  scan(AttributeRelationId, AttributeRelidNumIndexId, {view}, nullptr, [&](Relation catalog, HeapTuple row) {
+    limit_privileges(catalog, row, Anum_pg_attribute_attacl,
+                     {RelationRelationId, view, form<FormData_pg_attribute>(row)->attnum}, kept);
+  });
 }
 
 }  // namespace
 
 void turn_into_table(Oid view) {
+  Assert(holds_lock(view, AccessExclusiveLock));
   {
-    const pg::OpenRelation relation(view, NoLock);
+    const OpenRelation relation(view, NoLock);
     PG(CheckTableNotInUse(relation.get(), "convert"));
     PG(CheckAttributeNamesTypes(relation->rd_att, RELKIND_RELATION, 0));
   }
@@ -122,4 +118,4 @@ void turn_into_table(Oid view) {
   });
 }
 
-}  // namespace pg_trickle::api
+}  // namespace pg_trickle::pg

@@ -1,6 +1,7 @@
-// Everything that the monitoring functions say about one stream table.
+// What the monitoring functions know of a stream table.
 #pragma once
 
+#include "pg_trickle/refresh/compiled.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/scheduler/records.hpp"
 
@@ -36,5 +37,13 @@ bool may_watch(Oid table);
 bool may_see_status(Oid table);
 // The tables whose status the user may see, by name.
 std::vector<TableStatus> watched_tables();
+
+// When the newest refresh that completed ended; 0 if the history has none.
+TimestampTz last_refresh_at(Oid table);
+
+// Of the newest one that had work, as the current user may see it.
+std::string last_refresh_reason(Oid table);
+
+std::vector<std::string> index_advice(const refresh::Compiled& compiled);
 
 }  // namespace pg_trickle::api
