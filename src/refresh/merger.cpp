@@ -86,7 +86,7 @@ void Merger::replace(ItemPointerData stored, TupleTableSlot* row, std::span<Nett
                                  [&](int i) { return i < 0 || pg::same_value(row, i, next.row, i); });
     };
     if (next.weight <= 0 || !std::ranges::all_of(unique_columns_, kept)) continue;
-    --next.weight;
+    if (--next.weight == 0) finder_.reuse_large_values(stored, row, next.row);
     ++counts_.updated;
     return add(next.row, &stored, true);
   }

@@ -11,7 +11,9 @@ RowFinder::RowFinder(Relation table, Oid row_index, LOCKMODE mode) : table_(tabl
 }
 
 RowFinder::~RowFinder() {
-  if (lookup_ == nullptr || unwinding()) return;
+  if (unwinding()) return;
+  if (replaced_ != nullptr) ExecDropSingleTupleTableSlot(replaced_);
+  if (lookup_ == nullptr) return;
   ExecDropSingleTupleTableSlot(found_);
   index_endscan(lookup_);
 }
@@ -56,6 +58,20 @@ bool RowFinder::find(Netter::Version& version, const std::function<void(ItemPoin
     ++version.weight;
   }
   return version.weight == 0;
+}
+
+void RowFinder::reuse_large_values(ItemPointerData stored, TupleTableSlot* before, TupleTableSlot* after) {
+  constexpr Size kLargeValue = 256;
+  bool fetched = false;
+  for (int i = 0; i < std::ssize(attnums_); ++i) {
+    if (TupleDescAttr(after->tts_tupleDescriptor, i)->attlen != -1 || after->tts_isnull[i] ||
+        PG(toast_raw_datum_size(after->tts_values[i])) < kLargeValue || !pg::same_value(before, i, after, i))
+      continue;
+    if (replaced_ == nullptr) replaced_ = PG(table_slot_create(table_, nullptr));
+    if (!fetched && !PG(table_tuple_fetch_row_version(table_, &stored, SnapshotAny, replaced_))) return;
+    fetched = true;
+    after->tts_values[i] = PG(slot_getattr(replaced_, attnums_[i], &after->tts_isnull[i]));
+  }
 }
 
 }  // namespace pg_trickle::refresh

@@ -80,6 +80,21 @@ TEST_F(Pipeline, AHotRowIsWrittenOnce) {
   EXPECT_EQ(last("rows_inserted, rows_updated, rows_deleted"), "0|1|0");
 }
 
+TEST_F(Pipeline, AnUpdateLeavesALargeValueWhereItIs) {
+  insert_rows(3);
+  create("s",
+         "SELECT id, n, (SELECT string_agg(md5(id || '/' || i), '' ORDER BY i) FROM generate_series(1, 500) "
+         "i) FROM t");
+  const std::string chunks = "SELECT string_agg(DISTINCT chunk_id::text, ' ') FROM " +
+                             value("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 's'");
+  const std::string before = value(chunks);
+  ASSERT_NE(before, "");
+  run("UPDATE t SET n = n + 1");
+  EXPECT_TRUE(refreshes("s"));
+  EXPECT_EQ(last("rows_updated"), "3");
+  EXPECT_EQ(value(chunks), before);
+}
+
 TEST_F(Pipeline, ValuesMoveUnderAUsersUniqueIndex) {
   insert_rows(20);
   create("s", "TABLE t");

@@ -12,6 +12,9 @@ class RowFinder : pg::Scope {
 
   // Visits one for each copy that goes, and raises the weight by it. False if some are not there.
   bool find(Netter::Version& version, const std::function<void(ItemPointerData)>& visit);
+  // Puts the stored row's own form of each large value that an update leaves alone into `after`, until the
+  // next call. Given any other, the server would compress and write it again.
+  void reuse_large_values(ItemPointerData stored, TupleTableSlot* before, TupleTableSlot* after);
   // Of the table's live columns.
   [[nodiscard]] const std::vector<int>& attnums() const { return attnums_; }
 
@@ -23,6 +26,7 @@ class RowFinder : pg::Scope {
   std::vector<int> attnums_;
   IndexScanDesc lookup_ = nullptr;
   TupleTableSlot* found_ = nullptr;
+  TupleTableSlot* replaced_ = nullptr;
   std::vector<ScanKeyData> keys_;
 };
 
