@@ -48,12 +48,19 @@ class RowDecoder {
     if (!std::exchange(located_, true)) locate_columns();
     for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
       const bool update = change == capture::Change::Update;
+      if (update && extent_ == Extent::Delta && leaves_wanted_columns()) continue;
       origin->kind = update ? Origin::Old : Origin::Deleted;
       if (change != capture::Change::Insert) emit(reader_.before(), -1, *origin);
       origin->kind = update ? Origin::New : Origin::Inserted;
       if (change != capture::Change::Delete) emit(reader_.after(), 1, *origin);
       if (std::exchange(allocated_, false)) values_.reset();
     }
+  }
+
+  // It was captured for another reader, and its two rows would only cancel out.
+  [[nodiscard]] bool leaves_wanted_columns() const {
+    const auto is_same = [&](size_t position) { return reader_.after()[position].tag == capture::Tag::Same; };
+    return std::ranges::all_of(positions_, is_same);
   }
 
   void locate_columns() {
