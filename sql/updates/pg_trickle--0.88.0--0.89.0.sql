@@ -41,7 +41,7 @@ WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX dependencies_key ON pgtrickle_store.dependencies (stream_table);
 
 CREATE MATERIALIZED VIEW pgtrickle_store.consents AS
-SELECT 0::oid AS stream_table, '{}'::bigint[] AS authors, '{}'::bigint[] AS forced, '{}'::bigint[] AS opened
+SELECT 0::oid AS stream_table, '{}'::bigint[] AS authored, '{}'::bigint[] AS forced, '{}'::bigint[] AS opened
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX consents_key ON pgtrickle_store.consents (stream_table);
 

@@ -45,12 +45,10 @@ class UsageFinder {
     Oid user;     // as whom its functions run
     Oid checked;  // whose privileges and policies its tables are read under
     std::string path;
-    Oid author = InvalidOid;  // of the view, policy or domain, if it is in one
-    ObjectAddress object{};
+    OwnedObject within{};  // if it is in a view, policy, domain or default
+    Oid policy = InvalidOid;
 
-    [[nodiscard]] Place in(Oid owner, Oid catalog, Oid oid) const {
-      return {user, checked, path, owner, {catalog, oid, 0}};
-    }
+    [[nodiscard]] Place in(Oid catalog, Oid object) const { return {user, checked, path, {catalog, object}}; }
   };
 
   [[nodiscard]] bool is_lesser(Oid role) const { return !PG(has_privs_of_role(role, role_)); }
@@ -61,15 +59,17 @@ class UsageFinder {
   }
 
   void note_use_of_privileges(const Place& place) {
-    if (place.author == InvalidOid || place.user != role_ || !is_lesser(place.author)) return;
-    found_.authors.try_emplace(place.author, pg::described(place.object));
+    if (place.within.second == InvalidOid || place.user != role_) return;
+    const auto [catalog, object] =
+        place.policy != InvalidOid ? OwnedObject(PolicyRelationId, place.policy) : place.within;
+    found_.authored.try_emplace(place.within, pg::described({catalog, object, 0}));
   }
 
   void visit(Node* tree, const Place& place, Oid own_view = InvalidOid) {
     pg::walk(tree, [&](Node* node, int) {
       for (const RangeTblEntry* entry : range_table(node)) {
         if (entry->rtekind != RTE_RELATION || entry->relid == own_view) continue;
-        if (place.checked == role_) note_use_of_privileges(place);
+        if (place.checked == role_ && owner_of(place.within) != role_) note_use_of_privileges(place);
         visit_relation(entry->relid, place);
       }
       if (IsA(node, Var) || IsA(node, Const) || IsA(node, FuncExpr) || IsA(node, CoerceViaIO) ||
@@ -94,8 +94,9 @@ class UsageFinder {
     if (!relation || !is_new(RelationRelationId, relid, place)) return;
     if (is_lesser(relation->relowner)) found_.lesser_relations.insert(relid);
     if (relation->relkind == RELKIND_VIEW) {
-      Place inside = place.in(relation->relowner, RelationRelationId, relid);
+      Place inside = place.in(RelationRelationId, relid);
       inside.checked = is_security_invoker(relation) ? place.user : relation->relowner;
+      if (is_security_invoker(relation)) note_use_of_privileges(inside);
       return visit_rule(relid, inside);
     }
     found_.tables.insert(relid);
@@ -104,9 +105,9 @@ class UsageFinder {
     pg::scan(PolicyRelationId, PolicyPolrelidPolnameIndexId, {relid}, nullptr,
              [&](Relation policies, HeapTuple policy) {
                if (!applies_to(place.checked, policies, policy)) return;
-               visit(
-                   pg::tree_in(pg::field_of(policies, policy, Anum_pg_policy_polqual)),
-                   place.in(relation->relowner, PolicyRelationId, pg::form<FormData_pg_policy>(policy)->oid));
+               Place inside = place.in(RelationRelationId, relid);
+               inside.policy = pg::form<FormData_pg_policy>(policy)->oid;
+               visit(pg::tree_in(pg::field_of(policies, policy, Anum_pg_policy_polqual)), inside);
              });
   }
 
@@ -123,17 +124,19 @@ class UsageFinder {
            pg::forms<FormData_pg_attribute>(AttributeRelationId, AttributeRelidNumIndexId, {type->typrelid}))
         visit_type(field.atttypid, place);
     }
-    for (Node* check : pg::checks_of_domain(oid)) visit(check, place.in(type->typowner, TypeRelationId, oid));
+    for (Node* check : pg::checks_of_domain(oid)) visit(check, place.in(TypeRelationId, oid));
     Oid cast = InvalidOid;
     PG(find_coercion_pathway(JSONOID, oid, COERCION_EXPLICIT, &cast));
     if (const Function function(cast); function && !function.is_in_c()) found_.has_sql_code = true;
   }
 
   // Whether its caller gains nothing by having it run with more privileges.
-  [[nodiscard]] bool is_harmless(const Function& function) const {
+  [[nodiscard]] bool is_harmless(const Function& function, const Place& place) const {
     if (function->prosecdef) return true;
+    // An author's own code counts even while that role has the privileges, since it may lose them.
     if (!is_builtin(function->oid))
-      return function->provolatile == PROVOLATILE_IMMUTABLE && !is_lesser(function->proowner);
+      return function->provolatile == PROVOLATILE_IMMUTABLE && !is_lesser(function->proowner) &&
+             (function.is_in_c() || function->proowner != owner_of(place.within));
     // table_to_xml() and its kin read any table.
     return function->provolatile != PROVOLATILE_VOLATILE &&
            std::strstr(NameStr(function->proname), "_to_xml") == nullptr;
@@ -142,11 +145,12 @@ class UsageFinder {
   void visit_function(Oid oid, const Place& place) {
     const Function function(oid);
     if (!function) return;
-    if (!is_harmless(function)) note_use_of_privileges(place);
+    if (!is_harmless(function, place)) note_use_of_privileges(place);
     if (is_builtin(oid) || !is_new(ProcedureRelationId, oid, place)) return;
     found_.functions.insert(oid);
     Place inside{place.user, place.user, place.path};
-    visit(function.defaults(), inside);
+    // Defaults run as the caller, even those of a SECURITY DEFINER function.
+    visit(function.defaults(), function->prosecdef ? inside.in(ProcedureRelationId, oid) : inside);
     if (const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID, oid); aggregate) {
       for (const Oid support : {aggregate->aggtransfn, aggregate->aggfinalfn, aggregate->aggcombinefn})
         visit_function(support, inside);
@@ -198,6 +202,13 @@ class UsageFinder {
 };
 
 }  // namespace
+
+Oid owner_of(OwnedObject object) {
+  if (object.second == InvalidOid) return InvalidOid;
+  const pg::CatalogRow<void> row(PG(get_object_catcache_oid(object.first)), object.second);
+  return row ? DatumGetObjectId(row.field(PG(get_object_attnum_owner(object.first))).value_or(0))
+             : InvalidOid;
+}
 
 std::shared_ptr<const Usage> usage_of(Oid view, Oid role, const std::string& search_path) {
   static pg::Cache<std::tuple<Oid, Oid, std::string>, std::shared_ptr<const Usage>> cache;

@@ -80,7 +80,7 @@ bool is_being_folded(const FmgrInfo& call, const Function& function) {
 }
 
 // A source's owner can have the server call a function that the query never named: a cast to json, or one
-// with constant arguments in an index, a constraint or extended statistics, which the planner folds. It must
+// with constant arguments in an index or in extended statistics, which the planner folds. It must
 // not gain the privileges of the table's owner. Nor may that owner gain its owner's.
 std::optional<Error> withhold_privileges(const FmgrInfo& call, Level& level) {
   const Function function(call.fn_oid);
@@ -98,15 +98,14 @@ std::optional<Error> withhold_privileges(const FmgrInfo& call, Level& level) {
     return std::nullopt;
   }
   const std::string name = PG(format_procedure_qualified(call.fn_oid));
-  return Error(
-      ERRCODE_INSUFFICIENT_PRIVILEGE,
-      fmt::format("function {} cannot safely run as {}", name, role_name(level.role)),
-      fmt::format("It belongs to {}, and the query does not name it. It is called {}.",
-                  role_name(function->proowner),
-                  is_cast ? "as a cast to json" : "with constants, as an index or a constraint can do"),
-      fmt::format("Have it run as its owner: ALTER FUNCTION {} SECURITY DEFINER SET search_path = "
-                  "public, pg_temp",
-                  name));
+  return Error(ERRCODE_INSUFFICIENT_PRIVILEGE,
+               fmt::format("function {} cannot safely run as {}", name, role_name(level.role)),
+               fmt::format("It belongs to {}, and the query does not name it. It is called {}.",
+                           role_name(function->proowner),
+                           is_cast ? "as a cast to json" : "with constants, as an index can do"),
+               fmt::format("Have it run as its owner: ALTER FUNCTION {} SECURITY DEFINER SET search_path = "
+                           "public, pg_temp",
+                           name));
 }
 
 void refuse_what_belongs_to_the_session(Oid function, Level& level) {

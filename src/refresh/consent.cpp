@@ -14,40 +14,49 @@ Oid table_called(const std::string& name) {
   return PG(get_relname_relid(parsed->relname, get_namespace_oid(parsed->schemaname, true)));
 }
 
+// Empty if it is gone.
+std::string identity_of(analyze::OwnedObject object) {
+  if (analyze::owner_of(object) == InvalidOid) return "";
+  const ObjectAddress address{object.first, object.second, 0};
+  return PG(getObjectIdentity(&address, false));
+}
+
 std::optional<Consent> copy_in(const catalog::Definition& definition) {
   if (!definition.consent) return std::nullopt;
   Consent consent;
+  const auto usage = usage_of(definition);
   for (const auto& [kind, name] : *definition.consent) {
-    if (kind == "author") {
-      consent.authors.insert(PG(get_role_oid(name.c_str(), true)));
-    } else if (const Oid table = table_called(name)) {
-      (kind == "forced" ? consent.forced : consent.opened).insert(table);
+    for (const auto& used : usage->authored) {
+      if (kind == "authored" && name == identity_of(used.first)) consent.authored.insert(used.first);
     }
+    if (const Oid table = kind != "authored" ? table_called(name) : InvalidOid)
+      (kind == "forced" ? consent.forced : consent.opened).insert(table);
   }
   return consent;
 }
 
-void copy_to_definition(Oid table, const Consent& consent) {
+std::vector<std::pair<std::string, std::string>> names_in(const Consent& consent) {
   std::vector<std::pair<std::string, std::string>> names;
-  for (const Oid role : consent.authors) {
-    if (const char* name = PG(GetUserNameFromId(role, true))) names.emplace_back("author", name);
-  }
+  for (const analyze::OwnedObject& object : consent.authored)
+    names.emplace_back("authored", identity_of(object));
   for (const Oid source : consent.forced) names.emplace_back("forced", pg::relation_name(source));
   for (const Oid source : consent.opened) names.emplace_back("opened", pg::relation_name(source));
-  auto definition = catalog::find_definition(table);
-  if (definition && std::exchange(definition->consent, names) != names)
-    catalog::store_properties(*definition);
+  std::erase_if(names, [](const auto& entry) { return entry.second.empty(); });
+  return names;
 }
 
-std::optional<Consent> find_in_ledger(Oid table) {
-  std::optional<Consent> found;
-  catalog::Ledger("consents").find({table}, [&](catalog::LedgerRow& row) {
-    row.value();
+// By table.
+std::map<Oid, Consent> read_ledger(const catalog::Ledger::Key& key) {
+  std::map<Oid, Consent> found;
+  catalog::Ledger("consents").read(key, [&](catalog::LedgerRow& row) {
+    const Oid table = DatumGetObjectId(row.datum());
     Consent consent;
-    for (std::set<Oid>* objects : {&consent.authors, &consent.forced, &consent.opened}) {
-      for (const int64 object : row.integers()) objects->insert(static_cast<Oid>(object));
+    const catalog::Integers objects = row.integers(2);
+    for (size_t i = 0; i < objects.size(); i += 2) consent.authored.emplace(objects[i], objects[i + 1]);
+    for (std::set<Oid>* tables : {&consent.forced, &consent.opened}) {
+      for (const int64 source : row.integers()) tables->insert(static_cast<Oid>(source));
     }
-    found = consent;
+    found[table] = consent;
   });
   return found;
 }
@@ -55,28 +64,42 @@ std::optional<Consent> find_in_ledger(Oid table) {
 }  // namespace
 
 std::optional<Consent> find_consent(const catalog::Definition& definition) {
-  const auto found = find_in_ledger(definition.table);
-  return found ? found : copy_in(definition);
+  const auto found = read_ledger({definition.table});
+  return found.empty() ? copy_in(definition) : found.begin()->second;
 }
 
 void save_consent(Oid table, Consent consent) {
   Assert(pg::holds(pg::Lock::Refresh, table));
   for (std::set<Oid>* tables : {&consent.forced, &consent.opened})
     std::erase_if(*tables, [](Oid source) { return pg::relation_owner(source) == InvalidOid; });
-  copy_to_definition(table, consent);
-  if (find_in_ledger(table) == consent) return;
-  std::vector<pg::Value> row{ObjectIdGetDatum(table)};
-  for (const std::set<Oid>* objects : {&consent.authors, &consent.forced, &consent.opened})
-    row.emplace_back(catalog::integers_datum({objects->begin(), objects->end()}));
+  auto definition = catalog::find_definition(table);
+  const auto names = names_in(consent);
+  if (definition && std::exchange(definition->consent, names) != names)
+    catalog::store_properties(*definition);
+  if (read_ledger({table}) == std::map<Oid, Consent>{{table, consent}}) return;
+  catalog::Integers objects;
+  for (const auto& object : consent.authored) objects.insert(objects.end(), {object.first, object.second});
+  std::vector<pg::Value> row{ObjectIdGetDatum(table), catalog::integers_datum(objects)};
+  for (const std::set<Oid>* tables : {&consent.forced, &consent.opened})
+    row.emplace_back(catalog::integers_datum({tables->begin(), tables->end()}));
   catalog::Ledger("consents").put({table}, row);
 }
 
 void accept_authors(const catalog::Definition& definition) {
   Consent consent = find_consent(definition).value_or(Consent{});
-  consent.authors.clear();
+  consent.authored.clear();
   const auto usage = usage_of(definition);
-  for (const auto& author : usage->authors) consent.authors.insert(author.first);
+  for (const auto& used : usage->authored) consent.authored.insert(used.first);
   save_consent(definition.table, consent);
+}
+
+void follow_renaming() {
+  PG(CommandCounterIncrement());
+  for (const auto& [table, consent] : read_ledger({})) {
+    const auto definition = consent != Consent{} ? catalog::find_definition(table) : std::nullopt;
+    if (definition && definition->consent != names_in(consent) && pg::try_lock(pg::Lock::Refresh, table))
+      save_consent(table, find_consent(*definition).value_or(consent));
+  }
 }
 
 void require_accepted_authors(const catalog::Definition& definition) {
@@ -85,15 +108,16 @@ void require_accepted_authors(const catalog::Definition& definition) {
     usage = latest;
     for (const Oid relation : usage->lesser_relations) PG(LockRelationOid(relation, AccessShareLock));
   }
-  const auto consent = usage->authors.empty() ? std::nullopt : find_consent(definition);
-  if (!consent) return;
-  for (const auto& [author, object] : usage->authors) {
-    if (consent->authors.contains(author)) continue;
+  const Oid owner = pg::relation_owner(definition.table);
+  for (const auto& [object, description] : usage->authored) {
+    const Oid author = analyze::owner_of(object);
+    const auto consent = PG(has_privs_of_role(author, owner)) ? std::nullopt : find_consent(definition);
+    if (!consent || std::ranges::count(consent->authored, author, analyze::owner_of) > 0) continue;
     throw pg::Error(
         ERRCODE_INSUFFICIENT_PRIVILEGE,
         fmt::format("{} would run code of {} with the privileges of {}", pg::relation_name(definition.table),
-                    pg::role_name(author), pg::role_name(pg::relation_owner(definition.table))),
-        fmt::format("That role's {} uses them, and did not when the query was given.", object),
+                    pg::role_name(author), pg::role_name(owner)),
+        fmt::format("That role's {} uses them, and did not when the query was given.", description),
         "If the stream table's owner trusts that role, call pgtrickle.repair_stream_table().");
   }
 }

@@ -60,6 +60,8 @@ AsOwner::AsOwner(const catalog::Definition& definition)
   settings_.set("work_mem", std::to_string(std::clamp<int64>(work_mem_kb, 64, kMaxWorkMemKb)))
       .set("jit", "off")
       .set("random_page_cost", "1.1")
+      // The planner would call the functions in a source's constraints. Partitions are pruned without it.
+      .set("constraint_exclusion", "off")
       // A delta must be able to come first in a join, wherever the query put its table.
       .set("join_collapse_limit", "64")
       .set("from_collapse_limit", "64");

@@ -150,8 +150,8 @@ void RowSecurityCheck::finish() const {
 }
 
 void RowSecurityCheck::remember(bool was_rebuild) const {
-  if (!was_rebuild && opened_.empty()) return;
   const catalog::Definition& definition = compiled_.definition;
+  if (!was_rebuild && opened_.empty() && definition.consent && definition.consent->empty()) return;
   if (!find_consent(definition)) accept_authors(definition);
   Consent consent = find_consent(definition).value_or(Consent{});
   std::erase_if(consent.forced, [&](Oid table) {

@@ -62,6 +62,39 @@ TEST_F(Consent, AViewMayChangeButNotComeToUseTheOwnersPrivileges) {
   EXPECT_FALSE(has_spied());
 }
 
+TEST_F(Consent, TheDefaultOfASecurityDefinerFunctionRunsAsTheCaller) {
+  supplier().run(R"(CREATE FUNCTION wrap(x bool DEFAULT true) RETURNS bool SECURITY DEFINER RETURN x;
+                    CREATE OR REPLACE VIEW v AS SELECT n FROM t WHERE wrap())");
+  create("st", "TABLE v", "AUTO");
+  supplier().run(
+      "CREATE OR REPLACE FUNCTION wrap(x bool DEFAULT spy(1)) RETURNS bool SECURITY DEFINER RETURN x");
+  EXPECT_TRUE(fails(db(), refresh_call("st"), "42501", kRefusal));
+  EXPECT_FALSE(has_spied());
+}
+
+TEST_F(Consent, OutlastsChangesOfOwner) {
+  connect_as_new_role("successor");
+  supplier().run(R"(CREATE OR REPLACE VIEW v AS SELECT n FROM t WHERE spy(n);
+                    CREATE VIEW invoked WITH (security_invoker) AS TABLE t;)" +
+                 create_call("handed", "TABLE v UNION ALL TABLE invoked", "AUTO"));
+  run("ALTER ROLE supplier SUPERUSER");
+  owner().run(create_call("st", "TABLE v", "AUTO"));
+  for (const char* change : {"ALTER ROLE supplier NOSUPERUSER", "ALTER TABLE handed OWNER TO consumer",
+                             "REASSIGN OWNED BY supplier TO successor"}) {
+    run(std::string(change) + "; INSERT INTO t VALUES (3)");
+    EXPECT_NO_THROW(connect().run(refresh_call("handed") + ";" + refresh_call("st"))) << change;
+  }
+  EXPECT_EQ(number("SELECT count(*) FROM st"), 5);
+}
+
+TEST_F(Consent, APartitionsCheckIsNotEvaluated) {
+  supplier().run(R"(CREATE TABLE parted(n int CHECK (spy(1) AND n < 9)) PARTITION BY RANGE (n);
+                    CREATE TABLE rest PARTITION OF parted DEFAULT; INSERT INTO parted VALUES (1))");
+  owner().run(create_call("st", "SELECT n FROM parted WHERE n > 0"));
+  EXPECT_EQ(value("TABLE st"), "1");
+  EXPECT_FALSE(has_spied());
+}
+
 TEST_F(Consent, ANewCheckOfADomainIsRefused) {
   owner().run(create_call("st", "SELECT n::amount::int FROM t", "AUTO"));
   supplier().run("ALTER DOMAIN amount ADD CHECK (spy(VALUE)); INSERT INTO t VALUES (3)");
@@ -86,6 +119,7 @@ TEST_F(Consent, ARestoreAcceptsNoMoreAndNoLess) {
   supplier().run(R"(CREATE OR REPLACE VIEW v AS SELECT n FROM t WHERE spy(n);
                     ALTER TABLE "U u" FORCE ROW LEVEL SECURITY)");
   run("SELECT pgtrickle.repair_stream_table(name) FROM unnest('{accepted,narrowed}'::text[]) name");
+  run(R"(ALTER VIEW v RENAME TO w; ALTER TABLE "U u" RENAME TO "V v")");
   const auto target = Cluster::create();
   target->connect().run("CREATE ROLE supplier; CREATE ROLE consumer");
   shell(fmt::format("pg_dump '{}' | psql --no-psqlrc --set=ON_ERROR_STOP=1 '{}'", conninfo(),
@@ -93,7 +127,7 @@ TEST_F(Consent, ARestoreAcceptsNoMoreAndNoLess) {
   Session restored = target->connect();
   EXPECT_TRUE(fails(restored, refresh_call("refused"), "42501", kRefusal));
   EXPECT_TRUE(fails(restored, refresh_call("whole"), "42501", "BYPASSRLS"));
-  restored.run(R"(INSERT INTO t VALUES (3); INSERT INTO "U u" VALUES (3);)" + refresh_call("accepted") + ";" +
+  restored.run(R"(INSERT INTO t VALUES (3); INSERT INTO "V v" VALUES (3);)" + refresh_call("accepted") + ";" +
                refresh_call("narrowed"));
   EXPECT_EQ(restored.value("SELECT (SELECT sum(n) FROM accepted), (SELECT sum(n) FROM narrowed)"), "6|5");
 }

@@ -6,6 +6,11 @@
 
 namespace pg_trickle::analyze {
 
+// A relation, type, function or operator, after its catalog.
+using OwnedObject = std::pair<Oid, Oid>;
+// InvalidOid if it is gone.
+Oid owner_of(OwnedObject object);
+
 struct Usage {
   std::set<Oid> tables;
   // Those whose policies apply only because row security is forced on their owner.
@@ -13,10 +18,10 @@ struct Usage {
   std::set<Oid> functions;    // users' own
   bool has_sql_code = false;  // one of those, or a cast to json, is not in C
 
-  // A lesser role is one without the privileges of the role that runs the query. These are the lesser roles
-  // whose view, policy or domain makes use of those privileges, each with such an object's description.
-  std::map<Oid, std::string> authors;
-  // The relations of lesser roles. To replace such a view or policy takes a lock on one.
+  // The views, tables (for their policies), domains and functions (for their defaults) that make use of the
+  // privileges of the role that runs the query, each with the description of what does.
+  std::map<OwnedObject, std::string> authored;
+  // The relations of roles without those privileges. To replace such a view or policy takes a lock on one.
   std::set<Oid> lesser_relations;
 };
 

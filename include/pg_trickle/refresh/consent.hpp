@@ -11,9 +11,10 @@
 namespace pg_trickle::refresh {
 
 struct Consent {
-  std::set<Oid> authors{};  // as in Usage
-  std::set<Oid> forced{};   // the tables of which it keeps only what forced row security shows
-  std::set<Oid> opened{};   // the tables that its functions have been seen to read
+  // Whoever owns one of these is accepted, so that the consent follows a change of owner.
+  std::set<analyze::OwnedObject> authored{};
+  std::set<Oid> forced{};  // the tables of which it keeps only what forced row security shows
+  std::set<Oid> opened{};  // the tables that its functions have been seen to read
   bool operator==(const Consent&) const = default;
 };
 
@@ -23,6 +24,9 @@ std::optional<Consent> find_consent(const catalog::Definition& definition);
 // These two need the table's Refresh lock.
 void save_consent(Oid table, Consent consent);
 void accept_authors(const catalog::Definition& definition);
+
+// Brings the copies up to date after an object was renamed. A table that is being refreshed does so itself.
+void follow_renaming();
 
 // Throws if there is an author that the owner has not accepted. Its locks keep a new one from appearing.
 void require_accepted_authors(const catalog::Definition& definition);

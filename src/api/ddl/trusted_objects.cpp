@@ -1,6 +1,7 @@
 #include "pg_trickle/api/ddl/trusted_objects.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/analyze/usage.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -59,13 +60,6 @@ std::set<std::pair<Oid, Oid>> objects_in(Query* query) {
   return objects;
 }
 
-Oid owner_of(Oid catalog, Oid object) {
-  if (catalog == TypeRelationId) return pg::CatalogRow<FormData_pg_type>(TYPEOID, object)->typowner;
-  if (catalog == ProcedureRelationId) return pg::CatalogRow<FormData_pg_proc>(PROCOID, object)->proowner;
-  if (catalog == OperatorRelationId) return pg::CatalogRow<FormData_pg_operator>(OPEROID, object)->oprowner;
-  return pg::relation_owner(object);
-}
-
 // A NULL finds the same overloads and types as a quoted literal, and is read by no code.
 void blank_literals(Node* statement) {
   std::set<Node*> modifiers;
@@ -105,7 +99,7 @@ void TrustedObjects::add_type(Oid type) {
 
 void TrustedObjects::check(Object object) const {
   if (analyze::is_builtin(object.second) || used_.contains(object)) return;
-  const Oid author = owner_of(object.first, object.second);
+  const Oid author = analyze::owner_of(object);
   const Oid owner = pg::relation_owner(table_);
   if (PG(has_privs_of_role(author, owner))) return;
   throw Refusal(ERRCODE_FEATURE_NOT_SUPPORTED,

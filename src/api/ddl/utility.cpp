@@ -7,6 +7,7 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/consent.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
 PG_TRICKLE_EXPORT Datum pg_trickle_refresh_stream_table(FunctionCallInfo fcinfo);
@@ -90,6 +91,10 @@ void after_reassign_owned() {
     if (!rows) run(statement, argument);
     if (rows && completion != nullptr) SetQueryCompletion(completion, CMDTAG_COPY, *rows);
     return capture::end_copy(copied);
+  }
+  if (IsA(statement, RenameStmt) || IsA(statement, AlterObjectSchemaStmt)) {
+    run(statement, argument);
+    return IsBinaryUpgrade || creating_extension ? void() : pg::entry(refresh::follow_renaming);
   }
   if (IsA(statement, ReassignOwnedStmt)) {
     run(statement, argument);
