@@ -7,20 +7,23 @@ import argparse
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from harness import among_many, bulk, duet, instructions, wal
+from harness import among_many, applications, bulk, duet, instructions, wal
 from harness.estimate import FEWEST_SAMPLES, estimate
 from harness.servers import ABSENT, CAPTURE_ONLY, INSTALLED, ON_TIME, SCRIPTS, Configuration, Templates, call
 from harness.side import Load
-from harness.workloads import ORM, PGBENCH
+from harness.workloads import HELP_DESK, ORDER_ENTRY, ORM, PGBENCH
 
 BUILDS = ("released", "current")
-WORKLOADS = {workload.name: workload for workload in (PGBENCH, ORM)}
+WORKLOADS = {workload.name: workload for workload in (PGBENCH, ORM, ORDER_ENTRY, HELP_DESK)}
 DUET_FIGURES = ("tps_ratio", "tps_lost", "wal_ratio", "p99_ratio", "refresh_cpu_us", "refreshes_completed")
+STEADY_FIGURES = (
+    "writer_ratio", "refresh_to_writer", "refresh_cpu_us", "wal_ratio", "wal_bytes", "disk_ratio", "disk_mb", "p99_ratio"
+)
 # A figure's name, the build, and one value.
 Samples = Iterator[tuple[str, str, float]]
 
@@ -28,13 +31,16 @@ Samples = Iterator[tuple[str, str, float]]
 @cache
 def templates(build: str, workload: str, scale: int) -> Templates:
     installation = Path(os.environ["PGHOST"]) / "released" if build == "released" else None
-    return Templates(scale if workload == PGBENCH.name else 1, WORKLOADS[workload], installation)
+    scales = applications.SCALES | {PGBENCH.name: scale, ORM.name: 1}
+    return Templates(scales[workload], WORKLOADS[workload], installation)
 
 
 def counts(options: argparse.Namespace) -> Samples:
     of = {build: templates(build, PGBENCH.name, options.scale) for build in BUILDS}
     cases = [("current", ABSENT), ("current", INSTALLED), *((build, CAPTURE_ONLY) for build in BUILDS)]
-    for name, count in (("instructions", instructions.per_transaction), ("wal_all_moved", wal.per_transaction)):
+    counters: dict[str, Callable[[Templates, Configuration], float]]
+    counters = {"instructions": instructions.per_transaction, "wal_all_moved": wal.per_transaction}
+    for name, count in counters.items():
         with ThreadPoolExecutor() as pool:
             absent, *others = pool.map(count, [of[build] for build, _ in cases], [each for _, each in cases])
         for (build, configuration), figure in zip(cases[1:], others, strict=True):
@@ -52,6 +58,21 @@ def duets(options: argparse.Namespace, workload: str, configurations: list[Confi
                     yield f"{workload}.{configuration.name}.{name}", build, figures[name]
 
 
+def steady(options: argparse.Namespace, workload: str) -> Samples:
+    for build in BUILDS:
+        for figures in applications.steady(templates(build, workload, options.scale), 0, options.rounds):
+            for name in STEADY_FIGURES:
+                yield f"{workload}.on_time.{name}", build, figures[name]
+
+
+def saturated(options: argparse.Namespace) -> Samples:
+    for number in range(options.rounds // 2):
+        for build in BUILDS:
+            figures = applications.saturated(templates(build, ORDER_ENTRY.name, options.scale), number)
+            for name in ("tps_ratio", "staleness_seconds"):
+                yield f"order_entry.saturated.{name}", build, figures[name]
+
+
 def loads(options: argparse.Namespace) -> Samples:
     for load in (bulk.ROUTED_INSERT, bulk.ROUTED_COPY):
         for build in BUILDS:
@@ -66,6 +87,9 @@ def many(options: argparse.Namespace) -> Samples:
 
 
 EXPERIMENTS = {
+    "order_entry": lambda options: steady(options, ORDER_ENTRY.name),
+    "saturated": saturated,
+    "helpdesk": lambda options: steady(options, HELP_DESK.name),
     "counts": counts,
     "pgbench": lambda options: duets(options, PGBENCH.name, [CAPTURE_ONLY, ON_TIME]),
     "orm": lambda options: duets(options, ORM.name, [ON_TIME]),

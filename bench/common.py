@@ -45,6 +45,11 @@ class Session:
     def value(self, sql: str, *parameters: object) -> Any:
         return self.rows(sql, *parameters)[0][0]
 
+    def columns(self, query: str) -> list[str]:
+        """Their quoted names."""
+        self.run(f"SELECT * FROM ({query}) query LIMIT 0")
+        return [self.quoted(column.name) for column in self._cursor.description or ()]
+
     def timed(self, sql: str, *parameters: object) -> float:
         """Seconds that the statement takes, with its commit."""
         start = time.perf_counter()

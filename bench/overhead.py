@@ -1,4 +1,4 @@
-"""What pg_trickle costs pgbench's standard workload. Run it with `make bench`, or `make gate` for the short form.
+"""What pg_trickle costs the application. Run it with `make bench`, or `make gate` for the short form.
 
 docs/benchmarks.md gives the method. Fails if a figure lies beyond its budget in bench/budgets.toml, or if a stream
 table does not reach its query's result.
@@ -15,20 +15,24 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from common import connect
-from harness import bulk, duet, fan_out, instructions, visibility, wal
+from harness import among_many, applications, bulk, duet, fan_out, instructions, rare_changes, visibility, wal
 from harness.budgets import BUDGETS, Verdict, judge
 from harness.estimate import FEWEST_SAMPLES, Estimate, estimate
 from harness.half_load import HalfLoad
 from harness.servers import ABSENT, CAPTURE_ONLY, CONTROL, DEFAULTS, INSTALLED, ON_TIME, Configuration, Templates
 from harness.side import Figures, Load
+from harness.workloads import HELP_DESK, ORDER_ENTRY, ORM
 
 RESULTS_FORMAT = 1
 MOST_ROUNDS = 20
+MOST_GATE_ROUNDS = 12
 MOST_BULK_SERIES = 3
+GATE_PARTS = ("pgbench", "order_entry")
+PARTS = ("order_entry", "capture", "saturated", "rare_changes", "helpdesk", "orm", "many", "pgbench")
 
 Round = Callable[[list[Configuration], int], dict[str, Figures]]
 
@@ -38,8 +42,16 @@ class Benchmark:
         self.options = options
         self.samples: dict[str, list[float]] = defaultdict(list)
         self._began = time.time()
-        self.progress(f"preparing clusters at scale {options.scale}")
-        self.templates = Templates(options.scale)
+
+    @cached_property
+    def templates(self) -> Templates:
+        self.progress(f"preparing clusters at scale {self.options.scale}")
+        return Templates(self.options.scale)
+
+    @cached_property
+    def order_entry_templates(self) -> Templates:
+        self.progress("preparing order entry")
+        return Templates(1 if self.options.gate else applications.SCALES[ORDER_ENTRY.name], ORDER_ENTRY)
 
     def progress(self, text: str) -> None:
         print(f"[{time.time() - self._began:4.0f} s] {text}", flush=True)
@@ -47,18 +59,25 @@ class Benchmark:
     def figures(self) -> dict[str, Estimate]:
         return {name: estimate(samples) for name, samples in self.samples.items()}
 
+    def verdicts(self) -> dict[str, Verdict]:
+        return {name: given for name, given in judge(self.figures()).items() if BUDGETS[name].gate or not self.options.gate}
+
     def with_verdict(self, verdict: Verdict) -> list[str]:
-        return [name for name, given in judge(self.figures()).items() if given == verdict]
+        return [name for name, given in self.verdicts().items() if given == verdict]
+
+    def has_failed(self) -> bool:
+        """The gate then stops early."""
+        return bool(self.options.gate and self.with_verdict(Verdict.FAIL))
 
     def repeat(self, experiment: str, play: Round, configurations: list[Configuration], rounds: int) -> None:
         """Plays `rounds`, and then more of whichever configurations the noise leaves undecided."""
-        if self.options.gate and self.with_verdict(Verdict.FAIL):
+        if self.has_failed():
             return
-        for number in range(1, max(rounds, MOST_ROUNDS) + 1):
+        for number in range(1, max(rounds, MOST_GATE_ROUNDS if self.options.gate else MOST_ROUNDS) + 1):
             if number > rounds:
                 names = [name.split(".") for name in self.with_verdict(Verdict.INCONCLUSIVE)]
                 undecided = {configuration for of, configuration, _ in names if of == experiment}
-                if not undecided or CONTROL not in configurations or self.with_verdict(Verdict.FAIL):
+                if not undecided or CONTROL not in configurations or self.has_failed():
                     return
                 playing = [each for each in configurations if each == CONTROL or each.name in undecided]
                 self.progress(f"{experiment}: round {number}, to decide on {' and '.join(undecided)}")
@@ -66,8 +85,12 @@ class Benchmark:
                 playing = configurations
                 self.progress(f"{experiment}: round {number} of {rounds}")
             for configuration, figures in play(playing, number).items():
-                for name, value in figures.items():
-                    self.samples[f"{experiment}.{configuration}.{name}"].append(value)
+                self.add(f"{experiment}.{configuration}", figures)
+
+    def add(self, prefix: str, *rounds: Figures) -> None:
+        for figures in rounds:
+            for name, value in figures.items():
+                self.samples[f"{prefix}.{name}"].append(value)
 
     def duets(self, load: Load, configurations: list[Configuration], number: int) -> dict[str, Figures]:
         return {each.name: duet.play(self.templates, each, load, number) for each in configurations}
@@ -99,7 +122,44 @@ class Benchmark:
             if name not in self.with_verdict(Verdict.INCONCLUSIVE):
                 return
 
-    def run(self) -> None:
+    def steady(self, templates: Templates) -> None:
+        name = templates.workload.name
+        self.progress(f"{name}: at a steady rate")
+        for number in range(1 if self.options.gate else self.options.runs):
+            self.add(f"{name}.on_time", *applications.steady(templates, number, FEWEST_SAMPLES))
+
+    def order_entry(self) -> None:
+        self.steady(self.order_entry_templates)
+
+    def capture(self) -> None:
+        count = partial(instructions.per_transaction, self.order_entry_templates, lengths=(200, 700))
+        self.progress("order_entry: counting instructions")
+        with ThreadPoolExecutor() as pool:
+            absent, capture_only = pool.map(count, (ABSENT, CAPTURE_ONLY))
+        self.add("order_entry.capture_only", {"instructions_ratio": capture_only / absent})
+
+    def saturated(self) -> None:
+        for number in range(self.options.runs):
+            self.progress(f"order_entry: saturated, run {number + 1} of {self.options.runs}")
+            self.add("order_entry.saturated", applications.saturated(self.order_entry_templates, number))
+
+    def rare_changes(self) -> None:
+        self.progress("order_entry: changes to supplier and item")
+        self.add("order_entry", rare_changes.figures(self.order_entry_templates))
+
+    def helpdesk(self) -> None:
+        self.steady(Templates(applications.SCALES[HELP_DESK.name], HELP_DESK))
+
+    def orm(self) -> None:
+        self.progress("orm")
+        templates, load = Templates(1, ORM), Load(clients=1, lead_in=1, seconds=self.options.seconds)
+        self.add("orm.on_time", *(duet.play(templates, ON_TIME, load, number) for number in range(FEWEST_SAMPLES)))
+
+    def many(self) -> None:
+        self.progress("among 1,000 tables")
+        self.add("among_many.on_time", among_many.figures(self.templates, 1000))
+
+    def pgbench(self) -> None:
         gate, seconds, clients = self.options.gate, self.options.seconds, self.options.clients
         rounds = FEWEST_SAMPLES if gate else self.options.rounds
         self.count_instructions()
@@ -146,6 +206,8 @@ def print_report(figures: dict[str, Estimate], verdicts: dict[str, Verdict]) -> 
     print("\nBudgets")
     for name, verdict in verdicts.items():
         print(f"  {verdict.value:13}{name:45} {figures[name]!s:28} {BUDGETS[name]}")
+    for name in sorted(BUDGETS.keys() - verdicts.keys()):
+        print(f"  {'not judged':13}{name:45} {'' if BUDGETS[name].gate else 'left to make bench':28} {BUDGETS[name]}")
     if Verdict.FAIL in verdicts.values():
         print("\nFAILED: a figure lies beyond its budget.")
     elif Verdict.INCONCLUSIVE in verdicts.values():
@@ -166,9 +228,11 @@ def at_least(least: int) -> Callable[[str], int]:
 def main() -> None:
     cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gate", action="store_true", help="measure only what has a budget, in few rounds")
+    parser.add_argument("--gate", action="store_true", help="measure the budgets that take little time, in few rounds")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="measure just these")
     parser.add_argument("--scale", type=at_least(1), default=10, help="pgbench's scale")
     parser.add_argument("--rounds", type=at_least(FEWEST_SAMPLES), default=12)
+    parser.add_argument("--runs", type=at_least(1), default=4, help="of order entry and the help desk")
     parser.add_argument("--seconds", type=at_least(1), default=2, help="measured in each saturated round")
     parser.add_argument("--clients", type=at_least(1), default=2 * cores, help="at half load")
     parser.add_argument("--results", type=Path, required=True, help="the JSON file to write")
@@ -177,10 +241,12 @@ def main() -> None:
         raise SystemExit("this benchmark needs two cores")
 
     benchmark = Benchmark(options)
-    benchmark.run()
+    for part in options.only or (GATE_PARTS if options.gate else PARTS):
+        getattr(benchmark, part)()
     figures = benchmark.figures()
-    verdicts = judge(figures)
-    if (unmeasured := BUDGETS.keys() - verdicts.keys()) and Verdict.FAIL not in verdicts.values():
+    verdicts = benchmark.verdicts()
+    due = {name for name, budget in BUDGETS.items() if budget.gate or not options.gate}
+    if (unmeasured := due - verdicts.keys()) and not options.only and Verdict.FAIL not in verdicts.values():
         raise SystemExit(f"bench/budgets.toml names what is not measured: {', '.join(unmeasured)}")
     results = circumstances(options)
     results["figures"] = {name: asdict(figure) for name, figure in figures.items()}

@@ -6,13 +6,13 @@ Exits with 1 if a bar is missed, an answer is wrong or a refresh is not of the e
 """
 
 import argparse
-import re
 import sys
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
 from common import Session, connect, fresh_database, print_heading, print_row, report
+from harness.workloads import read_questions
 
 SQL = Path(__file__).with_suffix("")
 PARTS = ["speedup", "auto", "growth"]
@@ -26,13 +26,6 @@ GROWTH_QUERIES = {
 }
 
 Queries = dict[str, str]
-
-
-def read_questions() -> Queries:
-    found = re.findall(
-        r"^-- (\d+):.*?\n(.*?);", (SQL / "questions.sql").read_text(), re.MULTILINE | re.DOTALL
-    )
-    return {f"q{number}": query for number, query in found}
 
 
 def create(db: Session, name: str, query: str, mode: str) -> None:
@@ -196,7 +189,7 @@ def main() -> int:
     )
     parser.add_argument("--scale", type=float, default=0.1, help="0.1, the default, is 150,000 orders")
     options = parser.parse_args()
-    every_question = read_questions()
+    every_question = read_questions(SQL)
     questions = {f"q{number}": every_question[f"q{number}"] for number in options.questions}
 
     # Compiling would slow the baseline at this size, and autovacuum would land in arbitrary timings.

@@ -20,6 +20,7 @@ class Budget:
     at_least: float = -math.inf
     at_most: float = math.inf
     control: str | None = None  # The A/A figure that says whether the run could resolve this one.
+    gate: bool = True  # False if it takes too long to measure, or to resolve, for anything but `make bench`.
 
     def holds(self, *values: float) -> bool:
         return all(self.at_least <= value <= self.at_most for value in values)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from common import Session
 from harness.workloads import SCHEDULE_SECONDS, Workload
 
-CATCH_UP_SECONDS = 20
+CATCH_UP_SECONDS = 60
 
 
 def await_right_tables(session: Session, workload: Workload) -> None:
@@ -14,13 +14,24 @@ def await_right_tables(session: Session, workload: Workload) -> None:
     deadline = time.time() + CATCH_UP_SECONDS
     while session.value("SELECT sum(pending_rows) FROM pgtrickle.change_buffer_sizes()") and time.time() < deadline:
         time.sleep(0.1)
+    require_right_tables(session, workload, deadline=0)
+
+
+def await_peer(session: Session, workload: Workload) -> None:
+    require_right_tables(session, workload, time.time() + CATCH_UP_SECONDS)
+
+
+def require_right_tables(session: Session, workload: Workload, deadline: float) -> None:
     for name, query in workload.stream_tables.items():
-        differing = session.value(
+        # A peer may add columns of its own.
+        stored = f"SELECT {', '.join(session.columns(query))} FROM {name}"
+        while differing := session.value(
             f"WITH query AS ({query}) SELECT count(*) "
-            f"FROM ((TABLE query EXCEPT ALL TABLE {name}) UNION ALL (TABLE {name} EXCEPT ALL TABLE query)) rows"
-        )
-        if differing:
-            raise SystemExit(f"FAILED: {name} differs from its query in {differing} rows")
+            f"FROM ((TABLE query EXCEPT ALL {stored}) UNION ALL ({stored} EXCEPT ALL TABLE query)) rows"
+        ):
+            if time.time() > deadline:
+                raise SystemExit(f"FAILED: {name} differs from its query in {differing} rows")
+            time.sleep(0.2)
 
 
 def refresh_figures(session: Session, workload: Workload, first_write: float, start: float, end: float) -> dict[str, float]:

@@ -24,7 +24,7 @@ def take_turn(side: Side, load: Load, seed: int) -> Figures:
     time.sleep(load.lead_in - MARGIN_SECONDS)
     before = side.counters()
     time.sleep(load.seconds)
-    return side.figures(before, side.counters(), cores=len(os.sched_getaffinity(0)))
+    return side.figures([before, side.counters()], cores=len(os.sched_getaffinity(0)))[0]
 
 
 class HalfLoad:

@@ -1,14 +1,14 @@
-"""The instructions that a backend runs for one pgbench transaction. Noise cannot move this figure."""
+"""The instructions that a backend runs for one transaction. Noise cannot move this figure."""
 
 import re
 
 from harness.servers import Configuration, Templates, call
 
 # The difference between two lengths leaves out connecting and preparing.
-SHORT, LONG = 200, 1200
+LENGTHS = 200, 1200
 
 
-def per_transaction(templates: Templates, configuration: Configuration) -> float:
+def per_transaction(templates: Templates, configuration: Configuration, lengths: tuple[int, int] = LENGTHS) -> float:
     with templates.stopped_copy(configuration) as server:
         # After an asynchronous commit, the work of setting hint bits would depend on the WAL writer's timing.
         server.configure({"autovacuum": "off", "synchronous_commit": "on", "log_connections": "on"})
@@ -21,9 +21,9 @@ def per_transaction(templates: Templates, configuration: Configuration) -> float
         )
         program.chmod(0o755)
         with server.running("-p", program, stop="smart"):
-            for transactions in (SHORT, LONG):
+            for transactions in lengths:
                 call(*server.pgbench(f"--transactions={transactions}", f"--random-seed={transactions}"))
         # Each run connects twice: to look at the tables, and then to work.
         _, short, _, long = re.findall(r"\[(\d+)\].* connection authorized.*=pgbench", server.log.read_text())
         totals = [(server.directory / f"callgrind.{pid}").read_text().split()[-1] for pid in (short, long)]
-    return (int(totals[1]) - int(totals[0])) / (LONG - SHORT)
+    return (int(totals[1]) - int(totals[0])) / (lengths[1] - lengths[0])

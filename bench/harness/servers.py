@@ -5,8 +5,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from select import select
@@ -19,7 +18,29 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 # Read in and dropped at each start: as in a server that has run a while, free buffers have been used before.
 BALLAST = "CREATE TABLE ballast WITH (fillfactor = 10) AS SELECT repeat('x', 1000) FROM generate_series(1, 4000)"
 
-MEGABYTES_PER_SCALE = 20
+
+def follow_advice(session: Session, name: str) -> list[str]:
+    """Returns the statements that it ran."""
+    advice = session.rows("SELECT value FROM pgtrickle.explain_st(%s) WHERE property = 'index advice'", name)
+    for (statement,) in advice:
+        session.run(statement)
+    return [statement for (statement,) in advice]
+
+
+class Maintainer:
+    """An extension that keeps tables equal to queries. This one is ours; bench/peers.py has the others."""
+
+    extension = "pg_trickle"
+
+    def __init__(self) -> None:
+        self.settings: dict[str, str] = {}
+        self.advice: list[str] = []  # All that it has followed.
+
+    def create(self, session: Session, name: str, query: str, mode: str) -> bool:
+        """False for a query that it cannot keep."""
+        session.run("SELECT pgtrickle.create_stream_table(%s, %s, %s, %s)", name, query, f"{SCHEDULE_SECONDS}s", mode)
+        self.advice += follow_advice(session, name)
+        return True
 
 
 @dataclass(frozen=True)
@@ -27,7 +48,8 @@ class Configuration:
     name: str
     template: str
     settings: dict[str, str] = field(default_factory=dict)
-    refreshes: bool = False
+    refreshes: bool = False  # By our scheduler.
+    by_peer: bool = False
 
 
 ABSENT = Configuration("absent", "plain", {"shared_preload_libraries": "''"})
@@ -49,10 +71,11 @@ class Server:
 
     _ports = count(5433)
 
-    def __init__(self, directory: Path, installation: Path, workload: Workload) -> None:
+    def __init__(self, directory: Path, installation: Path, workload: Workload, scale: int) -> None:
         self.directory = directory
         self.installation = installation
         self.workload = workload
+        self.scale = scale
         self.port = next(self._ports)
         self.log = directory / "server.log"
 
@@ -80,7 +103,7 @@ class Server:
         if self.workload.script:
             script = self.directory / "script.sql"
             script.write_text(self.workload.script)
-            options = (*options, f"--file={script}")
+            options = (*options, f"--file={script}", f"--scale={self.scale}")
         return ["pgbench", f"--port={self.port}", "--no-vacuum", "--protocol=prepared", *map(str, options)]
 
 
@@ -89,30 +112,53 @@ class Templates:
 
     _numbers = count()
 
-    def __init__(self, scale: int, workload: Workload = PGBENCH, installation: Path | None = None) -> None:
+    def __init__(
+        self,
+        scale: int,
+        workload: Workload = PGBENCH,
+        installation: Path | None = None,
+        maintainer: Maintainer | None = None,
+    ) -> None:
         """The installation is one made by scripts/stage-server.sh, by default the current build's."""
+        maintainer = maintainer or Maintainer()
         self.scratch = Path(os.environ["PGHOST"])
+        self.workload = workload
+        self._scale = scale
+        self._installation = installation or self.scratch / "server"
         self._prefix = next(self._numbers)
-        self._server = partial(Server, installation=installation or self.scratch / "server", workload=workload)
-        plain = self._server(self._path("plain"))
+        plain = self._server("plain")
         call(SCRIPTS / "init-cluster.sh", plain.directory, plain.port)
-        memory = {"max_wal_size": "16GB", "shared_buffers": f"{128 + MEGABYTES_PER_SCALE * scale}MB"}
-        plain.configure(workload.settings | memory)
+        memory = {"max_wal_size": "16GB", "shared_buffers": f"{128 + workload.megabytes_per_scale * scale}MB"}
+        plain.configure(workload.settings | memory | maintainer.settings | {"shared_preload_libraries": maintainer.extension})
         with plain.running(stop="fast"):
-            call("pgbench", f"--port={plain.port}", "--initialize", "--init-steps=dtGp", f"--scale={scale}", "-F95")
+            port = f"--port={plain.port}"
+            if workload.schema:
+                call("psql", port, "-X", "--set=ON_ERROR_STOP=1", f"--set=scale={scale}", "-f", workload.schema)
+                # Plans and advice go by what the server has seen the application write.
+                self._finish(plain)
+                call(*plain.pgbench("--transactions=2000", "--random-seed=0"))
+            else:
+                call("pgbench", port, "--initialize", "--init-steps=dtGp", f"--scale={scale}", "-F95")
             self._finish(plain, *workload.setup, BALLAST, "CREATE EXTENSION pg_prewarm")
         installed = self._copy("plain", "installed")
         with installed.running(stop="fast"):
-            self._finish(installed, "CREATE EXTENSION pg_trickle")
+            self._finish(installed, f"CREATE EXTENSION {maintainer.extension}")
         streams = self._copy("installed", "streams")
         with streams.running(stop="fast"):
             with streams.connect() as session:
-                for name, query in workload.stream_tables.items():
-                    options = (f"{SCHEDULE_SECONDS}s", workload.refresh_mode)
-                    session.run("SELECT pgtrickle.create_stream_table(%s, %s, %s, %s)", name, query, *options)
+                asked, mode = workload.stream_tables.items(), workload.refresh_mode
+                kept = {name: query for name, query in asked if maintainer.create(session, name, query, mode)}
+            self.workload = replace(workload, stream_tables=kept)
             time.sleep(2)  # For a round of maintenance, which makes the intake.
             self._finish(streams)
         os.sync()  # Or the kernel would write all this out during a measurement.
+
+    def add_indexes(self, statements: list[str]) -> None:
+        """To the template that has the stream tables."""
+        streams = self._server("streams")
+        streams.configure({})
+        with streams.running(stop="fast"):
+            self._finish(streams, *statements)
 
     @staticmethod
     def _finish(server: Server, *statements: str) -> None:
@@ -123,8 +169,11 @@ class Templates:
     def _path(self, name: str) -> Path:
         return self.scratch / f"{name}_of_{self._prefix}"
 
+    def _server(self, name: str) -> Server:
+        return Server(self._path(name), self._installation, self.workload, self._scale)
+
     def _copy(self, template: str, name: str) -> Server:
-        server = self._server(self._path(name))
+        server = self._server(name)
         call("cp", "--archive", self._path(template), server.directory)
         server.configure({})
         return server

@@ -1,8 +1,12 @@
 """What the application does, and the stream tables that follow it."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 SCHEDULE_SECONDS = 1
+# Whatever else a transaction waited for would hide what the extension adds.
+NO_WAITS = {"synchronous_commit": "off", "full_page_writes": "off"}
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,20 @@ class Workload:
     stream_tables: dict[str, str]
     script: str | None = None  # pgbench's standard one if None.
     refresh_mode: str = "AUTO"
+    schema: Path | None = None  # A psql script that takes the variable `scale`, in place of pgbench's tables.
+    megabytes_per_scale: int = 20  # With its stream tables.
+
+
+def read_questions(folder: Path) -> dict[str, str]:
+    """Each follows a line "-- N: title"."""
+    found = re.findall(r"^-- (\d+):.*?\n(.*?);", (folder / "questions.sql").read_text(), re.MULTILINE | re.DOTALL)
+    return {f"q{number}": query for number, query in found}
+
+
+def application(name: str, megabytes_per_scale: int) -> Workload:
+    folder = Path(__file__).parents[1] / name
+    script, schema = (folder / "transaction.sql").read_text(), folder / "schema.sql"
+    return Workload(name, NO_WAITS, (), read_questions(folder), script, "AUTO", schema, megabytes_per_scale)
 
 
 # One for every tenth account. Over an empty history, recomputing would be the cheapest refresh.
@@ -22,8 +40,7 @@ INSERT INTO pgbench_history SELECT bid * 10 - aid / 10 % 10, bid, aid, abalance,
 """
 PGBENCH = Workload(
     "pgbench",
-    # Whatever else a transaction waited for would hide what the extension adds.
-    {"synchronous_commit": "off", "full_page_writes": "off"},
+    NO_WAITS,
     (EARLIER_TRANSACTIONS,),
     {
         "open_balances": "SELECT aid, bid, abalance FROM pgbench_accounts WHERE abalance <> 0",
@@ -71,3 +88,6 @@ ORM = Workload(
     },
     f"BEGIN;{ORM_STEP * 4}COMMIT;",
 )
+
+ORDER_ENTRY = application("order_entry", megabytes_per_scale=250)
+HELP_DESK = application("helpdesk", megabytes_per_scale=80)
