@@ -35,10 +35,10 @@ add_compile_options(-fno-strict-aliasing -fwrapv -Wall -Wextra -Wno-missing-fiel
 find_package(fmt REQUIRED)
 
 # The server-free code. It is not given the server's headers, so including one fails the build.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/delta/*.cpp src/policy/*.cpp src/scheduler/priority.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/delta/*.cpp src/policy/*.cpp src/scheduler/courtesy.cpp)
 add_library(pg_trickle_core STATIC ${core_sources})
 target_include_directories(pg_trickle_core PUBLIC include)
-target_link_libraries(pg_trickle_core PUBLIC fmt::fmt)
+target_link_libraries(pg_trickle_core PUBLIC fmt::fmt $<$<PLATFORM_ID:Linux>:rt>)
 
 file(GLOB_RECURSE module_sources CONFIGURE_DEPENDS src/*.cpp)
 list(REMOVE_ITEM module_sources ${core_sources})

@@ -33,9 +33,6 @@ void define_settings() {
   DefineCustomBoolVariable("pg_trickle.capture_shortcut", "Records changes without queueing their triggers.",
                            nullptr, &current.capture_shortcut, current.capture_shortcut, PGC_SUSET, 0,
                            nullptr, nullptr, nullptr);
-  DefineCustomBoolVariable(
-      "pg_trickle.background_priority", "Lowers the priority of refreshes while cores are scarce.", nullptr,
-      &current.background_priority, current.background_priority, PGC_SIGHUP, 0, nullptr, nullptr, nullptr);
   DefineCustomEnumVariable("pg_trickle.change_buffer_durability",
                            "Whether change buffers are written to WAL.", nullptr,
                            &current.change_buffer_durability, Logged, kDurabilities.data(), PGC_SIGHUP, 0,

@@ -8,10 +8,6 @@ namespace {
 
 constexpr double kPressureMemorySeconds = 2;
 constexpr double kShareMemorySeconds = 10;
-// With less, a refresh in the background would starve.
-constexpr double kFewestIdleCores = 0.1;
-// One each for the refresh, a client and the backend that it wakes.
-constexpr double kAmpleIdleCores = 2.5;
 // One backend too many for a moment must not look like lasting load, but must outweigh a quiet sample.
 constexpr double kMaxSample = 1.5;
 
@@ -35,8 +31,7 @@ void LoadGovernor::observe(Duration elapsed, const LoadSample& sample, const Loa
   if (limits.threshold <= 0 || pressure_ <= limits.threshold) {
     // Debt drains rather than vanishes, or pressure that hovers at the threshold would forgive it all.
     cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + limits.cpu_share * capacity);
-    const bool few_idle = sample.idle_cores > kFewestIdleCores && sample.idle_cores < kAmpleIdleCores;
-    throttle_ = {.crowded = limits.threshold > 0 && few_idle};
+    throttle_ = {};
     return;
   }
   cpu_credit_seconds_ = std::min(burst, cpu_credit_seconds_ + (limits.cpu_share - own_share) * capacity);

@@ -170,8 +170,7 @@ std::optional<Task> Timetable::next(uint32_t database) const {
         {database, id},
         {lock_deadline(table.interval(), table.yields, lock_cap),
          statement_deadline(table.interval(), table.cost, table.deadline_misses, limits_.caps.statement)},
-        table.urgent,
-        table.urgent ? Duration() : background_time(table.schedule.interval)};
+        table.urgent};
   }
   return std::nullopt;
 }

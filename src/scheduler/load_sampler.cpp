@@ -1,7 +1,6 @@
 #include <sched.h>
 
 #include <fstream>
-#include <sstream>
 #include <thread>
 
 #include "pg_trickle/scheduler/observe.hpp"
@@ -9,23 +8,19 @@
 namespace pg_trickle::scheduler {
 namespace {
 
-std::vector<size_t> allowed_cores() {
-  std::vector<size_t> cores;
+size_t allowed_cores() {
 #ifdef __linux__
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof(allowed), &allowed);
-  for (size_t core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
-  }
+  return CPU_COUNT(&allowed);
 #else
-  for (size_t core = 0; core < std::thread::hardware_concurrency(); ++core) cores.push_back(core);
+  return std::thread::hardware_concurrency();
 #endif
-  return cores;
 }
 
 // In a container, the root of the cgroup tree is the container's own.
 double usable_cores() {
-  const double cores = std::max(static_cast<double>(allowed_cores().size()), 1.0);
+  const double cores = std::max(static_cast<double>(allowed_cores()), 1.0);
   double quota = 0;
   double period = 0;
   if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
@@ -46,30 +41,6 @@ policy::Duration time_stalled() {
   return {};
 }
 
-// After a line of totals, each core's reads: cpu0 user nice system idle iowait ...
-std::vector<double> seconds_idle() {
-  std::vector<double> seconds;
-  std::ifstream stat("/proc/stat");
-  for (std::string line; std::getline(stat, line) && line.starts_with("cpu");) {
-    size_t core = 0;
-    std::array<double, 5> ticks{};
-    if (line[3] == ' ' || !(std::istringstream(line.substr(3)) >> core >> ticks[0] >> ticks[1] >> ticks[2] >>
-                            ticks[3] >> ticks[4]))
-      continue;
-    seconds.resize(core + 1);
-    seconds[core] = (ticks[3] + ticks[4]) / static_cast<double>(sysconf(_SC_CLK_TCK));
-  }
-  return seconds;
-}
-
-double idle_between(const std::vector<double>& before, const std::vector<double>& after) {
-  double seconds = 0;
-  for (const size_t core : allowed_cores()) {
-    if (core < std::min(before.size(), after.size())) seconds += after[core] - before[core];
-  }
-  return seconds;
-}
-
 bool busy(const PGPROC& process) {
   if (process.procLatch.owner_pid == 0) return false;
   const uint32 wait_class = process.wait_event_info & 0xFF000000U;
@@ -81,7 +52,7 @@ policy::Duration refresh_cpu() { return policy::Duration(shared().refresh_cpu_mi
 
 }  // namespace
 
-LoadSampler::LoadSampler() : stalled_(time_stalled()), refresh_cpu_(refresh_cpu()), idle_(seconds_idle()) {}
+LoadSampler::LoadSampler() : stalled_(time_stalled()), refresh_cpu_(refresh_cpu()) {}
 
 policy::LoadSample LoadSampler::sample(policy::Duration elapsed) {
   const LoadSampler before = std::exchange(*this, LoadSampler());
@@ -89,8 +60,7 @@ policy::LoadSample LoadSampler::sample(policy::Duration elapsed) {
   const auto backends = std::ranges::count_if(std::span(ProcGlobal->allProcs, MaxConnections), busy);
   return {usable_cores(), static_cast<int>(backends),
           policy::in_seconds(stalled_ - before.stalled_) / policy::in_seconds(elapsed),
-          refresh_cpu_ - before.refresh_cpu_,
-          idle_between(before.idle_, idle_) / policy::in_seconds(elapsed)};
+          refresh_cpu_ - before.refresh_cpu_};
 }
 
 }  // namespace pg_trickle::scheduler

@@ -27,8 +27,10 @@ void show_activity(Oid table, const std::string& progress) {
   PG(pgstat_report_activity(STATE_RUNNING, text.c_str()));
 }
 
-// Sleeps while refreshes are over their CPU share. The deadline does not count that time.
+// Sleeps while refreshes are over their CPU share. The deadline does not count that time. A snapshot held
+// meanwhile would keep the application's tables from being pruned.
 void pace(const policy::Task& task, Slot& slot) {
+  Assert(!IsTransactionState());
   account_for_cpu();
   while (!task.urgent && current_activity().throttle.out_of_cpu) {
     const policy::Instant before = present();
@@ -70,8 +72,7 @@ Report attempt(const policy::Task& task, Slot& slot) {
   request.scheduled = true;
   request.after_batch = [&](Oid table, int64 rows) {
     show_activity(table, fmt::format(", {} rows applied", rows));
-    // A refresh of one batch has nothing left to hold back.
-    if (rows >= pg::settings().pipeline_batch_size) pace(task, slot);
+    account_for_cpu();
   };
   request.before_recompute = [&](double seconds) {
     const Locked lock;

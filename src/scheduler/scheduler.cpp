@@ -47,7 +47,6 @@ class Scheduler {
       for (const Completion& completion : pool_.collect(now)) complete(completion, now);
       if (every(tick(), watched_at_, now)) watch(now);
       dispatch(now);
-      pool_.prioritize(pg::settings().background_priority && governor_.throttle().crowded, now);
       publish(now);
       sleep(now);
     }
@@ -162,10 +161,7 @@ class Scheduler {
     // A stream of announcements must not put maintenance off for ever.
     const bool discovery = database.discovery_at <= now && database.maintenance_at > now - kMaintenancePeriod;
     return Job{discovery ? Job::Kind::Discovery : Job::Kind::Maintenance,
-               {{oid, InvalidOid},
-                {kHousekeepingLockTimeout, deadline_cap()},
-                false,
-                policy::background_time(kMaintenancePeriod)}};
+               {{oid, InvalidOid}, {kHousekeepingLockTimeout, deadline_cap()}}};
   }
 
   bool skip_while_quiescent(const Job& job, Database& database, Instant now) {

@@ -4,6 +4,7 @@
 #include "pg_trickle/maintenance/round.hpp"
 #include "pg_trickle/pg/function_safety.hpp"
 #include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/scheduler/courtesy.hpp"
 #include "pg_trickle/scheduler/jobs.hpp"
 
 namespace pg_trickle::scheduler {
@@ -15,6 +16,9 @@ using namespace std::chrono_literals;
 void override_setting(const char* name, const std::string& value) {
   PG(SetConfigOption(name, value.c_str(), PGC_SUSET, PGC_S_OVERRIDE));
 }
+
+// Each lightweight lock, such as a page's or the WAL's, holds off interrupts.
+bool holds_no_internal_lock() { return InterruptHoldoffCount == 0 && CritSectionCount == 0; }
 
 class Worker {
  public:
@@ -68,6 +72,10 @@ class Worker {
   Report perform(const Job& job) {
     const auto lock_timeout = std::chrono::ceil<std::chrono::milliseconds>(job.task.deadlines.lock);
     override_setting("lock_timeout", std::to_string(lock_timeout.count()));
+    // Under overload others always want the core, and yielding would only keep the job's snapshot for longer.
+    std::optional<Courtesy> courtesy;
+    if (!job.task.urgent && current_activity().throttle.stretch <= 1)
+      courtesy.emplace(holds_no_internal_lock);
     try {
       return job.kind == Job::Kind::Refresh ? run_scheduled_refresh(job.task, slot_)
                                             : run_housekeeping(job.kind);

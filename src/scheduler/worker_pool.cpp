@@ -150,18 +150,6 @@ void WorkerPool::supervise(Instant now) {
   }
 }
 
-void WorkerPool::prioritize(bool crowded, Instant now) {
-  for (auto& [index, worker] : workers_) {
-    const Slot slot = Locked()->slots.at(index);
-    // Between jobs too, since the kernel limits how often a priority may change.
-    const bool unhurried =
-        !worker.job || (!slot.cancelled && now - worker.since < worker.job->task.background);
-    const Priority wanted = crowded && unhurried && !worker.leaving ? Priority::Background : Priority::Normal;
-    if (wanted != worker.priority && slot.pid != 0 && set_priority(slot.pid, wanted))
-      worker.priority = wanted;
-  }
-}
-
 void WorkerPool::stop_workers(Oid database) {
   for (const auto& [index, worker] : workers_) {
     if (worker.database == database) retire(index);

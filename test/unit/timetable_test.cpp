@@ -33,7 +33,6 @@ class Simulation : public testing::Test {
         timetable.start(task->key, now);
         starts[task->key.table].push_back(now);
         deadlines.push_back(task->deadlines);
-        background[task->key.table] = task->background;
         ends_[task->key.table] = now + costs_[task->key.table];
       }
       ASSERT_LE(ends_.size(), 2U);
@@ -47,7 +46,6 @@ class Simulation : public testing::Test {
   bool large_delta = false;
   std::map<uint32_t, std::vector<Instant>> starts;
   std::vector<Deadlines> deadlines;
-  std::map<uint32_t, Duration> background;
   size_t longest_queue = 0;
 
  private:
@@ -130,16 +128,6 @@ TEST_F(Simulation, LargeDeltasAreDeferredLeast) {
   EXPECT_EQ(starts[1].back() - starts[1].rbegin()[1], 2s);
 }
 
-TEST_F(Simulation, ARefreshMayStayInTheBackgroundForPartOfItsIntervalUnlessUrgent) {
-  add(1, "1s");
-  add(2, "1m");
-  run_for(61s);
-  EXPECT_EQ(background, (std::map<uint32_t, Duration>{{1, 250ms}, {2, 500ms}}));
-  timetable.make_urgent({1, 2}, now);
-  run_for(1s);
-  EXPECT_EQ(background[2], 0s);
-}
-
 TEST_F(Simulation, UrgencyBeatsScheduleDeferralAndCpuShare) {
   add(1, "1h");
   add(2, "100ms");
@@ -196,20 +184,6 @@ TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
   EXPECT_EQ(own_work.pressure(), 0);
   EXPECT_EQ(switched_off.throttle().stretch, 1);
   EXPECT_FALSE(switched_off.throttle().out_of_cpu);
-}
-
-TEST(LoadGovernor, FindsTheMachineCrowdedWhileFewCoresAreIdle) {
-  const auto crowded = [](double cores, int busy, double idle_cores, double threshold = 0.8) {
-    LoadGovernor governor;
-    for (int i = 0; i < 40; ++i) governor.observe(250ms, {cores, busy, 0, 0ms, idle_cores}, {threshold, 0.1});
-    return governor.throttle().crowded;
-  };
-  EXPECT_TRUE(crowded(2, 1, 0.8));
-  EXPECT_FALSE(crowded(2, 1, 0));
-  EXPECT_FALSE(crowded(16, 8, 8));
-  // A client that is seldom caught at work still wakes on the refresh's core.
-  EXPECT_TRUE(crowded(2, 0, 1.6));
-  EXPECT_FALSE(crowded(2, 1, 0.8, 0));
 }
 
 TEST(LoadGovernor, HoldsAGreedyRefreshToItsShare) {

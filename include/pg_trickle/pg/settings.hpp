@@ -10,7 +10,6 @@ enum Durability : int { Logged, Unlogged };
 struct Settings {
   bool enabled = true;
   bool capture_shortcut = true;
-  bool background_priority = false;
   int pipeline_batch_size = 4096;
   int memory_budget_mb = 256;
   int min_free_space_mb = -1;

@@ -36,13 +36,6 @@ inline Duration deadline_with_recompute(Duration deadline, double last_seconds, 
   return std::min(deadline + scaled(std::chrono::seconds(4), last_seconds), cap);
 }
 
-// Waiting for gaps delays the result, and keeps a snapshot that stops the application's tables from being
-// pruned.
-inline Duration background_time(Duration interval) {
-  using namespace std::chrono_literals;
-  return std::min<Duration>(interval / 4, 500ms);
-}
-
 inline Duration delay_after_yield(int yields) {
   using namespace std::chrono_literals;
   return doubled(50ms, yields - 1, 2s);

@@ -16,8 +16,6 @@ struct LoadSample {
   double cpu_stall = 0;
   // What refreshes used since the last sample.
   Duration refresh_cpu{};
-  // On average since the last sample.
-  double idle_cores = 0;
 };
 
 struct LoadLimits {
@@ -30,8 +28,6 @@ struct Throttle {
   double stretch = 1;
   // Refreshes have used their share of the CPU for now.
   bool out_of_cpu = false;
-  // There is idle time for a refresh to work in, but a transaction that wakes may find no idle core.
-  bool crowded = false;
 };
 
 class LoadGovernor {

@@ -46,8 +46,6 @@ struct Task {
   TableKey key;
   Deadlines deadlines;
   bool urgent = false;
-  // For how long it may run at background priority.
-  Duration background{};
 };
 
 struct TimetableLimits {

@@ -15,7 +15,6 @@ class LoadSampler {
  private:
   policy::Duration stalled_;
   policy::Duration refresh_cpu_;
-  std::vector<double> idle_;  // by core
 };
 
 // True only once the transaction's catalog changes have reached every backend.

@@ -1,7 +1,6 @@
 // The scheduler's side of the workers: starting them, handing out jobs, cancelling and retiring.
 #pragma once
 
-#include "pg_trickle/scheduler/priority.hpp"
 #include "pg_trickle/scheduler/shared.hpp"
 
 namespace pg_trickle::scheduler {
@@ -20,8 +19,6 @@ class WorkerPool {
   std::vector<Completion> collect(policy::Instant now);
   // Cancels the jobs that are past their deadline or in the way of someone's lock request.
   void supervise(policy::Instant now);
-  // Keeps workers in the background while the machine is `crowded`, as far as their jobs allow.
-  void prioritize(bool crowded, policy::Instant now);
   // Ends the database's workers, busy or not.
   void stop_workers(Oid database);
 
@@ -42,7 +39,6 @@ class WorkerPool {
     policy::Instant since;
     std::optional<Job> job;
     bool leaving = false;
-    Priority priority = Priority::Normal;
   };
 
   bool launch(const Job& job, policy::Instant now);
