@@ -110,9 +110,9 @@ def run_speedup(db: Session, questions: Queries) -> list[bool]:
     for name in questions:
         db.run("SELECT pgtrickle.drop_stream_table(%s)", name)
     return [
-        report("Mean speed-up at 0.1%", geometric_mean(small), 25, at_least=True),
+        report("Mean speed-up at 0.1%", geometric_mean(small), 30, at_least=True),
         report("Least speed-up at 0.1%", min(small), 2, at_least=True),
-        report("Mean speed-up at 1%", geometric_mean(large), 6, at_least=True),
+        report("Mean speed-up at 1%", geometric_mean(large), 8, at_least=True),
         report("Least speed-up at 1%", min(large), 1, at_least=True),
         report("Worst first refresh over its allowance", first, 1, at_least=False),
     ]
