@@ -6,7 +6,8 @@ pg_trickle_table:
            (status = 'ERROR')::int AS in_error, (status = 'SUSPENDED')::int AS suspended,
            differential_refreshes AS differential_refreshes_total, full_refreshes AS full_refreshes_total,
            failed_refreshes AS failed_refreshes_total, rows_changed AS rows_changed_total,
-           refresh_seconds AS refresh_seconds_total, table_bytes, stage_bytes
+           refresh_seconds AS refresh_seconds_total, cpu_seconds AS cpu_seconds_total,
+           wal_bytes AS wal_bytes_total, rows_read AS rows_read_total, table_bytes, stage_bytes
     FROM pgtrickle.pg_stat_stream_tables
   metrics:
     - datname: {usage: LABEL, description: Database}
@@ -23,6 +24,9 @@ pg_trickle_table:
     - failed_refreshes_total: {usage: COUNTER, description: Refreshes that failed}
     - rows_changed_total: {usage: COUNTER, description: Rows written by refreshes}
     - refresh_seconds_total: {usage: COUNTER, description: Time spent refreshing}
+    - cpu_seconds_total: {usage: COUNTER, description: CPU time used by refreshes}
+    - wal_bytes_total: {usage: COUNTER, description: WAL written by refreshes}
+    - rows_read_total: {usage: COUNTER, description: Rows and index entries read by refreshes}
 
 pg_trickle_health:
   query: |

@@ -32,8 +32,9 @@ SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, 0 AS gap, '' AS gap_o
        0::bigint AS layout, 0::bigint AS storage, 0::bigint AS recorded, 0::bigint AS implicit,
        now() AS data_timestamp, now() AS queued_timestamp,
        0::bigint AS differential_refreshes, 0::bigint AS full_refreshes, 0::bigint AS rows_changed,
+       0::bigint AS wal_bytes, 0::bigint AS rows_read,
        0::float8 AS recompute_ms, 0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds,
-       0::float8 AS recompute_seconds
+       0::float8 AS recompute_seconds, 0::float8 AS cpu_seconds
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
 

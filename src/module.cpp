@@ -8,6 +8,7 @@
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/function_safety.hpp"
+#include "pg_trickle/pg/meter.hpp"
 #include "pg_trickle/pg/plpgsql.hpp"
 #include "pg_trickle/pg/session.hpp"
 #include "pg_trickle/pg/settings.hpp"
@@ -48,6 +49,7 @@ fmgr_hook_type next_call = nullptr;
 [[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
   (next_start != nullptr ? next_start : standard_ExecutorStart)(query, flags);
   if (query->estate->es_opened_result_relations != NIL) capture::begin_writes(query);
+  pg::Meter::watch(*query);
   if (!pg::running_functions().empty())
     pg::entry([&] { refresh::RowSecurityCheck::observe(*query->plannedstmt); });
 }

@@ -30,8 +30,9 @@ SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, 0 AS gap, '' AS gap_o
        0::bigint AS layout, 0::bigint AS storage, 0::bigint AS recorded, 0::bigint AS implicit,
        now() AS data_timestamp, now() AS queued_timestamp,
        0::bigint AS differential_refreshes, 0::bigint AS full_refreshes, 0::bigint AS rows_changed,
+       0::bigint AS wal_bytes, 0::bigint AS rows_read,
        0::float8 AS recompute_ms, 0::float8 AS delta_ms_per_row, 0::float8 AS refresh_seconds,
-       0::float8 AS recompute_seconds
+       0::float8 AS recompute_seconds, 0::float8 AS cpu_seconds
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX states_key ON pgtrickle_store.states (stream_table);
 
@@ -89,6 +90,15 @@ CREATE FUNCTION pgtrickle.accept_frozen(name text)
 COMMENT ON FUNCTION pgtrickle.accept_frozen IS
   'Takes the rows that froze during a gap as they are, so that health_check() no longer names them.';
 
+CREATE FUNCTION pgtrickle.stream_table_bills()
+RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_bills';
+COMMENT ON FUNCTION pgtrickle.stream_table_bills IS 'What refreshes have used, in the view pg_stat_stream_tables.';
+
+CREATE OR REPLACE VIEW pgtrickle.pg_stat_stream_tables AS
+SELECT * FROM pgtrickle.stream_table_stats() LEFT JOIN pgtrickle.stream_table_sizes() USING (relid)
+  LEFT JOIN pgtrickle.stream_table_bills() USING (relid);
+
 -- Each function that this update has made, also on its way from an earlier release, gets the owner and privileges
 -- of its nearest relative. GRANT would record them as the extension's own, and a dump would then leave them out.
 DO $$
@@ -100,7 +110,7 @@ BEGIN
     FROM (VALUES ('convert_view', 'convert_materialized_view'), ('explain_query', 'explain_st'),
                  ('stream_table_sizes', 'stream_table_stats'), ('stream_table_definitions', 'pgt_status'),
                  ('refresh_progress', 'pgt_status'), ('recompute_frozen', 'repair_stream_table'),
-                 ('accept_frozen', 'repair_stream_table')) names(made, model)
+                 ('stream_table_bills', 'stream_table_stats'), ('accept_frozen', 'repair_stream_table')) names(made, model)
     JOIN pg_proc made ON made.proname = names.made AND made.prosrc = 'pg_trickle_' || names.made
     JOIN pg_proc model ON model.proname = names.model AND model.prosrc = 'pg_trickle_' || names.model
     WHERE (made.pronamespace, model.pronamespace) = ('pgtrickle'::regnamespace, 'pgtrickle'::regnamespace)

@@ -122,6 +122,7 @@ std::unique_ptr<DeltaSink> queue_for(Oid table, delta::Layout layout) {
 }
 
 void apply_next_batch(Compiled& compiled, State& state) {
+  const pg::Meter meter;
   const pg::Arena arena;
   const pg::AllocateIn scratch(arena.get());
   varlena* batch = nullptr;
@@ -147,6 +148,7 @@ void apply_next_batch(Compiled& compiled, State& state) {
   } else if (found == 1) {
     state.data_timestamp = std::exchange(state.queued_timestamp, 0);
   }
+  state.bill += meter.read();
   // After every batch, so that a transaction with an older snapshot finds that the table has moved on.
   save(state);
 }

@@ -44,6 +44,7 @@ ProgressReport::Phase phase_of(const State& state, const Work& work) {
 
 TableRefresh::TableRefresh(const catalog::Definition& definition, const Request& request)
     : request_(request) {
+  const pg::Meter meter;
   state::require_current_state(definition.table);
   compiled_ = compile(definition);
   state_ = state::find_state(definition.table).value_or(State{definition.table});
@@ -54,6 +55,7 @@ TableRefresh::TableRefresh(const catalog::Definition& definition, const Request&
     }
   }
   unwatched_ = prepare_refresh(*compiled_, state_);
+  state_.bill += meter.read();
 }
 
 bool TableRefresh::is_current() const { return has_current_partitions(*compiled_); }
@@ -185,6 +187,7 @@ Outcome TableRefresh::run(bool asked_for) {
     const AsOwner owner(definition);
     while (state_.queued_timestamp != 0) apply_next_batch(*compiled_, state_);
   }
+  const pg::Meter meter;
   discard_queue(state_);
   PG(CommandCounterIncrement());
   const pg::UseSnapshot with_upstream_changes(GetActiveSnapshot());
@@ -220,6 +223,7 @@ Outcome TableRefresh::run(bool asked_for) {
     state_.recompute_seconds = seconds_since(started_);
   }
   state_.always_stale = always_stale;
+  state_.bill += meter.read();
   save_state(done);
   if (done.queued) return Outcome::Queued;
   return by_deltas && size_.rows >= kSmallChange ? Outcome::AppliedLargeDelta : Outcome::Refreshed;

@@ -26,13 +26,13 @@ State read(catalog::LedgerRow& row) {
   state.always_stale = DatumGetBool(row.datum());
   state.unlogged = DatumGetBool(row.datum());
   state.owner = DatumGetObjectId(row.datum());
-  for (int64* field :
-       {&state.layout, &state.storage, &state.recorded, &state.implicit, &state.data_timestamp,
-        &state.queued_timestamp, &state.differential_refreshes, &state.full_refreshes, &state.rows_changed}) {
+  for (int64* field : {&state.layout, &state.storage, &state.recorded, &state.implicit, &state.data_timestamp,
+                       &state.queued_timestamp, &state.differential_refreshes, &state.full_refreshes,
+                       &state.rows_changed, &state.bill.wal_bytes, &state.bill.rows_read}) {
     *field = DatumGetInt64(row.datum());
   }
-  for (double* field :
-       {&state.recompute_ms, &state.delta_ms_per_row, &state.refresh_seconds, &state.recompute_seconds}) {
+  for (double* field : {&state.recompute_ms, &state.delta_ms_per_row, &state.refresh_seconds,
+                        &state.recompute_seconds, &state.bill.cpu_seconds}) {
     *field = DatumGetFloat8(row.datum());
   }
   return state;
@@ -80,13 +80,13 @@ void save(const State& state) {
                              BoolGetDatum(state.always_stale),
                              BoolGetDatum(state.unlogged),
                              ObjectIdGetDatum(state.owner)};
-  for (const int64 field :
-       {state.layout, state.storage, state.recorded, state.implicit, state.data_timestamp,
-        state.queued_timestamp, state.differential_refreshes, state.full_refreshes, state.rows_changed}) {
+  for (const int64 field : {state.layout, state.storage, state.recorded, state.implicit, state.data_timestamp,
+                            state.queued_timestamp, state.differential_refreshes, state.full_refreshes,
+                            state.rows_changed, state.bill.wal_bytes, state.bill.rows_read}) {
     row.emplace_back(Int64GetDatum(field));
   }
-  for (const double field :
-       {state.recompute_ms, state.delta_ms_per_row, state.refresh_seconds, state.recompute_seconds}) {
+  for (const double field : {state.recompute_ms, state.delta_ms_per_row, state.refresh_seconds,
+                             state.recompute_seconds, state.bill.cpu_seconds}) {
     row.emplace_back(Float8GetDatum(field));
   }
   catalog::Ledger("states").put({state.table}, row);

@@ -31,6 +31,37 @@ TEST_F(Monitoring, ShowsWhatIsPendingAndWhatWasDone) {
   EXPECT_EQ(value("SELECT pending_rows, differential_refreshes FROM pgtrickle.pg_stat_stream_tables"), "0|1");
 }
 
+TEST_F(Monitoring, BillsEachTableForItsOwnRefreshes) {
+  run("CREATE TABLE kinds AS SELECT g AS kind, md5(g::text) AS label FROM generate_series(1, 20000) g; "
+      "ANALYZE");
+  schedule("labelled", "manual", "SELECT id, label FROM src JOIN kinds ON kind = v");
+  schedule("above", "manual", "SELECT count(label) FROM labelled");
+  const auto bill = [&](const char* column, const char* table) {
+    return number(fmt::format(
+        "SELECT ({})::bigint FROM pgtrickle.pg_stat_stream_tables WHERE name = 'public.{}'", column, table));
+  };
+  const auto cost_of_a_change = [&](const char* column) {
+    const std::array before{bill(column, "labelled"), bill(column, "above")};
+    run("INSERT INTO src SELECT max(id) + 1, 15000 FROM src");
+    refresh("above");
+    return std::array{bill(column, "labelled") - before[0], bill(column, "above") - before[1]};
+  };
+  using testing::AllOf, testing::Each, testing::ElementsAre, testing::Ge, testing::Gt, testing::Lt;
+  EXPECT_THAT(cost_of_a_change("rows_read"), ElementsAre(AllOf(Ge(15000), Lt(20100)), AllOf(Gt(0), Lt(20))));
+  run("CREATE INDEX ON kinds (kind)");
+  EXPECT_THAT(cost_of_a_change("rows_read"), Each(AllOf(Gt(0), Lt(20))));
+  EXPECT_THAT(cost_of_a_change("cpu_seconds * 1e6"), Each(Gt(0)));
+  const std::string position = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint";
+  const std::int64_t before = number(position);
+  const auto wal = cost_of_a_change("wal_bytes");
+  EXPECT_THAT(wal, Each(Gt(0)));
+  EXPECT_LT(wal[0] + wal[1], number(position) - before);
+  const std::string all = "SELECT cpu_seconds, wal_bytes, rows_read FROM pgtrickle.pg_stat_stream_tables";
+  const Rows settled = run(all);
+  refresh("above");
+  EXPECT_EQ(run(all), settled);
+}
+
 TEST_F(HealthOfOwnCluster, FailingHousekeepingIsReported) {
   schedule("st");
   run("CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'frozen'; END $$;"

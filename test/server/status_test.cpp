@@ -159,6 +159,28 @@ TEST_F(Status, ExplainsAQueryThatIsNoTableYet) {
   EXPECT_THAT(estimate, testing::AllOf(testing::Gt(real / 2), testing::Lt(real * 2)));
 }
 
+TEST_F(Status, EstimatesSizesThatThePlannerCannot) {
+  run("CREATE TABLE notes AS SELECT g AS id, md5(g::text) AS body FROM generate_series(1, 12000) g; ANALYZE");
+  const auto total = [&](const std::string& explained) {
+    return number("SELECT sum(value::bigint) FROM pgtrickle." + explained + " WHERE property ~ 'size$'");
+  };
+  for (const char* query :
+       {"SELECT id / 8 AS thread, jsonb_agg(notes ORDER BY id) FROM notes GROUP BY 1",
+        "SELECT id, repeat(body, 200) FROM notes WHERE id <= 3000",
+        "SELECT id / 1000 AS part, string_agg(body, '' ORDER BY id) FROM notes GROUP BY 1",
+        "SELECT id FROM notes WHERE length(body) = 32 AND id % 3 = id % 6"}) {
+    const std::int64_t estimate = total("explain_query(" + literal(query) + ")");
+    create("st", query, "AUTO");
+    const std::int64_t real = total("explain_st('st')");
+    EXPECT_THAT(estimate, testing::AllOf(testing::Gt(real / 2), testing::Lt(real * 2))) << query;
+    run("SELECT pgtrickle.drop_stream_table('st')");
+  }
+  run("CREATE SEQUENCE tickets");
+  EXPECT_GT(total("explain_query('SELECT nextval(''tickets'') FROM notes')"), 0);
+  EXPECT_EQ(value("SELECT is_called FROM tickets"), "f");
+  EXPECT_GT(total("explain_query('SELECT 1 / (id - 7) FROM notes')"), 0);
+}
+
 TEST_F(Status, ExplainsAnyQueryThatTheCallerMayRun) {
   Session analyst = connect_as_new_role("explaining");
   EXPECT_TRUE(fails(analyst, "SELECT pgtrickle.explain_query('TABLE src')", "42501"));

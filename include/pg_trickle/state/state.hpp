@@ -3,6 +3,7 @@
 
 #include "pg_trickle/capture/registry.hpp"
 #include "pg_trickle/catalog/reason.hpp"
+#include "pg_trickle/pg/meter.hpp"
 
 namespace pg_trickle::state {
 
@@ -36,6 +37,7 @@ struct State {
   int64 rows_changed = 0;
   double refresh_seconds = 0;
   double recompute_seconds = 0;  // by the clock, of the last one
+  pg::Bill bill{};               // by all of its refreshes
 
   // The first cause is the one to report, unless a commit may yet find that it was none.
   [[nodiscard]] bool has_certain_gap() const { return gap && gap->cause != catalog::Gap::CaptureBeganLater; }

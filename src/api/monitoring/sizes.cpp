@@ -3,52 +3,137 @@
 #include <cmath>
 
 #include "pg_trickle/delta/printer.hpp"
-#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/spi.hpp"
+
+extern "C" {
+#include <access/heaptoast.h>
+#include <access/toast_internals.h>
+}
 
 namespace pg_trickle::api {
 namespace {
 
-// A row's header and line pointer; and an index entry with a short key, on pages that are partly full.
-constexpr double kRowOverhead = 28;
+// A row's line pointer, and its header; an index entry with a short key, on pages that are partly full.
+constexpr double kLinePointer = sizeof(ItemIdData);
+constexpr double kRowHeader = MAXALIGN(SizeofHeapTupleHeader);
 constexpr double kIndexEntry = 28;
+
+constexpr int kSampleRows = 1000;
+constexpr int64 kMostRowsCounted = 10'000'000;
+// For all of one query's stages, in the planner's units. It comes to some seconds.
+constexpr double kSamplingBudget = 1e6;
 
 double in_whole_pages(double bytes) { return std::ceil(bytes / BLCKSZ) * BLCKSZ; }
 
-int64 bytes_for(const delta::Stage& stage, const std::string& rows_sql) {
-  const pg::SpiConnection connection;
-  SPIPlanPtr statement = PG(SPI_prepare(rows_sql.c_str(), 0, nullptr));
-  CachedPlan* planned = PG(SPI_plan_get_cached_plan(statement));
-  const Plan* root = linitial_node(PlannedStmt, planned->stmt_list)->planTree;
-  const double rows = root->plan_rows;
-  const double heap = in_whole_pages(rows * (kRowOverhead + static_cast<double>(MAXALIGN(root->plan_width))));
-  PG(ReleaseCachedPlan(planned, nullptr));
-  const double indexes =
-      static_cast<double>(stage.indexes.size() + 1) * in_whole_pages(BLCKSZ + rows * kIndexEntry);
-  // A cross join can be estimated at more than any integer holds.
-  constexpr double kMost = 1e18;
-  return static_cast<int64>(std::min(heap + indexes, kMost));
+// With its values in line, and compressed if the row is large enough for the server to try that.
+double stored_bytes(HeapTuple row, TupleDesc columns) {
+  double plain = row->t_len;
+  double saved = 0;
+  for (int i = 0; i < columns->natts; ++i) {
+    bool null = false;
+    const Datum value = PG(heap_getattr(row, i + 1, columns, &null));
+    if (null || TupleDescAttr(columns, i)->attlen != -1) continue;
+    const char* bytes = DatumGetPointer(value);
+    if (VARATT_IS_EXTERNAL(bytes)) {
+      plain += static_cast<double>(PG(toast_datum_size(value)));
+    } else if (VARATT_IS_4B_U(bytes)) {
+      const char* compressed = DatumGetPointer(PG(toast_compress_datum(value, InvalidCompressionMethod)));
+      if (compressed != nullptr) saved += VARSIZE(bytes) - VARSIZE(compressed);
+    }
+  }
+  const double threshold = TOAST_TUPLE_THRESHOLD;
+  return plain > threshold ? plain - saved : plain;
 }
+
+// The planner knows nothing of a computed value's width, and little of how many rows pass a join or a HAVING.
+// So those are measured where that is cheap and harmless.
+class SizeEstimator {
+ public:
+  // `with` defines the stage's table.
+  int64 bytes_of(const delta::Stage& stage, const std::string& with) {
+    const std::string whole = fmt::format("{} TABLE {}", with, stage.table);
+    const Planned planned = plan(whole);
+    double rows = planned.rows;
+    double width = kRowHeader + planned.width;
+    bool is_counted = false;
+    try_running(fmt::format("{} LIMIT {}", whole, kSampleRows), [&](const SPITupleTable& sample) {
+      double bytes = 0;
+      for (HeapTuple row : std::span(sample.vals, sample.numvals)) bytes += stored_bytes(row, sample.tupdesc);
+      const auto found = static_cast<double>(sample.numvals);
+      if (found > 0) width = bytes / found;
+      is_counted = found < kSampleRows;
+      rows = is_counted ? found : std::max(rows, found);
+    });
+    // Counting computes none of the values.
+    if (!is_counted) {
+      const std::string count =
+          fmt::format("{} SELECT count(*)::float8 FROM (SELECT FROM {} LIMIT {}) counted", with, stage.table,
+                      kMostRowsCounted);
+      try_running(count, [&](const SPITupleTable& result) {
+        bool null = false;
+        const double found = DatumGetFloat8(PG(heap_getattr(result.vals[0], 1, result.tupdesc, &null)));
+        rows = found < kMostRowsCounted ? found : std::max(rows, found);
+        // It may be a recursion without an end, which a later stage would read whole.
+        if (found >= kMostRowsCounted) budget_ = 0;
+      });
+    }
+    const double heap = in_whole_pages(rows * (kLinePointer + width));
+    const double indexes =
+        static_cast<double>(stage.indexes.size() + 1) * in_whole_pages(BLCKSZ + rows * kIndexEntry);
+    // A cross join can be estimated at more than any integer holds.
+    constexpr double kMost = 1e18;
+    return static_cast<int64>(std::min(heap + indexes, kMost));
+  }
+
+ private:
+  struct Planned {
+    SPIPlanPtr statement;
+    double rows;
+    double width;
+    double cost;
+    bool is_volatile;
+  };
+
+  static Planned plan(const std::string& sql) {
+    SPIPlanPtr statement = PG(SPI_prepare(sql.c_str(), 0, nullptr));
+    CachedPlan* cached = PG(SPI_plan_get_cached_plan(statement));
+    const Plan* root = linitial_node(PlannedStmt, cached->stmt_list)->planTree;
+    const auto* source = static_cast<CachedPlanSource*>(linitial(SPI_plan_get_plan_sources(statement)));
+    const Planned planned{statement, root->plan_rows, static_cast<double>(MAXALIGN(root->plan_width)),
+                          root->total_cost,
+                          PG(contain_volatile_functions(reinterpret_cast<Node*>(source->query_list)))};
+    PG(ReleaseCachedPlan(cached, nullptr));
+    return planned;
+  }
+
+  // A query that fails on today's rows can still be explained.
+  void try_running(const std::string& sql, const std::function<void(const SPITupleTable&)>& use) {
+    const Planned planned = plan(sql);
+    if (planned.is_volatile || planned.cost >= budget_) return;
+    budget_ -= planned.cost;
+    try {
+      pg::in_subtransaction([&] {
+        const pg::SpiConnection connection;
+        PG(SPI_execute_plan(planned.statement, nullptr, nullptr, true, 0));
+        use(*SPI_tuptable);
+      });
+    } catch (const pg::Error& error) {
+      if (!pg::is_query_error(error)) throw;
+      budget_ = 0;
+    }
+  }
+
+  pg::SpiConnection connection_;
+  double budget_ = kSamplingBudget;
+};
 
 }  // namespace
 
 std::optional<int64> bytes_on_disk(Oid table) {
-  std::vector<Oid> locked;
-  const auto try_lock = [&](Oid relid) {
-    if (!PG(ConditionalLockRelationOid(relid, AccessShareLock))) return false;
-    locked.push_back(relid);
-    return pg::relation_owner(relid) != InvalidOid;
-  };
-  std::optional<int64> bytes;
-  if (try_lock(table)) {
-    const std::vector<Oid> indexes = pg::indexes_of(table);
-    // Listing them took the lock once more.
-    locked.push_back(table);
-    if (std::ranges::all_of(indexes, try_lock))
-      bytes = DatumGetInt64(PG(DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(table))));
-  }
-  for (const Oid relid : locked) PG(UnlockRelationOid(relid, AccessShareLock));
-  return bytes;
+  pg::ReadLocks locks;
+  if (!locks.try_take_with_indexes(table)) return std::nullopt;
+  return DatumGetInt64(PG(DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(table))));
 }
 
 // Each stage's query is planned with the earlier stages as WITH queries in place of their tables.
@@ -56,6 +141,7 @@ std::vector<int64> estimated_bytes(const refresh::Compiled& compiled) {
   const refresh::AsOwner owner(compiled.definition);
   delta::Plan plan = compiled.plan();
   delta::Strings stages;
+  SizeEstimator estimator;
   std::vector<int64> sizes;
   for (delta::Stage& stage : plan.stages) {
     stage.table = fmt::format("stage_{}", stages.size() + 1);
@@ -63,7 +149,7 @@ std::vector<int64> estimated_bytes(const refresh::Compiled& compiled) {
     stages.push_back(
         fmt::format("{}{} AS ({})", stage.table, columns,
                     delta::select(plan, stage.rule.whole(plan, stage), delta::names(stage.columns))));
-    sizes.push_back(bytes_for(stage, fmt::format("WITH {} TABLE {}", delta::joined(stages), stage.table)));
+    sizes.push_back(estimator.bytes_of(stage, "WITH " + delta::joined(stages)));
   }
   return sizes;
 }

@@ -136,6 +136,17 @@ PG_TRICKLE_FUNCTION(stream_table_sizes) {
   return 0;
 }
 
+PG_TRICKLE_FUNCTION(stream_table_bills) {
+  const pg::ResultSet rows(fcinfo);
+  for (const catalog::Definition& definition : catalog::all_definitions()) {
+    if (!may_see_status(definition.table)) continue;
+    const pg::Bill bill = state::find_state(definition.table).value_or(state::State{}).bill;
+    rows.add({ObjectIdGetDatum(definition.table), Float8GetDatum(bill.cpu_seconds),
+              Int64GetDatum(bill.wal_bytes), Int64GetDatum(bill.rows_read)});
+  }
+  return 0;
+}
+
 PG_TRICKLE_FUNCTION(stream_table_definitions) {
   const pg::ResultSet rows(fcinfo);
   for (const TableStatus& table : watched_tables()) {
