@@ -50,7 +50,7 @@ class Mover {
  public:
   void add(const Entry& entry) {
     auto* copy = static_cast<char*>(PG(MemoryContextAlloc(records_.get(), entry.record.size())));
-    std::ranges::copy(entry.record, copy);
+    entry.record.copy(copy, entry.record.size());
     waiting_[entry.source].emplace_back(entry).record = {copy, entry.record.size()};
     bytes_ += sizeof entry + entry.record.size();
     if (bytes_ >= kMoveBytes) flush();

@@ -27,8 +27,8 @@ inline bool same_field(TupleTableSlot* before, TupleTableSlot* after, const Fiel
       record_{few_bytes_.data(), 0, static_cast<int>(few_bytes_.size()), 0} {
   if (fields_.size() > few_fields_.size())
     fields_ = {static_cast<Field*>(palloc(fields_.size_bytes())), fields_.size()};
-  std::ranges::copy(target.fields, fields_.begin());
-  std::ranges::copy(target.layout, reserve(header_));
+  std::copy_n(target.fields.data(), fields_.size(), fields_.data());
+  target.layout.copy(reserve(header_), header_);
   record_.len = header_;
 }
 
@@ -68,7 +68,7 @@ inline bool same_field(TupleTableSlot* before, TupleTableSlot* after, const Fiel
 void Recorder::grow(size_t length) {
   if (record_.data == few_bytes_.data()) {
     record_.data = static_cast<char*>(MemoryContextAlloc(memory_, few_bytes_.size()));
-    std::ranges::copy(few_bytes_, record_.data);
+    std::copy_n(few_bytes_.data(), few_bytes_.size(), record_.data);
   }
   enlargeStringInfo(&record_, static_cast<int>(length));
 }

@@ -88,7 +88,7 @@ bool share_a_segment(size_t one, size_t other) {
     if (!held.fits(entry)) return false;
   }
   char* copy = held.bytes.data() + held.bytes_used();
-  std::ranges::copy(entry.record, copy);
+  entry.record.copy(copy, entry.record.size());
   held.holders[held.count] = {&target, current};
   held.entries[held.count] = entry;
   held.entries[held.count++].record = {copy, entry.record.size()};

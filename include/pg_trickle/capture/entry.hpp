@@ -53,7 +53,8 @@ class EntryCodec {
     const int64_t written = (flags & Transaction) != 0 ? entry.written : last_.written;
     last_ = entry;
     last_.written = written;
-    return std::ranges::copy(entry.record, put_varint(out, entry.record.size())).out;
+    // std::ranges::copy would go byte by byte.
+    return std::copy_n(entry.record.data(), entry.record.size(), put_varint(out, entry.record.size()));
   }
 
   // Throws Malformed where the row is malformed.
