@@ -1,14 +1,6 @@
 #include "pg_trickle/capture/frontier.hpp"
 
 namespace pg_trickle::capture {
-namespace {
-
-// Every id in a live snapshot is within 2^31 of any recent one.
-int64 widen(TransactionId xid, int64 recent) {
-  return recent + static_cast<int32>(xid - static_cast<TransactionId>(recent));
-}
-
-}  // namespace
 
 Visibility::Visibility(Snapshot snapshot)
     : snapshot_(snapshot),

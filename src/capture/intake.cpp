@@ -107,7 +107,7 @@ bool move_entries(Oid segment, FindRetained retained) {
              return reader.sees(entry.transaction, entry.command);
            });
   };
-  const bool whole = read_segment(segment, needed, [&](const Entry& entry) {
+  const bool whole = read_segment(segment, {needed}, [&](const Entry& entry) {
     mover.add(entry);
     return true;
   });

@@ -1,6 +1,5 @@
 #include "pg_trickle/capture/segment.hpp"
 
-#include "pg_trickle/capture/frontier.hpp"
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -89,22 +88,25 @@ bool is_header(HeapTupleData& tuple) {
          HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId;
 }
 
-void find_in_row(HeapTupleData& tuple, const EntryTest& wanted, std::vector<Entry>& found) {
+void find_in_row(HeapTupleData& tuple, int64 recent, const Wanted& wanted, std::vector<Entry>& found) {
+  const int64 writer = widen(HeapTupleHeaderGetRawXmin(tuple.t_data), recent);
+  if (wanted.unseen_by != nullptr && wanted.unseen_by->sees(writer)) return;
   const bool readable = well_formed([&] {
     EntryCodec codec;
     for (ByteReader rest(payload_of(tuple)); !rest.at_end();) {
-      if (const Entry& entry = codec.take(rest); wanted(entry)) found.push_back(entry);
+      const Entry& entry = codec.take(rest);
+      if (entry.source == wanted.source.value_or(entry.source) && wanted.test(entry)) found.push_back(entry);
     }
   });
   if (readable) return;
-  const Entry lost{.transaction = with_epoch(HeapTupleHeaderGetRawXmin(tuple.t_data)),
-                   .changes = Entry::Unreadable};
-  if (wanted(lost)) found.push_back(lost);
+  const Entry lost{.transaction = writer, .changes = Entry::Unreadable};
+  if (wanted.test(lost)) found.push_back(lost);
 }
 
 // Finds a pinned page's entries. False if it is the first, and lacks the header. A table scan would take
 // predicate locks, on which writers could fail.
-bool find_entries(Relation segment, Buffer buffer, const EntryTest& wanted, std::vector<Entry>& found) {
+bool find_entries(Relation segment, Buffer buffer, int64 recent, const Wanted& wanted,
+                  std::vector<Entry>& found) {
   const bool is_first = BufferGetBlockNumber(buffer) == 0;
   bool whole = !is_first;
   LockBuffer(buffer, BUFFER_LOCK_SHARE);
@@ -117,7 +119,7 @@ bool find_entries(Relation segment, Buffer buffer, const EntryTest& wanted, std:
       break;
     }
     const size_t before = found.size();
-    find_in_row(tuple, wanted, found);
+    find_in_row(tuple, recent, wanted, found);
     if (found.size() > before && !is_visible(tuple, buffer)) found.resize(before);
   }
   LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
@@ -147,12 +149,13 @@ Buffer pin_page(Relation segment, BlockNumber page, BufferAccessStrategy ring) {
   return read();
 }
 
-bool read_pages(Oid segment, BlockNumber most, const EntryTest& wanted, const EntryTest& visit) {
+bool read_pages(Oid segment, BlockNumber most, const Wanted& wanted, const EntryTest& visit) {
   Relation relation = try_open(segment);
   if (relation == nullptr) return false;
   const BlockNumber pages = std::min(most, PG(RelationGetNumberOfBlocks(relation)));
   BufferAccessStrategy ring =
       pages > BlockNumber(NBuffers / 4) ? PG(GetAccessStrategy(BAS_BULKREAD)) : nullptr;
+  const int64 recent = pages > 1 ? with_epoch(TransactionXmin) : 0;
   std::vector<Entry> found;
   bool whole = false;
   bool more = true;
@@ -162,7 +165,7 @@ bool read_pages(Oid segment, BlockNumber most, const EntryTest& wanted, const En
     whole = BufferIsValid(buffer);
     if (!whole) break;
     found.clear();
-    whole = PG(find_entries(relation, buffer, wanted, found));
+    whole = PG(find_entries(relation, buffer, recent, wanted, found));
     more = whole && std::ranges::all_of(found, std::cref(visit));
     ReleaseBuffer(buffer);
   }
@@ -257,17 +260,17 @@ int64 segment_bytes(Oid segment) {
   return int64{page != InvalidBlockNumber ? page : RelationGetNumberOfBlocks(segment)} * BLCKSZ;
 }
 
-bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit) {
+bool read_segment(Oid segment, const Wanted& wanted, const EntryTest& visit) {
   Assert(ActiveSnapshotSet());
   return read_pages(segment, MaxBlockNumber, wanted, visit);
 }
 
 bool has_no_entry(Oid segment, const EntryTest& test) {
   bool none = true;
-  return read_segment(segment, test, [&](const Entry&) { return none = false; }) && none;
+  return read_segment(segment, {test}, [&](const Entry&) { return none = false; }) && none;
 }
 
 // The first page has no entries.
-bool has_header(Oid segment) { return read_pages(segment, 1, nullptr, nullptr); }
+bool has_header(Oid segment) { return read_pages(segment, 1, {}, nullptr); }
 
 }  // namespace pg_trickle::capture

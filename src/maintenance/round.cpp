@@ -26,6 +26,8 @@ constexpr int64 kWorthRecycling = int64{64} * 1024;
 constexpr int64 kSegmentsPerCeiling = 256;
 // Each truncation makes the server search all of shared_buffers. This many take a few milliseconds.
 constexpr double kBuffersSearchedPerRound = 500'000;
+constexpr int64 kSourcesPerSecond = 200;
+constexpr int64 kMostSecondsUnseen = 5;
 constexpr double kUrgentShare = 0.5;
 constexpr double kInvalidationShare = 0.95;
 
@@ -130,6 +132,14 @@ void trim_unless_busy(SourceId source) {
   });
 }
 
+// Among very many sources, looking at each would be most of a round's cost. So those that needed nothing and
+// had small buffers are looked at only every few seconds.
+struct Survey {
+  TimestampTz next_of_all = 0;
+  std::set<SourceId> busy;
+  std::set<SourceId> beside_intake;
+} survey;
+
 class Round {
  public:
   // `readers` must last until run().
@@ -137,7 +147,9 @@ class Round {
     const auto capture = capture::find_capture(source);
     if (capture && readers.active &&
         capture::storage_of(capture->active_segment(source.relid)) == capture::kIntakeStorage)
-      ++intake_sharers_;
+      survey.beside_intake.insert(source);
+    survey.busy.insert(source);
+    const size_t steps_before = steps_.size();
     // Waiting for one buffer would hold up the others.
     if (capture && capture::is_buffer_locked(*capture)) return;
     const bool intact = capture && capture::buffer_intact(*capture);
@@ -155,13 +167,15 @@ class Round {
       });
     }
     if (!capture) return;
-    watch_ceiling(*capture, readers);
+    const int64 bytes = capture::buffer_bytes(*capture);
+    watch_ceiling(*capture, readers, bytes);
     if (intact) plan_recycling(*capture, readers);
+    if (steps_.size() == steps_before && bytes < kWorthRecycling) survey.busy.erase(source);
   }
 
   // After the sources.
   void plan_for_intake() {
-    if (const Steps rotation = plan_intake(intake_sharers_ > 1, steps_); !rotation.empty())
+    if (const Steps rotation = plan_intake(survey.beside_intake.size() > 1, steps_); !rotation.empty())
       worth_rotating_.emplace(capture::active_bytes(capture::find_or_new_capture(capture::kIntake)),
                               rotation);
   }
@@ -186,8 +200,7 @@ class Round {
   }
 
  private:
-  void watch_ceiling(const Capture& capture, const Readers& readers) {
-    const int64 bytes = capture::buffer_bytes(capture);
+  void watch_ceiling(const Capture& capture, const Readers& readers, int64 bytes) {
     largest_buffer_ = std::max(largest_buffer_, bytes);
     const double share =
         static_cast<double>(bytes) / static_cast<double>(pg::limit_bytes(pg::Component::ChangeBuffer));
@@ -217,7 +230,6 @@ class Round {
 
   Steps steps_;
   std::multimap<int64, Steps, std::greater<>> worth_rotating_;  // by size
-  size_t intake_sharers_ = 0;
   std::vector<Oid> urgent_;
   int64 largest_buffer_ = 0;
 };
@@ -234,7 +246,18 @@ void rotate_unless_busy(SourceId source, bool replace) {
 std::vector<Oid> run_round() {
   Assert(!IsTransactionState());
   ReadersBySource all_readers;
-  run_step([&] { narrow_captures(all_readers = find_readers()); });
+  run_step([&] {
+    const TimestampTz now = GetCurrentTimestamp();
+    if (now < survey.next_of_all && survey.next_of_all - now < kMostSecondsUnseen * USECS_PER_SEC) {
+      if (!survey.busy.empty()) all_readers = find_readers(survey.busy);
+      std::erase_if(all_readers, [](const auto& entry) { return !survey.busy.contains(entry.first); });
+      return;
+    }
+    all_readers = find_readers();
+    const int64 seconds = std::min<int64>(std::ssize(all_readers) / kSourcesPerSecond, kMostSecondsUnseen);
+    survey = {now + seconds * USECS_PER_SEC};
+    narrow_captures(all_readers);
+  });
   Round round;
   run_step([&] {
     for (const auto& [source, readers] : all_readers) round.plan(source, readers);

@@ -15,6 +15,8 @@ constexpr Duration kSlowRefresh = 500ms;
 constexpr Duration kDeferralStep = 1s;
 constexpr Duration kBusyDelay = 100ms;
 constexpr int kRestPerCost = 10;
+// More tables than this share their starts. Small refreshes cost less in a row, on a warm processor.
+constexpr double kPhases = 60;
 
 }  // namespace
 
@@ -65,7 +67,8 @@ void Timetable::add(TableKey key, const TableSpec& spec, Instant now) {
   Table& table = tables_[key];
   table.schedule = spec.schedule;
   // Multiples of the golden ratio are evenly spread, however many there are.
-  table.phase = std::fmod(static_cast<double>(++tables_added_) * std::numbers::phi, 1);
+  const double share = std::fmod(static_cast<double>(++tables_added_) * std::numbers::phi, 1);
+  table.phase = std::floor(share * kPhases) / kPhases;
   table.last_start = spec.fresh_at;
   const bool never_filled = spec.fresh_at == Instant();
   if (!running_.contains(key)) wait_until(key, table, never_filled ? now : table.next_due(now), Hold::None);
@@ -170,7 +173,8 @@ std::optional<Task> Timetable::next(uint32_t database) const {
         {database, id},
         {lock_deadline(table.interval(), table.yields, lock_cap),
          statement_deadline(table.interval(), table.cost, table.deadline_misses, limits_.caps.statement)},
-        table.urgent};
+        table.urgent,
+        table.due};
   }
   return std::nullopt;
 }

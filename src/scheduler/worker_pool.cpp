@@ -30,14 +30,21 @@ void cancel(Slot& slot, policy::Result cause) {
 }  // namespace
 
 bool WorkerPool::assign(const Job& job, Instant now) {
-  bool free_soon = false;
+  std::vector<size_t> candidates;
   for (const auto& [index, worker] : workers_) {
-    if (worker.database != job.task.key.database || worker.leaving) continue;
-    if (!worker.job) {
+    if (worker.database == job.task.key.database && !worker.leaving) candidates.push_back(index);
+  }
+  // Refreshes keep to the first worker, which has their plans, and housekeeping to the last.
+  if (job.kind != Job::Kind::Refresh) std::ranges::reverse(candidates);
+  bool free_soon = false;
+  for (const size_t index : candidates) {
+    const Worker& worker = workers_.at(index);
+    if (worker.job) {
+      free_soon = free_soon || now - worker.since < kWaitForWarmWorker;
+    } else if (!free_soon || now - job.task.due >= kWaitForWarmWorker) {
       hand_over(index, job, now);
       return true;
     }
-    free_soon = free_soon || now - worker.since < kWaitForWarmWorker;
   }
   if (free_soon || database_wanted(job.task.key.database)) return false;
   if (workers_.size() < worker_limit() && launch(job, now)) return true;

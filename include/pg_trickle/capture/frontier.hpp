@@ -8,6 +8,11 @@ namespace pg_trickle::capture {
 
 // Transaction ids here carry their epoch.
 
+// Every id that is still in use is within 2^31 of any recent one.
+inline int64 widen(TransactionId xid, int64 recent) {
+  return recent + static_cast<int32>(xid - static_cast<TransactionId>(recent));
+}
+
 // Which writers a live snapshot sees, if they have not aborted. It needs no id of its own, and works on a
 // standby.
 class Visibility {

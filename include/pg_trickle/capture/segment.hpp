@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pg_trickle/capture/entry.hpp"
+#include "pg_trickle/capture/frontier.hpp"
 #include "pg_trickle/pg/scope.hpp"
 
 namespace pg_trickle::capture {
@@ -48,11 +49,19 @@ void write_entries(Relation segment, std::span<const Entry> entries, std::option
 // As far as this backend has seen.
 int64 bytes_in_use(Relation segment);
 
-// Visits the `wanted` entries in the order written, until `visit` returns false. It reads the rows that the
-// active snapshot sees, and all of this transaction's own. `wanted` is asked first, under a page lock. False
-// if the segment has lost its rows. A malformed row counts as an Unreadable entry.
 using EntryTest = std::function<bool(const Entry&)>;
-bool read_segment(Oid segment, const EntryTest& wanted, const EntryTest& visit);
+
+// The entries to look for. A malformed row counts as an Unreadable entry, of any source.
+struct Wanted {
+  EntryTest test;  // asked under a page lock
+  std::optional<int64> source{};
+  // For the intake, whose rows have one writer each: those that this has seen need not be decoded.
+  const Frontier* unseen_by = nullptr;
+};
+
+// Visits them in the order written, until `visit` returns false. It reads the rows that the active snapshot
+// sees, and all of this transaction's own. False if the segment has lost its rows.
+bool read_segment(Oid segment, const Wanted& wanted, const EntryTest& visit);
 // Whether the segment is whole, and `test` holds for none of those entries.
 bool has_no_entry(Oid segment, const EntryTest& test);
 bool has_header(Oid segment);

@@ -46,6 +46,7 @@ struct Task {
   TableKey key;
   Deadlines deadlines;
   bool urgent = false;
+  Instant due{};
 };
 
 struct TimetableLimits {
