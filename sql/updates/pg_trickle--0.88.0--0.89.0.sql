@@ -110,7 +110,8 @@ BEGIN
     FROM (VALUES ('convert_view', 'convert_materialized_view'), ('explain_query', 'explain_st'),
                  ('stream_table_sizes', 'stream_table_stats'), ('stream_table_definitions', 'pgt_status'),
                  ('refresh_progress', 'pgt_status'), ('recompute_frozen', 'repair_stream_table'),
-                 ('stream_table_bills', 'stream_table_stats'), ('accept_frozen', 'repair_stream_table')) names(made, model)
+                 ('accept_frozen', 'repair_stream_table'),
+                 ('stream_table_bills', 'stream_table_stats')) names(made, model)
     JOIN pg_proc made ON made.proname = names.made AND made.prosrc = 'pg_trickle_' || names.made
     JOIN pg_proc model ON model.proname = names.model AND model.prosrc = 'pg_trickle_' || names.model
     WHERE (made.pronamespace, model.pronamespace) = ('pgtrickle'::regnamespace, 'pgtrickle'::regnamespace)

@@ -113,7 +113,8 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
   const EntryTest take = [&](const Entry& entry) { return joiner.take(entry); };
   const IntakeView intake;
   std::vector<std::pair<Oid, Wanted>> segments;
-  for (const Oid segment : intake.segments()) segments.push_back({segment, {is_pending, source, &after}});
+  for (const Oid segment : intake.segments())
+    segments.emplace_back(segment, Wanted{is_pending, source, &after});
   // A move may have gone to a segment that is newer than `capture`.
   const auto latest = find_capture(capture.source);
   const auto began = [](const Capture& version) {
@@ -124,7 +125,7 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
     // A load that stays uncommitted keeps its segments from being sealed.
     if (!lies_behind(segment, after) &&
         !(segment.closed_by > 0 && after.keeps_up_with(now, segment.closed_by)))
-      segments.push_back({segment.relid, {is_pending, source}});
+      segments.emplace_back(segment.relid, Wanted{is_pending, source});
   }
   if (!std::ranges::all_of(segments, [&](const auto& segment) {
         return read_segment(segment.first, segment.second, take) && joiner.is_complete();

@@ -20,6 +20,7 @@ constexpr double kRowHeader = MAXALIGN(SizeofHeapTupleHeader);
 constexpr double kIndexEntry = 28;
 
 constexpr int kSampleRows = 1000;
+constexpr double kSampleBytes = 8 << 20;
 constexpr int64 kMostRowsCounted = 10'000'000;
 // For all of one query's stages, in the planner's units. It comes to some seconds.
 constexpr double kSamplingBudget = 1e6;
@@ -56,26 +57,27 @@ class SizeEstimator {
     const Planned planned = plan(whole);
     double rows = planned.rows;
     double width = kRowHeader + planned.width;
-    bool is_counted = false;
-    try_running(fmt::format("{} LIMIT {}", whole, kSampleRows), [&](const SPITupleTable& sample) {
-      double bytes = 0;
-      for (HeapTuple row : std::span(sample.vals, sample.numvals)) bytes += stored_bytes(row, sample.tupdesc);
-      const auto found = static_cast<double>(sample.numvals);
-      if (found > 0) width = bytes / found;
-      is_counted = found < kSampleRows;
-      rows = is_counted ? found : std::max(rows, found);
-    });
+    double sampled = 0;
+    double bytes = 0;
+    const bool is_counted =
+        try_running(fmt::format("{} LIMIT {}", whole, kSampleRows), [&](HeapTuple row, TupleDesc columns) {
+          bytes += stored_bytes(row, columns);
+          return ++sampled < kSampleRows && bytes < kSampleBytes;
+        });
+    if (sampled > 0) width = bytes / sampled;
+    rows = is_counted ? sampled : std::max(rows, sampled);
     // Counting computes none of the values.
     if (!is_counted) {
       const std::string count =
           fmt::format("{} SELECT count(*)::float8 FROM (SELECT FROM {} LIMIT {}) counted", with, stage.table,
                       kMostRowsCounted);
-      try_running(count, [&](const SPITupleTable& result) {
+      try_running(count, [&](HeapTuple row, TupleDesc columns) {
         bool null = false;
-        const double found = DatumGetFloat8(PG(heap_getattr(result.vals[0], 1, result.tupdesc, &null)));
+        const double found = DatumGetFloat8(PG(heap_getattr(row, 1, columns, &null)));
         rows = found < kMostRowsCounted ? found : std::max(rows, found);
         // It may be a recursion without an end, which a later stage would read whole.
         if (found >= kMostRowsCounted) budget_ = 0;
+        return true;
       });
     }
     const double heap = in_whole_pages(rows * (kLinePointer + width));
@@ -107,21 +109,30 @@ class SizeEstimator {
     return planned;
   }
 
-  // A query that fails on today's rows can still be explained.
-  void try_running(const std::string& sql, const std::function<void(const SPITupleTable&)>& use) {
+  // True if `visit` took every row. A query that fails on today's rows can still be explained.
+  bool try_running(const std::string& sql, const std::function<bool(HeapTuple, TupleDesc)>& visit) {
     const Planned planned = plan(sql);
-    if (planned.is_volatile || planned.cost >= budget_) return;
+    if (planned.is_volatile || planned.cost >= budget_) return false;
     budget_ -= planned.cost;
+    bool has_ended = false;
     try {
       pg::in_subtransaction([&] {
         const pg::SpiConnection connection;
-        PG(SPI_execute_plan(planned.statement, nullptr, nullptr, true, 0));
-        use(*SPI_tuptable);
+        Portal cursor = PG(SPI_cursor_open(nullptr, planned.statement, nullptr, nullptr, true));
+        for (bool more = true; more;) {
+          PG(SPI_cursor_fetch(cursor, true, 1));
+          SPITupleTable* fetched = SPI_tuptable;
+          has_ended = fetched->numvals == 0;
+          more = !has_ended && visit(fetched->vals[0], fetched->tupdesc);
+          SPI_freetuptable(fetched);
+        }
+        PG(SPI_cursor_close(cursor));
       });
     } catch (const pg::Error& error) {
       if (!pg::is_query_error(error)) throw;
       budget_ = 0;
     }
+    return has_ended;
   }
 
   pg::SpiConnection connection_;
