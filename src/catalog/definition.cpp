@@ -113,12 +113,17 @@ std::optional<Definition> find_definition(Oid table) {
 }
 
 std::vector<Definition> all_definitions() {
+  static pg::Cache<Oid, std::optional<Definition>> by_view;
   std::vector<Definition> definitions;
   const Oid schema = pg::store_schema();
   if (schema == InvalidOid) return definitions;
   for (const auto& member : pg::dependants_of(NamespaceRelationId, schema)) {
     if (member.classid != RelationRelationId) continue;
-    if (auto definition = read_properties(member.objid)) definitions.push_back(std::move(*definition));
+    auto definition = by_view.get(member.objid, [&](pg::Watch& watch) {
+      watch.relation(member.objid);
+      return read_properties(member.objid);
+    });
+    if (definition) definitions.push_back(std::move(*definition));
   }
   std::ranges::sort(definitions, {}, &Definition::table);
   return definitions;
