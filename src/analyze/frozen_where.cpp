@@ -95,14 +95,13 @@ delta::Expr with_keys(Node* tree, const std::vector<int>& positions, const delta
 }
 
 Node* parsed_frozen_where(const std::string& text, TupleDesc columns) {
-  try {
-    return pg::parse_expression(text, pg::columns_by_name(columns));
-  } catch (const pg::Error& error) {
-    if (!pg::is_query_error(error)) throw;
-    refuse_frozen_where(
-        fmt::format("It cannot be read as a condition on the table's columns: {}.", error.what()),
-        error.sqlstate());
-  }
+  Node* tree = nullptr;
+  const auto error =
+      pg::query_error_in([&] { tree = pg::parse_expression(text, pg::columns_by_name(columns)); });
+  if (!error) return tree;
+  refuse_frozen_where(
+      fmt::format("It cannot be read as a condition on the table's columns: {}.", error->what()),
+      error->sqlstate());
 }
 
 }  // namespace

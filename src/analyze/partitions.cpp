@@ -33,12 +33,9 @@ std::optional<int64> first_value(const List* bound) {
   return least < number && number < greatest ? std::optional(number) : std::nullopt;
 }
 
-void narrow(std::vector<KeyRange>& ranges, int attnum, HeapTuple partition) {
-  bool null = false;
-  const Datum stored = PG(SysCacheGetAttr(RELOID, partition, Anum_pg_class_relpartbound, &null));
-  if (null) return;
-  const auto* bound = static_cast<PartitionBoundSpec*>(PG(stringToNode(TextDatumGetCString(stored))));
-  if (bound->is_default) return;
+void narrow(std::vector<KeyRange>& ranges, int attnum, Node* stored) {
+  const auto* bound = castNode(PartitionBoundSpec, stored);
+  if (bound == nullptr || bound->is_default) return;
   auto range = std::ranges::find(ranges, attnum, &KeyRange::attnum);
   if (range == ranges.end()) range = ranges.insert(range, {attnum, PG_INT64_MIN, PG_INT64_MAX});
   if (const auto from = first_value(bound->lowerdatums)) range->lowest = std::max(range->lowest, *from);
@@ -55,7 +52,7 @@ void add_branch(Oid root, Oid branch, const std::vector<KeyRange>& above, Partit
     const pg::CatalogRow<FormData_pg_class> table(RELOID, child.table);
     if (!table || child.detaching) continue;
     std::vector<KeyRange> ranges = above;
-    if (attnum != 0) narrow(ranges, attnum, table.tuple());
+    if (attnum != 0) narrow(ranges, attnum, pg::tree_in(table.field(Anum_pg_class_relpartbound)));
     found.digest += static_cast<int64>(hash_bytes_uint32_extended(child.table, table->relfilenode));
     if (table->relkind == RELKIND_PARTITIONED_TABLE) {
       add_branch(root, child.table, ranges, found);

@@ -205,11 +205,9 @@ bool release_spare_triggers(Capture& capture) {
 
 void drop_unused_triggers() {
   std::set<Oid> unused;
-  pg::scan(DependRelationId, DependReferenceIndexId, {ProcedureRelationId, pg::store_function("capture")},
-           nullptr, [&](Relation, HeapTuple tuple) {
-             const auto* dependency = pg::form<FormData_pg_depend>(tuple);
-             if (dependency->classid == TriggerRelationId) unused.insert(dependency->objid);
-           });
+  for (const auto& use : pg::dependants_of(ProcedureRelationId, pg::store_function("capture"))) {
+    if (use.classid == TriggerRelationId) unused.insert(use.objid);
+  }
   const auto spare_those_in_use = [&] {
     for (const Capture& capture : unused.empty() ? std::vector<Capture>{} : all_captures()) {
       for (const int64 stamp : capture.triggers) unused.erase(stamped_trigger(stamp));
@@ -217,12 +215,8 @@ void drop_unused_triggers() {
   };
   spare_those_in_use();
   std::erase_if(unused, [](Oid trigger) {
-    bool locked = false;
-    pg::scan(TriggerRelationId, TriggerOidIndexId, {trigger}, nullptr, [&](Relation, HeapTuple tuple) {
-      locked = PG(ConditionalLockRelationOid(pg::form<FormData_pg_trigger>(tuple)->tgrelid,
-                                             ShareUpdateExclusiveLock));
-    });
-    return !locked;
+    const auto found = pg::forms<FormData_pg_trigger>(TriggerRelationId, TriggerOidIndexId, {trigger});
+    return found.empty() || !PG(ConditionalLockRelationOid(found[0].tgrelid, ShareUpdateExclusiveLock));
   });
   // Someone may have taken one back into use before we had its table locked.
   spare_those_in_use();

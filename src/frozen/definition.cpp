@@ -156,14 +156,11 @@ bool outlive_query(Oid table) {
   const std::string name = pg::relation_name(table);
   if (!has_guard(table) || !pg::may_have_rows(table)) return false;
   std::set<Oid> derived;
-  pg::scan(
-      DependRelationId, DependReferenceIndexId, {RelationRelationId, table}, nullptr,
-      [&](Relation, HeapTuple tuple) {
-        const auto* use = pg::form<FormData_pg_depend>(tuple);
-        if (use->classid == RelationRelationId &&
-            (refresh::is_row_index(use->objid) || PG(get_rel_namespace(use->objid)) == pg::store_schema()))
-          derived.insert(use->objid);
-      });
+  for (const auto& use : pg::dependants_of(RelationRelationId, table)) {
+    if (use.classid == RelationRelationId &&
+        (refresh::is_row_index(use.objid) || PG(get_rel_namespace(use.objid)) == pg::store_schema()))
+      derived.insert(use.objid);
+  }
   pg::execute_as_store_owner("DROP TRIGGER IF EXISTS pgtrickle_guard ON " + name);
   for (const Oid relid : derived) {
     const ObjectAddress address{RelationRelationId, relid, 0};

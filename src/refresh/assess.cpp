@@ -92,11 +92,9 @@ Assessment assess(const catalog::Definition& definition, const State& state) {
 
 bool is_subscribed(Oid table) {
   // The server's cache of lists would do, but it is searched from end to end, and gets one for each table.
-  bool any = false;
-  pg::scan(
-      SubscriptionRelRelationId, SubscriptionRelSrrelidSrsubidIndexId, {table}, nullptr,
-      [&](Relation, HeapTuple) { any = true; }, 1);
-  return any;
+  return !pg::forms<FormData_pg_subscription_rel>(SubscriptionRelRelationId,
+                                                  SubscriptionRelSrrelidSrsubidIndexId, {table})
+              .empty();
 }
 
 }  // namespace pg_trickle::refresh

@@ -3,6 +3,7 @@
 #include "pg_trickle/state/state.hpp"
 
 #include "pg_trickle/capture/events.hpp"
+#include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::state {
 namespace {
@@ -29,9 +30,8 @@ Versions decoded(const catalog::Integers& values) {
 }
 
 Gap redefined(Oid catalog, Oid object) {
-  const ObjectAddress address{catalog, object, 0};
-  const char* description = PG(getObjectDescription(&address, true));
-  return {Gap::Redefined, description != nullptr ? description : "something that the query uses"};
+  const std::string description = pg::described({catalog, object, 0});
+  return {Gap::Redefined, description.empty() ? "something that the query uses" : description};
 }
 
 Gap gap_for(const Dependency& changed, bool is_new) {
