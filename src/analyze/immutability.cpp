@@ -47,8 +47,7 @@ bool consults_outside(FuncExpr call, const pg::Function& function) {
 }
 
 void observe_setting(const std::string& name) {
-  const auto is_it = [&](const char* pinned) { return pg_strcasecmp(pinned, name.c_str()) == 0; };
-  if (is_it("search_path") || std::ranges::any_of(pg::kPinnedSettings, is_it)) return;
+  if (is_pinned_setting(name)) return;
   if (PG(GetConfigOption(name.c_str(), true, false)) != nullptr)
     return blame_running_functions("reads " + name);
   for (const Oid function : pg::running_functions()) observations.sought_settings[function].insert(name);

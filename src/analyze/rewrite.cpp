@@ -67,10 +67,27 @@ Node* by_fraction(Aggref* call) {
   });
 }
 
+// age(current_date::type, born), which shows the part that moves with the clock.
+void spell_out_age(FuncExpr* call) {
+  if (call->funcid != F_AGE_TIMESTAMP && call->funcid != F_AGE_TIMESTAMPTZ) return;
+  const bool zoned = call->funcid == F_AGE_TIMESTAMPTZ;
+  Node* today = pg::call([] {
+    SQLValueFunction* date = makeNode(SQLValueFunction);
+    date->op = SVFOP_CURRENT_DATE;
+    date->type = DATEOID;
+    date->typmod = -1;
+    return pg::node(date);
+  });
+  call->funcid = zoned ? F_AGE_TIMESTAMPTZ_TIMESTAMPTZ : F_AGE_TIMESTAMP_TIMESTAMP;
+  call->args =
+      pg::list_of<Node>({converted(today, zoned ? TIMESTAMPTZOID : TIMESTAMPOID), pg::items(call->args)[0]});
+}
+
 Node* simplify(Node* tree) {
   Node* node = pg::replace_children(tree, simplify);
   if (IsA(node, CoerceViaIO)) guard(castNode(CoerceViaIO, node));
   if (IsA(node, ArrayCoerceExpr)) guard(castNode(ArrayCoerceExpr, node));
+  if (IsA(node, FuncExpr)) spell_out_age(castNode(FuncExpr, node));
   return IsA(node, Aggref) ? by_fraction(castNode(Aggref, node)) : node;
 }
 

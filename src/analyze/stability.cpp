@@ -1,6 +1,7 @@
 // Which expressions give the same answer for the same row, once the settings are pinned.
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/pg/confinement.hpp"
 #include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
@@ -61,11 +62,26 @@ bool depends_only_on_settings(Oid function, std::string_view name) {
                       "ts_headline",
                       "websearch_to_tsquery",
                       "xml",
+                      "xml_is_well_formed",
                       "pg_typeof",
                       "enum_first",
                       "enum_last",
                       "enum_range"}) ||
          starts_with_any(name, {"date_", "timestamp_", "timestamptz_", "json_", "jsonb_", "ts_match_"});
+}
+
+bool reads_pinned_setting(Oid function, Node* call) {
+  if ((function != F_CURRENT_SETTING_TEXT && function != F_CURRENT_SETTING_TEXT_BOOL) || !IsA(call, FuncExpr))
+    return false;
+  const std::vector<Node*> arguments = pg::items(castNode(FuncExpr, call)->args);
+  const Const* name = !arguments.empty() && IsA(arguments[0], Const) ? constant(arguments[0]) : nullptr;
+  return name != nullptr && is_pinned_setting(pg::text_of(name->constvalue));
+}
+
+// As in 'now'::text::date, which is how old servers stored current_date, and so what many schemas still have.
+bool reads_time_from_constant(const CoerceViaIO& cast) {
+  return IsA(cast.arg, Const) && castNode(Const, cast.arg)->consttype == TEXTOID &&
+         is_builtin(cast.resulttype) && PG(TypeCategory(cast.resulttype)) == TYPCATEGORY_DATETIME;
 }
 
 // Its type does not give its fields.
@@ -85,7 +101,8 @@ class Checker {
       const auto* cast = castNode(CoerceViaIO, node);
       if ((unstable_input(cast->resulttype) && !reads_fixed_time(*cast)) ||
           holds_object_name(pg::node(cast->arg))) {
-        note(fmt::format("a cast through text to {}", PG(format_type_be(cast->resulttype))));
+        note(fmt::format("a cast through text to {}", PG(format_type_be(cast->resulttype))),
+             reads_time_from_constant(*cast));
       }
     } else if (IsA(node, RangeTblFunction)) {
       const auto* function = castNode(RangeTblFunction, node);
@@ -142,7 +159,8 @@ class Checker {
 
   void check_function(Oid function, Node* call) {
     const char volatility = PG(func_volatile(function));
-    if (volatility == PROVOLATILE_IMMUTABLE || is_unaccent(function)) return;
+    if (volatility == PROVOLATILE_IMMUTABLE || is_unaccent(function) || reads_pinned_setting(function, call))
+      return;
     const std::string name = function_name(function);
     const bool pinned = volatility == PROVOLATILE_STABLE && is_builtin(function);
     if (pinned && among(name, {"now", "transaction_timestamp", "statement_timestamp"}))
@@ -187,6 +205,11 @@ Stability stability(Node* tree) {
     return true;
   });
   return checker.result;
+}
+
+bool is_pinned_setting(const std::string& name) {
+  const auto is_it = [&](const char* pinned) { return pg_strcasecmp(pinned, name.c_str()) == 0; };
+  return is_it("search_path") || std::ranges::any_of(pg::kPinnedSettings, is_it);
 }
 
 bool unstable_input(Oid type) {

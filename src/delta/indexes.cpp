@@ -6,8 +6,6 @@
 namespace pg_trickle::delta {
 namespace {
 
-constexpr size_t kMaxIndexColumns = 3;
-
 // The leaf that each column comes from, through what is computed from one leaf alone.
 std::map<ColumnId, const Node*> origins(const Rel& rel) {
   std::map<ColumnId, const Node*> found;
@@ -90,6 +88,8 @@ bool is_among(const Query& query, const IndexKey& key, const ColumnList& columns
       columns, [&](ColumnId column) { return query.columns[column].source_name == key.column; });
 }
 
+}  // namespace
+
 bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lookup) {
   const auto is_implied = [&](const auto& needed) {
     return std::ranges::any_of(lookup.where,
@@ -108,8 +108,6 @@ bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lo
          (lookup.any_null_order ||
           (next->descending == first.descending) == (next->nulls_first == first.nulls_first));
 }
-
-}  // namespace
 
 std::set<ColumnList> join_columns(const Rel& rel) {
   std::map<ColumnId, const Node*> origin = origins(rel);

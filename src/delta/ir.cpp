@@ -35,6 +35,9 @@ ColumnSet visible_columns(const Node& node) {
                             return op.kind <= Lookup::Anti ? first() : first() | ColumnSet{op.column};
                           },
                           [](const Aggregate& op) { return with(set_of(op.keys), op.calls); },
+                          [&](const Order& op) {
+                            return op.top && op.top->rank ? first() | ColumnSet{*op.top->rank} : first();
+                          },
                           [&](const auto&) { return first(); }},
                     node.op);
 }

@@ -19,7 +19,7 @@ constexpr size_t kMaxStageColumns = 1600;
 void rewrite(Query& query) {
   Rel root = prune(query.root, set_of(query.outputs));
   root = expose_join_keys(query, push_filters_down(root));
-  root = bound_ranks(query, decorrelate_aggregates(query, root));
+  root = bound_ranks(decorrelate_aggregates(query, root));
   query.root = divide_by_partition(query, separate_aggregates(query, root));
 }
 

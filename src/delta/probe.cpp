@@ -1,18 +1,11 @@
 #include "pg_trickle/delta/probe.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "pg_trickle/delta/indexes.hpp"
 
 namespace pg_trickle::delta {
-namespace {
-
-// Past these, a group with a NULL key is evaluated whole.
-constexpr size_t kMaxTaggedKeys = 4;
-
-bool is_null_in(int tag, size_t key) { return key < kMaxTaggedKeys && (tag >> key & 1) != 0; }
-
-}  // namespace
 
 Probe::Probe(const Query& query, Rel input, ColumnList keys, SortKeys order, bool any_null_order)
     : query_(query),
@@ -22,6 +15,15 @@ Probe::Probe(const Query& query, Rel input, ColumnList keys, SortKeys order, boo
       order_(std::move(order)),
       any_null_order_(any_null_order) {
   std::erase_if(order_, [&](const SortKey& key) { return std::ranges::count(keys_, key.column) > 0; });
+  for (size_t i = 0, bit = 1; on_source() && i < keys_.size(); ++i) {
+    if (query_.columns[keys_[i]].not_null) continue;
+    bits_[i] = static_cast<int>(bit);
+    bit = std::min<size_t>(2 * bit, kKeyTags);
+  }
+}
+
+bool Probe::is_null_in(int tag, size_t key) const {
+  return bits_.contains(key) && (tag & bits_.at(key)) != 0;
 }
 
 bool Probe::is_possible() const {
@@ -65,6 +67,17 @@ bool Probe::is_indexed() const {
   return serves(query_, lookup());
 }
 
+SortKeys Probe::indexable_order() const {
+  if (!on_source() || !is_possible()) return indexable_prefix(query_, order_);
+  const auto fits = [&](const SortKey& key) {
+    const Column& column = query_.columns[key.column];
+    return !column.source_name.empty() && key.by_operator.empty() &&
+           (column.type.index == IndexMethod::Btree || column.type.index == IndexMethod::HashedText);
+  };
+  const auto most = order_.begin() + static_cast<std::ptrdiff_t>(std::min(order_.size(), kMaxIndexColumns));
+  return {order_.begin(), std::find_if_not(order_.begin(), most, fits)};
+}
+
 Cost Probe::cost(const std::string& words) const {
   if (is_indexed()) return {Cost::Change, words};
   return {keys_.empty() ? Cost::Input : Cost::Group,
@@ -79,15 +92,22 @@ Expr Probe::tag(const ColumnList& sought) const {
   if (!is_indexed()) return as_expr(int64_t{kWholeGroups});
   Exprs bits{{"0"}};
   Exprs too_many;
-  for (size_t i = 0; on_source() && i < sought.size(); ++i) {
-    const Expr null = is_null(reference(sought[i]));
-    i < kMaxTaggedKeys ? bits.push_back(sql("({})::int * {}", null, int64_t{1} << i))
-                       : too_many.push_back(null);
+  for (const auto& [key, bit] : bits_) {
+    const Expr null = is_null(reference(sought[key]));
+    bit < kKeyTags ? bits.push_back(sql("({})::int * {}", null, int64_t{bit})) : too_many.push_back(null);
   }
   const Expr sum = joined(bits, " + ");
   return too_many.empty()
              ? sum
              : sql("CASE WHEN {} THEN {} ELSE {} END", any_of(too_many), int64_t{kWholeGroups}, sum);
+}
+
+std::optional<Variant> Probe::few_tags() const {
+  constexpr size_t kFewBits = 2;
+  if (bits_.size() > kFewBits) return std::nullopt;
+  Variant tags;
+  for (int tag = 0; tag < 1 << bits_.size(); ++tag) tags.insert(tag);
+  return tags;
 }
 
 Rel Probe::group(const ColumnList& sought, int tag) const {
@@ -102,12 +122,27 @@ Rel Probe::group(const ColumnList& sought, int tag) const {
   return filter(input_, conditions);
 }
 
-SortKeys Probe::sort(const SortKeys& order, int tag) const {
-  // The planner does not take IS NULL to fix a column.
-  const bool backwards = !order.empty() && order[0].descending != order_[0].descending;
+// The planner does not take IS NULL to fix a column. So those keys are sorted by too, just as the index has
+// them.
+SortKeys Probe::sort(SortKeys order, int tag) const {
+  if (tag == 0 || order_.empty()) return order;
+  const SourceLookup wanted = lookup();
+  const SourceIndex& index =
+      *std::ranges::find_if(query_.sources[wanted.source].indexes,
+                            [&](const SourceIndex& each) { return serves(query_, each, wanted); });
+  const auto first =
+      std::ranges::find(index.keys, query_.columns[order[0].column].source_name, &IndexKey::column);
+  const auto as_scanned = [&, backwards = first->descending != order[0].descending](ColumnId column,
+                                                                                    const IndexKey& key) {
+    return SortKey{column, key.descending != backwards, key.nulls_first != backwards};
+  };
+  if (any_null_order_) order[0] = as_scanned(order[0].column, *first);
   SortKeys nulls;
-  for (size_t i = 0; i < keys_.size(); ++i) {
-    if (is_null_in(tag, i) && !query_.type(keys_[i]).less.empty()) nulls.push_back({keys_[i], backwards});
+  for (const IndexKey& key : std::span(index.keys.begin(), first)) {
+    for (size_t i = 0; i < keys_.size(); ++i) {
+      if (is_null_in(tag, i) && query_.columns[keys_[i]].source_name == key.column)
+        nulls.push_back(as_scanned(keys_[i], key));
+    }
   }
   return nulls + order;
 }

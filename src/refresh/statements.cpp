@@ -67,7 +67,7 @@ delta::Variant Statements::bind(const std::string& name,
                              delta::Builder builder(compiled_.plan(), stage_, changed_);
                              return query(builder);
                            },
-                           {.all_at_once = true});
+                           {.hints = {.probes = stage_.rule.traits().probes}, .all_at_once = true});
   TupleDesc columns = pg::numbered_columns(cursor->columns(), {});
   auto rows = std::make_unique<pg::RowStore>(columns);
   delta::Variant tags;

@@ -1,5 +1,6 @@
 // Everyday views over large groups: a small change reads few rows, once the advised indexes exist.
 #include "support/database.hpp"
+#include "support/rows_read.hpp"
 
 namespace pg_trickle::test {
 namespace {
@@ -23,16 +24,7 @@ class Shapes : public DatabaseTest {
            CALL measure(1, 20000); ANALYZE meter, rate, reading;)");
   }
 
-  std::int64_t rows_read_by_refresh() {
-    const std::string sql =
-        "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE oid >= 16384";
-    run("BEGIN");
-    const auto before = number(sql);
-    refresh("st");
-    const auto read = number(sql) - before;
-    run("COMMIT");
-    return read;
-  }
+  std::int64_t rows_read_by_refresh() { return rows_read_by(db(), refresh_call("st")); }
 
   void expect_proportional(std::initializer_list<const char*> queries, const std::string& more = "") {
     for (const char* query : queries) {

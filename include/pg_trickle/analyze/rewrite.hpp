@@ -11,8 +11,8 @@ namespace pg_trickle::analyze {
 Query* parsed_body(const pg::Function& function, FuncExpr* call);
 // With the bodies of SQL functions in place of their calls. Adds what those read to `implicit`.
 Query* with_functions_inlined(Query* query, Dependencies& implicit);
-// With casts from text to times made to fail where they would read the clock, and with a call for each
-// fraction of a percentile. Only for SQL that is printed from the result.
+// With casts from text to times made to fail where they would read the clock, with age() given its
+// date, and with a call for each fraction of a percentile. Only for SQL that is printed from the result.
 Query* simplified(Query* query);
 // Whether the cast has been made so.
 bool reads_fixed_time(const CoerceViaIO& cast);

@@ -25,6 +25,7 @@ struct Stability {
 
 // Under pinned settings. Looks into subqueries.
 Stability stability(Node* tree);
+bool is_pinned_setting(const std::string& name);
 // Whether reading a value of this type from text can consult the clock or the catalogs.
 bool unstable_input(Oid type);
 // It depends only on its dictionary, as text search does.

@@ -5,6 +5,8 @@
 
 namespace pg_trickle::delta {
 
+inline constexpr size_t kMaxIndexColumns = 3;
+
 // The columns that the tree's equalities look rows up by: a list for each table and each other that it is
 // tied to.
 std::set<ColumnList> join_columns(const Rel& rel);
@@ -22,6 +24,7 @@ SortKeys indexable_prefix(const Query& query, const SortKeys& order);
 // Whether an index of the source gives the rows with the lookup's equal columns, in the order of its first
 // sort key.
 bool serves(const Query& query, const SourceLookup& lookup);
+bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lookup);
 // The fewest indexes that would serve the lookups which no index serves yet, as they follow CREATE INDEX ON
 // table.
 std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan);

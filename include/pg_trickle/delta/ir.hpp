@@ -331,7 +331,7 @@ struct Top {
   enum Counting { Rows, WithTies, Values };
   int64_t count;
   Counting counting = Rows;
-  // Set where neither DISTINCT ON nor a LIMIT clause says it: a number for the rank that SQL then needs.
+  // Set where neither DISTINCT ON nor a LIMIT clause says it: the column that it adds for the rank.
   std::optional<ColumnId> rank{};
 };
 

@@ -15,6 +15,9 @@ namespace pg_trickle::delta {
 // group with which of its keys are NULL, and then writes its probes for the tags that occur. This tag is for
 // a group that is to be evaluated whole.
 inline constexpr int kWholeGroups = -1;
+// The others are below this. A group is evaluated whole if more of its keys may be NULL than they have bits
+// for, and one of the rest is.
+inline constexpr int kKeyTags = 16;
 
 class Probe {
  public:
@@ -33,21 +36,28 @@ class Probe {
   [[nodiscard]] Cost cost(const std::string& words) const;
 
   [[nodiscard]] const SortKeys& order() const { return order_; }
+  // As much of that as an index can give. A source's can have text, since its owner knows how long that is.
+  [[nodiscard]] SortKeys indexable_order() const;
   // The tag of the group whose keys are `sought`.
   [[nodiscard]] Expr tag(const ColumnList& sought) const;
+  // All that a group can have, if they are few enough for a rule to write its probes without asking which
+  // occur.
+  [[nodiscard]] std::optional<Variant> few_tags() const;
   // The input rows of that group.
   [[nodiscard]] Rel group(const ColumnList& sought, int tag) const;
-  // The sort that makes the planner use the index for `order`, or for its reverse.
-  [[nodiscard]] SortKeys sort(const SortKeys& order, int tag) const;
+  // The sort that makes the planner use the index for `order`, or for its reverse. The probe must be indexed.
+  [[nodiscard]] SortKeys sort(SortKeys order, int tag) const;
 
  private:
   [[nodiscard]] bool on_source() const { return scan_ != nullptr && scan_->input.kind == Input::Source; }
   [[nodiscard]] SourceLookup lookup() const;
+  [[nodiscard]] bool is_null_in(int tag, size_t key) const;
 
   const Query& query_;
   Rel input_;
   const Scan* scan_;
   ColumnList keys_;
+  std::map<size_t, int> bits_;  // in a tag, by the place of each key that needs one
   SortKeys order_;
   bool any_null_order_;
 };

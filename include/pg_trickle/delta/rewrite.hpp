@@ -12,7 +12,7 @@ Rel prune(const Rel& rel, const ColumnSet& needed);
 Rel push_filters_down(const Rel& root);
 Rel expose_join_keys(Query& query, const Rel& root);
 Rel decorrelate_aggregates(Query& query, const Rel& root);
-Rel bound_ranks(Query& query, const Rel& root);
+Rel bound_ranks(const Rel& root);
 Rel separate_aggregates(Query& query, const Rel& root);
 Rel divide_by_partition(Query& query, const Rel& root);
 

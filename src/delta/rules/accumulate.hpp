@@ -78,19 +78,28 @@ class Accumulate : public Basics {
     return {Cost::Change, "the changed rows, and one stored row for each of their groups"};
   }
 
-  // A statement that names a partitioned table locks and plans all of its partitions, even if it reads none.
+  // Gives the tags of the groups that may be in doubt. Finding out which ones are costs a statement, which
+  // pays where there could be many. It also pays for a partitioned table: a statement that names one locks
+  // and plans all of its partitions, even if it reads none.
   std::optional<Variant> prepare(const Plan& plan, const Stage& stage, Steps& steps) const {
     Exprs doubts;
+    std::optional<Probe> probe;
     for (const Accumulator& state : state_.all) {
       if (!state.doubt.sql.empty()) doubts.push_back(state.doubt);
+      if (state.first_of && probe_for(plan, stage, state).is_indexed())
+        probe.emplace(probe_for(plan, stage, state));
     }
     const std::optional<int> source = source_under(stage.body->inputs[0]);
-    if (doubts.empty() || !source || !plan.query.sources[*source].partitioning) return Variant{0};
+    if (doubts.empty() || !source) return Variant{0};
+    const std::optional<Variant> all = probe ? probe->few_tags() : Variant{0};
+    if (all && !plan.query.sources[*source].partitioning) return all;
     const Variant found = steps.bind("doubts", [&](Builder& builder) {
-      const Rel groups = with_stored(builder, builder.fresh(group_keys(*stage.body).size())).second;
-      return builder.query(first_rows(filter(groups, {any_of(doubts)}), {}), {{"0"}});
+      const ColumnList sought = builder.fresh(group_keys(*stage.body).size());
+      Rel groups = filter(with_stored(builder, sought).second, {any_of(doubts)});
+      const ColumnId tag = builder.compute(groups, probe ? probe->tag(sought) : Expr{"0"});
+      return builder.query(make(Aggregate{{tag}, {}}, {groups}), {reference(tag)});
     });
-    return Variant{found.empty() ? kNoDoubts : 0};
+    return found.empty() ? Variant{kNoDoubts} : found;
   }
 
   void write_delta(Builder& builder, const Variant& variant) const {
@@ -110,7 +119,7 @@ class Accumulate : public Basics {
     for (const Accumulator& state : state_.all)
       merge.columns.push_back({state.column, variant.contains(kNoDoubts)
                                                  ? state.merged
-                                                 : new_value(builder, state, sought, doubts)});
+                                                 : new_value(builder, state, sought, variant, doubts)});
     const ColumnId doubt = builder.fresh();
     merge.columns.push_back({doubt, sql("({}) IS TRUE", any_of(doubts))});
     const Rel merged = make(builder.with("merged", make(merge, {both}),
@@ -130,7 +139,7 @@ class Accumulate : public Basics {
   }
 
  private:
-  static constexpr int kNoDoubts = 1;
+  static constexpr int kNoDoubts = kWholeGroups - 1;
 
   static bool has_extremes(const Aggregate& aggregate) {
     return std::ranges::any_of(aggregate.calls, &AggregateCall::is_extreme);
@@ -145,20 +154,39 @@ class Accumulate : public Basics {
   }
 
   // Adds to `doubts` what calls for the whole group.
-  Expr new_value(Builder& builder, const Accumulator& state, const ColumnList& sought, Exprs& doubts) const {
+  Expr new_value(Builder& builder, const Accumulator& state, const ColumnList& sought, const Variant& tags,
+                 Exprs& doubts) const {
     if (state.doubt.sql.empty()) return state.merged;
     const Probe probe = probe_for(builder.plan, builder.stage, state);
-    // Alone in a subquery, an extreme is read from the end of an index. Without keys, it is one scan at
-    // worst.
+    // Without keys, it is one scan at worst.
     if (!state.first_of || !(sought.empty() || probe.is_indexed())) {
       doubts.push_back(state.doubt);
       return state.merged;
     }
-    if (const Expr tag = probe.tag(sought); !tag.uses.empty())
-      doubts.push_back(sql("({}) AND {} <> 0", state.doubt, tag));
+    Expr found;
+    for (const int tag : sought.empty() ? Variant{0} : tags) {
+      const Expr has_tag = sql("{} = {}", probe.tag(sought), int64_t{tag});
+      if (tag == kWholeGroups) doubts.push_back(all_of({state.doubt, has_tag}));
+      const Expr value = tag == kWholeGroups ? Expr{"NULL"} : extreme(builder, state, sought, tag);
+      found = found.sql.empty() ? value : sql("CASE WHEN {} THEN {} ELSE {} END", has_tag, value, found);
+    }
     return sql("CASE WHEN {} AND {} > 0 THEN {} WHEN {} THEN NULL ELSE {} END", state.doubt,
-               state_.all[0].merged, builder.scalar(probe.group(sought, 0), state.whole), state.doubt,
-               state.merged);
+               state_.all[0].merged, found, state.doubt, state.merged);
+  }
+
+  // Alone in a subquery, an extreme is read from the end of an index. Under a NULL key the planner must be
+  // shown how.
+  static Expr extreme(Builder& builder, const Accumulator& state, const ColumnList& sought, int tag) {
+    const Probe probe = probe_for(builder.plan, builder.stage, state);
+    Rel rows = probe.group(sought, tag);
+    if (tag != 0) {
+      const AggregateCall& call = *std::ranges::find(builder.stage.body->as<Aggregate>()->calls, state.column,
+                                                     &AggregateCall::column);
+      const SortKey best{call.arguments[0], call.kind == AggregateCall::Greatest};
+      rows = first_rows(filter(rows, {sql("NOT ({})", is_null(reference(best.column)))}),
+                        probe.sort({best}, tag));
+    }
+    return builder.scalar(rows, state.whole);
   }
 
   // The matched rows of an outer join are an inner join, so only the others need storing. No index can search

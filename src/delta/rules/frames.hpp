@@ -13,13 +13,18 @@
 // With lag(x) over positions 10, 20, 30, 40 and a new row at 25, the outputs are 25 to 30, and the context is
 // 20 to 30.
 //
-// Peers are put in the order of their hash, so that evaluating a part agrees with evaluating the whole. A
-// group that has a NULL position is evaluated whole.
+// The stage's index cannot hold long text. If a position has some, the stored outputs are found by the hash
+// of each position in their range, which is either that of a new output or of a change.
+//
+// Peers are put in the order of their hash, so that evaluating a part agrees with evaluating the whole.
 #pragma once
+
+#include <span>
 
 #include "basics.hpp"
 #include "pg_trickle/delta/derivative.hpp"
 #include "pg_trickle/delta/groups.hpp"
+#include "pg_trickle/delta/index_ranges.hpp"
 #include "pg_trickle/delta/keys.hpp"
 #include "pg_trickle/delta/probe.hpp"
 
@@ -44,8 +49,7 @@ class Frames : public Basics {
 
   static bool handles(const Query& query, const Stage& stage) {
     const auto* window = stage.body->as<Window>();
-    if (window == nullptr || indexable_prefix(query, probe_for(query, *stage.body).order()).empty())
-      return false;
+    if (window == nullptr || position_of(query, *stage.body).empty()) return false;
     const WindowCall& first = window->calls[0];
     return std::ranges::all_of(window->calls, [&](const WindowCall& call) {
       return call.extent != WindowCall::Partition && call.order == first.order &&
@@ -64,10 +68,18 @@ class Frames : public Basics {
   }
 
   static void choose_indexes(Plan& plan, Stage& stage) {
-    const Probe probe = probe_for(plan.query, *stage.body);
-    stage.row_index = {Locator::KeyHash, group_keys(*stage.body),
-                       indexable_prefix(plan.query, probe.order())};
-    probe.ask_for_index(plan);
+    const SortKeys order = position_of(plan.query, *stage.body);
+    const ColumnList& keys = group_keys(*stage.body);
+    const bool in_order = is_stored_in_order(plan.query, order);
+    stage.row_index = in_order ? Locator{Locator::KeyHash, keys, order}
+                               : Locator{Locator::KeyHash, keys + columns_of(order)};
+    if (!in_order) index_stage_by_group(plan.query, stage, keys);
+    // For find_nulls(). A row index in order finds those of the first column.
+    for (const SortKey& key : std::span(order).subspan(in_order ? 1 : 0)) {
+      if (!never_null(plan, stage.body).contains(key.column))
+        stage.indexes.insert({.hashed = keys, .columns = {key}, .where_null = key.column});
+    }
+    probe_for(plan.query, *stage.body).ask_for_index(plan);
   }
 
   [[nodiscard]] Rel whole(const Plan& plan, const Stage& stage) const {
@@ -75,14 +87,13 @@ class Frames : public Basics {
   }
 
   // Leaves each changed position with its keys, whether the changes up to it carry on past it, and whether it
-  // is the last.
+  // is the last. Its tag is the probe's, plus the bits of find_nulls().
   std::optional<Variant> prepare(const Plan& plan, const Stage& stage, Steps& steps) const {
     return steps.bind(kTaggedChanges, [&](Builder& builder) {
-      const SortKeys order = position_of(plan, stage);
-      const ColumnList position = columns_of(order);
+      const SortKeys order = position_of(plan.query, *stage.body);
       const Term changes =
           sum(builder, derivative(builder, stage.body->inputs[0]), list_of(uses(stage.body->op)));
-      Aggregate at_position{window_.keys + position, {}};
+      Aggregate at_position{window_.keys + columns_of(order), {}};
       Window so_far{window_.keys, {}};
       Exprs carries;
       for (const Expr& amount : amounts_carried(changes.weights[0], carries)) {
@@ -90,30 +101,22 @@ class Frames : public Basics {
         so_far.calls.push_back({builder.fresh(), sql("sum({})", at_position.calls.back().column), order});
         carries.push_back(sql("{} <> 0", so_far.calls.back().column));
       }
-      Exprs nulls;
-      for (const ColumnId column : position) nulls.push_back(is_null(reference(column)));
-      const auto [last, any_null] = std::pair(builder.fresh(), builder.fresh());
+      const ColumnId last = builder.fresh();
       so_far.calls.push_back({last, {"lead(false, 1, true)"}, order});
-      so_far.calls.push_back({any_null, sql("bool_or({})", any_of(nulls))});
-      Expr whole = reference(any_null);
-      if (!never_null(plan, stage.body).contains(position[0])) {
-        const Stored stored = builder.stored(builder.fresh(stage.columns.size()));
-        const ColumnList first = builder.in_stored(stored, {position[0]});
-        const Rel unplaced =
-            filter(builder.stored_group(stored, window_.keys), {is_null(reference(first[0]))});
-        whole = sql("{} OR {} IS NOT NULL", whole,
-                    builder.scalar(first_rows(unplaced, sorted_like({order[0]}, first)), {"1"}));
-      }
-      const Expr tag = sql("CASE WHEN {} THEN {} ELSE {} END", whole, int64_t{kWholeGroups},
-                           probe_for(plan.query, *stage.body).tag(window_.keys));
-      return builder.query(make(so_far, {make(at_position, {changes.rows})}),
-                           references(at_position.keys) + Exprs{any_of(carries), reference(last), tag});
+      Rel positions = make(so_far, {make(at_position, {changes.rows})});
+      const Probe probe = probe_for(plan.query, *stage.body);
+      const Expr tag = probe.tag(window_.keys);
+      const Expr nulls = find_nulls(builder, positions);
+      return builder.query(positions, references(at_position.keys) +
+                                          Exprs{any_of(carries), reference(last),
+                                                sql("CASE WHEN {0} = {1} THEN {1} ELSE {0} + {2} END", tag,
+                                                    int64_t{kWholeGroups}, nulls)});
     });
   }
 
   void write_delta(Builder& builder, const Variant& tags) const {
     const ColumnList sought = builder.fresh(window_.keys.size());
-    const ColumnList at = builder.fresh(position_of(builder.plan, builder.stage).size());
+    const ColumnList at = builder.fresh(position_of(builder.plan.query, *builder.stage.body).size());
     const auto [carries, last] = std::pair(builder.fresh(), builder.fresh());
     for (const int tag : tags) {
       const Rel changes = with_tag(builder, sought + at + ColumnList{carries, last}, tag);
@@ -146,16 +149,39 @@ class Frames : public Basics {
     return {query, node.inputs[0], group_keys(node), node.as<Window>()->calls[0].order};
   }
 
-  // As many columns as one row comparison can take. A NULL in any but the first would go unnoticed.
-  static SortKeys position_of(const Plan& plan, const Stage& stage) {
-    const Query& query = plan.query;
-    SortKeys order = indexable_prefix(query, probe_for(query, *stage.body).order());
-    const auto fits = [&](const SortKey& key) {
-      return never_null(plan, stage.body).contains(key.column) && key.descending == order[0].descending &&
-             query.type(key.column).less == query.type(order[0].column).less;
-    };
-    order.erase(fits(order[0]) ? std::ranges::find_if_not(order, fits) : order.begin() + 1, order.end());
-    return order;
+  // A running call must find the stored row before a position.
+  static SortKeys position_of(const Query& query, const Node& node) {
+    const Probe probe = probe_for(query, node);
+    return std::ranges::any_of(node.as<Window>()->calls, &WindowCall::is_running)
+               ? indexable_prefix(query, probe.order())
+               : probe.indexable_order();
+  }
+
+  static bool is_stored_in_order(const Query& query, const SortKeys& position) {
+    return indexable_prefix(query, position) == position;
+  }
+
+  static int null_bit(size_t place) { return kKeyTags << place; }
+
+  // A bit for each column of the position that is NULL in a change, or in a stored row of a changed group.
+  // Each such column multiplies the ranges to probe, and most that could be NULL never are.
+  Expr find_nulls(Builder& builder, Rel& positions) const {
+    const Stage& stage = builder.stage;
+    const SortKeys order = position_of(builder.plan.query, *stage.body);
+    Exprs bits;
+    for (size_t i = 0; i < order.size(); ++i) {
+      if (never_null(builder.plan, stage.body).contains(order[i].column)) continue;
+      const Stored stored = builder.stored(builder.fresh(stage.columns.size()));
+      const ColumnList column = builder.in_stored(stored, {order[i].column});
+      const Rel found = filter(builder.stored_group(stored, window_.keys), {is_null(reference(column[0]))});
+      bits.push_back(sql("({} OR {} IS NOT NULL)::int * {}", is_null(reference(order[i].column)),
+                         builder.scalar(first_rows(found, sorted_like({order[i]}, column)), {"1"}),
+                         int64_t{null_bit(i)}));
+    }
+    if (bits.empty()) return {"0"};
+    const ColumnId all = builder.fresh();
+    positions = make(Window{{}, {{all, sql("bit_or({})", joined(bits, " + "))}}}, {positions});
+    return reference(all);
   }
 
   [[nodiscard]] Window window(const Plan& plan, const Stage& stage) const {
@@ -189,12 +215,17 @@ class Frames : public Basics {
           rule_(rule),
           query_(builder.plan.query),
           probe_(probe_for(query_, *builder.stage.body)),
-          order_(position_of(builder.plan, builder.stage)),
-          position_(columns_of(order_)),
+          order_{position_of(query_, *builder.stage.body), {}},
+          position_(columns_of(order_.keys)),
           sought_(std::move(sought)),
-          tag_(tag) {}
+          tag_(tag % kKeyTags) {
+      for (size_t i = 0; i < position_.size(); ++i) {
+        if ((tag & null_bit(i)) != 0) order_.nullable.insert(position_[i]);
+      }
+    }
 
     void evaluate(Rel rows, const ColumnList& at, ColumnId carries, ColumnId last) {
+      const Rel changes = rename(rows, sought_ + at, rule_.window_.keys + position_);
       // A row's change affects those whose frames reach back to it, so the two directions are swapped for the
       // outputs.
       const ColumnList end =
@@ -204,7 +235,7 @@ class Frames : public Basics {
       const ColumnList context_from = widen(rows, from, false, false);
       const ColumnList context_to = widen(rows, to, true, true);
 
-      const SortKeys by_position = sorted_like(order_, at);
+      const SortKeys by_position = sorted_like(order_.keys, at);
       const auto neighbour = [&](Window& window, const char* function, const ColumnList& columns) {
         ColumnList values = builder_.fresh(columns.size());
         for (size_t i = 0; i < columns.size(); ++i)
@@ -215,7 +246,7 @@ class Frames : public Basics {
       const ColumnList next = neighbour(gaps, "lead", context_from);
       rows = make(gaps, {rows});
       const ColumnId ends = builder_.compute(
-          rows, sql("{} OR NOT {} AND {}", last, carries, before(query_, order_, context_to, next)));
+          rows, sql("{} OR NOT {} AND {}", last, carries, precedes(query_, order_.keys, context_to, next)));
       const ColumnId starts = builder_.fresh();
       rows = make(Window{sought_, {{starts, sql("lag({}, 1, true)", ends), by_position}}}, {rows});
       Window pairs{sought_, {}};
@@ -231,31 +262,33 @@ class Frames : public Basics {
                                              builder_.fresh(at.size()), builder_.fresh(at.size())};
       const Named islands = builder_.with("islands", rows, sought_ + beginnings + to + context_to);
       replace_outputs(renamed(islands, sought_ + bounds[0] + bounds[1] + bounds[2] + bounds[3]),
-                      {bounds[0], bounds[2]}, {bounds[1], bounds[3]});
+                      {bounds[0], bounds[2]}, {bounds[1], bounds[3]}, changes);
     }
 
    private:
     using Range = std::pair<ColumnList, ColumnList>;
 
-    [[nodiscard]] Exprs within(const ColumnList& position, const Range& range) const {
-      return {before(query_, order_, range.first, position, true),
-              before(query_, order_, position, range.second, true)};
+    [[nodiscard]] Rel within(const Rel& rows, const ColumnList& position, const Range& range) const {
+      return rows_in(order_.between(query_, position, range.first, range.second), rows);
     }
 
     // Adds the position of the farthest row beyond `at` that meets the conditions, among the nearest `count`
     // unless that is 0; or `at` itself if there is none.
-    ColumnList farthest(Rel& rows, const ColumnList& at, bool forwards, Exprs conditions, int64_t count) {
-      conditions.push_back(forwards ? before(query_, order_, at, position_)
-                                    : before(query_, order_, position_, at));
-      const SortKeys outwards = probe_.sort(forwards ? order_ : reversed(order_), tag_);
+    ColumnList farthest(Rel& rows, const ColumnList& at, bool forwards, const Exprs& conditions,
+                        int64_t count) {
+      const SortKeys outwards = probe_.sort(forwards ? order_.keys : reversed(order_.keys), tag_);
       Rel found = filter(probe_.group(sought_, tag_), conditions);
-      if (count > 0) found = first_rows(found, outwards, as_expr(count));
-      if (count != 1) found = first_rows(found, reversed(outwards));
-      const ColumnList there = builder_.fresh(at.size());
-      rows = make(LeftJoin{{}, there[0]}, {rows, rename(found, position_, there)});
+      const ColumnId marker = builder_.compute(found, {"true"});
+      const IndexRanges beyond = order_.beyond(query_, position_, at, forwards);
+      found = count > 0 ? first_rows_in(beyond, found, outwards, count)
+                        : first_rows_in(beyond, found, reversed(outwards));
+      if (count > 1) found = first_rows(found, reversed(outwards));
+      const ColumnList there = builder_.fresh(at.size() + 1);
+      rows = make(LeftJoin{{}, there.back()}, {rows, rename(found, position_ + ColumnList{marker}, there)});
       ColumnList result;
       for (size_t i = 0; i < at.size(); ++i)
-        result.push_back(builder_.compute(rows, sql("coalesce({}, {})", there[i], at[i])));
+        result.push_back(
+            builder_.compute(rows, sql("CASE WHEN {} THEN {} ELSE {} END", there.back(), there[i], at[i])));
       return result;
     }
 
@@ -269,7 +302,7 @@ class Frames : public Basics {
           offsets.push_back(offset);
       }
       if (offsets.empty()) return count == 0 ? at : farthest(rows, at, forwards, {}, count);
-      const bool upwards = forwards != order_[0].descending;
+      const bool upwards = forwards != order_.keys[0].descending;
       const std::string& cast = query_.type(position_[0]).compare_as;
       return farthest(rows, at, forwards,
                       {sql("{0}{1} {2} {3}{1} {4} greatest({5})", position_[0], cast,
@@ -277,21 +310,22 @@ class Frames : public Basics {
                       0);
     }
 
-    void replace_outputs(Rel islands, const Range& outputs, const Range& context) {
+    void replace_outputs(Rel islands, const Range& outputs, const Range& context, const Rel& changes) {
       const Stage& stage = builder_.stage;
       const Stored stored = builder_.stored(builder_.fresh(stage.columns.size()));
       const ColumnList position = builder_.in_stored(stored, position_);
       const Rel old = builder_.stored_group(stored, sought_);
-      builder_.remove(for_each_row(islands, filter(old, within(position, outputs))), stored);
+      const bool in_order = is_stored_in_order(query_, order_.keys);
+      if (in_order) builder_.remove(for_each_row(islands, within(old, position, outputs)), stored);
 
-      Rel rows = filter(probe_.group(sought_, tag_), within(position_, context));
+      Rel rows = within(probe_.group(sought_, tag_), position_, context);
       Window window = rule_.window(builder_.plan, stage);
       ColumnList values = stage.columns;
       Map carried;
       if (rule_.row_number_) {
         const SortKey number{builder_.in_stored(stored, {*rule_.row_number_})[0], true};
-        const Rel seed = first_rows(filter(old, {before(query_, order_, position, context.first)}),
-                                    reversed(sorted_like(order_, position)) + SortKeys{number});
+        const Rel seed = first_rows_in(order_.beyond(query_, position, context.first, false), old,
+                                       reversed(sorted_like(order_.keys, position)) + SortKeys{number});
         islands = make(LeftJoin{{}, stored.ctid}, {islands, seed});
         for (WindowCall& call : window.calls) {
           if (!call.is_running()) continue;
@@ -302,9 +336,18 @@ class Frames : public Basics {
                   .column;
         }
       }
-      builder_.add(
-          for_each_row(islands, filter(make(carried, {make(window, {rows})}), within(position_, outputs))),
-          values);
+      const Expr is_output = sql("NOT {} AND NOT {}", precedes(query_, order_.keys, position_, outputs.first),
+                                 precedes(query_, order_.keys, outputs.second, position_));
+      rows = for_each_row(islands, filter(make(carried, {make(window, {rows})}), {is_output}));
+      if (!in_order) {
+        rows = make(builder_.with("outputs", rows, values));
+        const ColumnList keys = window.keys + position_;
+        const Rel same =
+            filter(make(stored), {same_group(query_, keys, builder_.in_stored(stored, keys), keys)});
+        builder_.remove(for_each_row(make(Aggregate{keys, {}}, {united(keys, {rows, changes})}), same),
+                        stored);
+      }
+      builder_.add(rows, values);
     }
 
     // The call's value, given the one that it has over the context alone and the one `from` the row before.
@@ -327,7 +370,7 @@ class Frames : public Basics {
     const Frames& rule_;
     const Query& query_;
     Probe probe_;
-    SortKeys order_;
+    IndexOrder order_;
     ColumnList position_;
     ColumnList sought_;
     int tag_;

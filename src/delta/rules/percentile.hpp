@@ -2,7 +2,8 @@
 //
 // Invariant: each group stores a pivot, which is its value at or just before the percentile's position, with
 // the number of values that sort before the pivot and the number that equal it. The changes adjust those
-// numbers, which then say how many steps an ordered probe must take from the old pivot to the new one.
+// numbers, which then say how many steps an ordered probe must take from the old pivot to the new one. A
+// group that had no values has only the new ones, so any of those will do as its old pivot.
 #pragma once
 
 #include "basics.hpp"
@@ -50,13 +51,19 @@ class Percentile : public Basics {
     return with_state(plan.query, stage, stage.body->inputs[0]);
   }
 
-  // Leaves each changed group's keys, and the changes to its four counts.
+  // Leaves each changed group's keys, the changes to its four counts, and its old pivot.
   std::optional<Variant> prepare(const Plan& plan, const Stage& stage, Steps& steps) const {
     return steps.bind(kTaggedChanges, [&](Builder& builder) {
       const ColumnList& keys = group_keys(*stage.body);
       const Term changes = sum(builder, derivative(builder, stage.body->inputs[0]), keys + ColumnList{x_});
       const Stored stored = builder.stored(builder.fresh(stage.columns.size()));
-      const ColumnId pivot = builder.in_stored(stored, {pivot_})[0];
+      const ColumnId any = builder.fresh();
+      Rel compared =
+          make(LeftJoin{{}, stored.ctid},
+               {make(Window{keys, {{any, sql("pgtrickle_store.any_value({})", x_)}}}, {changes.rows}),
+                first_rows(builder.stored_group(stored, keys), {})});
+      const ColumnId pivot =
+          builder.compute(compared, sql("coalesce({}, {})", builder.in_stored(stored, {pivot_})[0], any));
       Aggregate counts{keys, {}};
       Exprs items = references(keys);
       for (const Expr& counted : {Expr{"true"}, sql("NOT ({})", is_null(reference(x_))),
@@ -65,30 +72,23 @@ class Percentile : public Basics {
             {builder.fresh(), sql("coalesce(sum({}) FILTER (WHERE {}), 0)", changes.weights[0], counted)});
         items.push_back(reference(counts.calls.back().column));
       }
-      // A group without a pivot has no other values than the new ones. And the stored key must look like that
-      // of some row.
-      Exprs anew{is_null(reference(pivot))};
-      for (const ColumnId key : keys) {
-        if (!plan.query.type(key).exact) anew.push_back(sql("{} < 0", changes.weights[0]));
-      }
-      counts.calls.push_back({builder.fresh(), sql("bool_or({})", any_of(anew))});
-      const ColumnId is_new = counts.calls.back().column;
-      items.push_back(sql("CASE WHEN {} THEN {} ELSE {} END", is_new, int64_t{kWholeGroups},
-                          probe_for(plan.query, *stage.body).tag(keys)));
-      const Rel compared =
-          make(LeftJoin{{}, stored.ctid}, {changes.rows, first_rows(builder.stored_group(stored, keys), {})});
-      return builder.query(filter(make(counts, {compared}), {sql("{} IS NOT NULL", is_new)}), items);
+      const auto [old_pivot, changed] = std::pair(builder.fresh(), builder.fresh());
+      counts.calls.push_back({old_pivot, sql("pgtrickle_store.any_value({})", pivot)});
+      counts.calls.push_back({changed, {"count(*) > 0"}});
+      return builder.query(filter(make(counts, {compared}), {reference(changed)}),
+                           items + Exprs{reference(old_pivot), probe_for(plan.query, *stage.body).tag(keys)});
     });
   }
 
   void write_delta(Builder& builder, const Variant& tags) const {
     const ColumnList sought = builder.fresh(group_keys(*builder.stage.body).size());
     const ColumnList counts = builder.fresh(4);
+    const ColumnId pivot = builder.fresh();
     remove_groups(builder, {kTaggedChanges, sought});
     for (const int tag : tags) {
-      const Rel groups = with_tag(builder, sought + counts, tag);
+      const Rel groups = with_tag(builder, sought + counts + ColumnList{pivot}, tag);
       if (tag != kWholeGroups) {
-        walk(builder, groups, sought, counts, tag);
+        walk(builder, groups, sought, counts, pivot, tag);
       } else {
         rederive_groups(builder, builder.with("affected", groups, sought),
                         [&](const Rel& rows) { return with_state(builder.plan.query, builder.stage, rows); });
@@ -144,20 +144,20 @@ class Percentile : public Basics {
   }
 
   void walk(Builder& builder, const Rel& groups, const ColumnList& sought, const ColumnList& changes,
-            int tag) const {
+            ColumnId pivot, int tag) const {
     const Query& query = builder.plan.query;
     const Stage& stage = builder.stage;
     const Probe probe = probe_for(query, *stage.body);
     const Stored stored = builder.stored(builder.fresh(stage.columns.size()));
-    const ColumnList old = builder.in_stored(stored, {rows_, values_, before_, ties_, pivot_});
-    Rel rows = make(Join{}, {groups, first_rows(builder.stored_group(stored, sought), {})});
+    const ColumnList old = builder.in_stored(stored, {rows_, values_, before_, ties_});
+    Rel rows =
+        make(LeftJoin{{}, stored.ctid}, {groups, first_rows(builder.stored_group(stored, sought), {})});
     ColumnList now;
     for (size_t i = 0; i < changes.size(); ++i)
-      now.push_back(builder.compute(rows, sql("{} + {}", old[i], changes[i])));
+      now.push_back(builder.compute(rows, sql("coalesce({}, 0) + {}", old[i], changes[i])));
     const ColumnId count = now[1];
     const ColumnId below = now[2];
     const ColumnId ties = now[3];
-    const ColumnId pivot = old[4];
     if (!sought.empty()) rows = filter(rows, {sql("{} > 0", now[0])});
 
     const auto value = [&](const Expr& condition, bool backwards, const Expr& skipped) {
@@ -206,7 +206,16 @@ class Percentile : public Basics {
                     exact, target, low, high));
     }
 
-    ColumnList values = stored.columns;
+    // Equal keys can look different, and the group must show those of a row that it still has.
+    const ColumnList& keys = group_keys(*stage.body);
+    ColumnList shown = sought;
+    if (!std::ranges::all_of(keys, [&](ColumnId key) { return query.type(key).exact; })) {
+      shown = builder.fresh(keys.size());
+      const Rel first = first_rows(probe.group(sought, tag), probe.sort(order(), tag));
+      rows = make(Join{}, {rows, rename(first, keys, shown)});
+    }
+    ColumnList values = stage.columns;
+    for (size_t i = 0; i < keys.size(); ++i) values[stage.position(keys[i])] = shown[i];
     for (const auto& [column, now_is] : {std::pair(rows_, now[0]),
                                          {values_, count},
                                          {before_, new_below},

@@ -16,10 +16,13 @@ WHERE NOT EXISTS (
   SELECT
   FROM LATERAL (
     SELECT *
-    FROM (SELECT r.ctid AS c8, r.c1 AS c6, r.c0 AS c7 FROM stream_table r) t5
-    WHERE (pgtrickle_store.key_hash(c6) = pgtrickle_store.key_hash(c1) AND coalesce(c6 = c1, c6 IS NOT DISTINCT FROM NULL AND c1 IS NOT DISTINCT FROM NULL))
-      AND (CASE WHEN (c7 IS NOT DISTINCT FROM NULL) <> (c0 IS NOT DISTINCT FROM NULL) THEN c0 IS NOT DISTINCT FROM NULL WHEN NOT c7 = c0 THEN c7 < c0 ELSE false END)
-    OFFSET 0) t6);
+    FROM LATERAL (
+      SELECT *
+      FROM (SELECT r.ctid AS c8, r.c1 AS c6, r.c0 AS c7 FROM stream_table r) t5
+      WHERE (pgtrickle_store.key_hash(c6) = pgtrickle_store.key_hash(c1) AND coalesce(c6 = c1, c6 IS NOT DISTINCT FROM NULL AND c1 IS NOT DISTINCT FROM NULL))
+      LIMIT 1) t6
+    WHERE (CASE WHEN (c7 IS NOT DISTINCT FROM NULL) <> (c0 IS NOT DISTINCT FROM NULL) THEN c0 IS NOT DISTINCT FROM NULL WHEN NOT c7 = c0 THEN c7 < c0 ELSE false END)
+    OFFSET 0) t7);
 SELECT *, c1 FROM (
   SELECT c6, c7, -1, c8
   FROM tagged_changes t1(c5)
