@@ -179,6 +179,11 @@ TEST_F(Status, EstimatesSizesThatThePlannerCannot) {
   EXPECT_GT(total("explain_query('SELECT nextval(''tickets'') FROM notes')"), 0);
   EXPECT_EQ(value("SELECT is_called FROM tickets"), "f");
   EXPECT_GT(total("explain_query('SELECT 1 / (id - 7) FROM notes')"), 0);
+  const std::string endless = "SELECT count(*) FROM notes a, notes b, notes c";
+  EXPECT_GT(total("explain_query(" + literal(endless) + ")"), 0);
+  Session impatient = connect();
+  impatient.run("SET statement_timeout = 100");
+  EXPECT_TRUE(fails(impatient, "SELECT pgtrickle.explain_query(" + literal(endless) + ")", "57014"));
 }
 
 TEST_F(Status, ExplainsAnyQueryThatTheCallerMayRun) {

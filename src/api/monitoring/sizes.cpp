@@ -5,6 +5,7 @@
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/time_limit.hpp"
 
 extern "C" {
 #include <access/heaptoast.h>
@@ -21,9 +22,8 @@ constexpr double kIndexEntry = 28;
 
 constexpr int kSampleRows = 1000;
 constexpr double kSampleBytes = 8 << 20;
-constexpr int64 kMostRowsCounted = 10'000'000;
-// For all of one query's stages, in the planner's units. It comes to some seconds.
-constexpr double kSamplingBudget = 1e6;
+// For each statement. After one has taken longer, no more of its kind are tried.
+constexpr int kTimeLimitMs = 3000;
 
 double in_whole_pages(double bytes) { return std::ceil(bytes / BLCKSZ) * BLCKSZ; }
 
@@ -54,32 +54,26 @@ class SizeEstimator {
   // `with` defines the stage's table.
   int64 bytes_of(const delta::Stage& stage, const std::string& with) {
     const std::string whole = fmt::format("{} TABLE {}", with, stage.table);
-    const Planned planned = plan(whole);
-    double rows = planned.rows;
-    double width = kRowHeader + planned.width;
+    auto [rows, width] = planned_size(whole);
     double sampled = 0;
     double bytes = 0;
-    const bool is_counted =
-        try_running(fmt::format("{} LIMIT {}", whole, kSampleRows), [&](HeapTuple row, TupleDesc columns) {
-          bytes += stored_bytes(row, columns);
-          return ++sampled < kSampleRows && bytes < kSampleBytes;
-        });
+    const auto sample = [&](HeapTuple row, TupleDesc columns) {
+      bytes += stored_bytes(row, columns);
+      return ++sampled < kSampleRows && bytes < kSampleBytes;
+    };
+    may_sample_ = may_sample_ && try_running(fmt::format("{} LIMIT {}", whole, kSampleRows), sample);
     if (sampled > 0) width = bytes / sampled;
-    rows = is_counted ? sampled : std::max(rows, sampled);
+    double counted = sampled;
+    const auto count = [&](HeapTuple row, TupleDesc columns) {
+      bool null = false;
+      counted = DatumGetFloat8(PG(heap_getattr(row, 1, columns, &null)));
+      return true;
+    };
+    const bool has_more = sampled >= kSampleRows || bytes >= kSampleBytes;
     // Counting computes none of the values.
-    if (!is_counted) {
-      const std::string count =
-          fmt::format("{} SELECT count(*)::float8 FROM (SELECT FROM {} LIMIT {}) counted", with, stage.table,
-                      kMostRowsCounted);
-      try_running(count, [&](HeapTuple row, TupleDesc columns) {
-        bool null = false;
-        const double found = DatumGetFloat8(PG(heap_getattr(row, 1, columns, &null)));
-        rows = found < kMostRowsCounted ? found : std::max(rows, found);
-        // It may be a recursion without an end, which a later stage would read whole.
-        if (found >= kMostRowsCounted) budget_ = 0;
-        return true;
-      });
-    }
+    if (may_sample_ && has_more && may_count_)
+      may_count_ = try_running(fmt::format("{} SELECT count(*)::float8 FROM {}", with, stage.table), count);
+    rows = may_sample_ && (may_count_ || !has_more) ? counted : std::max(rows, sampled);
     const double heap = in_whole_pages(rows * (kLinePointer + width));
     const double indexes =
         static_cast<double>(stage.indexes.size() + 1) * in_whole_pages(BLCKSZ + rows * kIndexEntry);
@@ -89,54 +83,44 @@ class SizeEstimator {
   }
 
  private:
-  struct Planned {
-    SPIPlanPtr statement;
-    double rows;
-    double width;
-    double cost;
-    bool is_volatile;
-  };
-
-  static Planned plan(const std::string& sql) {
+  // Its rows, and the bytes of each.
+  std::pair<double, double> planned_size(const std::string& sql) {
+    const pg::SpiConnection connection;
     SPIPlanPtr statement = PG(SPI_prepare(sql.c_str(), 0, nullptr));
     CachedPlan* cached = PG(SPI_plan_get_cached_plan(statement));
     const Plan* root = linitial_node(PlannedStmt, cached->stmt_list)->planTree;
-    const auto* source = static_cast<CachedPlanSource*>(linitial(SPI_plan_get_plan_sources(statement)));
-    const Planned planned{statement, root->plan_rows, static_cast<double>(MAXALIGN(root->plan_width)),
-                          root->total_cost,
-                          PG(contain_volatile_functions(reinterpret_cast<Node*>(source->query_list)))};
+    const std::pair size(root->plan_rows, kRowHeader + static_cast<double>(MAXALIGN(root->plan_width)));
     PG(ReleaseCachedPlan(cached, nullptr));
-    return planned;
+    const auto* source = static_cast<CachedPlanSource*>(linitial(SPI_plan_get_plan_sources(statement)));
+    if (PG(contain_volatile_functions(reinterpret_cast<Node*>(source->query_list)))) may_sample_ = false;
+    return size;
   }
 
-  // True if `visit` took every row. A query that fails on today's rows can still be explained.
-  bool try_running(const std::string& sql, const std::function<bool(HeapTuple, TupleDesc)>& visit) {
-    const Planned planned = plan(sql);
-    if (planned.is_volatile || planned.cost >= budget_) return false;
-    budget_ -= planned.cost;
-    bool has_ended = false;
+  // Until `visit` returns false. A query that is slow, or fails on today's rows, can still be explained.
+  static bool try_running(const std::string& sql, const std::function<bool(HeapTuple, TupleDesc)>& visit) {
     try {
       pg::in_subtransaction([&] {
         const pg::SpiConnection connection;
-        Portal cursor = PG(SPI_cursor_open(nullptr, planned.statement, nullptr, nullptr, true));
+        const pg::TimeLimit limit(kTimeLimitMs);
+        Portal cursor = PG(SPI_cursor_open_with_args(nullptr, sql.c_str(), 0, nullptr, nullptr, nullptr, true,
+                                                     CURSOR_OPT_NO_SCROLL));
         for (bool more = true; more;) {
           PG(SPI_cursor_fetch(cursor, true, 1));
           SPITupleTable* fetched = SPI_tuptable;
-          has_ended = fetched->numvals == 0;
-          more = !has_ended && visit(fetched->vals[0], fetched->tupdesc);
+          more = fetched->numvals > 0 && visit(fetched->vals[0], fetched->tupdesc);
           SPI_freetuptable(fetched);
         }
         PG(SPI_cursor_close(cursor));
       });
     } catch (const pg::Error& error) {
-      if (!pg::is_query_error(error)) throw;
-      budget_ = 0;
+      if (!pg::is_query_error(error) && !pg::TimeLimit::has_caused(error)) throw;
+      return false;
     }
-    return has_ended;
+    return true;
   }
 
-  pg::SpiConnection connection_;
-  double budget_ = kSamplingBudget;
+  bool may_sample_ = true;
+  bool may_count_ = true;
 };
 
 }  // namespace
