@@ -107,7 +107,8 @@ fmgr_hook_type next_call = nullptr;
 
 [[gnu::hot]] bool on_statistics(PlannerInfo* root, RangeTblEntry* relation, AttrNumber column,
                                 VariableStatData* facts) {
-  return (relation->rtekind == RTE_CTE && refresh::give_statistics(*relation, *facts)) ||
+  return ((relation->rtekind == RTE_CTE || relation->rtekind == RTE_NAMEDTUPLESTORE) &&
+          refresh::give_statistics(*relation, column, *facts)) ||
          (next_statistics != nullptr && next_statistics(root, relation, column, facts));
 }
 
@@ -134,7 +135,7 @@ fmgr_hook_type next_call = nullptr;
 [[gnu::hot]] void on_join_paths(PlannerInfo* root, RelOptInfo* rows, RelOptInfo* outer, RelOptInfo* inner,
                                 JoinType type, JoinPathExtraData* join) {
   if (next_join != nullptr) next_join(root, rows, outer, inner, type, join);
-  refresh::adjust_join(rows, *join, outer->rows * inner->rows);
+  refresh::adjust_join(root, rows, outer, inner, type, *join);
 }
 
 }  // namespace

@@ -26,7 +26,8 @@ ALTER MATERIALIZED VIEW pgtrickle_store.captures ALTER triggers SET STORAGE EXTE
 CREATE MATERIALIZED VIEW pgtrickle_store.states AS
 SELECT 0::oid AS stream_table, '{}'::bigint[] AS frontier, 0 AS gap, '' AS gap_object, '' AS gap_detail,
        0 AS recomputes_in_a_row, 0 AS recompute_cause,
-       '' AS fault, '{}'::bigint[] AS needs, false AS always_stale, false AS unlogged, 0::oid AS owner,
+       '' AS fault, '{}'::bigint[] AS needs, '{}'::bigint[] AS activity,
+       false AS always_stale, false AS unlogged, 0::oid AS owner,
        0::bigint AS layout, 0::bigint AS storage, 0::bigint AS recorded, 0::bigint AS implicit,
        now() AS data_timestamp, now() AS queued_timestamp,
        0::bigint AS differential_refreshes, 0::bigint AS full_refreshes, 0::bigint AS rows_changed,

@@ -53,6 +53,13 @@ bool is_known(Node* node) {
   }
 }
 
+bool is_costly_call(Node* node, int /*depth*/) {
+  constexpr float kCostOfProcedures = 100;
+  return std::ranges::any_of(functions_called_by(node), [](Oid function) {
+    return pg::CatalogRow<FormData_pg_proc>(PROCOID, function)->procost >= kCostOfProcedures;
+  });
+}
+
 struct ServerTree : delta::Tree {
   ServerTree(std::shared_ptr<MemoryContextData> memory, Node* tree) : memory(std::move(memory)), node(tree) {}
   std::shared_ptr<MemoryContextData> memory;
@@ -183,6 +190,7 @@ ColumnId Translator::column(Level& level, Node* tree, Rel& rows) {
     query_.columns[computed] = {query_.type(computed)};
     source_columns_.erase(computed);
   }
+  query_.columns[computed].costly = pg::contains(resolved, is_costly_call);
   rows = delta::make_below_correlation(delta::Map{{{computed, value}}}, {rows});
   return computed;
 }

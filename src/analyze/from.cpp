@@ -10,6 +10,12 @@ Rel cross(const Rel& left, const Rel& right) {
   return left ? delta::make_below_correlation(delta::Join{}, {left, right}) : right;
 }
 
+// As the planner does, takes what all arms of an OR have out of it. That may be what ties two tables.
+Node* factored(Node* condition) {
+  const bool has_or = std::ranges::any_of(conjuncts(condition), is_orclause);
+  return has_or ? pg::node(PG(canonicalize_qual(reinterpret_cast<::Expr*>(condition), false))) : condition;
+}
+
 std::string column_definitions(const RangeTblFunction& function) {
   delta::Strings columns;
   for (int i = 0; i < list_length(function.funccolnames); ++i) {
@@ -37,7 +43,7 @@ Rel Translator::from(Level& level, Node* item) {
   Rel rows;
   for (Node* part : pg::items(list->fromlist)) rows = cross(rows, from(level, part));
   if (!rows) rows = one_row();
-  filter(level, list->quals, rows);
+  filter(level, factored(list->quals), rows);
   return rows;
 }
 
@@ -47,7 +53,7 @@ Rel Translator::join(Level& level, JoinExpr* join) {
   Rel rows;
   if (join->jointype == JOIN_INNER) {
     rows = cross(left, right);
-    filter(level, join->quals, rows);
+    filter(level, factored(join->quals), rows);
   } else if (join->jointype == JOIN_RIGHT) {
     rows = outer_join(level, right, left, join->quals, false);
   } else {
@@ -157,18 +163,21 @@ Table Translator::cte(Level& level, RangeTblEntry* entry) {
     table.rows = delta::share(table.rows);
     owner->shared_ctes[entry->ctename] = table;
   }
-  const Table& shared = owner->shared_ctes[entry->ctename];
-  Table renamed;
+  return renamed(owner->shared_ctes[entry->ctename]);
+}
+
+Table Translator::renamed(const Table& shared) {
+  Table own;
   ColumnList exposed = shared.columns;
   for (const OrderedBy& key : shared.order) exposed.push_back(key.column);
   ColumnList fresh;
   for (const ColumnId column : exposed) fresh.push_back(new_column(TypeId(types_[column])));
-  renamed.rows = delta::make(delta::Union{fresh, {exposed}}, {shared.rows});
-  renamed.columns.assign(fresh.begin(), fresh.begin() + std::ssize(shared.columns));
+  own.rows = delta::make(delta::Union{fresh, {exposed}}, {shared.rows});
+  own.columns.assign(fresh.begin(), fresh.begin() + std::ssize(shared.columns));
   for (size_t i = 0; i < shared.order.size(); ++i) {
-    renamed.order.push_back({fresh[shared.columns.size() + i], shared.order[i].clause});
+    own.order.push_back({fresh[shared.columns.size() + i], shared.order[i].clause});
   }
-  return renamed;
+  return own;
 }
 
 Table Translator::recursive_cte(const CommonTableExpr& definition, Level& owner) {

@@ -41,6 +41,18 @@ bool returns_set(Node* node) {
          (IsA(node, OpExpr) && castNode(OpExpr, node)->opretset);
 }
 
+// It makes a stage, whose rows are the same wherever it stands.
+bool can_be_shared(Query* query) {
+  const auto reads_cte = [](Node* node, int) {
+    return IsA(node, Query) && std::ranges::count(pg::items<RangeTblEntry>(castNode(Query, node)->rtable),
+                                                  RTE_CTE, &RangeTblEntry::rtekind) > 0;
+  };
+  return (query->hasAggs || query->hasWindowFuncs || query->groupClause != NIL ||
+          query->distinctClause != NIL) &&
+         !refers_outside(query) && !pg::contains(pg::node(query), reads_cte) &&
+         stability(pg::node(query)).only_clock;
+}
+
 void check_size(int operators) {
   if (operators > delta::kMaxOperators) {
     throw Unsupported(fmt::format("a query of more than {} operators", delta::kMaxOperators));
@@ -49,7 +61,16 @@ void check_size(int operators) {
 
 }  // namespace
 
-delta::Query Translator::translate(Query* query) { return finish(subquery(query, nullptr)); }
+delta::Query Translator::translate(Query* query) {
+  std::vector<Query*> seen;
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    if (!IsA(node, Query) || !can_be_shared(castNode(Query, node))) return true;
+    const bool again = std::ranges::any_of(seen, [&](Query* other) { return PG(equal(node, other)); });
+    again ? repeated_.push_back({castNode(Query, node), {}}) : seen.push_back(castNode(Query, node));
+    return !again;
+  });
+  return finish(subquery(query, nullptr));
+}
 
 delta::Query Translator::translate_whole(Query* query, const std::string& sql, const std::string& why,
                                          const delta::Reason& hidden) {
@@ -68,6 +89,17 @@ delta::Query Translator::finish(Table table) {
 }
 
 Table Translator::subquery(Query* query, Level* parent) {
+  const auto repeat =
+      std::ranges::find_if(repeated_, [&](const auto& known) { return PG(equal(known.first, query)); });
+  if (repeat == repeated_.end()) return subquery_alone(query, parent);
+  if (!repeat->second.rows) {
+    repeat->second = subquery_alone(query, parent);
+    repeat->second.rows = delta::share(repeat->second.rows);
+  }
+  return renamed(repeat->second);
+}
+
+Table Translator::subquery_alone(Query* query, Level* parent) {
   pg::check_for_interrupts();
   Level level{pg::copy(query), parent, parent != nullptr ? parent->depth + 1 : 1};
   check_size(++subqueries_);

@@ -23,18 +23,22 @@ std::string index_element(Oid relid, Node* tree) {
 // An index on such a thing would fail the application's writes, also of rows that the query leaves out.
 bool can_fail(Node* node, int /*depth*/) {
   if (IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain)) return true;
+  const auto divides_by_row = [](const List* arguments) {
+    return constant(pg::items(arguments).back()) == nullptr;
+  };
   if (IsA(node, OpExpr)) {
     const std::string_view name = PG(get_opname(castNode(OpExpr, node)->opno));
-    return name == "^" || ((name == "/" || name == "%") &&
-                           constant(pg::items(castNode(OpExpr, node)->args).back()) == nullptr);
+    return name == "^" || ((name == "/" || name == "%") && divides_by_row(castNode(OpExpr, node)->args));
   }
   if (!IsA(node, FuncExpr)) return false;
   const FuncExpr* call = castNode(FuncExpr, node);
   if (call->funcformat == COERCE_EXPLICIT_CAST && PG(exprType(pg::items(call->args)[0])) == JSONBOID)
     return true;
-  const std::set<std::string> partial{
-      "div", "mod", "ln", "log", "log10", "power", "sqrt", "make_date", "make_timestamp", "decode"};
-  return partial.contains(function_name(call->funcid));
+  const std::string name = function_name(call->funcid);
+  if (name == "div" || name == "mod") return call->args != NIL && divides_by_row(call->args);
+  const std::set<std::string> partial{"ln",   "log",       "log10",          "power",
+                                      "sqrt", "make_date", "make_timestamp", "decode"};
+  return partial.contains(name);
 }
 
 }  // namespace
@@ -56,8 +60,11 @@ std::vector<delta::SourceIndex> Translator::source_indexes(Relation table) const
     const pg::OpenRelation index(oid, AccessShareLock);
     const std::vector<Node*> expressions =
         pg::items(reinterpret_cast<List*>(pg::tree_in(row.field(Anum_pg_index_indexprs))));
-    delta::SourceIndex found{
-        {}, method == BTREE_AM_OID, predicate(table->rd_id, pg::tree_in(row.field(Anum_pg_index_indpred)))};
+    delta::SourceIndex found{{},
+                             method == BTREE_AM_OID,
+                             predicate(table->rd_id, pg::tree_in(row.field(Anum_pg_index_indpred))),
+                             row->indisunique,
+                             pg::relation_name(oid)};
     auto expression = expressions.begin();
     for (int i = 0; i < row->indnkeyatts; ++i) {
       const AttrNumber attnum = row->indkey.values[i];

@@ -19,19 +19,6 @@ std::vector<std::vector<int>> unique_keys(Relation table) {
   return keys;
 }
 
-bool refers_outside(Query* query) {
-  return pg::contains(pg::node(query), [](Node* node, int depth) {
-    const Index up = IsA(node, Var)      ? castNode(Var, node)->varlevelsup
-                     : IsA(node, Aggref) ? castNode(Aggref, node)->agglevelsup
-                                         : 0;
-    // Printed alone, a working table would stand for the whole recursion.
-    return static_cast<int>(up) > depth ||
-           std::ranges::any_of(range_table(node), [&](const RangeTblEntry* entry) {
-             return entry->self_reference && static_cast<int>(entry->ctelevelsup) > depth;
-           });
-  });
-}
-
 void add_cte_names(Node* tree, std::set<std::string>& names) {
   pg::walk(tree, [&](Node* node, int) {
     for (const RangeTblEntry* entry : range_table(node)) {
@@ -63,6 +50,19 @@ Query* within(Query* query, const Query& outer) {
 }
 
 }  // namespace
+
+bool refers_outside(Query* query) {
+  return pg::contains(pg::node(query), [](Node* node, int depth) {
+    const Index up = IsA(node, Var)      ? castNode(Var, node)->varlevelsup
+                     : IsA(node, Aggref) ? castNode(Aggref, node)->agglevelsup
+                                         : 0;
+    // Printed alone, a working table would stand for the whole recursion.
+    return static_cast<int>(up) > depth ||
+           std::ranges::any_of(range_table(node), [&](const RangeTblEntry* entry) {
+             return entry->self_reference && static_cast<int>(entry->ctelevelsup) > depth;
+           });
+  });
+}
 
 Query* select_all_from(RangeTblEntry* entry) {
   return pg::call([&] {

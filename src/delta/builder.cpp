@@ -1,5 +1,7 @@
 #include "pg_trickle/delta/builder.hpp"
 
+#include <algorithm>
+
 #include "pg_trickle/delta/join_order.hpp"
 #include "pg_trickle/delta/printer.hpp"
 
@@ -21,6 +23,23 @@ ColumnId Builder::compute(Rel& rows, Expr value) {
   const ColumnId column = fresh();
   rows = make(Map{{{column, std::move(value)}}}, {rows});
   return column;
+}
+
+bool Builder::can_net(const ColumnList& columns) const {
+  return !columns.empty() && std::ranges::all_of(columns, [&](ColumnId column) {
+    const Type* type = column < std::ssize(plan.query.columns) ? &plan.query.type(column) : nullptr;
+    return type != nullptr && type->exact && type->storable && !type->equals.empty();
+  });
+}
+
+Rel Builder::netted(const Rel& rows, const ColumnList& columns, ColumnId weight) {
+  const ColumnId net = fresh();
+  const Rel sums = make(Aggregate{columns, {{net, sql("sum({})::integer", weight)}}}, {rows});
+  return rename(filter(sums, {sql("{} <> 0", net)}), columns + ColumnList{net}, columns + ColumnList{weight});
+}
+
+Rel Builder::without_repeats(const Rel& rows, const ColumnList& columns) const {
+  return can_net(columns) ? make(Aggregate{columns, {}}, {rows}) : rows;
 }
 
 Expr Builder::scalar(const Rel& rows, const Expr& item) const {

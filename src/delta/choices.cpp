@@ -49,6 +49,12 @@ void add_source_keys(const Query& query, const Rel& rel, std::vector<ColumnList>
   if (rel->is<Join>() && !looks_up_right(*rel)) add_source_keys(query, rel->inputs[1], keys);
 }
 
+bool can_look_up(const Plan& plan, const Stage& stage, const ColumnList& key) {
+  return std::ranges::all_of(key, [&](ColumnId column) {
+    return stage.position(column) < stage.columns.size() && !plan.query.type(column).equals.empty();
+  });
+}
+
 // Stored columns that identify a row under the stage's lookups. Constant rows need none.
 std::optional<ColumnList> stored_key(const Plan& plan, const Stage& stage) {
   const Rel rows = rows_under_lookups(stage.body);
@@ -56,12 +62,9 @@ std::optional<ColumnList> stored_key(const Plan& plan, const Stage& stage) {
     return ColumnList{};
   std::vector<ColumnList> keys;
   add_source_keys(plan.query, rows, keys);
-  const auto is_usable = [&](ColumnId column) {
-    return stage.position(column) < stage.columns.size() && !plan.query.type(column).equals.empty();
-  };
   ColumnList all;
   for (const ColumnList& key : keys) {
-    if (!std::ranges::all_of(key, is_usable)) continue;
+    if (!can_look_up(plan, stage, key)) continue;
     if (is_unique(plan, rows, set_of(key))) return key;
     all = std::move(all) + key;
   }
@@ -175,10 +178,30 @@ bool may_choose(const Query& query, const Rel& rel) {
 
 void secure_choices(const Plan& plan, Stage& stage) {
   if (stage.body->shape != Shape::Reaching || !stage.why.empty()) return;
-  const std::optional<ColumnList> key = stored_key(plan, stage);
+  const std::optional<ColumnList> key = stage.choice_key ? stage.choice_key : stored_key(plan, stage);
   Settler settler(plan, key ? covered_by_key(stage.body) : std::set<const Node*>{});
   stage.body = settler.settled(stage.body, set_of(stage.columns));
   if (settler.left_any) stage.choice_key = key;
+}
+
+void take_back_by_key(const Plan& plan, Stage& stage) {
+  if (stage.body->shape != Shape::Reaching || !stage.why.empty()) return;
+  Rel first = stage.body;
+  for (; first->shape != Shape::Linear; first = first->inputs[0]) {
+    // A moving bound would reach every key. And a stored row that a choice would now leave out would not be
+    // found.
+    const bool keeps_rows =
+        first->is<Map, LeftJoin>() || (first->is<Lookup>() && first->as<Lookup>()->kind > Lookup::Anti);
+    if (first->is<BoundTest>() || (!keeps_rows && may_choose(plan.query, first))) return;
+  }
+  std::vector<ColumnList> keys;
+  add_source_keys(plan.query, first, keys);
+  const auto key = std::ranges::find_if(keys, [&](const ColumnList& columns) {
+    return can_look_up(plan, stage, columns) && is_unique(plan, stage.body, set_of(columns));
+  });
+  if (key == keys.end()) return;
+  stage.choice_key = *key;
+  stage.only_by_key = true;
 }
 
 Rel rows_under_lookups(const Rel& body) {

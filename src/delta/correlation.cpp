@@ -118,7 +118,11 @@ void index_range(Plan& plan, const Rel& rows, const ColumnList& equal, ColumnId 
     if (scan->input.kind == Input::Stage) {
       index_stage(plan.query, plan.stages[scan->input.index], own, range);
     } else {
-      plan.source_lookups.insert({scan->input.index, own, {{range}}, {}, true});
+      plan.source_lookups.insert({.source = scan->input.index,
+                                  .equal = own,
+                                  .order = {{range}},
+                                  .any_null_order = true,
+                                  .is_range = true});
     }
   }
 }

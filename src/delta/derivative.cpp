@@ -1,7 +1,9 @@
 #include "pg_trickle/delta/derivative.hpp"
-#include "pg_trickle/delta/join_order.hpp"
 
 #include <algorithm>
+
+#include "pg_trickle/delta/join_order.hpp"
+#include "pg_trickle/delta/new_parents.hpp"
 
 namespace pg_trickle::delta {
 namespace {
@@ -139,9 +141,10 @@ Expr Term::weight() const {
 }
 
 Terms derivative(Builder& builder, const Rel& rel) {
-  const bool few_terms = changed_scans(builder, rel) > kMaxSubsetInputs;
+  if (changed_scans(builder, rel) <= kMaxSubsetInputs)
+    return cancel_new_parents(builder, rel, Deriver(builder, false).derive(rel));
   // What is evaluated once must not be a cross product that a later condition cuts down.
-  return Deriver(builder, few_terms).derive(few_terms ? in_driving_order(rel) : rel);
+  return Deriver(builder, true).derive(in_driving_order(rel));
 }
 
 Term sum(Builder& builder, const Terms& terms, const ColumnList& columns) {

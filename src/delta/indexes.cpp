@@ -1,30 +1,19 @@
 #include "pg_trickle/delta/indexes.hpp"
-#include "pg_trickle/delta/correlation.hpp"
 
 #include <algorithm>
+
+#include "pg_trickle/delta/correlation.hpp"
+#include "pg_trickle/delta/lookups.hpp"
 
 namespace pg_trickle::delta {
 namespace {
 
-// The leaf that each column comes from, through what is computed from one leaf alone.
-std::map<ColumnId, const Node*> origins(const Rel& rel) {
-  std::map<ColumnId, const Node*> found;
-  std::vector<const Node*> all = nodes(rel);
-  std::ranges::reverse(all);
-  for (const Node* node : all) {
-    if (const auto* map = node->as<Map>()) {
-      for (const Computed& computed : map->columns)
-        found.emplace(computed.column,
-                      computed.value.uses.empty() ? node : found[*computed.value.uses.begin()]);
-    } else if (node->inputs.empty() || node->is<Union>()) {
-      for (const ColumnId column : node->columns) found[column] = node;
-    }
+void look_up_source(Plan& plan, const Rel& rows, const ColumnList& columns, const std::set<Input>& made_for) {
+  SourceLookup lookup{.source = scan_under(rows)->input.index, .equal = {}, .made_for = made_for};
+  for (const Node* node : nodes(rows)) {
+    if (const auto* where = node->as<Filter>())
+      lookup.kept.insert(where->condition.on_source.begin(), where->condition.on_source.end());
   }
-  return found;
-}
-
-void look_up_source(Plan& plan, int source, const ColumnList& columns) {
-  SourceLookup lookup{source, {}};
   for (const ColumnId column : columns) {
     const Column& info = plan.query.columns[column];
     if (info.monotone && lookup.order.empty()) {
@@ -38,25 +27,28 @@ void look_up_source(Plan& plan, int source, const ColumnList& columns) {
   if (!lookup.equal.empty() || !lookup.order.empty()) plan.source_lookups.insert(lookup);
 }
 
-// Goes down to the tables that `wanted` are columns of.
-void index_below(Plan& plan, const Rel& rel, const std::set<ColumnList>& wanted) {
+// Goes down to the tables of that kind that `wanted` are columns of.
+void for_each_table(const Rel& rel, Input::Kind kind, const std::set<ColumnList>& wanted,
+                    const std::function<void(const Rel&, const ColumnList&)>& visit) {
   if (const Scan* scan = scan_under(rel)) {
-    const bool source = scan->input.kind == Input::Source;
-    const ColumnSet held = source ? rel->columns : set_of(scan->columns);
+    const ColumnSet held = kind == Input::Source ? rel->columns : set_of(scan->columns);
     for (ColumnList columns : wanted) {
       std::erase_if(columns, [&](ColumnId column) { return !held.contains(column); });
-      if (columns.empty()) continue;
-      source ? look_up_source(plan, scan->input.index, columns)
-             : index_stage(plan.query, plan.stages[scan->input.index], columns);
+      if (!columns.empty() && scan->input.kind == kind) visit(rel, columns);
     }
     return;
   }
   const auto* all = rel->as<Union>();
   for (size_t i = 0; i < rel->inputs.size(); ++i) {
-    std::set<ColumnList> below = wanted;
-    for (const ColumnList& columns : all != nullptr ? wanted : std::set<ColumnList>{})
-      below.insert(all->in_branch(all->branches[i], columns));
-    index_below(plan, rel->inputs[i], below);
+    std::set<ColumnList> below;
+    for (ColumnList columns : wanted) {
+      for (ColumnId& column : columns) {
+        if (all != nullptr && rel->columns.contains(column))
+          column = all->in_branch(all->branches[i], {column})[0];
+      }
+      below.insert(columns);
+    }
+    for_each_table(rel->inputs[i], kind, below, visit);
   }
 }
 
@@ -90,49 +82,22 @@ bool is_among(const Query& query, const IndexKey& key, const ColumnList& columns
 
 }  // namespace
 
-bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lookup) {
-  const auto is_implied = [&](const auto& needed) {
-    return std::ranges::any_of(lookup.where,
-                               [&](const auto& known) { return known.second->implies(*needed.second); });
-  };
-  if (!std::ranges::all_of(index.where, is_implied)) return false;
-  // Without an order, the leading column is taken to narrow the search enough.
-  if (lookup.order.empty()) return lookup.equal.empty() || is_among(query, index.keys[0], lookup.equal);
-  const auto next = std::ranges::find_if_not(
-      index.keys, [&](const IndexKey& key) { return is_among(query, key, lookup.equal + lookup.pinned); });
-  const auto equal = std::count_if(index.keys.begin(), next,
-                                   [&](const IndexKey& key) { return is_among(query, key, lookup.equal); });
-  const SortKey& first = lookup.order[0];
-  return index.ordered && equal == std::ssize(lookup.equal) && next != index.keys.end() &&
-         is_among(query, *next, {first.column}) &&
-         (lookup.any_null_order ||
-          (next->descending == first.descending) == (next->nulls_first == first.nulls_first));
-}
-
-std::set<ColumnList> join_columns(const Rel& rel) {
-  std::map<ColumnId, const Node*> origin = origins(rel);
-  std::map<std::pair<const Node*, const Node*>, ColumnSet> ties;
-  for (const Node* node : nodes(rel)) {
-    for (const Expr* expr : expressions(node->op)) {
-      for (const ColumnId column : expr->sought) {
-        const ColumnSet others = expr->uses - ColumnSet{column};
-        const Node* other = others.empty() ? nullptr : origin[*others.begin()];
-        if (other != origin[column]) ties[{origin[column], other}].insert(column);
-      }
-    }
-  }
-  std::set<ColumnList> lists;
-  for (const auto& tie : ties) lists.insert(list_of(tie.second));
-  return lists;
-}
-
 void index_inputs(Plan& plan, const Stage& stage, const std::set<ColumnList>& more) {
   std::set<ColumnList> wanted = join_columns(stage.body);
   wanted.insert(more.begin(), more.end());
-  for (const Node* node : nodes(stage.body)) {
-    if (const auto* test = node->as<BoundTest>()) wanted.insert({test->operand});
+  for_each_table(stage.body, Input::Stage, wanted, [&](const Rel& rows, const ColumnList& columns) {
+    index_stage(plan.query, plan.stages[scan_under(rows)->input.index], columns);
+  });
+  // Any change can make a rule read a group, and so follow every tie.
+  std::map<ColumnList, std::set<Input>> lookups;
+  if (more.empty()) lookups = lookups_by_input(plan, stage.body);
+  for (const ColumnList& columns : more.empty() ? more : wanted) lookups[columns] = {};
+  for (const auto& lookup : lookups) {
+    for_each_table(stage.body, Input::Source, {lookup.first},
+                   [&](const Rel& rows, const ColumnList& columns) {
+                     look_up_source(plan, rows, columns, lookup.second);
+                   });
   }
-  index_below(plan, stage.body, wanted);
   index_bands(plan, stage.body);
 }
 
@@ -187,40 +152,40 @@ void index_stage_by_group(const Query& query, Stage& stage, const ColumnList& ke
   stage.indexes.insert({.hashed = keys, .columns = columns});
 }
 
+ColumnList leading_columns(const Query& query, const SourceIndex& index, const ColumnList& columns) {
+  ColumnList leading;
+  for (const IndexKey& key : index.keys) {
+    const auto column =
+        std::ranges::find_if(columns, [&](ColumnId id) { return is_among(query, key, {id}); });
+    if (column == columns.end()) break;
+    leading.push_back(*column);
+  }
+  return leading;
+}
+
+bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lookup) {
+  const auto is_implied = [&](const auto& needed) {
+    return std::ranges::any_of(lookup.where,
+                               [&](const auto& known) { return known.second->implies(*needed.second); });
+  };
+  if (!std::ranges::all_of(index.where, is_implied)) return false;
+  // Without an order, the leading column is taken to narrow the search enough.
+  if (lookup.order.empty()) return lookup.equal.empty() || is_among(query, index.keys[0], lookup.equal);
+  const auto next = std::ranges::find_if_not(
+      index.keys, [&](const IndexKey& key) { return is_among(query, key, lookup.equal + lookup.pinned); });
+  const auto equal = std::count_if(index.keys.begin(), next,
+                                   [&](const IndexKey& key) { return is_among(query, key, lookup.equal); });
+  const SortKey& first = lookup.order[0];
+  return index.ordered && equal == std::ssize(lookup.equal) && next != index.keys.end() &&
+         is_among(query, *next, {first.column}) &&
+         (lookup.any_null_order ||
+          (next->descending == first.descending) == (next->nulls_first == first.nulls_first));
+}
+
 bool serves(const Query& query, const SourceLookup& lookup) {
   return (lookup.equal.empty() && lookup.order.empty()) ||
          std::ranges::any_of(query.sources[lookup.source].indexes,
                              [&](const SourceIndex& index) { return serves(query, index, lookup); });
-}
-
-std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan) {
-  Query query = plan.query;  // as it is once the advice so far is taken
-  std::vector<SourceLookup> lookups(plan.source_lookups.begin(), plan.source_lookups.end());
-  // The index for a demanding lookup often serves the others.
-  std::ranges::stable_sort(lookups, std::greater<>(), [](const SourceLookup& lookup) {
-    return std::tuple(lookup.where.empty() && !lookup.order.empty(), lookup.order.size(),
-                      lookup.equal.size());
-  });
-
-  std::vector<std::pair<int, std::string>> missing;
-  for (const SourceLookup& lookup : lookups) {
-    if (serves(query, lookup)) continue;
-    SourceIndex index{.keys = {}, .where = lookup.where};
-    Strings items;
-    for (const SortKey& key : ascending(lookup.equal) + lookup.order) {
-      const std::string& column = query.columns[key.column].source_name;
-      if (column.empty() || query.type(key.column).less.empty()) break;
-      index.keys.push_back({column, key.descending, key.nulls_first});
-      items.push_back(column + key.direction());
-    }
-    if (items.empty()) continue;
-    query.sources[lookup.source].indexes.push_back(index);
-    Strings where;
-    for (const auto& conjunct : index.where) where.push_back(conjunct.first);
-    missing.emplace_back(lookup.source, fmt::format("({}){}{}", joined(items), where.empty() ? "" : " WHERE ",
-                                                    joined(where, " AND ")));
-  }
-  return missing;
 }
 
 std::pair<std::string, std::string> index_definition(const Stage& stage, const Index& index,

@@ -57,6 +57,17 @@ void find_inputs(Plan& plan, Stage& stage, std::map<int, ColumnSet>& needs) {
   }
 }
 
+void choose_columns(const Plan& plan, Stage& stage, const ColumnSet& needed, bool is_last) {
+  const ColumnSet with_state = needed | stage.rule.state_columns(stage);
+  stage.columns = list_of(needed);
+  // State in the last stage would call for a second copy of its rows, and weights compute a changed row
+  // twice.
+  const auto is_costly = [&](ColumnId column) { return plan.query.columns[column].costly; };
+  if (is_last && (with_state != needed || std::ranges::any_of(needed, is_costly)))
+    take_back_by_key(plan, stage);
+  if (!stage.only_by_key) stage.columns = list_of(with_state);
+}
+
 // Drops the stages that nothing reads.
 void keep_needed_stages(Plan& plan, const std::map<int, ColumnSet>& needs) {
   std::map<int, int> numbers;
@@ -137,7 +148,7 @@ Plan plan(Query query, const std::vector<std::string>& output_names) {
     stage.body = prune(stage.body, needs[index]);
     find_inputs(result, stage, needs);
     stage.rule = Rule::choose(result.query, stage);
-    stage.columns = list_of(needs[index] | stage.rule.state_columns(stage));
+    choose_columns(result, stage, needs[index], index == last);
     secure_choices(result, stage);
   }
   keep_needed_stages(result, needs);

@@ -58,6 +58,9 @@ Rel Splitter::cut(const Rel& rel) {
   std::vector<Rel> inputs;
   for (const Rel& input : rel->inputs) inputs.push_back(cut(input));
   if (rel->is<BoundTest>() && !inputs[1]->is<Scan>()) inputs[1] = store(inputs[1]);
+  // Rows that must be stored anyway are stored before a subquery's bound sifts them. The index for it is then
+  // ours, and costs the source's writers nothing.
+  if (rel->is<BoundTest>() && reads_source(rel->inputs[1])) inputs[0] = linear(inputs[0]);
   if (const auto* recursive = rel->as<Recursive>()) return store_recursion(*recursive, inputs);
   if (rel->is<Join>() || depends_on_right(*rel)) {
     for (Rel& input : inputs) input = with_keys_indexable(input);

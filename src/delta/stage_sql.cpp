@@ -47,8 +47,10 @@ class Transcript : public Steps {
 
 }  // namespace
 
-std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& changed, const Variant& variant) {
+std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& changed, const Variant& variant,
+                      const Circumstances& circumstances) {
   Builder builder(plan, stage, changed);
+  builder.circumstances = circumstances;
   stage.rule.write_delta(builder, variant);
   return builder.sorted();
 }

@@ -109,6 +109,30 @@ void RowStore::publish(const std::string& name, TupleDesc leading) {
   });
 }
 
+double RowStore::distinct_values(int column) {
+  if (distinct_.contains(column)) return distinct_[column];
+  constexpr size_t kSample = 3000;
+  const auto* attribute = TupleDescAttr(columns_, column);
+  std::vector<uint64> hashes;
+  TupleTableSlot* row = make_slot(columns_);
+  PG(tuplestore_select_read_pointer(rows_, tuplestore_alloc_read_pointer(rows_, EXEC_FLAG_REWIND)));
+  PG(tuplestore_rescan(rows_));
+  while (hashes.size() < kSample && PG(tuplestore_gettupleslot(rows_, true, false, row))) {
+    bool null = false;
+    const Datum value = PG(slot_getattr(row, column + 1, &null));
+    hashes.push_back(hash_value(value, null, attribute->attbyval, attribute->attlen));
+  }
+  PG(tuplestore_select_read_pointer(rows_, 0));
+  std::ranges::sort(hashes);
+  const auto sampled = static_cast<double>(std::max<size_t>(hashes.size(), 1));
+  const auto distinct = sampled - static_cast<double>(std::ranges::unique(hashes).size());
+  // As ANALYZE does, takes values that are mostly new to go on being so.
+  constexpr double kGrowingShare = 0.05;
+  return distinct_[column] = distinct > kGrowingShare * sampled
+                                 ? distinct * std::max(static_cast<double>(size()) / sampled, 1.0)
+                                 : distinct;
+}
+
 int64 row_bytes(TupleTableSlot* row) {
   return static_cast<int64>(
       heap_compute_data_size(row->tts_tupleDescriptor, row->tts_values, row->tts_isnull));

@@ -19,6 +19,15 @@ constexpr double kOverwhelmingShare = 0.35;
 // What planning and cold caches can have added to the delta that was timed.
 constexpr double kFirstRunMs = 20;
 
+// Where a whole group or input is read, one changed row can cost as much as many.
+bool is_worth_timing(const Compiled& compiled, const ChangeSize& size) {
+  return size.rows >= (compiled.reads_whole ? 1 : kSmallChange);
+}
+
+double rows_timed(const ChangeSize& size) { return static_cast<double>(std::max(size.rows, kSmallChange)); }
+
+}  // namespace
+
 double estimated_rows(capture::SourceId source) {
   double total = 0;
   for (const Oid member : capture::member_tables(source, NoLock)) {
@@ -42,23 +51,15 @@ double estimated_rows(capture::SourceId source) {
   return std::max(total, 1.0);
 }
 
-// Where a whole group or input is read, one changed row can cost as much as many.
-bool is_worth_timing(const Compiled& compiled, ChangeSize size) {
-  return size.rows >= (compiled.reads_whole ? 1 : kSmallChange);
-}
-
-double rows_timed(ChangeSize size) { return static_cast<double>(std::max(size.rows, kSmallChange)); }
-
-}  // namespace
-
 void ChangeSize::add(capture::SourceId source, int64 changes) {
   rows += changes;
+  by_source[source] += changes;
   if (changes >= kSmallChange)
     largest_share = std::max(largest_share, static_cast<double>(changes) / estimated_rows(source));
 }
 
 std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const State& state,
-                                                ChangeSize size) {
+                                                const ChangeSize& size) {
   const catalog::Mode mode = compiled.definition.mode;
   if ((mode != catalog::Mode::Auto && mode != catalog::Mode::Immediate) || !is_worth_timing(compiled, size))
     return std::nullopt;
@@ -82,7 +83,16 @@ void learn_recompute_cost(State& state, double milliseconds) {
   state.delta_ms_per_row *= kForgetting;
 }
 
-void learn_delta_cost(const Compiled& compiled, State& state, ChangeSize size, double milliseconds) {
+void learn_activity(const Compiled& compiled, State& state, const ChangeSize& size,
+                    const std::set<int>& cancelled) {
+  for (const auto& [number, columns] : compiled.plan().captured) {
+    const capture::SourceId source = compiled.analysis.sources[number];
+    const int64 rows = size.by_source.contains(source) ? size.by_source.at(source) : 0;
+    state.activity[source].add_refresh(rows > 0 && !cancelled.contains(number), rows);
+  }
+}
+
+void learn_delta_cost(const Compiled& compiled, State& state, const ChangeSize& size, double milliseconds) {
   if (is_worth_timing(compiled, size)) state.delta_ms_per_row = milliseconds / rows_timed(size);
 }
 

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "pg_trickle/analyze/rewrite.hpp"
-#include "pg_trickle/delta/builder.hpp"
 #include "pg_trickle/delta/join_order.hpp"
 #include "pg_trickle/pg/server.hpp"
 
@@ -27,12 +26,6 @@ bool is_unlisted(Oid scanned, Oid partition) {
   return lists != nullptr && lists->contains(scanned) && !lists->at(scanned)->contains(partition);
 }
 
-void expect_at_least(RelOptInfo* rows, double count) {
-  rows->rows = std::max(rows->rows, count);
-  for (int i = 0; i < list_length(rows->pathlist); ++i)
-    static_cast<Path*>(list_nth(rows->pathlist, i))->rows = rows->rows;
-}
-
 // The server would test "tableoid = parameter" on each row of a partition. This has it tested once for the
 // scan.
 void gate_by_partition(PlannerInfo* query, const RelOptInfo& rows, Oid partition) {
@@ -52,7 +45,8 @@ void gate_by_partition(PlannerInfo* query, const RelOptInfo& rows, Oid partition
 
 }  // namespace
 
-OwnStatement::OwnStatement(const PlannerHints& hints) {
+OwnStatement::OwnStatement(const PlannerHints& hints)
+    : context_({.planning = Context::Planning{hints.named_rows}}) {
   constexpr double kCachedPageCost = 0.2;
   if (hints.is_delta) seq_page_cost = random_page_cost = kCachedPageCost;
   if (hints.probes) enable_seqscan = enable_bitmapscan = false;
@@ -74,16 +68,6 @@ OwnStatement::~OwnStatement() {
   return pg::entry([&] { return analyze::with_exact_floats(query); });
 }
 
-// Without statistics the planner expects 200 distinct keys among any number of changed rows, and would probe
-// a large table with thousands rather than filter them by a small one first.
-bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
-  if (!is_planning_ours() || relation.rtekind != RTE_CTE ||
-      !std::string_view(relation.ctename).starts_with(delta::kChangedRowsPrefix))
-    return false;
-  facts.isunique = true;
-  return true;
-}
-
 [[gnu::hot]] void adjust_paths(PlannerInfo* query, RelOptInfo* rows, const RangeTblEntry& relation) {
   if (!is_planning_ours()) return;
   // A scan of a parent takes in this session's temporary children, whose rows no other session sees.
@@ -99,14 +83,6 @@ bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts) {
   constexpr double kLeastShareKept = 0.1;
   if (relation.rtekind != RTE_NAMEDTUPLESTORE || IS_DUMMY_REL(rows)) return;
   expect_at_least(rows, std::ceil(rows->tuples * kLeastShareKept));
-}
-
-// The planner may pair the changes of a semi-join with a table that nothing ties them to. It then expects
-// only that table's rows, where there are all of the pairs.
-[[gnu::hot]] void adjust_join(RelOptInfo* rows, const JoinPathExtraData& join, double pairs) {
-  if (is_planning_ours() && join.sjinfo->jointype == JOIN_SEMI && join.restrictlist == NIL &&
-      !bms_is_subset(join.sjinfo->min_lefthand, rows->relids) && !IS_DUMMY_REL(rows))
-    expect_at_least(rows, pairs);
 }
 
 }  // namespace pg_trickle::refresh

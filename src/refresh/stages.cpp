@@ -86,6 +86,7 @@ class Runner {
                        plan_.captured.at(input.index));
       if (!rows) return give_up_deltas({Reason::Incomplete});
       done_.ran = true;
+      if (rows->size() == 0) done_.cancelled.insert(input.index);
       // With one stage, a row on which it fails would fail the query too, so nothing is lost by streaming.
       appending_ = only_additions && rows->size() > pg::settings().pipeline_batch_size &&
                    plan_.stages.size() == 1 && stage.rule.passes_rows_through(stage);
@@ -126,7 +127,7 @@ class Runner {
   bool apply_delta(size_t index, const delta::Changed& changed) {
     const delta::Stage& stage = plan_.stages[index];
     const std::string key = plan_key(compiled_, index, deltas_);
-    Statements statements(compiled_, index, changed, key);
+    Statements statements(compiled_, index, changed, deltas_, key);
     std::optional<delta::Variant> variant = delta::Variant{0};
     std::unique_ptr<Cursor> changes;
     const auto failure = attempt([&] {

@@ -34,11 +34,13 @@ TupleDesc weighted_columns(const Compiled& compiled, size_t stage) {
   return pg::numbered_columns(pg::live_columns(table.get()), {{"w", INT4OID}});
 }
 
-Statements::Statements(Compiled& compiled, size_t stage, delta::Changed changed, std::string key)
+Statements::Statements(Compiled& compiled, size_t stage, delta::Changed changed, const Deltas& deltas,
+                       std::string key)
     : compiled_(compiled),
       index_(stage),
       stage_(compiled.plan().stages[stage]),
       changed_(std::move(changed)),
+      deltas_(deltas),
       key_(std::move(key)) {}
 
 std::optional<delta::Variant> Statements::prepare() {
@@ -51,12 +53,27 @@ std::unique_ptr<Cursor> Statements::open(const std::string& label, const std::fu
   for (const auto& [name, rows] : named_) key += fmt::format(" {}:{}", name, magnitude(rows->size()));
   options.hints.is_delta = true;
   options.hints.keeps_join_order = delta::is_wide(stage_.body);
+  options.hints.named_rows = [this](std::string_view name) { return rows_named(name); };
   return std::make_unique<Cursor>([&] { return compiled_.plans.saved(key, sql); }, stage_.layout(), options);
 }
 
+pg::RowStore* Statements::rows_named(std::string_view name) const {
+  for (const auto& [input, rows] : deltas_) {
+    if (delta::delta_name(input) == name) return rows.get();
+  }
+  const auto rows = named_.find(std::string(name));
+  return rows != named_.end() ? rows->second.get() : nullptr;
+}
+
 std::unique_ptr<Cursor> Statements::open_delta(const delta::Variant& variant) {
-  return open(fmt::format("delta {}", fmt::join(variant, ",")),
-              [&] { return delta::delta_sql(compiled_.plan(), stage_, changed_, variant); },
+  delta::Circumstances circumstances{.follows_all_rows = compiled_.definition.frozen_where.empty()};
+  const auto sql = [&] {
+    for (const auto& [input, rows] : deltas_) {
+      if (changed_.contains(input)) circumstances.magnitudes[input] = magnitude(rows->size());
+    }
+    return delta::delta_sql(compiled_.plan(), stage_, changed_, variant, circumstances);
+  };
+  return open(fmt::format("delta {} {}", circumstances.follows_all_rows, fmt::join(variant, ",")), sql,
               {.hints = {.probes = stage_.rule.traits().probes && !variant.contains(delta::kWholeGroups)}});
 }
 

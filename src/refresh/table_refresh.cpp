@@ -163,7 +163,11 @@ void TableRefresh::save_state(const Done& done) {
   state_.unlogged = compiled_->dependencies->unlogged || compiled_->analysis.implicit.unlogged ||
                     std::ranges::any_of(compiled_->storage.tables, pg::is_unlogged);
   if (work_.method == Work::Rebuild && state_.unlogged) state::plant_crash_sentinel(state_.table);
-  if (state_.needs != compiled_->needs) maintenance::narrow_at_commit();
+  if (state_.needs != compiled_->needs) {
+    maintenance::narrow_at_commit();
+    state_.activity.clear();
+  }
+  if (work_.method != Work::Rebuild) learn_activity(*compiled_, state_, size_, done.cancelled);
   state_.needs = compiled_->needs;
   remember_dependencies(state_, *compiled_->dependencies, compiled_->analysis.implicit);
   for (const auto& [source, partitions] : compiled_->dependencies->partitions)

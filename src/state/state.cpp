@@ -23,6 +23,10 @@ State read(catalog::LedgerRow& row) {
     capture::Columns& columns = state.needs[capture::SourceId::from_code(needs[i])];
     if (needs[i + 1] != 0) columns.insert(static_cast<int>(needs[i + 1]));
   }
+  const Integers activity = row.integers(4);
+  for (size_t i = 0; i < activity.size(); i += 4)
+    state.activity[capture::SourceId::from_code(activity[i])] = {activity[i + 1], activity[i + 2],
+                                                                 activity[i + 3]};
   state.always_stale = DatumGetBool(row.datum());
   state.unlogged = DatumGetBool(row.datum());
   state.owner = DatumGetObjectId(row.datum());
@@ -67,6 +71,9 @@ void save(const State& state) {
     needs.insert(needs.end(), {source.code(), 0});
     for (const int column : columns) needs.insert(needs.end(), {source.code(), column});
   }
+  Integers activity;
+  for (const auto& [source, seen] : state.activity)
+    activity.insert(activity.end(), {source.code(), seen.refreshes, seen.changed_in, seen.rows});
   const catalog::Gap gap = state.gap.value_or(catalog::Gap{});
   std::vector<pg::Value> row{ObjectIdGetDatum(state.table),
                              catalog::integers_datum(state.frontier ? state.frontier->stored() : Integers{}),
@@ -77,6 +84,7 @@ void save(const State& state) {
                              Int32GetDatum(state.recompute_cause),
                              pg::text_datum(state.fault),
                              catalog::integers_datum(needs),
+                             catalog::integers_datum(activity),
                              BoolGetDatum(state.always_stale),
                              BoolGetDatum(state.unlogged),
                              ObjectIdGetDatum(state.owner)};

@@ -62,6 +62,8 @@ std::vector<Node*> find_all(Node* tree, NodeTag tag);
 std::set<int> columns_read(Query* query, RangeTblEntry* entry);
 void for_each_table(Query* query, const std::function<void(Query* reader, RangeTblEntry*)>& visit);
 std::vector<TypeId> column_types(const SetOperationStmt& operation);
+// Whether it uses a column or a working table of a query around it.
+bool refers_outside(Query* query);
 // SELECT * FROM entry
 Query* select_all_from(RangeTblEntry* entry);
 
@@ -78,6 +80,7 @@ class Translator {
  private:
   // select.cpp
   Table subquery(Query* query, Level* parent);
+  Table subquery_alone(Query* query, Level* parent);
   Table select(Level& level);
   void filter(Level& level, Node* condition, Rel& rows);
   void expand_sets(Level& level, Node* tree, Rel& rows);
@@ -94,6 +97,8 @@ class Translator {
   Rel outer_join(Level& level, const Rel& left, const Rel& right, Node* condition, bool full);
   Table range_table_entry(Level& level, RangeTblEntry* entry);
   Table cte(Level& level, RangeTblEntry* entry);
+  // The same rows under new names, for one of their readers.
+  Table renamed(const Table& shared);
   Table recursive_cte(const CommonTableExpr& definition, Level& owner);
   Table generated(Level& level, RangeTblEntry* entry);
   void bind(Level& level, int index, const ColumnList& columns, Rel& rows);
@@ -182,6 +187,7 @@ class Translator {
   std::map<TypeId, delta::Type> described_;
   std::map<ColumnId, SourceColumn> source_columns_;
   std::vector<std::pair<delta::Expr, Table>> clocks_;
+  std::vector<std::pair<Query*, Table>> repeated_;  // subqueries; each has rows once it is translated
   int subqueries_ = 0;
 };
 

@@ -14,6 +14,12 @@ inline constexpr std::string_view kChangedRowsPrefix = "pg_trickle_changed_";
 // The inputs that have a delta.
 using Changed = std::set<Input>;
 
+// What a statement may be fitted to. It must be kept apart from those for other circumstances.
+struct Circumstances {
+  std::map<Input, int> magnitudes{};  // of the deltas: the least power of 8 that exceeds their rows
+  bool follows_all_rows = false;      // no stored row is frozen
+};
+
 // What a rule's earlier statements found out, on which the SQL of its delta depends.
 using Variant = std::set<int>;
 
@@ -24,10 +30,17 @@ class Builder {
   const Plan& plan;
   const Stage& stage;
   const Changed& changed;
+  Circumstances circumstances;
 
   // Numbers for columns that only this statement has.
   ColumnId fresh() { return next_column_++; }
   ColumnList fresh(size_t count);
+  // Whether rows that GROUP BY takes for one are identical in those columns of the query.
+  [[nodiscard]] bool can_net(const ColumnList& columns) const;
+  // One row for each value of those, with the sum of its weights unless that is 0.
+  Rel netted(const Rel& rows, const ColumnList& columns, ColumnId weight);
+  // Those columns of `rows`, each value once if grouping loses nothing, so that it is looked up once.
+  [[nodiscard]] Rel without_repeats(const Rel& rows, const ColumnList& columns) const;
   // Extends `rows` by a column.
   ColumnId compute(Rel& rows, Expr value);
   // The one value of `item` over `rows`, as a subquery.

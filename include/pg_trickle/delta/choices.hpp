@@ -15,6 +15,8 @@ namespace pg_trickle::delta {
 bool may_choose(const Query& query, const Rel& rel);
 // Gives the stage a `choice_key` if that serves, and settles the choices that it does not cover.
 void secure_choices(const Plan& plan, Stage& stage);
+// Makes the stage `only_by_key`, if its columns have a key and that is safe.
+void take_back_by_key(const Plan& plan, Stage& stage);
 // The rows for which the subqueries at the top of the tree are evaluated.
 Rel rows_under_lookups(const Rel& body);
 

@@ -2,8 +2,7 @@
 //
 //   (1) d(A x B) = dA x B + A x dB - dA x dB, on current tables; every term can use indexes.
 //   (2) That doubles the terms with each changed input. Past a few, dA and dB are evaluated once, as WITH
-//   queries, so
-//       that each join adds three terms.
+//       queries, so that each join adds three terms.
 //   (3) A term with dB of "A LEFT JOIN B" is an inner join. Rows padded with NULLs come out right only if
 //       their matches did not change; the reach rule replaces the others.
 //   (4) A bound test is a join with its bound. Rows outside the band that the bound crossed cancel out.

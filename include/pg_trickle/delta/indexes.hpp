@@ -7,10 +7,6 @@ namespace pg_trickle::delta {
 
 inline constexpr size_t kMaxIndexColumns = 3;
 
-// The columns that the tree's equalities look rows up by: a list for each table and each other that it is
-// tied to.
-std::set<ColumnList> join_columns(const Rel& rel);
-
 // For the equalities and bounds in the stage's body, and for lookups by each list of `more`.
 void index_inputs(Plan& plan, const Stage& stage, const std::set<ColumnList>& more = {});
 // For lookups by `equal`, and then by a range of `range` if that is given.
@@ -25,9 +21,8 @@ SortKeys indexable_prefix(const Query& query, const SortKeys& order);
 // sort key.
 bool serves(const Query& query, const SourceLookup& lookup);
 bool serves(const Query& query, const SourceIndex& index, const SourceLookup& lookup);
-// The fewest indexes that would serve the lookups which no index serves yet, as they follow CREATE INDEX ON
-// table.
-std::vector<std::pair<int, std::string>> missing_indexes(const Plan& plan);
+// Those of `columns` that the index begins with.
+ColumnList leading_columns(const Query& query, const SourceIndex& index, const ColumnList& columns);
 
 // What follows CREATE INDEX ON table, before and after any TABLESPACE, given the names of the stage's
 // columns.

@@ -65,6 +65,7 @@ struct Column {
   int attnum = 0;
   bool not_null = false;  // of the source's present rows
   std::optional<Monotone> monotone{};
+  bool costly = false;  // to compute, as to_tsvector() is
 };
 
 // Why there is no delta. Each kind has a cure of its own.
@@ -448,12 +449,15 @@ struct IndexKey {
   std::string column;  // as Column::source_name
   bool descending = false;
   bool nulls_first = false;
+  bool operator==(const IndexKey&) const = default;
 };
 
 struct SourceIndex {
   std::vector<IndexKey> keys;
   bool ordered = true;
   Predicate where{};
+  bool unique = false;
+  std::string name{};
 };
 
 // Of a source that is partitioned by ranges or lists.

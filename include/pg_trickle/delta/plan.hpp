@@ -25,7 +25,10 @@ struct SourceLookup {
   SortKeys order{};
   ColumnList pinned{};  // to a constant; they make an ordered lookup shorter
   bool any_null_order = false;
-  Predicate where{};  // holds for the rows that an ordered lookup wants
+  Predicate where{};           // holds for the rows that an ordered lookup wants
+  bool is_range = false;       // the order only narrows it, and no rule depends on an index for it
+  std::set<Input> made_for{};  // the inputs whose changes make it; none for all
+  Predicate kept{};            // holds for the rows that a join keeps of those it looks up
   auto operator<=>(const SourceLookup&) const = default;
 };
 
@@ -41,6 +44,7 @@ struct Stage {
 
   std::optional<ColumnList> unique_key{};
   std::optional<ColumnList> choice_key{};  // by which its rows are taken back; see choices.hpp
+  bool only_by_key = false;                // it stores nothing else to tell which rows a change reaches
   Locator identity{};
   Locator row_index{};
   std::set<Index> indexes{};

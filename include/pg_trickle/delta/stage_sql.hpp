@@ -6,7 +6,8 @@
 namespace pg_trickle::delta {
 
 // From the deltas of the `changed` inputs, of which the stage must have at least one.
-std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& changed, const Variant& variant);
+std::string delta_sql(const Plan& plan, const Stage& stage, const Changed& changed, const Variant& variant,
+                      const Circumstances& circumstances = {});
 // The same for additions to a stage that passes rows through. They need no sort, and come as they are found.
 std::string append_sql(const Plan& plan, const Stage& stage);
 // From the current contents of all of its inputs.

@@ -36,6 +36,8 @@ class RowStore : Scope {
   // Makes it visible to this SPI connection, with its true row count, and with only `leading` columns if
   // given.
   void publish(const std::string& name, TupleDesc leading = nullptr);
+  // In one column, counted from 0; estimated once, from the first rows.
+  double distinct_values(int column);
   [[nodiscard]] int64 size() const { return tuplestore_tuple_count(rows_); }
   [[nodiscard]] Tuplestorestate* get() const { return rows_; }
 
@@ -44,6 +46,7 @@ class RowStore : Scope {
   TupleDesc columns_;
   Tuplestorestate* rows_ = nullptr;
   TupleTableSlot* scratch_ = nullptr;
+  std::map<int, double> distinct_;
 };
 
 int64 row_bytes(TupleTableSlot* row);

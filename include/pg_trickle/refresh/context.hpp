@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pg_trickle/analyze/partitions.hpp"
-#include "pg_trickle/pg/scope.hpp"
+#include "pg_trickle/pg/rows.hpp"
 
 namespace pg_trickle::refresh {
 
@@ -30,6 +30,8 @@ struct Context {
     int trigger_depth;
   };
   struct Planning {
+    // Of a delta: its changes and other named rows, or null.
+    std::function<pg::RowStore*(std::string_view)> named_rows{};
     mutable bool has_begun = false;  // the queries of functions that the planner then calls are not ours
   };
 

@@ -8,8 +8,11 @@ namespace pg_trickle::refresh {
 // Below this a delta is always quick, and its time says little about the next one's.
 inline constexpr int64 kSmallChange = 1000;
 
+double estimated_rows(capture::SourceId source);
+
 struct ChangeSize {
   int64 rows = 0;
+  std::map<capture::SourceId, int64> by_source{};
   double largest_share = 0;  // of a source's rows; 0 while each change is small
 
   void add(capture::SourceId source, int64 changes);
@@ -17,11 +20,14 @@ struct ChangeSize {
 
 // Nothing unless the table's mode lets us choose, and a recompute looks cheaper.
 std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const State& state,
-                                                ChangeSize size);
+                                                const ChangeSize& size);
 
 // Costs are learnt in these, since time spent waiting for a busy machine says nothing about the next refresh.
 double cpu_milliseconds();
 void learn_recompute_cost(State& state, double milliseconds);
-void learn_delta_cost(const Compiled& compiled, State& state, ChangeSize size, double milliseconds);
+// `cancelled` are the sources, as numbered in the plan, whose changes the query could not see.
+void learn_activity(const Compiled& compiled, State& state, const ChangeSize& size,
+                    const std::set<int>& cancelled);
+void learn_delta_cost(const Compiled& compiled, State& state, const ChangeSize& size, double milliseconds);
 
 }  // namespace pg_trickle::refresh

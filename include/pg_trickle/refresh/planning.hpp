@@ -16,6 +16,7 @@ struct PlannerHints {
   // Every table is reached by an index. The planner would take a scan that it expects to end early.
   bool probes = false;
   bool keeps_join_order = false;
+  decltype(Context::Planning::named_rows) named_rows{};
 };
 
 // Our planner hooks act only while one of these exists.
@@ -25,7 +26,7 @@ class OwnStatement : pg::Scope {
   ~OwnStatement();
 
  private:
-  InContext context_{{.planning = Context::Planning{}}};
+  InContext context_;
   double seq_cost_ = seq_page_cost;
   double random_cost_ = random_page_cost;
   bool seqscan_ = enable_seqscan;
@@ -36,8 +37,10 @@ class OwnStatement : pg::Scope {
 
 // For the planner's hooks. They raise errors the server's way.
 Query* prepare_for_planning(Query* query);
-bool give_statistics(const RangeTblEntry& relation, VariableStatData& facts);
+bool give_statistics(const RangeTblEntry& relation, AttrNumber column, VariableStatData& facts);
 void adjust_paths(PlannerInfo* query, RelOptInfo* rows, const RangeTblEntry& relation);
-void adjust_join(RelOptInfo* rows, const JoinPathExtraData& join, double pairs);
+void adjust_join(PlannerInfo* query, RelOptInfo* rows, RelOptInfo* outer, RelOptInfo* inner, JoinType type,
+                 const JoinPathExtraData& join);
+void expect_at_least(RelOptInfo* rows, double count);
 
 }  // namespace pg_trickle::refresh

@@ -28,6 +28,7 @@ struct Done {
   catalog::RowCounts rows;  // of the stream table
   bool ran = false;         // false if only an unmoved clock was looked at
   bool queued = false;
+  std::set<int> cancelled{};  // the sources whose changes left the columns that the query reads alone
   std::optional<catalog::Reason> recomputed{};  // why a stage was, if one was
   std::optional<catalog::Gap> gap{};            // why the stages cannot be trusted afterwards
   std::string fault{};                          // as in State

@@ -19,8 +19,8 @@ TupleDesc weighted_columns(const Compiled& compiled, size_t stage);
 
 class Statements final : public delta::Steps, pg::Scope {
  public:
-  // The deltas of the `changed` inputs must be published. `key` tells apart the plans that these need.
-  Statements(Compiled& compiled, size_t stage, delta::Changed changed, std::string key);
+  // The `deltas` of the `changed` inputs must be published. `key` tells apart the plans that these need.
+  Statements(Compiled& compiled, size_t stage, delta::Changed changed, const Deltas& deltas, std::string key);
 
   // Runs those that come before the delta's, as Rule::prepare() does.
   std::optional<delta::Variant> prepare();
@@ -36,11 +36,13 @@ class Statements final : public delta::Steps, pg::Scope {
  private:
   std::unique_ptr<Cursor> open(const std::string& label, const std::function<std::string()>& sql,
                                Cursor::Options options);
+  [[nodiscard]] pg::RowStore* rows_named(std::string_view name) const;
 
   Compiled& compiled_;
   size_t index_;
   const delta::Stage& stage_;
   delta::Changed changed_;
+  const Deltas& deltas_;
   std::string key_;
   TupleDesc weighted_ = nullptr;
   std::map<std::string, std::unique_ptr<pg::RowStore>> named_;

@@ -9,6 +9,21 @@ namespace pg_trickle::state {
 
 using Needs = std::map<capture::SourceId, capture::Columns>;
 
+// What the latest refreshes found of one source.
+struct Activity {
+  static constexpr int64 kRemembered = 64;
+  int64 refreshes = 0;
+  int64 changed_in = 0;  // a bit for each, set if the query could see a change
+  int64 rows = 0;        // about as many as were captured for them
+
+  void add_refresh(bool changed, int64 captured) {
+    if (refreshes == kRemembered) rows -= (rows + kRemembered - 1) / kRemembered;
+    refreshes = std::min(refreshes + 1, kRemembered);
+    changed_in = static_cast<int64>(static_cast<uint64>(changed_in) << 1 | (changed ? 1 : 0));
+    rows += captured;
+  }
+};
+
 struct State {
   Oid table = InvalidOid;
   // Buffers keep what it has not seen, even while there is a gap.
@@ -19,6 +34,7 @@ struct State {
   int32 recomputes_in_a_row = 0;
   catalog::Reason::Cause recompute_cause{};
   Needs needs{};
+  std::map<capture::SourceId, Activity> activity{};  // for index advice
   Oid owner = InvalidOid;
   int64 layout = 0;   // of the stages that exist
   int64 storage = 0;  // of the stages' files and the write guards

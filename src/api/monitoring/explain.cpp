@@ -7,7 +7,6 @@
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/format.hpp"
-#include "pg_trickle/delta/indexes.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -69,7 +68,12 @@ Properties explain(const refresh::Compiled& compiled, const std::vector<std::opt
     add(format("stage {} delta SQL", i + 1), delta::explained_sql(plan, stage));
   }
   for (const auto& [name, value] : definition.pinned_settings) add("pinned setting " + name, value);
-  for (const std::string& statement : index_advice(compiled)) add("index advice", statement);
+  const IndexAdvice advice = index_advice(compiled);
+  for (const auto& [statement, reason] : advice.reasons) {
+    add("index advice", statement);
+    add("index advice reason", reason);
+  }
+  for (const std::string& index : advice.not_needed) add("index not needed", index);
   return rows;
 }
 
@@ -91,14 +95,6 @@ Datum return_properties(FunctionCallInfo fcinfo, const Properties& rows) {
 }
 
 }  // namespace
-
-std::vector<std::string> index_advice(const refresh::Compiled& compiled) {
-  std::set<std::string> statements;
-  for (const auto& [source, columns] : delta::missing_indexes(compiled.plan()))
-    statements.insert(format("CREATE INDEX ON {} {};",
-                             pg::relation_name(compiled.analysis.sources[source].relid), columns));
-  return {statements.begin(), statements.end()};
-}
 
 PG_TRICKLE_FUNCTION(explain_st) {
   const catalog::Definition definition = watched_argument(fcinfo);

@@ -93,7 +93,10 @@ class Separator {
     const ColumnSet keys = used_around(table);
     const auto key = source_key(query_, make(table->op, table->inputs));
     const auto indexable = [&](ColumnId column) {
-      return !query_.columns[column].source_name.empty() && query_.type(column).exact;
+      const Column& key = query_.columns[column];
+      // A computed join key says nothing of how few its values are.
+      return !key.source_name.empty() && key.type.exact &&
+             (key.attnum != 0 || std::ranges::count(whole_.keys, column) > 0);
     };
     const bool few =
         keys.size() <= kMaxJoinKeys && !keys.empty() && !(key && std::ranges::includes(keys, set_of(*key)));
@@ -156,13 +159,29 @@ class Separator {
   std::vector<Part> parts_;
 };
 
+// An index on a stage serves only the stage's own columns, so a shared one is read without its reader's names
+// for them.
+Rel without_renaming(const Rel& node) {
+  Aggregate aggregate = *node->as<Aggregate>();
+  const Node& input = *node->inputs[0];
+  const auto* names = input.as<Union>();
+  if (names == nullptr || input.inputs.size() != 1 || !aggregate.keys.empty() ||
+      !std::ranges::all_of(aggregate.calls, &AggregateCall::is_extreme))
+    return node;
+  for (AggregateCall& call : aggregate.calls) {
+    call.arguments = names->in_branch(names->branches[0], call.arguments);
+    call.call = sql("pg_catalog.{}({})", call.function, call.arguments);
+  }
+  return make(aggregate, input.inputs);
+}
+
 }  // namespace
 
 Rel separate_aggregates(Query& query, const Rel& root) {
   return transform(root, [&](const Rel& node) {
-    const Rel separated =
-        node->is<Aggregate>() && node->free.empty() ? Separator(query, node).finish() : nullptr;
-    return separated ? separated : node;
+    if (!node->is<Aggregate>() || !node->free.empty()) return node;
+    const Rel separated = Separator(query, node).finish();
+    return separated ? separated : without_renaming(node);
   });
 }
 

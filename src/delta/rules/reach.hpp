@@ -21,6 +21,10 @@
 //
 // A subquery that makes a choice may not give what it gave before. With a key for such rows (choices.hpp),
 // the changed ones are reached too, and none is left to weights.
+//
+// The stream table cannot store columns for the test. If it has a key, that serves instead: the inputs tell
+// which keys a change reaches. The same question, asked of one costly column, tells where its stored value
+// stands.
 #pragma once
 
 #include <utility>
@@ -67,20 +71,37 @@ class Finder {
   explicit Finder(Builder& builder) : builder_(builder), body_(builder.stage.body) {}
 
   std::vector<Reached> finish() && {
-    if (builder_.stage.choice_key) reach_changed_rows(*builder_.stage.choice_key);
-    visit(body_);
+    const std::optional<ColumnList>& key = builder_.stage.choice_key;
+    if (key && builder_.stage.only_by_key) {
+      if (const Rel keys = reached_keys(body_, *key, false)) reach_keys(*key, keys);
+    } else {
+      const Terms terms = key ? derivative(builder_, rows_under_lookups(body_)) : Terms{};
+      if (key && !terms.empty()) reach_keys(*key, sum(builder_, terms, *key).rows);
+      visit(body_);
+    }
     return std::move(reaches_);
   }
 
+  // With repeats; null if there are none. `netted` leaves out the updates to columns that `tree` lacks.
+  Rel reached_keys(const Rel& tree, const ColumnList& key, bool netted) {
+    const auto net = [&](const Rel& node) {
+      const auto* scan = node->as<Scan>();
+      return netted && scan != nullptr && scan->weight && builder_.can_net(scan->columns)
+                 ? builder_.netted(node, scan->columns, *scan->weight)
+                 : node;
+    };
+    std::vector<Rel> parts;
+    for (const Change& change : changes(tree))
+      parts.push_back(prune(transform(change.rows, net), set_of(key)));
+    return parts.empty() ? nullptr : united(key, parts);
+  }
+
  private:
-  void reach_changed_rows(const ColumnList& key) {
-    const Rel rows = rows_under_lookups(body_);
-    const Terms terms = derivative(builder_, rows);
-    if (terms.empty()) return;
+  void reach_keys(const ColumnList& key, const Rel& rows) {
     const ColumnList changed = builder_.fresh(key.size());
     Exprs same = pairwise_equal(builder_.plan.query, key, changed);
     for (size_t i = 0; i < key.size(); ++i) same[i].equates = {key[i], changed[i]};
-    reaches_.push_back({rename(sum(builder_, terms, key).rows, key, changed), same, body_, rows});
+    reaches_.push_back({rename(builder_.without_repeats(rows, key), key, changed), same, body_, body_});
   }
 
   void visit(const Rel& rel) {
@@ -240,8 +261,8 @@ class Test {
       (tied.empty() ? own_ : ties_).push_back(condition);
       columns.merge(tied);
     }
-    changes_ = make(
-        builder.with(std::string(kChangedRowsPrefix), prune(reached.changes, columns), list_of(columns)));
+    const Rel rows = builder.without_repeats(prune(reached.changes, columns), list_of(columns));
+    changes_ = make(builder.with(std::string(kChangedRowsPrefix), rows, list_of(columns)));
     if (std::ranges::any_of(ties_, [](const Expr& tie) { return tie.orders.has_value(); }))
       tie_by_equality(reached.left);
   }
@@ -298,6 +319,40 @@ class Test {
   Exprs own_;  // on the stage's row alone
 };
 
+// What stands for the stage's columns in `rows`. A costly one is read from the key's one stored row, unless
+// something has changed that it or the row's existence depends on.
+inline ColumnList with_stored_values(Builder& builder, Rel& rows) {
+  const Stage& stage = builder.stage;
+  const Query& query = builder.plan.query;
+  const ColumnList key = stage.choice_key.value_or(ColumnList{});
+  ColumnList values = stage.columns;
+  for (ColumnId& value : values) {
+    if (!stage.only_by_key || !builder.circumstances.follows_all_rows || !query.columns[value].costly)
+      continue;
+    const Stored stored = builder.stored(builder.fresh(stage.columns.size()));
+    const ColumnId is_single = builder.fresh();
+    const ColumnId old = builder.fresh();
+    const Aggregate of_key{{},
+                           {{is_single, {"count(*) = 1"}},
+                            {old, sql("pgtrickle_store.any_value({})", builder.in_stored(stored, {value}))}}};
+    rows = make(
+        Join{},
+        {rows,
+         make(of_key, {filter(make(stored), pairwise_equal(query, key, builder.in_stored(stored, key)))})});
+    Expr stands = reference(is_single);
+    if (const Rel keys =
+            Finder(builder).reached_keys(prune(stage.body, set_of(key + ColumnList{value})), key, true)) {
+      const ColumnList changed = builder.fresh(key.size());
+      const Rel distinct = rename(make(Aggregate{key, {}}, {keys}), key, changed);
+      rows = make(LeftJoin{pairwise_equal(query, key, changed), changed[0]},
+                  {rows, make(builder.with(std::string(kChangedRowsPrefix), distinct, changed))});
+      stands = sql("{} AND {}", stands, is_null(reference(changed[0])));
+    }
+    value = builder.compute(rows, sql("CASE WHEN {} THEN {} ELSE {} END", stands, old, value));
+  }
+  return values;
+}
+
 }  // namespace reach
 
 struct Reach : Basics {
@@ -324,13 +379,14 @@ struct Reach : Basics {
     if (stage.choice_key) index_stage(plan.query, stage, *stage.choice_key);
     for (const Node* node : nodes(stage.body)) {
       if (!depends_on_right(*node)) continue;
-      const ColumnSet left = set_of(stage.columns) & node->inputs[0]->columns;
+      const ColumnSet left = node->inputs[0]->columns & stage.body->columns;
       const auto* join = node->as<LeftJoin>();
       const bool padded_only =
           join != nullptr && !looks_up_right(*node) && stage.position(join->marker) < stage.columns.size();
       for (const Ties& ties : ties_to(*node, left)) {
-        index_stage(plan.query, stage, ties.equal, ties.range,
-                    padded_only ? std::optional(join->marker) : std::nullopt);
+        if (!stage.only_by_key)
+          index_stage(plan.query, stage, ties.equal, ties.range,
+                      padded_only ? std::optional(join->marker) : std::nullopt);
         if (ties.range) index_range(plan, node->inputs[0], ties.equal, *ties.range);
       }
       for (const Node* part : nodes(node->inputs[1])) {
@@ -366,7 +422,9 @@ struct Reach : Basics {
     for (const reach::Reached& reached : reach::Finder(builder).finish()) {
       const reach::Test test(builder, reached);
       const Stored stored = builder.stored(stage.columns);
-      builder.add(not_reached_so_far(test.reached(reached.body)), stage.columns);
+      Rel rows = not_reached_so_far(test.reached(reached.body));
+      const ColumnList values = reach::with_stored_values(builder, rows);
+      builder.add(rows, values);
       builder.remove(not_reached_so_far(test.reached(make(stored))), stored);
       tests.push_back(test);
     }

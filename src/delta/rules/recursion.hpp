@@ -18,6 +18,7 @@
 #include "basics.hpp"
 #include "pg_trickle/delta/derivative.hpp"
 #include "pg_trickle/delta/groups.hpp"
+#include "pg_trickle/delta/lookups.hpp"
 
 namespace pg_trickle::delta::rules {
 

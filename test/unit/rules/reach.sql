@@ -6,7 +6,10 @@ WITH pg_trickle_changed_1 AS MATERIALIZED (
   SELECT c2
   FROM (
     SELECT c2
-    FROM (SELECT r.a1 AS c2, r.w AS c4 FROM source_2_delta r) t1) t2(c2))
+    FROM (
+      SELECT c2
+      FROM (SELECT r.a1 AS c2, r.w AS c4 FROM source_2_delta r) t1) t2(c2)
+    GROUP BY c2) t3)
 SELECT *, c0 FROM (
   SELECT c0, 1, NULL::tid
   FROM (SELECT r.id AS c0 FROM orders r) t1

@@ -44,6 +44,10 @@ TimestampTz last_refresh_at(Oid table);
 // Of the newest one that had work, as the current user may see it.
 std::string last_refresh_reason(Oid table);
 
-std::vector<std::string> index_advice(const refresh::Compiled& compiled);
+struct IndexAdvice {
+  std::map<std::string, std::string> reasons;  // by CREATE INDEX statement
+  std::vector<std::string> not_needed;
+};
+IndexAdvice index_advice(const refresh::Compiled& compiled);
 
 }  // namespace pg_trickle::api

@@ -1,0 +1,183 @@
+// What a refresh looks up and stores, and which indexes are worth it, on tables like those of order entry.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class Economy : public DatabaseTest {
+ protected:
+  void SetUp() override {
+    DatabaseTest::SetUp();
+    run(R"(CREATE TABLE customer(id int PRIMARY KEY, name text, balance int) WITH (autovacuum_enabled = off);
+           CREATE TABLE item(id int PRIMARY KEY, tag text) WITH (autovacuum_enabled = off);
+           CREATE TABLE sale(id int PRIMARY KEY, customer int, state text) WITH (autovacuum_enabled = off);
+           CREATE TABLE line(sale int, n int, item int, amount int, PRIMARY KEY (sale, n))
+             WITH (autovacuum_enabled = off);
+           INSERT INTO customer SELECT i, 'c' || i, i FROM generate_series(1, 10000) i;
+           INSERT INTO item SELECT id, 'tag' || id % 50 FROM customer;
+           INSERT INTO sale SELECT id, id, 'open' FROM customer;
+           INSERT INTO line SELECT id, 0, id, 1 FROM sale)");
+    analyze();
+  }
+
+  // Afterwards the server has counted all writes, and none is recent.
+  void analyze() {
+    run("SELECT pg_stat_force_next_flush()");
+    run("ANALYZE customer, item, sale, line");
+  }
+
+  Rows explained(const std::string& property) {
+    return run(fmt::format("SELECT value FROM pgtrickle.explain_st('st') WHERE property ~ '^{}$'", property));
+  }
+
+  // Of each table, in one refresh. A scan counts as a lookup for each row.
+  std::vector<int64_t> lookups(const std::vector<std::string>& tables) {
+    std::vector<int64_t> counts(tables.size());
+    const auto add = [&](int sign) {
+      for (size_t i = 0; i < tables.size(); ++i) {
+        counts[i] +=
+            sign * number(fmt::format(
+                       "SELECT idx_scan + seq_tup_read FROM pg_stat_xact_user_tables WHERE relname = '{}'",
+                       tables[i]));
+      }
+    };
+    run("BEGIN");
+    add(-1);
+    refresh("st");
+    add(1);
+    run("COMMIT");
+    EXPECT_EQ(last_action(db(), "st"), "DIFFERENTIAL");
+    EXPECT_TRUE(is_right("st"));
+    return counts;
+  }
+
+  void refresh_after_each(int times, const std::string& change) {
+    for (int i = 0; i < times; ++i) {
+      run(change);
+      refresh("st");
+    }
+  }
+};
+
+constexpr const char* kByTag = "SELECT tag, sum(amount) FROM line JOIN item ON id = item GROUP BY tag";
+
+TEST_F(Economy, TheLinesOfOneSaleLookItAndItsCustomerUpOnce) {
+  create("st",
+         "SELECT name, sum(amount) FROM line JOIN sale ON sale.id = sale JOIN customer c ON c.id = customer "
+         "GROUP BY name");
+  run("INSERT INTO line SELECT s * 100, n, 1, 1 FROM generate_series(1, 20) s, generate_series(1, 10) n");
+  EXPECT_THAT(lookups({"sale", "customer"}), testing::Each(testing::Lt(30)));
+}
+
+TEST_F(Economy, TheLinesOfANewSaleAreJoinedOnce) {
+  create("st",
+         "SELECT state, tag, sum(amount) FROM sale JOIN line ON sale.id = sale JOIN item ON item.id = item "
+         "GROUP BY 1, 2");
+  run("INSERT INTO sale SELECT -s, s, 'new' FROM generate_series(1, 10) s;"
+      "INSERT INTO line SELECT -s, n, s * 100 + n, 1 FROM generate_series(1, 10) s, generate_series(1, 5) n");
+  EXPECT_THAT(lookups({"item"}), ElementsAre(testing::Lt(60)));
+
+  run(R"(UPDATE sale SET state = 'paid' WHERE id IN (-1, -2); UPDATE sale SET id = -20 WHERE id = -3;
+         DELETE FROM sale WHERE id IN (-4, -5); DELETE FROM line WHERE sale IN (-2, -4);
+         INSERT INTO sale VALUES (-21, 1, 'new'); UPDATE item SET tag = 'other' WHERE id IN (101, 601);
+         INSERT INTO line SELECT s, 9, 601, 7 FROM generate_series(-22, 3) s)");
+  EXPECT_TRUE(refreshes("st"));
+}
+
+TEST_F(Economy, ATieInEveryArmOfAnOrIsAJoin) {
+  create("st",
+         "SELECT sum(amount) FROM line, item "
+         "WHERE (id = item AND tag = 'tag1' AND n = 0) OR (id = item AND tag = 'tag2' AND n = 1)");
+  EXPECT_THAT(explained("index advice"), ElementsAre("CREATE INDEX ON public.line (item);"));
+}
+
+TEST_F(Economy, NothingIsStoredTwice) {
+  const auto stages = [&](const std::string& query) {
+    create("st", query);
+    run("UPDATE line SET amount = amount + 5, item = item + 1 WHERE sale = 7; DELETE FROM item WHERE id = 9");
+    EXPECT_TRUE(refreshes("st"));
+    const size_t count = explained("stage \\d+").size();
+    run("DROP TABLE st");
+    return count;
+  };
+  EXPECT_EQ(stages("SELECT sale, tag FROM line JOIN item ON id = mod(item * 7, 10000)"), 1);
+  EXPECT_EQ(stages("SELECT sale, n, tag FROM line LEFT JOIN item ON id = item"), 1);
+  const std::string totals = "(SELECT item, sum(amount) AS total FROM line GROUP BY item)";
+  EXPECT_EQ(
+      stages(fmt::format("SELECT a.total - b.total AS step FROM {0} a JOIN {0} b USING (item)", totals)), 2);
+}
+
+TEST_F(Economy, ACostlyValueIsKeptUntilWhatItUsesChanges) {
+  create("st",
+         "SELECT id, state, to_tsvector('simple', customer || ' ' || "
+         "(SELECT string_agg('i' || item, ' ' ORDER BY n) FROM line WHERE sale = id)) AS terms FROM sale");
+  run("UPDATE sale SET state = 'paid' WHERE id <= 5");
+  EXPECT_THAT(lookups({"line"}), ElementsAre(0));
+  run("UPDATE sale SET state = 'sent' WHERE id <= 5; UPDATE sale SET customer = 0 WHERE id = 1;"
+      "INSERT INTO line VALUES (2, 1, 77, 1); INSERT INTO sale VALUES (0, 0, 'new')");
+  EXPECT_THAT(lookups({"line"}), ElementsAre(3));
+}
+
+TEST_F(Economy, AdviceFollowsHowOftenTheOtherTableChanges) {
+  const std::string advice = "CREATE INDEX ON public.line (item);";
+  const std::string new_lines =
+      "INSERT INTO line SELECT id, (SELECT max(n) + 1 FROM line WHERE sale = 1), id, 1 FROM "
+      "generate_series(1, 10) id";
+  create("st", kByTag);
+  EXPECT_THAT(explained("index advice"), ElementsAre(advice));
+  EXPECT_THAT(explained("index advice reason"), ElementsAre(HasSubstr("not known yet")));
+
+  refresh_after_each(10, new_lines);
+  EXPECT_THAT(explained("index advice.*"), IsEmpty());
+
+  refresh_after_each(3, "UPDATE item SET tag = tag || 'x' WHERE id = 5");
+  EXPECT_TRUE(is_right("st"));
+  EXPECT_THAT(explained("index advice.*"),
+              ElementsAre(advice, HasSubstr("when public.item changes, as in 3 of the last 13 refreshes")));
+  run(advice);
+  EXPECT_THAT(explained("index.*"), IsEmpty());
+
+  refresh_after_each(64, new_lines);
+  EXPECT_THAT(explained("index not needed"), ElementsAre(testing::StartsWith("public.line_item_idx: ")));
+}
+
+TEST_F(Economy, ANewTableIsAdvisedByTheServersCounts) {
+  run("UPDATE line SET amount = 2 WHERE sale <= 6000");
+  analyze();
+  create("st", kByTag);
+  EXPECT_THAT(explained("index advice"), IsEmpty());
+
+  run("DROP TABLE st");
+  create("st", "SELECT sum(amount) FROM line JOIN item ON id = item WHERE tag = 'tag7'");
+  EXPECT_THAT(explained("index advice"),
+              ElementsAre("CREATE INDEX ON public.item (id) WHERE (tag = 'tag7'::text);"));
+  take_advice("st");
+  run("UPDATE line SET amount = 3 WHERE sale <= 500");
+  EXPECT_THAT(lookups({"item"}), ElementsAre(testing::Lt(10)));
+}
+
+TEST_F(Economy, AdviceIsForTheFewestColumnsThatLeaveFewRows) {
+  run("CREATE TABLE shelf(n int, item int, PRIMARY KEY (n, item)); CREATE INDEX ON line (n)");
+  create("st", "SELECT amount FROM line JOIN shelf USING (n, item)");
+  EXPECT_THAT(explained("index advice"), ElementsAre("CREATE INDEX ON public.line (item);"));
+  run("CREATE INDEX ON line (item); CREATE INDEX ON line (item, n)");
+  EXPECT_THAT(explained("index not needed"), ElementsAre(HasSubstr("line_item_idx: Another index begins")));
+}
+
+TEST_F(Economy, NoIndexIsAdvisedOnAValueThatFewOrStoredRowsAreSiftedBy) {
+  create("st",
+         "SELECT sale, n FROM line a WHERE NOT EXISTS (SELECT FROM line WHERE sale = a.sale AND amount > "
+         "a.amount)");
+  EXPECT_THAT(explained("index advice"), IsEmpty());
+  run("DROP TABLE st; CREATE INDEX ON sale (customer)");
+  create("st",
+         "SELECT count(*) FROM customer c WHERE balance > (SELECT avg(balance) FROM customer) "
+         "AND NOT EXISTS (SELECT FROM sale WHERE customer = c.id)");
+  EXPECT_THAT(explained("index advice"), IsEmpty());
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
