@@ -4,7 +4,10 @@
 #include "pg_trickle/pg/result_set.hpp"
 
 extern "C" {
+// In 15 it declares PL/pgSQL's own entry point, which is not ours.
+#define _PG_init plpgsql_entry_point
 #include <plpgsql.h>
+#undef _PG_init
 }
 
 namespace pg_trickle::pg {

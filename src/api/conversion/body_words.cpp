@@ -87,7 +87,8 @@ BodyWords::BodyWords(const std::string& body, std::map<std::string, Oid> variabl
     // A block can declare the name again.
     const std::array<std::string, 2> as_date{variable.first, "date"};
     const Oid type = PG(getBaseType(variable.second));
-    if (type != DATEOID && !IsPolymorphicType(type) && std::ranges::search(tokens, as_date).empty())
+    if (type != DATEOID && !IsPolymorphicType(type) &&
+        std::search(tokens.begin(), tokens.end(), as_date.begin(), as_date.end()) == tokens.end())
       no_dates.insert(variable.first);
   }
   for (size_t i = 0; i + 1 < tokens.size(); ++i) {

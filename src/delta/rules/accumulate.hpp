@@ -91,7 +91,7 @@ class Accumulate : public Basics {
     }
     const std::optional<int> source = source_under(stage.body->inputs[0]);
     if (doubts.empty() || !source) return Variant{0};
-    const std::optional<Variant> all = probe ? probe->few_tags() : Variant{0};
+    std::optional<Variant> all = probe ? probe->few_tags() : Variant{0};
     if (all && !plan.query.sources[*source].partitioning) return all;
     const Variant found = steps.bind("doubts", [&](Builder& builder) {
       const ColumnList sought = builder.fresh(group_keys(*stage.body).size());

@@ -143,6 +143,18 @@ class Percentile : public Basics {
     return {copies_.begin(), copies_.begin() + static_cast<std::ptrdiff_t>(count)};
   }
 
+  // Equal keys can look different, and the group must show those of a row that it still has.
+  ColumnList shown_keys(Builder& builder, Rel& rows, const Probe& probe, const ColumnList& sought,
+                        int tag) const {
+    const ColumnList& keys = group_keys(*builder.stage.body);
+    if (std::ranges::all_of(keys, [&](ColumnId key) { return builder.plan.query.type(key).exact; }))
+      return sought;
+    ColumnList shown = builder.fresh(keys.size());
+    const Rel first = first_rows(probe.group(sought, tag), probe.sort(order(), tag));
+    rows = make(Join{}, {rows, rename(first, keys, shown)});
+    return shown;
+  }
+
   void walk(Builder& builder, const Rel& groups, const ColumnList& sought, const ColumnList& changes,
             ColumnId pivot, int tag) const {
     const Query& query = builder.plan.query;
@@ -206,14 +218,7 @@ class Percentile : public Basics {
                     exact, target, low, high));
     }
 
-    // Equal keys can look different, and the group must show those of a row that it still has.
-    const ColumnList& keys = group_keys(*stage.body);
-    ColumnList shown = sought;
-    if (!std::ranges::all_of(keys, [&](ColumnId key) { return query.type(key).exact; })) {
-      shown = builder.fresh(keys.size());
-      const Rel first = first_rows(probe.group(sought, tag), probe.sort(order(), tag));
-      rows = make(Join{}, {rows, rename(first, keys, shown)});
-    }
+    const ColumnList shown = shown_keys(builder, rows, probe, sought, tag);
     ColumnList values = stage.columns;
     for (size_t i = 0; i < keys.size(); ++i) values[stage.position(keys[i])] = shown[i];
     for (const auto& [column, now_is] : {std::pair(rows_, now[0]),
