@@ -218,6 +218,7 @@ class Percentile : public Basics {
                     exact, target, low, high));
     }
 
+    const ColumnList& keys = group_keys(*stage.body);
     const ColumnList shown = shown_keys(builder, rows, probe, sought, tag);
     ColumnList values = stage.columns;
     for (size_t i = 0; i < keys.size(); ++i) values[stage.position(keys[i])] = shown[i];
