@@ -1,6 +1,7 @@
 #include "pg_trickle/delta/advice.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "pg_trickle/delta/indexes.hpp"
 
@@ -143,9 +144,26 @@ class Adviser {
     return rows;
   }
 
+  // A probe sorts the rows that tie in as much of its order as the index has. The index must serve it.
+  [[nodiscard]] bool leaves_many_ties(const SourceLookup& lookup, const SourceIndex& index) const {
+    auto key = std::ranges::find(index.keys, column(lookup.order[0].column).source_name, &IndexKey::column);
+    const bool backwards = key->descending != lookup.order[0].descending;
+    ColumnList held = lookup.equal + ColumnList{lookup.order[0].column};
+    for (const SortKey& next : std::span(lookup.order).subspan(1)) {
+      const Column& info = column(next.column);
+      if (info.source_name.empty() || info.type.less.empty()) return false;
+      const IndexKey wanted{info.source_name, next.descending != backwards, next.nulls_first != backwards};
+      if (++key == index.keys.end() || *key != wanted)
+        return rows_with(held).value_or(0) > kWorthwhileNarrowing * kFewRows;
+      held.push_back(next.column);
+    }
+    return false;
+  }
+
   [[nodiscard]] bool is_served_by(const SourceLookup& lookup, const SourceIndex& index) const {
     const bool fits = serves(plan_.query, index, lookup);
-    if (!lookup.order.empty() && (fits || !lookup.is_range || !index.where.empty())) return fits;
+    if (!lookup.order.empty() && (fits || !lookup.is_range || !index.where.empty()))
+      return fits && !leaves_many_ties(lookup, index);
     const ColumnList leading = leading_columns(plan_.query, index, lookup.equal);
     const std::optional<double> rows = rows_with(leading);
     if (leading.empty() || (!fits && lookup.order.empty())) return fits;

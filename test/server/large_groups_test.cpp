@@ -63,6 +63,20 @@ TEST_F(LargeGroups, FramesOverNullsAndMixedDirections) {
                        "coalesce(o.x, 0) + 1) WHERE id IN (1800, 1802)"});
 }
 
+TEST_F(LargeGroups, AnIndexThatLeavesManyTiesIsNotEnough) {
+  for (const char* columns : {"x", "x, id"}) {
+    run(fmt::format("CREATE INDEX ON item ({})", columns));
+    expect_proportional({"SELECT id, lag(v) OVER (ORDER BY x, id DESC) FROM item"},
+                        {"UPDATE item SET v = v + 1 WHERE id = 1"});
+  }
+  run("CREATE INDEX ON item (x DESC, id); CREATE INDEX ON item (v)");
+  for (const std::string order : {"x, id DESC", "v, id"}) {
+    EXPECT_EQ(run("SELECT value FROM pgtrickle.explain_query('SELECT id FROM item ORDER BY " + order +
+                  " LIMIT 3') WHERE property = 'index advice'"),
+              Rows{});
+  }
+}
+
 TEST_F(LargeGroups, ARunningSumStopsAmongTiesAndNulls) {
   expect_proportional({"SELECT id, sum(v) OVER (ORDER BY x DESC, id) FROM item"},
                       {"UPDATE item SET v = v + sign(1801 - id) WHERE id IN (1800, 1803)"},
