@@ -76,6 +76,7 @@ class Ivm(Peer):
     title = extension = "pg_ivm"
 
     def statements(self, name: str, query: str) -> list[str]:
+        query = query.replace("SELECT FROM", "SELECT 1 FROM")
         return [f"SELECT pgivm.create_immv('{name}', $query${query}$query$)"]
 
 

@@ -17,6 +17,7 @@ from harness.workloads import PGBENCH, SCHEDULE_SECONDS, Workload
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 # Read in and dropped at each start: as in a server that has run a while, free buffers have been used before.
 BALLAST = "CREATE TABLE ballast WITH (fillfactor = 10) AS SELECT repeat('x', 1000) FROM generate_series(1, 4000)"
+PREWARM = "SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relfilenode <> 0"
 
 
 def follow_advice(session: Session, name: str) -> list[str]:
@@ -191,6 +192,6 @@ class Templates:
     def running_copy(self, configuration: Configuration) -> Iterator[Server]:
         with self.stopped_copy(configuration) as server, server.running():
             with server.connect() as session:
-                session.run("SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace")
+                session.run(PREWARM)
                 session.run("DROP TABLE ballast")
             yield server
