@@ -30,13 +30,22 @@ std::vector<Rel> factors_of(const Rel& rel) {
 struct Family {
   Rel parent;
   Rel child;
+  Rel filtered_parent{};
   ColumnList key{};  // of the parent
   Exprs ties{};
   bool child_key_has_it = false;
 };
 
+// The scan with the conditions that stand right above it.
+Rel with_conditions(const std::vector<Rel>& parts, const Rel& scan) {
+  const auto above = std::ranges::find_if(parts, [&](const Rel& part) {
+    return part->is<Filter>() && part->inputs[0] == scan && part->free.empty();
+  });
+  return above != parts.end() ? with_conditions(parts, *above) : scan;
+}
+
 Family family_of(const Query& query, const std::vector<Rel>& parts, const Rel& parent, const Rel& child) {
-  Family family{parent, child};
+  Family family{parent, child, with_conditions(parts, parent)};
   std::set<int> tied;
   for (const Rel& part : parts) {
     const auto* where = part->as<Filter>();
@@ -69,7 +78,8 @@ std::optional<Family> likeliest_family(const Builder& builder, const Rel& rel) {
   };
   std::optional<Family> best;
   for (const Rel& child : parts) {
-    if (magnitude(child) < kLeastMagnitude) continue;
+    // A condition of their own may leave too few children to be worth a lookup of each parent.
+    if (magnitude(child) < kLeastMagnitude || with_conditions(parts, child) != child) continue;
     for (const Rel& parent : parts) {
       if (parent == child || magnitude(parent) == 0 || magnitude(parent) > magnitude(child) ||
           !builder.can_net(list_of(parent->columns)))
@@ -96,23 +106,37 @@ ColumnList with_weight(const Rel& delta) {
   return delta->as<Scan>()->columns + ColumnList{delta->as<Scan>()->weight.value_or(-1)};
 }
 
+// `rows` stand for the parent's.
+Rel filtered(const Family& family, const Rel& rows) {
+  return replace(family.filtered_parent, family.parent.get(), rows);
+}
+
+// K, with repeats.
+Rel added_parents(Builder& builder, const Family& family) {
+  const Scan& parent = *family.parent->as<Scan>();
+  const ColumnId weight = builder.fresh();
+  return filter(filtered(family, make(Scan{parent.input, parent.columns, weight})), {sql("{} > 0", weight)});
+}
+
 // dO - O|K
 Named netted_parents(Builder& builder, const Family& family, const Rel& delta) {
   const ColumnList& columns = family.parent->as<Scan>()->columns;
   const ColumnId weight = with_weight(delta).back();
   const ColumnList changed = builder.fresh(family.key.size());
-  const Rel current = semi_join(family.parent, rename(delta, family.key, changed),
-                                pairwise_equal(builder.plan.query, family.key, changed));
-  const Rel both = united(with_weight(delta), {delta, make(Map{{{weight, {"-1"}}}}, {current})});
-  return builder.with("netted", builder.netted(both, columns, weight), with_weight(delta));
+  const Rel current =
+      semi_join(family.filtered_parent, rename(added_parents(builder, family), family.key, changed),
+                pairwise_equal(builder.plan.query, family.key, changed));
+  const Rel both =
+      united(with_weight(delta), {filtered(family, delta), make(Map{{{weight, {"-1"}}}}, {current})});
+  return builder.with(std::string(kNettedParentsPrefix), builder.netted(both, columns, weight),
+                      with_weight(delta));
 }
 
 // Of an anti-join the planner would expect no rows at all, and of this test half.
 Rel without_changed_parents(Builder& builder, const Family& family, const Rel& children) {
-  const Scan& parent = *family.parent->as<Scan>();
   const ColumnId found = builder.fresh();
-  const Rel keys = make(Aggregate{family.key, {{found, {"bool_and(true)"}}}},
-                        {make(Scan{parent.input, family.key, builder.fresh()})});
+  const Rel keys =
+      make(Aggregate{family.key, {{found, {"bool_and(true)"}}}}, {added_parents(builder, family)});
   const Rel tested = make(LeftJoin{family.ties, found}, {children, keys});
   return rename(filter(tested, {sql("{} IS NOT TRUE", found)}), with_weight(children), with_weight(children));
 }

@@ -4,6 +4,7 @@
 
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/delta/join_order.hpp"
+#include "pg_trickle/delta/new_parents.hpp"
 #include "pg_trickle/pg/server.hpp"
 
 namespace pg_trickle::refresh {
@@ -81,8 +82,10 @@ OwnStatement::~OwnStatement() {
   // The planner guesses that a condition leaves one row of a delta, and then repeats a join for each that it
   // has.
   constexpr double kLeastShareKept = 0.1;
-  if (relation.rtekind != RTE_NAMEDTUPLESTORE || IS_DUMMY_REL(rows)) return;
-  expect_at_least(rows, std::ceil(rows->tuples * kLeastShareKept));
+  const bool is_delta = relation.rtekind == RTE_NAMEDTUPLESTORE ||
+                        (relation.rtekind == RTE_CTE &&
+                         std::string_view(relation.ctename).starts_with(delta::kNettedParentsPrefix));
+  if (is_delta && !IS_DUMMY_REL(rows)) expect_at_least(rows, std::ceil(rows->tuples * kLeastShareKept));
 }
 
 }  // namespace pg_trickle::refresh
