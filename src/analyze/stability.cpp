@@ -75,7 +75,9 @@ bool reads_pinned_setting(Oid function, Node* call) {
     return false;
   const std::vector<Node*> arguments = pg::items(castNode(FuncExpr, call)->args);
   const Const* name = !arguments.empty() && IsA(arguments[0], Const) ? constant(arguments[0]) : nullptr;
-  return name != nullptr && is_pinned_setting(pg::text_of(name->constvalue));
+  const std::string setting = name != nullptr ? pg::lower_case(pg::text_of(name->constvalue)) : "";
+  // The path is pinned as the schemas that it led to, which is not what the user would be shown.
+  return is_pinned_setting(setting) && setting != "search_path";
 }
 
 // As in 'now'::text::date, which is how old servers stored current_date, and so what many schemas still have.

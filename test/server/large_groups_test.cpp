@@ -171,7 +171,7 @@ TEST_F(LargeGroups, PinnedSettingsAreConstants) {
   expect_few_rows_read_after("UPDATE item SET v = 0 WHERE id = 1");
   connect().run("UPDATE item SET v = 0 WHERE id = 2; " + refresh_call("st"));
   EXPECT_TRUE(is_right("st"));
-  for (const char* name : {"'work_mem'", "code"})
+  for (const char* name : {"'work_mem'", "'Search_Path'", "code"})
     EXPECT_TRUE(fails(db(), create_call("other", fmt::format("SELECT current_setting({}) FROM item", name)),
                       "0A000", "current_setting"));
 }
