@@ -47,11 +47,17 @@ void each_note(SourceId source, const std::function<void(Relation, HeapTuple, ca
 
 // Beyond the reserve. Where the system cannot tell, there is no limit.
 int64 spare_bytes(Oid tablespace) {
-  char* directory =
-      GetDatabasePath(MyDatabaseId, tablespace != InvalidOid ? tablespace : MyDatabaseTableSpace);
+  // Printing the path would be most of the work.
+  static std::optional<Oid> last;
+  static std::array<char, MAXPGPATH> directory;
+  if (last != tablespace) {
+    char* path = GetDatabasePath(MyDatabaseId, tablespace != InvalidOid ? tablespace : MyDatabaseTableSpace);
+    strlcpy(directory.data(), path, directory.size());
+    pfree(path);
+    last = tablespace;
+  }
   struct statvfs disk {};
-  const bool known = statvfs(directory, &disk) == 0 && disk.f_blocks > 0;
-  pfree(directory);
+  const bool known = statvfs(directory.data(), &disk) == 0 && disk.f_blocks > 0;
   if (!known) return PG_INT64_MAX;
   const int64 chosen = pg::settings().min_free_space_mb;
   const auto size = static_cast<int64>(disk.f_blocks * disk.f_frsize);
