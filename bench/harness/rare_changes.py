@@ -5,7 +5,7 @@ import time
 
 from common import Session, cpu_seconds
 from harness.freshness import require_right_tables
-from harness.servers import CAPTURE_ONLY, Templates, follow_advice
+from harness.servers import BY_HAND, Templates, follow_advice
 from harness.side import Figures
 
 # Each moves one row across some of the questions' filters.
@@ -45,7 +45,7 @@ def figures(templates: Templates) -> Figures:
     queries = templates.workload.stream_tables
     readers = {table: [name for name in queries if re.search(rf"\b{table}\b", queries[name])] for table in CHANGES}
     found: Figures = {}
-    with templates.running_copy(CAPTURE_ONLY) as server, server.connect() as session:
+    with templates.running_copy(BY_HAND) as server, server.connect() as session:
         session.configure(max_parallel_workers_per_gather=0, jit="off")
         recompute = {
             name: cpu_of(session, f"CREATE TABLE recomputed AS {queries[name]}", "DROP TABLE recomputed")

@@ -17,6 +17,7 @@ from harness.workloads import PGBENCH, SCHEDULE_SECONDS, Workload
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 # Read in and dropped at each start: as in a server that has run a while, free buffers have been used before.
 BALLAST = "CREATE TABLE ballast WITH (fillfactor = 10) AS SELECT repeat('x', 1000) FROM generate_series(1, 4000)"
+ADDED_INDEXES = "SELECT indexrelid::regclass FROM pg_index WHERE indrelid <= %s AND indexrelid > %s"
 PREWARM = "SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relfilenode <> 0"
 
 
@@ -56,7 +57,8 @@ class Configuration:
 ABSENT = Configuration("absent", "plain", {"shared_preload_libraries": "''"})
 CONTROL = Configuration("control", ABSENT.template, ABSENT.settings)
 INSTALLED = Configuration("installed", "installed")
-CAPTURE_ONLY = Configuration("capture_only", "streams", {"pg_trickle.enabled": "off"})
+CAPTURE_ONLY = Configuration("capture_only", "unadvised", {"pg_trickle.enabled": "off"})
+BY_HAND = Configuration("by_hand", "streams", CAPTURE_ONLY.settings)
 ON_TIME = Configuration("on_time", "streams", {"pg_trickle.load_shed_threshold": "0"}, refreshes=True)
 DEFAULTS = Configuration("defaults", "streams", refreshes=True)
 
@@ -109,7 +111,7 @@ class Server:
 
 
 class Templates:
-    """A workload's tables alone, with the extension, and with the stream tables; each made from the one before."""
+    """A workload's tables alone, with the extension, with the stream tables, and without their advised indexes."""
 
     _numbers = count()
 
@@ -147,11 +149,16 @@ class Templates:
         streams = self._copy("installed", "streams")
         with streams.running(stop="fast"):
             with streams.connect() as session:
+                newest = session.value("SELECT max(oid) FROM pg_class")
                 asked, mode = workload.stream_tables.items(), workload.refresh_mode
                 kept = {name: query for name, query in asked if maintainer.create(session, name, query, mode)}
             self.workload = replace(workload, stream_tables=kept)
             time.sleep(2)  # For a round of maintenance, which makes the intake.
             self._finish(streams)
+        unadvised = self._copy("streams", "unadvised")
+        with unadvised.running(stop="fast"), unadvised.connect() as session:
+            for (index,) in session.rows(ADDED_INDEXES, newest, newest) if maintainer.advice else ():
+                session.run(f"DROP INDEX {index}")
         os.sync()  # Or the kernel would write all this out during a measurement.
 
     def add_indexes(self, statements: list[str]) -> None:
