@@ -60,7 +60,8 @@ class Benchmark:
         return {name: estimate(samples) for name, samples in self.samples.items()}
 
     def verdicts(self) -> dict[str, Verdict]:
-        return {name: given for name, given in judge(self.figures()).items() if BUDGETS[name].gate or not self.options.gate}
+        gate = self.options.gate
+        return {name: given for name, given in judge(self.figures(), gate).items() if BUDGETS[name].gate or not gate}
 
     def with_verdict(self, verdict: Verdict) -> list[str]:
         return [name for name, given in self.verdicts().items() if given == verdict]
@@ -199,13 +200,15 @@ def circumstances(options: argparse.Namespace) -> dict[str, object]:
         }
 
 
-def print_report(figures: dict[str, Estimate], verdicts: dict[str, Verdict]) -> None:
+def print_report(figures: dict[str, Estimate], verdicts: dict[str, Verdict], gate: bool) -> None:
     print("\nMedians with 95% confidence intervals. Ratios are to the extension absent; control is absent too.")
     for name, figure in figures.items():
         print(f"  {name:45} {figure}")
     print("\nBudgets")
     for name, verdict in verdicts.items():
-        print(f"  {verdict.value:13}{name:45} {figures[name]!s:28} {BUDGETS[name]}")
+        budget = BUDGETS[name]
+        bound = f"{budget.in_gate()}, while its budget of {budget} is missed" if gate and budget.no_worse_than else budget
+        print(f"  {verdict.value:13}{name:45} {figures[name]!s:28} {bound}")
     for name in sorted(BUDGETS.keys() - verdicts.keys()):
         print(f"  {'not judged':13}{name:45} {'' if BUDGETS[name].gate else 'left to make bench':28} {BUDGETS[name]}")
     if Verdict.FAIL in verdicts.values():
@@ -252,7 +255,7 @@ def main() -> None:
     results["figures"] = {name: asdict(figure) for name, figure in figures.items()}
     results["verdicts"] = {name: verdict.value for name, verdict in verdicts.items()}
     options.results.write_text(json.dumps(results, indent=2) + "\n")
-    print_report(figures, verdicts)
+    print_report(figures, verdicts, options.gate)
     raise SystemExit(Verdict.FAIL in verdicts.values())
 
 

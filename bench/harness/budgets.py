@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
@@ -21,6 +21,10 @@ class Budget:
     at_most: float = math.inf
     control: str | None = None  # The A/A figure that says whether the run could resolve this one.
     gate: bool = True  # False if it takes too long to measure, or to resolve, for anything but `make bench`.
+    no_worse_than: float | None = None  # For a budget that is still missed: what the gate holds the figure to.
+
+    def in_gate(self) -> "Budget":
+        return self if self.no_worse_than is None else replace(self, at_most=self.no_worse_than)
 
     def holds(self, *values: float) -> bool:
         return all(self.at_least <= value <= self.at_most for value in values)
@@ -46,7 +50,7 @@ def is_quiet(control: str | None, figures: dict[str, Estimate]) -> bool:
     return control is not None and CONTROLS[control].holds(figures[control].low, figures[control].high)
 
 
-def judge(figures: dict[str, Estimate]) -> dict[str, Verdict]:
+def judge(figures: dict[str, Estimate], gate: bool = False) -> dict[str, Verdict]:
     """Of the budgets whose figures have been measured."""
-    measured = {name: budget for name, budget in BUDGETS.items() if name in figures}
+    measured = {name: budget.in_gate() if gate else budget for name, budget in BUDGETS.items() if name in figures}
     return {name: budget.judge(figures[name], is_quiet(budget.control, figures)) for name, budget in measured.items()}

@@ -28,3 +28,9 @@ class Verdicts(unittest.TestCase):
         self.assertEqual(self.judge(1.1, 0.9, 1.2, quiet=True), Verdict.PASS)
         self.assertEqual(self.judge(1.1, 0.9, 1.2, quiet=False), Verdict.INCONCLUSIVE)
         self.assertEqual(self.judge(0.95, 0.9, 1.2, quiet=True), Verdict.INCONCLUSIVE)
+
+    def test_the_gate_holds_a_missed_budget_to_where_the_figure_stands(self):
+        missed, figure = Budget(at_most=1, no_worse_than=2), Estimate(1.5, 1.4, 1.6, 9)
+        self.assertEqual(missed.judge(figure, quiet=True), Verdict.FAIL)
+        self.assertEqual(missed.in_gate().judge(figure, quiet=True), Verdict.PASS)
+        self.assertEqual(missed.in_gate().judge(Estimate(2.5, 2.4, 2.6, 9), quiet=True), Verdict.FAIL)
