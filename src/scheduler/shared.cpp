@@ -42,10 +42,13 @@ void wait_for_latch(policy::Duration timeout) {
   PG(WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, milliseconds, PG_WAIT_EXTENSION));
   ResetLatch(MyLatch);
   pg::check_for_interrupts();
-  if (ConfigReloadPending != 0 && !IsTransactionState()) {
-    ConfigReloadPending = 0;
-    PG(ProcessConfigFile(PGC_SIGHUP));
-  }
+  take_new_settings();
+}
+
+void take_new_settings() {
+  if (ConfigReloadPending == 0 || IsTransactionState()) return;
+  ConfigReloadPending = 0;
+  PG(ProcessConfigFile(PGC_SIGHUP));
 }
 
 policy::Instant to_instant(TimestampTz timestamp) { return kServerEpoch + policy::Duration(timestamp); }

@@ -29,6 +29,8 @@ class Worker {
     // One that has had to refuse a function makes way for another.
     while (owns_slot() && !pg::has_refused_function()) {
       if (const std::optional<Job> job = take_job()) {
+        // One that is given job after job never rests.
+        take_new_settings();
         deliver(perform(*job));
       } else {
         rest();

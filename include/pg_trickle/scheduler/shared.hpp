@@ -120,6 +120,7 @@ Activity current_activity();
 void wake_scheduler();
 // Sleeps until the latch is set or `timeout` has passed, then takes interrupts and new settings.
 void wait_for_latch(policy::Duration timeout);
+void take_new_settings();
 
 policy::Instant to_instant(TimestampTz timestamp);
 TimestampTz to_timestamp(policy::Instant instant);
