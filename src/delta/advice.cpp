@@ -258,7 +258,7 @@ class Adviser {
     Strings causes;
     for (const int source : use.sources) causes.push_back(plan_.query.sources[source].table);
     if (use.by_clock) causes.emplace_back("the time");
-    const std::string scan =
+    std::string scan =
         format("a scan of about {:.0f} rows when {} changes", traffic_.rows, joined(causes, " or "));
     if (workload_.evidence == Workload::Refreshes)
       return format("{}, as in {:.0f} of the last {} refreshes", scan, use.scans, workload_.refreshes);

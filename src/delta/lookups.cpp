@@ -9,11 +9,11 @@ namespace pg_trickle::delta {
 namespace {
 
 // The columns of the first table that are looked up from the second.
-using Ties = std::map<std::pair<const Node*, const Node*>, ColumnSet>;
+using TiedColumns = std::map<std::pair<const Node*, const Node*>, ColumnSet>;
 
-Ties ties_in(const Rel& rel) {
+TiedColumns ties_in(const Rel& rel) {
   std::map<ColumnId, const Node*> origin = origins(rel);
-  Ties ties;
+  TiedColumns ties;
   for (const Node* node : nodes(rel)) {
     if (const auto* test = node->as<BoundTest>())
       ties[{origin[test->operand], origin[test->bound]}].insert(test->operand);
@@ -116,7 +116,7 @@ class JoinGraph {
   }
 
   const Plan& plan_;
-  Ties ties_;
+  TiedColumns ties_;
   std::vector<Table> tables_;
   std::vector<Rel> right_sides_;
 };

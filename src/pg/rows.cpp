@@ -125,7 +125,7 @@ double RowStore::distinct_values(int column) {
   PG(tuplestore_select_read_pointer(rows_, 0));
   std::ranges::sort(hashes);
   const auto sampled = static_cast<double>(std::max<size_t>(hashes.size(), 1));
-  const auto distinct = sampled - static_cast<double>(std::ranges::unique(hashes).size());
+  const auto distinct = static_cast<double>(std::unique(hashes.begin(), hashes.end()) - hashes.begin());
   // As ANALYZE does, takes values that are mostly new to go on being so.
   constexpr double kGrowingShare = 0.05;
   return distinct_[column] = distinct > kGrowingShare * sampled
