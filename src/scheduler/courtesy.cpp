@@ -27,6 +27,7 @@ using namespace std::chrono_literals;
 using Nanoseconds = std::chrono::nanoseconds;
 
 constexpr Nanoseconds kBetweenYields = 200us;
+constexpr Nanoseconds kLongTurn = 1ms;
 // The kernel rounds this up to its tick.
 constexpr Nanoseconds kCpuBetweenRestarts = 1ms;
 // From Linux 6.12 on, a task that wakes takes the core at once from one with a longer slice.
@@ -89,15 +90,16 @@ void end_courtesy() {
 void offer_core(Timer timer) {
   const long sleeps = sleeps_so_far();
   if (std::exchange(job.sleeps, sleeps) != sleeps && timer == Short) return;
-  if (job.may_yield()) {
-    const Nanoseconds before = read_clock(CLOCK_MONOTONIC);
-    sched_yield();
-    job.yielded += read_clock(CLOCK_MONOTONIC) - before;
-  }
+  const Nanoseconds before = read_clock(CLOCK_MONOTONIC);
+  if (job.may_yield()) sched_yield();
+  const Nanoseconds given = read_clock(CLOCK_MONOTONIC) - before;
+  job.yielded += given;
   if (job.yielded > kAllowance &&
       job.yielded > kAllowance + read_clock(CLOCK_THREAD_CPUTIME_ID) - job.cpu_before)
     return end_courtesy();
-  set_timer(Short, kBetweenYields);
+  // Each offer costs an interrupt and cold caches. One who kept the core so long was not a single
+  // transaction.
+  set_timer(Short, given > kLongTurn ? kLongTurn : kBetweenYields);
 }
 
 void on_timer(int /*signal*/, siginfo_t* source, void* /*context*/) {
