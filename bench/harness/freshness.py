@@ -1,5 +1,6 @@
 """Whether the stream tables kept up. Low overhead counts for nothing if they did not."""
 
+import sys
 import time
 from itertools import pairwise
 
@@ -18,7 +19,11 @@ def await_right_tables(session: Session, workload: Workload) -> None:
 
 
 def await_peer(session: Session, workload: Workload) -> None:
-    require_right_tables(session, workload, time.time() + CATCH_UP_SECONDS)
+    """What a peer cost is still worth knowing if its table is wrong."""
+    try:
+        require_right_tables(session, workload, time.time() + CATCH_UP_SECONDS)
+    except SystemExit as failure:
+        print(f"The peer {failure}", file=sys.stderr)
 
 
 def require_right_tables(session: Session, workload: Workload, deadline: float) -> None:

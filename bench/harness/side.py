@@ -100,6 +100,8 @@ class Side:
     def _between(self, before: Counters, after: Counters, transactions: list[Transaction], cores: int) -> Figures:
         seconds = after.time - before.time
         latencies = [each.milliseconds for each in transactions if before.time <= each.ended < after.time]
+        if len(latencies) < 2:
+            raise SystemExit(f"FAILED: {len(latencies)} transactions ended in {seconds:.0f} s; measure for longer")
         percentiles = quantiles(latencies, n=100)
         figures = {
             "tps": len(latencies) / seconds,
