@@ -199,6 +199,11 @@ std::vector<delta::SortKey> Translator::sort_keys(const std::vector<OrderedBy>& 
     keys.push_back({key.column, descending, key.clause->nulls_first,
                     descending || op == type->lt_opr ? "" : pg::operator_name(op)});
   }
+  // Rows that tie in a column do so again, as when a subquery gives it two names.
+  delta::ColumnSet seen;
+  std::erase_if(keys, [&](const delta::SortKey& key) {
+    return key.by_operator.empty() && !seen.insert(key.column).second;
+  });
   return keys;
 }
 

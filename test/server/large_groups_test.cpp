@@ -163,6 +163,19 @@ TEST_F(LargeGroups, AnUnorderedListWhoseRowsHaveMoved) {
   }
 }
 
+TEST_F(LargeGroups, AnOrderMayRepeatAColumn) {
+  for (const char* call :
+       {"max(id) OVER (ORDER BY a NULLS FIRST, b)", "lag(id) OVER (ORDER BY a, b DESC, id)",
+        "sum(id) OVER (PARTITION BY a ORDER BY b, id)", "rank() OVER (PARTITION BY a ORDER BY b)"}) {
+    SCOPED_TRACE(call);
+    create("st", fmt::format("SELECT id, {} FROM (SELECT id, nullif(v, 3) AS a, v AS b FROM item) t", call));
+    create("twice", fmt::format("SELECT id, {} FROM (SELECT id, v AS a, v AS b FROM item) t", call));
+    expect_right_after("UPDATE item SET v = v + 1 WHERE id < 4");
+    EXPECT_TRUE(refreshes("twice"));
+    run("DROP TABLE st, twice");
+  }
+}
+
 TEST_F(LargeGroups, PinnedSettingsAreConstants) {
   run("SET TimeZone = 'Asia/Tokyo'; SET DateStyle = German");
   create("st",
