@@ -11,11 +11,11 @@ class Gaps : public DatabaseTest {
     run("CREATE TABLE t(n int, words text); INSERT INTO t VALUES (1, 'running dogs')");
   }
 
-  void expect_rebuild(const std::string& change, const testing::Matcher<std::string>& reason) {
+  void expect_rebuild(const std::string& change, const std::string& reason) {
     SCOPED_TRACE(change);
     run(change);
     EXPECT_TRUE(refreshes("st", "REINITIALIZE"));
-    EXPECT_THAT(value("SELECT refresh_reason FROM pgtrickle.get_refresh_history('st', 1)"), reason);
+    EXPECT_EQ(value("SELECT refresh_reason FROM pgtrickle.get_refresh_history('st', 1)"), reason);
   }
 };
 
@@ -24,10 +24,12 @@ TEST_F(Gaps, OfASource) {
   expect_rebuild("TRUNCATE t", "public.t was truncated or rewritten");
   expect_rebuild("CREATE TABLE child() INHERITS (t)", "public.child became a partition or child of a source");
   expect_rebuild("DROP TABLE child", "a partition or child of public.t was detached or dropped");
-  // Maintenance may start the capture again before the refresh comes.
-  expect_rebuild("ALTER TABLE t DISABLE TRIGGER ALL",
-                 testing::AnyOf("changes to public.t were not being captured",
-                                "public.t may have changed before its capture began"));
+  // The lock keeps maintenance from starting the capture again before the refresh comes.
+  run("BEGIN; ALTER TABLE t DISABLE TRIGGER ALL");
+  Session holder = connect();
+  holder.send("BEGIN; LOCK t IN SHARE UPDATE EXCLUSIVE MODE");
+  wait_until_blocked(db(), holder);
+  expect_rebuild("COMMIT", "changes to public.t were not being captured");
 }
 
 TEST_F(Gaps, OfTheStreamTable) {
