@@ -16,7 +16,7 @@ namespace {
 constexpr double kUntimedShare = 0.15;
 constexpr double kOverwhelmingShare = 0.35;
 
-// What planning and cold caches can have added to the delta that was timed.
+// What cold caches can have added to the delta that was timed.
 constexpr double kFirstRunMs = 20;
 
 // Where a whole group or input is read, one changed row can cost as much as many.
@@ -25,6 +25,8 @@ bool is_worth_timing(const Compiled& compiled, const ChangeSize& size) {
 }
 
 double rows_timed(const ChangeSize& size) { return static_cast<double>(std::max(size.rows, kSmallChange)); }
+
+double untimed_ms = 0;
 
 }  // namespace
 
@@ -74,7 +76,13 @@ std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const 
   return std::nullopt;
 }
 
-double cpu_milliseconds() { return 1000.0 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+double cpu_milliseconds() { return 1000.0 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC - untimed_ms; }
+
+void leave_untimed(const std::function<void()>& planning) {
+  const double before = cpu_milliseconds();
+  planning();
+  untimed_ms += cpu_milliseconds() - before;
+}
 
 void learn_recompute_cost(State& state, double milliseconds) {
   state.recompute_ms = milliseconds;

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/settings.hpp"
+#include "pg_trickle/refresh/costs.hpp"
 
 extern "C" {
 #include <executor/tstoreReceiver.h>
@@ -14,11 +15,11 @@ Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout,
     : layout_(layout) {
   ResourceOwner outer = CurTransactionResourceOwner;
   const auto open = [&] {
-    SPIPlanPtr statement = prepare();
-    {
+    leave_untimed([&] {
+      SPIPlanPtr statement = prepare();
       const OwnStatement planning(options.hints);
       portal_ = PG(SPI_cursor_open(nullptr, statement, nullptr, nullptr, true));
-    }
+    });
     // The store's file must outlive the sub-transaction.
     ResourceOwner inner = std::exchange(CurrentResourceOwner, outer);
     fetched_ = std::make_unique<pg::RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));

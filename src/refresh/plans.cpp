@@ -1,5 +1,7 @@
 #include "pg_trickle/refresh/plans.hpp"
 
+#include <bit>
+
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/confinement.hpp"
@@ -85,6 +87,15 @@ SPIPlanPtr Plans::saved(const std::string& key, const std::function<std::string(
     saved.plan.reset(prepared);
   }
   return saved.plan.get();
+}
+
+int Plans::magnitude(const std::string& name, int64 size) {
+  const auto exact = [](int64 of) {
+    return static_cast<int>(std::bit_width(static_cast<uint64>(of)) + 2) / 3;
+  };
+  int& last = magnitudes_.try_emplace(name, exact(size)).first->second;
+  if (size <= 1 || last < exact(size / 2) || last > exact(size * 2)) last = exact(size);
+  return last;
 }
 
 void Plans::sweep() {

@@ -1,7 +1,5 @@
 #include "pg_trickle/refresh/statements.hpp"
 
-#include <bit>
-
 #include "pg_trickle/delta/join_order.hpp"
 #include "pg_trickle/delta/printer.hpp"
 #include "pg_trickle/delta/probe.hpp"
@@ -10,21 +8,26 @@
 namespace pg_trickle::refresh {
 namespace {
 
-int magnitude(int64 size) { return static_cast<int>(std::bit_width(static_cast<uint64>(size)) + 2) / 3; }
+int magnitude_of(Compiled& compiled, delta::Input input, const pg::RowStore& rows) {
+  return compiled.plans.magnitude(delta::delta_name(input), rows.size());
+}
 
-std::string size_of(const Compiled& compiled, size_t stage) {
+std::string size_of(Compiled& compiled, size_t stage) {
   const pg::OpenRelation table(compiled.storage.tables[stage], AccessShareLock);
-  return fmt::format(" s{}:{}", stage, magnitude(PG(RelationGetNumberOfBlocks(table.get()))));
+  return fmt::format(
+      " s{}:{}", stage,
+      compiled.plans.magnitude(std::to_string(stage), PG(RelationGetNumberOfBlocks(table.get()))));
 }
 
 }  // namespace
 
-std::string plan_key(const Compiled& compiled, size_t stage, const Deltas& deltas) {
+std::string plan_key(Compiled& compiled, size_t stage, const Deltas& deltas) {
   std::string key = size_of(compiled, stage);
   for (const delta::Input input : compiled.plan().stages[stage].inputs) {
     if (input.kind == delta::Input::Stage) key += size_of(compiled, input.index);
     if (deltas.contains(input))
-      key += fmt::format(" {}:{}", delta::delta_name(input), magnitude(deltas.at(input)->size()));
+      key +=
+          fmt::format(" {}:{}", delta::delta_name(input), magnitude_of(compiled, input, *deltas.at(input)));
   }
   return key;
 }
@@ -50,7 +53,9 @@ std::optional<delta::Variant> Statements::prepare() {
 std::unique_ptr<Cursor> Statements::open(const std::string& label, const std::function<std::string()>& sql,
                                          Cursor::Options options) {
   std::string key = label + key_;
-  for (const auto& [name, rows] : named_) key += fmt::format(" {}:{}", name, magnitude(rows->size()));
+  for (const auto& [name, rows] : named_)
+    key += fmt::format(" {}:{}", name,
+                       compiled_.plans.magnitude(fmt::format("{} {}", index_, name), rows->size()));
   options.hints.is_delta = true;
   options.hints.keeps_join_order = delta::is_wide(stage_.body);
   options.hints.named_rows = [this](std::string_view name) { return rows_named(name); };
@@ -69,7 +74,7 @@ std::unique_ptr<Cursor> Statements::open_delta(const delta::Variant& variant) {
   delta::Circumstances circumstances{.follows_all_rows = compiled_.definition.frozen_where.empty()};
   const auto sql = [&] {
     for (const auto& [input, rows] : deltas_) {
-      if (changed_.contains(input)) circumstances.magnitudes[input] = magnitude(rows->size());
+      if (changed_.contains(input)) circumstances.magnitudes[input] = magnitude_of(compiled_, input, *rows);
     }
     return delta::delta_sql(compiled_.plan(), stage_, changed_, variant, circumstances);
   };

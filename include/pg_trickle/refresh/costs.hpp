@@ -23,7 +23,9 @@ std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const 
                                                 const ChangeSize& size);
 
 // Costs are learnt in these, since time spent waiting for a busy machine says nothing about the next refresh.
+// They leave out planning too, since the next refresh has the plan.
 double cpu_milliseconds();
+void leave_untimed(const std::function<void()>& planning);
 void learn_recompute_cost(State& state, double milliseconds);
 // `cancelled` are the sources, as numbered in the plan, whose changes the query could not see.
 void learn_activity(const Compiled& compiled, State& state, const ChangeSize& size,

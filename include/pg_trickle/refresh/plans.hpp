@@ -29,6 +29,9 @@ class Plans {
   [[nodiscard]] SPIPlanPtr once(const std::string& sql, int options = CURSOR_OPT_NO_SCROLL) const;
   // The plan for `key`, made from `sql` if there is none. It lasts at least until the next sweep.
   SPIPlanPtr saved(const std::string& key, const std::function<std::string()>& sql);
+  // The least power of 8 that exceeds `size`, unless the one last given for that name is nearly right. A size
+  // that wavers around a power then needs one plan, and three such sizes do not need eight.
+  int magnitude(const std::string& name, int64 size);
   // Between refreshes or reads, while none of the plans is running.
   void sweep();
   [[nodiscard]] int64 bytes() const;
@@ -42,6 +45,7 @@ class Plans {
 
   Oid query_view_;
   std::map<std::string, Saved> saved_;
+  std::map<std::string, int> magnitudes_;
   int64 round_ = 0;  // how many sweeps have followed a use
   bool used_ = false;
 };

@@ -12,7 +12,7 @@ namespace pg_trickle::refresh {
 using Deltas = std::map<delta::Input, std::unique_ptr<pg::RowStore>>;
 
 // A plan freezes the sizes that it was made for, so a stage's plans are kept per order of magnitude.
-std::string plan_key(const Compiled& compiled, size_t stage, const Deltas& deltas);
+std::string plan_key(Compiled& compiled, size_t stage, const Deltas& deltas);
 
 // A stage's columns, and a weight.
 TupleDesc weighted_columns(const Compiled& compiled, size_t stage);
