@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pg_trickle/delta/existence.hpp"
 #include "pg_trickle/delta/join_order.hpp"
 #include "pg_trickle/delta/new_parents.hpp"
 
@@ -34,9 +35,26 @@ int64_t changed_scans(const Builder& builder, const Rel& rel) {
   });
 }
 
+// Notes for each column of a table whether a comparison above, of those in `compared`, rejects its NULLs.
+// A table can be in the tree twice.
+void find_compared(const Rel& rel, ColumnSet compared, std::map<ColumnId, bool>& found) {
+  if (rel->is<Scan>()) {
+    for (const ColumnId column : rel->columns)
+      found.try_emplace(column, true).first->second &= compared.contains(column);
+  }
+  if (const auto* where = rel->as<Filter>(); where != nullptr && where->condition.orders)
+    compared.insert({where->condition.orders->first, where->condition.orders->second});
+  for (size_t i = 0; i < rel->inputs.size(); ++i) {
+    const bool passes = i == 0 ? rel->is<Filter, Map, Join, LeftJoin, Lookup, BoundTest>() : rel->is<Join>();
+    find_compared(rel->inputs[i], passes ? compared : ColumnSet{}, found);
+  }
+}
+
 class Deriver {
  public:
-  Deriver(Builder& builder, bool few_terms) : builder_(builder), few_terms_(few_terms) {}
+  Deriver(Builder& builder, bool few_terms) : builder_(builder), few_terms_(few_terms) {
+    find_compared(builder.stage.body, {}, compared_);
+  }
   Terms derive(const Rel& rel);
 
  private:
@@ -47,21 +65,31 @@ class Deriver {
 
   Builder& builder_;
   bool few_terms_;
+  std::map<ColumnId, bool> compared_;
 };
 
 Terms Deriver::derive(const Rel& rel) {
   if (const auto* scan = rel->as<Scan>()) {
     if (!builder_.changed.contains(scan->input)) return {};
     const ColumnId weight = builder_.fresh();
-    return {{make(Scan{scan->input, scan->columns, weight}), {weight}}};
+    Rel rows = make(Scan{scan->input, scan->columns, weight});
+    // The planner would look a row up in the other table before it saw that a NULL fails their comparison.
+    for (const ColumnId column : scan->columns) {
+      if (compared_[column] && !builder_.plan.query.columns[column].not_null)
+        rows = filter(rows, {sql("{} IS DISTINCT FROM NULL", column)});
+    }
+    return {{rows, {weight}}};
   }
   if (rel->inputs.empty()) return {};
   if (rel->is<Union>()) return derive_union(*rel);
   if (rel->is<BoundTest>()) return derive_bound_test(*rel);
   if (rel->is<Join, LeftJoin>() && !looks_up_right(*rel)) return derive_join(*rel);
   Terms terms = derive(rel->inputs[0]);
+  const bool counted = rel->is<Lookup>() && rel->as<Lookup>()->counted;
+  const Terms right = counted ? derive(counted_rows(*rel)) : Terms{};
+  const Terms flipped = right.empty() ? Terms{} : flipped_rows(builder_, *rel, terms, right);
   for (Term& term : terms) term.rows = with_input(*rel, 0, term.rows);
-  return terms;
+  return terms + flipped;
 }
 
 Terms Deriver::derive_operand(const Rel& rel, bool as_one) {

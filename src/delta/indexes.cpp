@@ -75,6 +75,46 @@ void index_bands(Plan& plan, const Rel& body) {
   }
 }
 
+// Whether they are all results of a stage of groups, which its updates change.
+bool are_results(const Stage& stage, const ColumnList& columns) {
+  return stage.rule.traits().updates_in_place && (set_of(columns) & set_of(group_keys(*stage.body))).empty();
+}
+
+// Those that bounds test, and no other condition looks up.
+ColumnSet only_bounded(const Rel& body) {
+  ColumnSet operands;
+  ColumnSet sought;
+  for (const Node* node : nodes(body)) {
+    if (const auto* test = node->as<BoundTest>()) operands.insert(test->operand);
+    for (const Expr* expr : expressions(node->op)) sought.insert(expr->sought.begin(), expr->sought.end());
+  }
+  return operands - sought;
+}
+
+// An index on a result keeps updates from staying in place. So a stage gets one only for a lookup that is
+// `needed`, because no key leads to the same rows.
+void index_stages(Plan& plan, const Rel& body, const std::set<ColumnList>& wanted,
+                  const std::map<ColumnList, std::set<Input>>& needed) {
+  const auto stage_of = [&](const Rel& rows) -> Stage& { return plan.stages[scan_under(rows)->input.index]; };
+  for_each_table(body, Input::Stage, wanted, [&](const Rel& rows, ColumnList columns) {
+    Stage& stage = stage_of(rows);
+    if (are_results(stage, columns)) return;
+    if (stage.rule.traits().updates_in_place &&
+        std::ranges::includes(set_of(columns), set_of(group_keys(*stage.body))))
+      std::erase_if(columns, [&](ColumnId column) { return are_results(stage, {column}); });
+    index_stage(plan.query, stage, columns);
+  });
+  const ColumnSet bounded = only_bounded(body);
+  for (const auto& lookup : needed) {
+    const bool is_once = lookup.first.size() == 1 && bounded.contains(lookup.first[0]);
+    for_each_table(body, Input::Stage, {lookup.first}, [&](const Rel& rows, const ColumnList& columns) {
+      Stage& stage = stage_of(rows);
+      if (are_results(stage, columns) && !(is_once && index_if_it_pays(plan.query, stage, columns[0])))
+        index_stage(plan.query, stage, columns);
+    });
+  }
+}
+
 bool is_among(const Query& query, const IndexKey& key, const ColumnList& columns) {
   return std::ranges::any_of(
       columns, [&](ColumnId column) { return query.columns[column].source_name == key.column; });
@@ -85,13 +125,11 @@ bool is_among(const Query& query, const IndexKey& key, const ColumnList& columns
 void index_inputs(Plan& plan, const Stage& stage, const std::set<ColumnList>& more) {
   std::set<ColumnList> wanted = join_columns(stage.body);
   wanted.insert(more.begin(), more.end());
-  for_each_table(stage.body, Input::Stage, wanted, [&](const Rel& rows, const ColumnList& columns) {
-    index_stage(plan.query, plan.stages[scan_under(rows)->input.index], columns);
-  });
   // Any change can make a rule read a group, and so follow every tie.
   std::map<ColumnList, std::set<Input>> lookups;
   if (more.empty()) lookups = lookups_by_input(plan, stage.body);
   for (const ColumnList& columns : more.empty() ? more : wanted) lookups[columns] = {};
+  index_stages(plan, stage.body, wanted, lookups);
   for (const auto& lookup : lookups) {
     for_each_table(stage.body, Input::Source, {lookup.first},
                    [&](const Rel& rows, const ColumnList& columns) {
@@ -116,6 +154,12 @@ void index_stage(const Query& query, Stage& stage, const ColumnList& equal, std:
   if (index.columns.empty() && !equal.empty())
     index = {query.type(equal[0]).index, {}, {{equal[0]}}, where_null};
   if (!index.columns.empty() && index.method != IndexMethod::None) stage.indexes.insert(index);
+}
+
+bool index_if_it_pays(const Query& query, Stage& stage, ColumnId column) {
+  if (!are_results(stage, {column}) || query.type(column).index != IndexMethod::Btree) return false;
+  stage.optional_indexes.insert({.columns = {{column}}});
+  return true;
 }
 
 SortKeys indexable_prefix(const Query& query, const SortKeys& order) {

@@ -44,6 +44,7 @@ ColumnSet visible_columns(const Node& node) {
 
 Shape shape_of(const Node& node) {
   if (node.is<Aggregate, Window, Order, Recursive>()) return Shape::Blocking;
+  if (node.is<Lookup>() && node.as<Lookup>()->counted) return node.inputs[0]->shape;
   if (depends_on_right(node)) return std::max(Shape::Reaching, node.inputs[0]->shape);
   // The bound is a stage of its own.
   if (node.is<BoundTest>()) return node.inputs[0]->shape;

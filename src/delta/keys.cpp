@@ -103,8 +103,22 @@ std::optional<ColumnList> least_key(const Dependencies& dependencies, const Colu
   return list_of(key);
 }
 
+// A row that only moves up or down a top is then updated. Its rank is left out where its group and its sort
+// keys tell nearly as much, so that few rows share an identity.
+ColumnList without_ranks(const Plan& plan, ColumnList columns) {
+  constexpr int64_t kMaxTiedRows = 100;
+  for (const Stage& stage : plan.stages) {
+    const auto* order = stage.body->as<Order>();
+    if (order == nullptr || !order->top || !order->top->rank) continue;
+    if ((order->top->counting != Top::Rows || order->top->count <= kMaxTiedRows) &&
+        std::ranges::includes(set_of(columns), set_of(order->keys + columns_of(order->sort))))
+      std::erase(columns, *order->top->rank);
+  }
+  return columns;
+}
+
 Locator identity(const Plan& plan, const Stage& stage) {
-  if (!stage.unique_key) return {Locator::RowHash, stage.columns};
+  if (!stage.unique_key) return {Locator::RowHash, without_ranks(plan, stage.columns)};
   const ColumnList& key = *stage.unique_key;
   const bool indexable =
       !key.empty() && key.size() <= kMaxKeyColumns && std::ranges::all_of(key, [&](ColumnId column) {

@@ -39,6 +39,8 @@ bool are_tied(const Rel& body, const Node& node, bool ranges) {
 
 std::optional<Cost> cost_of_lookups(const Plan& plan, const Stage& stage) {
   for (const Node* node : nodes(stage.body)) {
+    // Whether the list of an IN is empty, or has a NULL, hardly ever changes.
+    if (node->is<Lookup>() && node->as<Lookup>()->counted && node->inputs[1]->free.empty()) continue;
     if (const auto* test = node->as<BoundTest>()) {
       const Column& operand = plan.query.columns[test->operand];
       const bool computed = std::ranges::any_of(nodes(node->inputs[0]), [&](const Node* part) {

@@ -20,7 +20,8 @@ void rewrite(Query& query) {
   Rel root = prune(query.root, set_of(query.outputs));
   root = expose_join_keys(query, push_filters_down(root));
   root = bound_ranks(decorrelate_aggregates(query, root));
-  query.root = divide_by_partition(query, separate_aggregates(query, root));
+  root = restrict_extremes(query, separate_aggregates(query, root));
+  query.root = divide_by_partition(query, root);
 }
 
 void recompute(Stage& stage, const Reason& why, bool always) {
@@ -163,6 +164,8 @@ Plan plan(Query query, const std::vector<std::string>& output_names) {
     stage.rule.choose_indexes(result, stage);
     index_partition_keys(result.query, stage);
   }
+  for (Stage& stage : result.stages)
+    std::erase_if(stage.optional_indexes, [&](const Index& index) { return stage.indexes.contains(index); });
   return result;
 }
 

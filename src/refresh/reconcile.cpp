@@ -69,7 +69,8 @@ bool store_is_published() {
   return PG(GetAllTablesPublications() != NIL || GetSchemaPublications(store) != NIL);
 }
 
-// What follows CREATE INDEX ON table, around its tablespace, for the row index and then the others.
+// What follows CREATE INDEX ON table, around its tablespace, for the row index, the others and then the
+// optional ones.
 std::vector<std::pair<std::string, std::string>> index_definitions(const delta::Stage& stage,
                                                                    const delta::Strings& names) {
   delta::Strings columns;
@@ -80,8 +81,10 @@ std::vector<std::pair<std::string, std::string>> index_definitions(const delta::
   for (const delta::SortKey& key : stage.row_index.then)
     columns.push_back(names[stage.position(key.column)] + key.direction());
   std::vector<std::pair<std::string, std::string>> definitions{{"(" + delta::joined(columns) + ")", ""}};
-  for (const delta::Index& index : stage.indexes)
-    definitions.push_back(delta::index_definition(stage, index, names));
+  for (const auto* indexes : {&stage.indexes, &stage.optional_indexes}) {
+    for (const delta::Index& index : *indexes)
+      definitions.push_back(delta::index_definition(stage, index, names));
+  }
   return definitions;
 }
 
@@ -112,11 +115,13 @@ Oid find_row_index(const Compiled& compiled, size_t position) {
   return InvalidOid;
 }
 
-// Returns the row index.
-Oid ensure_indexes(const Compiled& compiled, size_t position) {
+// Returns the row index. The optional ones stay as they are, unless it is said whether they are wanted.
+Oid ensure_indexes(Compiled& compiled, size_t position, std::optional<bool> optional_wanted) {
   const delta::Stage& stage = compiled.plan().stages[position];
   const Oid table = compiled.storage.tables[position];
-  const delta::Strings suffixes = index_suffixes(compiled, position);
+  delta::Strings suffixes = index_suffixes(compiled, position);
+  const size_t required = suffixes.size() - stage.optional_indexes.size();
+  if (!optional_wanted.value_or(true)) suffixes.resize(required);
   std::map<std::string, Oid> found;
   for (const Oid index : pg::indexes_of(table)) {
     if (!is_row_index(index)) continue;
@@ -127,7 +132,7 @@ Oid ensure_indexes(const Compiled& compiled, size_t position) {
       pg::execute_as_store_owner("DROP INDEX " + pg::relation_name(index));
   }
   const auto definitions = index_definitions(stage, stage.column_names);
-  for (size_t i = 0; i < definitions.size(); ++i) {
+  for (size_t i = 0; i < (optional_wanted.value_or(false) ? suffixes.size() : required); ++i) {
     if (found.contains(suffixes[i])) continue;
     const std::string name =
         format("{}{}{}", kRowIndexPrefix, catalog::store_name(compiled.definition), suffixes[i]);
@@ -135,6 +140,8 @@ Oid ensure_indexes(const Compiled& compiled, size_t position) {
                                       definitions[i].first, tablespace_of(table), definitions[i].second));
     found[suffixes[i]] = PG(get_relname_relid(name.c_str(), get_rel_namespace(table)));
   }
+  if (!stage.optional_indexes.empty())
+    compiled.storage.optional_indexes[position].exist = found.size() == definitions.size();
   return found[suffixes[0]];
 }
 
@@ -275,6 +282,13 @@ bool being_restored(const Definition& definition) {
               .empty();
 }
 
+void set_optional_indexes(Compiled& compiled, size_t stage, bool wanted) {
+  // Should the transaction roll back, the next refresh must look again.
+  compiled.storage.reconciled.reset();
+  ensure_indexes(compiled, stage, wanted);
+  hide_stages(compiled.definition);
+}
+
 bool locate_stages(Compiled& compiled) {
   const auto try_lock = [](const std::vector<Oid>& relations) {
     return std::ranges::all_of(
@@ -319,7 +333,8 @@ void reconcile(Compiled& compiled, State& state) {
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
   // The rebuild after a restore weighs freezing rows by the counts in their stages.
   const bool is_restored = state.layout == 0 && !state.gap && !definition.frozen_where.empty();
-  if ((state.layout != compiled.layout && !is_restored) || !stages_fit(compiled)) create_stages(compiled);
+  const bool are_new = (state.layout != compiled.layout && !is_restored) || !stages_fit(compiled);
+  if (are_new) create_stages(compiled);
   if (!state.has_certain_gap() && state.frontier && state.layout != compiled.layout)
     state.gap = {catalog::Gap::PlanChanged};
   state.layout = compiled.layout;
@@ -336,8 +351,11 @@ void reconcile(Compiled& compiled, State& state) {
   compiled.storage.version = storage_of(definition.table, compiled.storage.tables, ensure_guard);
   compiled.storage.tables.push_back(definition.table);
   compiled.storage.row_indexes.clear();
+  // The reads of an IMMEDIATE table apply small changes, however large its refreshes are.
+  const auto optional_wanted =
+      are_new || definition.mode == catalog::Mode::Immediate ? std::optional(true) : std::nullopt;
   for (size_t i = 0; i < stages.size(); ++i)
-    compiled.storage.row_indexes.push_back(ensure_indexes(compiled, i));
+    compiled.storage.row_indexes.push_back(ensure_indexes(compiled, i, optional_wanted));
   hide_stages(definition);
   for (const Oid table : compiled.storage.tables) watch.relation(table);
   compiled.storage.reconciled = std::move(watch);

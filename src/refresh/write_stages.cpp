@@ -4,6 +4,7 @@
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
 #include "pg_trickle/refresh/merger.hpp"
+#include "pg_trickle/refresh/optional_indexes.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/stages.hpp"
 
@@ -18,6 +19,7 @@ class StageTables final : public Destination {
       : compiled_(compiled), work_(work), request_(request) {}
 
   bool queued = false;
+  std::map<size_t, int64> updated;  // rows, by stage
 
   [[nodiscard]] bool writes() const override { return true; }
 
@@ -52,6 +54,7 @@ class StageTables final : public Destination {
   }
 
   void note_written(size_t stage, const catalog::RowCounts& counts) override {
+    updated[stage] += counts.updated;
     queued = queued && counts.batches > 0;
     if (work_.method != Work::Rebuild || counts.inserted < kRowsWorthAnalyzing || queued) return;
     // The next stage and the first deltas are planned before autovacuum comes. A small sample serves them.
@@ -80,6 +83,11 @@ Done write_stages(Compiled& compiled, const Work& work, const Request& request) 
   StageTables tables(compiled, work, request);
   Done done = run_stages(compiled, work, tables);
   done.queued = tables.queued;
+  if (work.method == Work::Deltas && done.ran && !done.recomputed &&
+      compiled.definition.mode != catalog::Mode::Immediate) {
+    for (const auto& stage : compiled.storage.optional_indexes)
+      review_optional_indexes(compiled, stage.first, tables.updated[stage.first]);
+  }
   pg::report_use(pg::Component::DeltaPipeline, 0);
   // Only now, since an error that the query itself raises is not ours.
   if (!done.fault.empty()) {

@@ -54,6 +54,24 @@ class Economy : public DatabaseTest {
     return counts;
   }
 
+  // A count of the server's, over the stream table's stages, for one refresh.
+  int64_t in_stages(const std::string& count) {
+    const std::string total = fmt::format(
+        "SELECT sum({}) FROM pg_stat_xact_all_tables WHERE relname ~ '^st(_query_\\d+)?$'", count);
+    run("BEGIN");
+    const int64_t before = number(total);
+    refresh("st");
+    const int64_t after = number(total);
+    run("COMMIT");
+    EXPECT_EQ(last_action(db(), "st"), "DIFFERENTIAL");
+    EXPECT_TRUE(is_right("st"));
+    return after - before;
+  }
+
+  int64_t indexes_of_first_stage() {
+    return number("SELECT count(*) FROM pg_indexes WHERE tablename = 'st_query_1'");
+  }
+
   void refresh_after_each(int times, const std::string& change) {
     for (int i = 0; i < times; ++i) {
       run(change);
@@ -108,6 +126,78 @@ TEST_F(Economy, NothingIsStoredTwice) {
   const std::string totals = "(SELECT item, sum(amount) AS total FROM line GROUP BY item)";
   EXPECT_EQ(
       stages(fmt::format("SELECT a.total - b.total AS step FROM {0} a JOIN {0} b USING (item)", totals)), 2);
+}
+
+TEST_F(Economy, RowsThatTestWhetherAKeyExistsAreAddedUpWithoutACopy) {
+  run(R"(CREATE TABLE a(k int, v int); CREATE TABLE b(k bigint, v int); CREATE TABLE indexed(k int, v int);
+         CREATE INDEX ON indexed (k); INSERT INTO a SELECT nullif(i % 7, 0), i % 3 FROM generate_series(1, 30) i)");
+  const std::vector<std::string> inputs{
+      "a WHERE EXISTS (SELECT FROM b WHERE b.k = a.k AND b.v > 0)",
+      "a WHERE NOT EXISTS (SELECT FROM indexed i WHERE (i.k, i.v) = (a.k, a.v)) AND k IN (SELECT k FROM b)",
+      "a WHERE k + 1 NOT IN (SELECT k FROM b WHERE v > 0)",
+      "a WHERE (k IN (SELECT k FROM indexed)) IS NULL OR EXISTS (SELECT FROM a other WHERE other.v = a.k)",
+      "a LEFT JOIN indexed i ON i.k = a.k AND i.v > 0"};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    create(fmt::format("st{}", i), "SELECT a.v, count(*), sum(a.k) FROM " + inputs[i] + " GROUP BY 1");
+    EXPECT_EQ(number(fmt::format("SELECT count(*) FROM pg_tables WHERE tablename ~ '^st{}_query'", i)), 1)
+        << inputs[i];
+  }
+  for (const char* change :
+       {"INSERT INTO {0} VALUES (2, 1), (2, 1), (3, 0), (4, 2)", "INSERT INTO {0} VALUES (2, 1), (NULL, 1)",
+        "DELETE FROM {0} WHERE k IS NULL OR k = 4", "UPDATE {0} SET k = k + 1, v = 1 - v",
+        "DELETE FROM {0}"}) {
+    for (const char* table : {"b", "indexed"}) run(fmt::format(fmt::runtime(change), table));
+    run("UPDATE a SET k = nullif((coalesce(k, 0) + 3) % 7, 0) WHERE v = 1; INSERT INTO a VALUES (3, 2)");
+    for (size_t i = 0; i < inputs.size(); ++i)
+      EXPECT_TRUE(refreshes(fmt::format("st{}", i))) << inputs[i] << " after " << change;
+  }
+
+  create("st", "SELECT state, count(*) FROM sale WHERE EXISTS (SELECT FROM line WHERE sale = id) GROUP BY 1");
+  run("INSERT INTO line VALUES (1, 1, 1, 1); DELETE FROM line WHERE sale = 2");
+  EXPECT_THAT(lookups({"sale", "line"}), testing::Each(testing::Lt(5)));
+}
+
+TEST_F(Economy, AnIndexOnASumLastsWhileItPays) {
+  create("st",
+         "WITH totals AS (SELECT item, sum(amount) AS total FROM line GROUP BY item) "
+         "SELECT item FROM totals WHERE total = (SELECT max(total) FROM totals)");
+  EXPECT_EQ(indexes_of_first_stage(), 2);
+  const std::string many = "UPDATE line SET amount = amount + sale WHERE sale % 25 = 0";
+  refresh_after_each(12, many);
+  EXPECT_EQ(indexes_of_first_stage(), 1);
+  run(many);
+  EXPECT_GT(in_stages("n_tup_hot_upd"), 350);
+
+  const std::string one = "UPDATE line SET amount = amount - 1 WHERE sale = 10000";
+  refresh_after_each(1, one);
+  EXPECT_EQ(indexes_of_first_stage(), 2);
+  run(one);
+  EXPECT_LT(in_stages("seq_tup_read"), 50);
+}
+
+TEST_F(Economy, ExtremesOfAJoinAreKeptOnlyForTheGroupsThatAreAskedFor) {
+  create("st",
+         "SELECT item.id, line.sale FROM item JOIN line ON item = item.id JOIN ("
+         "SELECT item AS of, min(amount) AS least FROM line JOIN sale ON id = sale + n AND state = 'open' "
+         "GROUP BY item) cheapest ON of = item.id AND least = amount WHERE tag = 'tag7'");
+  run("UPDATE line SET amount = 5 WHERE sale <= 400");
+  EXPECT_LT(in_stages("n_tup_ins + n_tup_upd + n_tup_del"), 40);
+  run("UPDATE item SET tag = CASE id WHEN 7 THEN 'other' ELSE 'tag7' END WHERE id IN (7, 8)");
+  EXPECT_TRUE(refreshes("st"));
+}
+
+TEST_F(Economy, ARowThatMovesInARankingIsUpdated) {
+  create("st",
+         "SELECT * FROM (SELECT name, balance, rank() OVER (ORDER BY balance DESC) FROM customer) r "
+         "WHERE rank <= 20");
+  run("UPDATE customer SET balance = 20000 WHERE id = 1");
+  EXPECT_LE(in_stages("n_tup_ins + n_tup_del"), 4);
+}
+
+TEST_F(Economy, ARowThatANullKeepsOutOfAJoinLooksNothingUp) {
+  create("st", "SELECT state, count(*) FROM sale JOIN line ON id = sale AND amount > customer GROUP BY 1");
+  run("INSERT INTO line SELECT s, 1, 1, CASE WHEN s <= 5 THEN 9 END FROM generate_series(1, 50) s");
+  EXPECT_THAT(lookups({"sale"}), ElementsAre(testing::Lt(10)));
 }
 
 TEST_F(Economy, ACostlyValueIsKeptUntilWhatItUsesChanges) {

@@ -115,7 +115,8 @@ TEST_F(Planning, AnOperatorThatSqlCannotQualifyKeepsItsMeaning) {
 
 TEST_F(Planning, AnOuterJoinThatIsAddedUpStoresOnlyItsUnmatchedRows) {
   run("CREATE TABLE label(k int PRIMARY KEY, name text); INSERT INTO label VALUES (1, 'one'), (3, 'three')");
-  create("st", "SELECT name, count(*), sum(n) FROM t LEFT JOIN label USING (k) GROUP BY name");
+  create("st",
+         "SELECT name, count(*), sum(n) FROM t LEFT JOIN label l ON l.k BETWEEN t.k AND t.k GROUP BY name");
   const std::string stored = "SELECT count(*) FROM " + explained("st", "stage 1 table").at(0);
   EXPECT_EQ(number(stored), 1);
   run("UPDATE label SET k = 2 WHERE k = 1; INSERT INTO t VALUES (3, 5), (NULL, 6)");

@@ -1,4 +1,4 @@
-// The delta of a tree, treating everything that it looks up as fixed.
+// The delta of a tree, treating what it looks up as fixed.
 //
 //   (1) d(A x B) = dA x B + A x dB - dA x dB, on current tables; every term can use indexes.
 //   (2) That doubles the terms with each changed input. Past a few, dA and dB are evaluated once, as WITH
@@ -6,6 +6,7 @@
 //   (3) A term with dB of "A LEFT JOIN B" is an inner join. Rows padded with NULLs come out right only if
 //       their matches did not change; the reach rule replaces the others.
 //   (4) A bound test is a join with its bound. Rows outside the band that the bound crossed cancel out.
+//   (5) A counted lookup is a join with the distinct keys of its subquery (existence.hpp).
 #pragma once
 
 #include "pg_trickle/delta/builder.hpp"

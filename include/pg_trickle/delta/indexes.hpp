@@ -12,6 +12,9 @@ void index_inputs(Plan& plan, const Stage& stage, const std::set<ColumnList>& mo
 // For lookups by `equal`, and then by a range of `range` if that is given.
 void index_stage(const Query& query, Stage& stage, const ColumnList& equal,
                  std::optional<ColumnId> range = {}, std::optional<ColumnId> where_null = {});
+// For a lookup by `column` that is made once in a refresh. False, and does nothing, unless updates of the
+// stage change that column.
+bool index_if_it_pays(const Query& query, Stage& stage, ColumnId column);
 // For each group of `keys`, in as much of `order` as an index can hold.
 void index_stage_by_group(const Query& query, Stage& stage, const ColumnList& keys,
                           const SortKeys& order = {});

@@ -193,6 +193,7 @@ struct Lookup {
   ColumnId column = 0;
   ColumnId result = 0;  // Scalar, Array
   std::vector<Expr> tests{};
+  bool counted = false;  // it is Linear in both inputs; see existence.hpp
 };
 
 // Adds `column`: how `operand` compares with a bound that is the same for all rows, such as a time or a

@@ -48,6 +48,9 @@ struct Stage {
   Locator identity{};
   Locator row_index{};
   std::set<Index> indexes{};
+  // More, on values that updates change. They serve lookups that a refresh makes only once or twice, so scans
+  // can stand in for them.
+  std::set<Index> optional_indexes{};
 
   [[nodiscard]] size_t position(ColumnId column) const;
   [[nodiscard]] bool is_recomputed() const { return rule.traits().recomputes; }

@@ -15,8 +15,10 @@ namespace pg_trickle::delta {
 // group with which of its keys are NULL, and then writes its probes for the tags that occur. This tag is for
 // a group that is to be evaluated whole.
 inline constexpr int kWholeGroups = -1;
-// The others are below this. A group is evaluated whole if more of its keys may be NULL than they have bits
-// for, and one of the rest is.
+// Stands among a variant's tags for the part of a delta that probes no group.
+inline constexpr int kNoProbe = kWholeGroups - 1;
+// A group's other tags are below this. A group is evaluated whole if more of its keys may be NULL than they
+// have bits for, and one of the rest is.
 inline constexpr int kKeyTags = 16;
 
 class Probe {

@@ -10,10 +10,10 @@ bool is_repeatable(const Rel& rel);
 
 class Splitter {
  public:
-  explicit Splitter(const Query& whole) : query(whole) {}
+  explicit Splitter(Query& whole) : query(whole) {}
   std::vector<Stage> finish() &&;
 
-  const Query& query;
+  Query& query;
 
   // Makes the tree a stage, and returns its scan. A correlated tree has no rows of its own to store; it stays
   // part of the lookup that evaluates it.

@@ -9,10 +9,18 @@ namespace pg_trickle::refresh {
 
 using state::State;
 
+// Of one stage. See optional_indexes.hpp.
+struct OptionalIndexes {
+  bool exist = false;
+  int64 loss = 0;      // what they have lately cost beyond what they saved
+  int64 patience = 1;  // how many times the cost of building them that may grow to
+};
+
 // The relations that hold a plan's stages, with the stream table last. See reconcile.hpp.
 struct Storage {
   std::vector<Oid> tables;
   std::vector<Oid> row_indexes;
+  std::map<size_t, OptionalIndexes> optional_indexes;
   int64 version = 0;  // as in State; the numbers of the files are simply added to the rest
   std::optional<pg::Watch> reconciled;
   std::optional<pg::Watch> located;

@@ -7,6 +7,8 @@ namespace pg_trickle::refresh {
 
 // Makes the stages, indexes and write guards what the plan needs, and updates `state` to match.
 void reconcile(Compiled& compiled, State& state);
+// Creates or drops the optional indexes of a stage that is reconciled.
+void set_optional_indexes(Compiled& compiled, size_t stage, bool wanted);
 // For a reader: finds and locks them as they are, without a write or a wait. False if it cannot.
 bool locate_stages(Compiled& compiled);
 // True while a restore may still be dropping or creating those objects.

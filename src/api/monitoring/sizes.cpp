@@ -75,8 +75,8 @@ class SizeEstimator {
       may_count_ = try_running(fmt::format("{} SELECT count(*)::float8 FROM {}", with, stage.table), count);
     rows = may_sample_ && (may_count_ || !has_more) ? counted : std::max(rows, sampled);
     const double heap = in_whole_pages(rows * (kLinePointer + width));
-    const double indexes =
-        static_cast<double>(stage.indexes.size() + 1) * in_whole_pages(BLCKSZ + rows * kIndexEntry);
+    const double indexes = static_cast<double>(stage.indexes.size() + stage.optional_indexes.size() + 1) *
+                           in_whole_pages(BLCKSZ + rows * kIndexEntry);
     // A cross join can be estimated at more than any integer holds.
     constexpr double kMost = 1e18;
     return static_cast<int64>(std::min(heap + indexes, kMost));

@@ -1,5 +1,6 @@
 // A correlated aggregate that is tied by equalities becomes a lookup in a grouped stage, so that a change to
-// one of its rows does not read the others again.
+// one of its rows does not read the others again. Such a stage, or one that is joined by its key, may keep
+// only the groups that the rest of the query asks for.
 #include <algorithm>
 #include <utility>
 
@@ -40,6 +41,22 @@ Rel selective_part(const Rel& rel, const ColumnSet& columns) {
              : nullptr;
 }
 
+// The rows whose keys `part` has as its outer columns.
+Rel asked_for(Query& query, const Correlated& inner, const Rel& part) {
+  const ColumnList outer = list_of(set_of(inner.outer));
+  const Union asked{outer, {query.add_copies(outer)}};
+  Rel rows = make(Join{}, {inner.rows, rename(make(Aggregate{outer, {}}, {part}), outer, asked.branches[0])});
+  for (size_t i = 0; i < inner.keys.size(); ++i) {
+    const ColumnId value = asked.in_branch(asked.branches[0], {inner.outer[i]})[0];
+    Expr tie = sql("{}{} {} {}{}", inner.keys[i], query.type(inner.keys[i]).compare_as,
+                   query.type(value).equals, value, query.type(value).compare_as);
+    tie.equates = {inner.keys[i], value};
+    tie.sought = tie.uses;
+    rows = filter(rows, {tie});
+  }
+  return rows;
+}
+
 // Only the groups that some outer row asks for, where those are likely to be few.
 Rel wanted_rows(Query& query, const Correlated& inner, const Aggregate& aggregate, const Binders& binders) {
   const ColumnList outer = list_of(set_of(inner.outer));
@@ -52,17 +69,7 @@ Rel wanted_rows(Query& query, const Correlated& inner, const Aggregate& aggregat
                         return call.is_extreme() || call.kind == AggregateCall::Percentile;
                       });
   if (!part || probes) return inner.rows;
-  const Union asked{outer, {query.add_copies(outer)}};
-  Rel rows = make(Join{}, {inner.rows, rename(make(Aggregate{outer, {}}, {part}), outer, asked.branches[0])});
-  for (size_t i = 0; i < inner.keys.size(); ++i) {
-    const ColumnId value = asked.in_branch(asked.branches[0], {inner.outer[i]})[0];
-    Expr tie = sql("{}{} {} {}{}", inner.keys[i], query.type(inner.keys[i]).compare_as,
-                   query.type(value).equals, value, query.type(value).compare_as);
-    tie.equates = {inner.keys[i], value};
-    tie.sought = tie.uses;
-    rows = filter(rows, {tie});
-  }
-  return rows;
+  return asked_for(query, inner, part);
 }
 
 bool is_worth_grouping(const Query& query, const Aggregate& aggregate, const Correlated& inner) {
@@ -79,7 +86,48 @@ bool is_worth_grouping(const Query& query, const Aggregate& aggregate, const Cor
          std::ranges::none_of(inner.keys, [&](ColumnId column) { return query.type(column).equals.empty(); });
 }
 
+// Where `key` is that of extremes over a join, which needs a stored copy, leaves out the groups that are not
+// among the values of `outer` in `part`.
+Rel with_asked_groups(Query& query, const Rel& rel, ColumnId key, const Rel& part, ColumnId outer) {
+  if (!rel->free.empty()) return rel;
+  if (const auto* aggregate = rel->as<Aggregate>()) {
+    const Rel& rows = rel->inputs[0];
+    Rel join = rows;
+    while (join->is<Filter, Map>()) join = join->inputs[0];
+    const bool stores_join =
+        join->is<Join>() && std::ranges::any_of(aggregate->calls, &AggregateCall::is_extreme);
+    return stores_join && std::ranges::count(aggregate->keys, key) > 0
+               ? with_input(*rel, 0, asked_for(query, {rows, {}, {key}, {outer}}, part))
+               : rel;
+  }
+  if (const auto* names = rel->as<Union>(); names != nullptr && rel->inputs.size() == 1) {
+    key = names->in_branch(names->branches[0], {key}).at(0);
+  } else if (!rel->is<Filter, Map, Join>()) {
+    return rel;
+  }
+  for (size_t i = 0; i < rel->inputs.size(); ++i) {
+    if (rel->inputs[i]->columns.contains(key))
+      return with_input(*rel, i, with_asked_groups(query, rel->inputs[i], key, part, outer));
+  }
+  return rel;
+}
+
 }  // namespace
+
+Rel restrict_extremes(Query& query, const Rel& root) {
+  return transform(root, [&](const Rel& node) {
+    const auto* where = node->as<Filter>();
+    if (where == nullptr || !where->condition.equates || !node->free.empty()) return node;
+    Rel rows = node->inputs[0];
+    const auto [a, b] = *where->condition.equates;
+    for (const auto& [key, outer] : {std::pair(a, b), std::pair(b, a)}) {
+      const Rel part = selective_part(rows, {outer});
+      if (part && source_under(part) && source_key(query, part) == ColumnList{outer})
+        rows = with_asked_groups(query, rows, key, part, outer);
+    }
+    return with_input(*node, 0, rows);
+  });
+}
 
 Rel decorrelate_aggregates(Query& query, const Rel& root) {
   return transform_with_binders(root, [&](const Rel& node, const Binders& binders) {

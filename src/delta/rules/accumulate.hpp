@@ -9,6 +9,7 @@
 #include "basics.hpp"
 #include "pg_trickle/delta/accumulators.hpp"
 #include "pg_trickle/delta/derivative.hpp"
+#include "pg_trickle/delta/existence.hpp"
 #include "pg_trickle/delta/groups.hpp"
 #include "pg_trickle/delta/probe.hpp"
 
@@ -37,7 +38,7 @@ class Accumulate : public Basics {
   static Rel arrange_input(Splitter& splitter, const Node& node) {
     const Aggregate& aggregate = *node.as<Aggregate>();
     const Rel& input = node.inputs[0];
-    if (!has_extremes(aggregate)) return splitter.linear(storing_only_unmatched(splitter, input));
+    if (!has_extremes(aggregate)) return splitter.linear(storing_least(splitter, input));
     // A monotone key is a range of the source, which is cheaper to read now and then than to keep a copy of.
     ColumnList keys = aggregate.keys;
     if (source_under(input))
@@ -60,6 +61,10 @@ class Accumulate : public Basics {
     for (const Accumulator& state : state_.all) {
       if (!state.first_of) continue;
       const Probe probe = probe_for(plan, stage, state);
+      const Scan* scan = scan_under(stage.body->inputs[0]);
+      if (probe.is_possible() && group_keys(*stage.body).empty() && scan->input.kind == Input::Stage &&
+          index_if_it_pays(plan.query, plan.stages[scan->input.index], state.first_of->column))
+        continue;
       probe.is_possible() ? probe.ask_for_index(plan) : index_groups(plan, stage);
     }
   }
@@ -99,7 +104,7 @@ class Accumulate : public Basics {
       const ColumnId tag = builder.compute(groups, probe ? probe->tag(sought) : Expr{"0"});
       return builder.query(make(Aggregate{{tag}, {}}, {groups}), {reference(tag)});
     });
-    return found.empty() ? Variant{kNoDoubts} : found;
+    return found.empty() ? Variant{kNoProbe} : found;
   }
 
   void write_delta(Builder& builder, const Variant& variant) const {
@@ -117,7 +122,7 @@ class Accumulate : public Basics {
     }
     Exprs doubts;
     for (const Accumulator& state : state_.all)
-      merge.columns.push_back({state.column, variant.contains(kNoDoubts)
+      merge.columns.push_back({state.column, variant.contains(kNoProbe)
                                                  ? state.merged
                                                  : new_value(builder, state, sought, variant, doubts)});
     const ColumnId doubt = builder.fresh();
@@ -139,8 +144,6 @@ class Accumulate : public Basics {
   }
 
  private:
-  static constexpr int kNoDoubts = kWholeGroups - 1;
-
   static bool has_extremes(const Aggregate& aggregate) {
     return std::ranges::any_of(aggregate.calls, &AggregateCall::is_extreme);
   }
@@ -189,15 +192,18 @@ class Accumulate : public Basics {
     return builder.scalar(rows, state.whole);
   }
 
-  // The matched rows of an outer join are an inner join, so only the others need storing. No index can search
-  // the union of the two, which therefore suits only a reader that never looks rows up.
-  static Rel storing_only_unmatched(Splitter& splitter, const Rel& rel) {
+  // Rows that only test whether keys exist need no copy. The matched rows of an outer join are an inner join,
+  // so at most the others need one. No index can search the union of the two, which therefore suits only a
+  // reader that never looks rows up.
+  static Rel storing_least(Splitter& splitter, const Rel& rel) {
     if (rel->shape == Shape::Linear || !rel->free.empty()) return rel;
-    if (rel->is<Filter, Map>()) return make(rel->op, {storing_only_unmatched(splitter, rel->inputs[0])});
+    if (rel->is<Filter, Map>()) return make(rel->op, {storing_least(splitter, rel->inputs[0])});
+    if (Rel counted = with_counted_lookups(splitter.query, rel)) return counted;
     const auto* outer = rel->as<LeftJoin>();
     const Rel matched = outer != nullptr ? filter(make(Join{}, rel->inputs), outer->on) : nullptr;
     if (!matched || !is_repeatable(matched)) return rel;
-    const Rel others = splitter.store(anti_join(rel->inputs[0], rel->inputs[1], outer->on));
+    const Rel others =
+        splitter.linear(storing_least(splitter, anti_join(rel->inputs[0], rel->inputs[1], outer->on)));
     return united(list_of(rel->columns), {matched, padded(splitter.query, others, rel->inputs[1]->columns)});
   }
 

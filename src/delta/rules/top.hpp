@@ -51,7 +51,7 @@ struct TopRows : Basics {
     const auto reached = [](Builder& builder) { return groups_reached(builder, changes(builder).rows); };
     if (top_of(stage).counting == Top::Rows) return steps.bind(kTaggedChanges, reached);
     if (steps.bind(kReachedGroups, reached).empty()) return Variant{};
-    return Variant{kAmongPeers} | steps.bind(kTaggedChanges, [](Builder& builder) {
+    return Variant{kNoProbe} | steps.bind(kTaggedChanges, [](Builder& builder) {
       return groups_reached(builder, changes_that_move_ranks(builder));
     });
   }
@@ -63,7 +63,7 @@ struct TopRows : Basics {
     remove_groups(builder, {kTaggedChanges, sought});
     for (const int tag : tags) {
       const Rel groups = with_tag(builder, sought, tag);
-      if (tag == kAmongPeers) {
+      if (tag == kNoProbe) {
         pass_changes_among_peers(builder);
       } else if (tag == kWholeGroups) {
         rederive_groups(builder, builder.with("affected", groups, sought),
@@ -88,7 +88,6 @@ struct TopRows : Basics {
  private:
   // Those with a change among their first rows.
   static constexpr const char* kReachedGroups = "reached_groups";
-  static constexpr int kAmongPeers = kWholeGroups - 1;
 
   static Top top_of(const Stage& stage) { return stage.body->as<Order>()->top.value_or(Top{}); }
 
