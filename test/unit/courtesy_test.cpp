@@ -1,11 +1,16 @@
 #include "pg_trickle/scheduler/courtesy.hpp"
 
 #include <gtest/gtest.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <ctime>
+#include <thread>
+
+#include "pg_trickle/policy/offers.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
@@ -32,20 +37,77 @@ int offers_in_100_ms() {
   return offers;
 }
 
-TEST(Courtesy, OffersTheCoreWhileTheJobRunsAndAgainAfterASleep) {
+// Wakes every two milliseconds, on the one core to which it keeps this thread too.
+class Neighbour {
+ public:
+  Neighbour() {
+    sched_getaffinity(0, sizeof cores_, &cores_);
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    sigset_t all{};
+    sigset_t usual{};
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &usual);
+    thread_ = std::thread([this] {
+      while (!done_) usleep(2000);
+    });
+    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+  }
+  ~Neighbour() {
+    done_ = true;
+    thread_.join();
+    sched_setaffinity(0, sizeof cores_, &cores_);
+  }
+
+ private:
+  cpu_set_t cores_{};
+  std::atomic<bool> done_ = false;
+  std::thread thread_;
+};
+
+TEST(Courtesy, OffersASharedCoreWhileTheJobRunsAndAgainAfterASleep) {
+  const Neighbour neighbour;
+  const int usual_policy = sched_getscheduler(0);
   {
     const Courtesy courtesy(count_offer);
-    EXPECT_GT(offers_in_100_ms(), 200);
+    EXPECT_GT(offers_in_100_ms(), 150);
     for (const auto end = Clock::now() + 20ms; Clock::now() < end;) usleep(20'000);
-    EXPECT_GT(offers_in_100_ms(), 200);
+    EXPECT_GT(offers_in_100_ms(), 150);
   }
   EXPECT_EQ(offers_in_100_ms(), 0);
+  EXPECT_EQ(sched_getscheduler(0), usual_policy);
+}
+
+// Of 1,000 times at which the short timer could fire, when another process wants the core at every nth. The
+// kernel ticks at every tenth.
+int timers_with_a_rival_every(int nth) {
+  policy::OfferPacing pacing;
+  int timers = 0;
+  bool wanted = false;
+  for (int time = 1; time <= 1000; ++time) {
+    wanted = wanted || time % nth == 0;
+    timers += pacing.wants_timer() ? 1 : 0;
+    if (!pacing.wants_timer() && time % 10 != 0) continue;
+    if (!pacing.is_paused()) pacing.note_offer(wanted);
+    pacing.note_timer(std::exchange(wanted, false));
+  }
+  return timers;
+}
+
+TEST(Courtesy, TheTimerRunsOnlyOnACoreThatIsSharedButNotFull) {
+  EXPECT_EQ(timers_with_a_rival_every(2000), 0);
+  EXPECT_LT(timers_with_a_rival_every(400), 60);
+  EXPECT_EQ(timers_with_a_rival_every(20), 980);
+  EXPECT_EQ(timers_with_a_rival_every(2), 990);
+  EXPECT_LT(timers_with_a_rival_every(1), 100);
 }
 
 // As the server waits: it spins, sleeps for a growing time from 1 ms to 1 s, and panics after 1,000 sleeps.
 TEST(Courtesy, AFiveSecondWaitForASpinlockStaysFarFromAPanic) {
+  const Neighbour neighbour;
   const Courtesy courtesy(count_offer);
-  work_for(5ms);
+  work_for(20ms);
   int sleeps = 0;
   auto delay = 1000us;
   for (const auto end = Clock::now() + 5s; Clock::now() < end && sleeps < 1000; ++sleeps) {
