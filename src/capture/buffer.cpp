@@ -112,6 +112,7 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
   PieceJoiner joiner(visit);
   const EntryTest take = [&](const Entry& entry) { return joiner.take(entry); };
   const IntakeView intake;
+  forget_pages_but_of(intake.segments());
   std::vector<std::pair<Oid, Wanted>> segments;
   for (const Oid segment : intake.segments())
     segments.emplace_back(segment, Wanted{is_pending, source, &after});

@@ -1,5 +1,6 @@
 #include "pg_trickle/capture/segment.hpp"
 
+#include "decoded_pages.hpp"
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -88,43 +89,109 @@ bool is_header(HeapTupleData& tuple) {
          HeapTupleHeaderGetRawXmax(tuple.t_data) == InvalidTransactionId;
 }
 
-void find_in_row(HeapTupleData& tuple, int64 recent, const Wanted& wanted, std::vector<Entry>& found) {
-  const int64 writer = widen(HeapTupleHeaderGetRawXmin(tuple.t_data), recent);
-  if (wanted.unseen_by != nullptr && wanted.unseen_by->sees(writer)) return;
-  const bool readable = well_formed([&] {
+// False if the row is malformed.
+template <class Visit>
+bool decode_row(HeapTupleData& tuple, const Visit& visit) {
+  return well_formed([&] {
     EntryCodec codec;
-    for (ByteReader rest(payload_of(tuple)); !rest.at_end();) {
-      const Entry& entry = codec.take(rest);
-      if (entry.source == wanted.source.value_or(entry.source) && wanted.test(entry)) found.push_back(entry);
-    }
+    for (ByteReader rest(payload_of(tuple)); !rest.at_end();) visit(codec.take(rest));
   });
-  if (readable) return;
-  const Entry lost{.transaction = writer, .changes = Entry::Unreadable};
-  if (wanted.test(lost)) found.push_back(lost);
 }
 
-// Finds a pinned page's entries. False if it is the first, and lacks the header. A table scan would take
-// predicate locks, on which writers could fail.
-bool find_entries(Relation segment, Buffer buffer, int64 recent, const Wanted& wanted,
-                  std::vector<Entry>& found) {
-  const bool is_first = BufferGetBlockNumber(buffer) == 0;
-  bool whole = !is_first;
-  LockBuffer(buffer, BUFFER_LOCK_SHARE);
-  const OffsetNumber last = PageGetMaxOffsetNumber(BufferGetPage(buffer));
-  for (OffsetNumber offset = FirstOffsetNumber; offset <= last; ++offset) {
-    HeapTupleData tuple = pg::tuple_at(segment, buffer, offset);
-    if (tuple.t_data == nullptr) continue;
-    if (is_first) {
-      whole = is_header(tuple);
-      break;
-    }
-    const size_t before = found.size();
-    find_in_row(tuple, recent, wanted, found);
-    if (found.size() > before && !is_visible(tuple, buffer)) found.resize(before);
-  }
-  LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-  return whole;
+DecodedPages& decoded_pages() {
+  static auto* pages = new DecodedPages;
+  return *pages;
 }
+
+// Finds the wanted entries of a page that is pinned and locked. A table scan would take predicate locks, on
+// which writers could fail.
+struct PageSearch {
+  Relation segment;
+  Buffer buffer;
+  int64 recent;
+  const Wanted& wanted;
+  std::vector<Entry>& found;
+
+  // False if it is the first, and lacks the header.
+  [[nodiscard]] bool run(bool is_last) const {
+    const bool is_first = BufferGetBlockNumber(buffer) == 0;
+    // Writers are still filling the last.
+    if (const DecodedPage* page =
+            wanted.unseen_by != nullptr && !is_first && !is_last ? decoded() : nullptr) {
+      find_among(*page);
+      return true;
+    }
+    for (OffsetNumber offset = FirstOffsetNumber; offset <= last_row(); ++offset) {
+      HeapTupleData tuple = pg::tuple_at(segment, buffer, offset);
+      if (tuple.t_data == nullptr) continue;
+      if (is_first) return is_header(tuple);
+      const size_t before = found.size();
+      find_in_row(tuple);
+      if (found.size() > before && !is_visible(tuple, buffer)) found.resize(before);
+    }
+    return !is_first;
+  }
+
+ private:
+  [[nodiscard]] OffsetNumber last_row() const { return PageGetMaxOffsetNumber(BufferGetPage(buffer)); }
+  [[nodiscard]] int64 writer_of(const HeapTupleData& tuple) const {
+    return widen(HeapTupleHeaderGetRawXmin(tuple.t_data), recent);
+  }
+
+  void find_in_row(HeapTupleData& tuple) const {
+    const int64 writer = writer_of(tuple);
+    if (wanted.unseen_by != nullptr && wanted.unseen_by->sees(writer)) return;
+    const bool readable = decode_row(tuple, [&](const Entry& entry) {
+      if (entry.source == wanted.source.value_or(entry.source) && wanted.test(entry)) found.push_back(entry);
+    });
+    if (readable) return;
+    const Entry lost{.transaction = writer, .changes = Entry::Unreadable};
+    if (wanted.test(lost)) found.push_back(lost);
+  }
+
+  // Null where it is better, or necessary, to go row by row.
+  [[nodiscard]] const DecodedPage* decoded() const {
+    DecodedPage page{BufferGetLSNAtomic(buffer)};
+    if (page.version == InvalidXLogRecPtr || !RelationNeedsWAL(segment) || last_row() == 0) return nullptr;
+    const BlockNumber number = BufferGetBlockNumber(buffer);
+    if (const DecodedPage* known = decoded_pages().find(RelationGetRelid(segment), number, page.version))
+      return known;
+    const HeapTupleData newest = pg::tuple_at(segment, buffer, last_row());
+    if (!decoded_pages().has_room() || newest.t_data == nullptr || wanted.unseen_by->sees(writer_of(newest)))
+      return nullptr;
+    for (OffsetNumber offset = FirstOffsetNumber; offset <= last_row(); ++offset) {
+      HeapTupleData tuple = pg::tuple_at(segment, buffer, offset);
+      if (tuple.t_data == nullptr) continue;
+      page.oldest_writer = std::min(page.oldest_writer, writer_of(tuple));
+      page.newest_writer = std::max(page.newest_writer, writer_of(tuple));
+      const bool readable = decode_row(tuple, [&](Entry entry) {
+        const std::string_view record = std::exchange(entry.record, {});
+        page.places.push_back({entry, offset, static_cast<uint16>(record.data() - BufferGetPage(buffer)),
+                               static_cast<uint16>(record.size())});
+      });
+      if (!readable) return nullptr;
+    }
+    return decoded_pages().add(RelationGetRelid(segment), number, std::move(page));
+  }
+
+  void find_among(const DecodedPage& page) const {
+    if (wanted.unseen_by->sees_all(page.oldest_writer, page.newest_writer)) return;
+    const int64 source = wanted.source.value_or(0);
+    OffsetNumber row = InvalidOffsetNumber;
+    bool visible = false;
+    for (auto place = std::ranges::lower_bound(page.places, source, {}, &DecodedPage::Place::source);
+         place != page.places.end() && place->source() == source; ++place) {
+      Entry entry = place->entry;
+      entry.record = {BufferGetPage(buffer) + place->start, place->length};
+      if (!wanted.test(entry)) continue;
+      if (std::exchange(row, place->row) != place->row) {
+        HeapTupleData tuple = pg::tuple_at(segment, buffer, row);
+        visible = is_visible(tuple, buffer);
+      }
+      if (visible) found.push_back(entry);
+    }
+  }
+};
 
 Relation try_open(Oid segment) {
   Relation relation = PG(try_relation_open(segment, AccessShareLock));
@@ -165,7 +232,10 @@ bool read_pages(Oid segment, BlockNumber most, const Wanted& wanted, const Entry
     whole = BufferIsValid(buffer);
     if (!whole) break;
     found.clear();
-    whole = PG(find_entries(relation, buffer, recent, wanted, found));
+    const PageSearch search{relation, buffer, recent, wanted, found};
+    PG(LockBuffer(buffer, BUFFER_LOCK_SHARE));
+    whole = PG(search.run(page + 1 == pages));
+    PG(LockBuffer(buffer, BUFFER_LOCK_UNLOCK));
     more = whole && std::ranges::all_of(found, std::cref(visit));
     ReleaseBuffer(buffer);
   }
@@ -264,6 +334,8 @@ bool read_segment(Oid segment, const Wanted& wanted, const EntryTest& visit) {
   Assert(ActiveSnapshotSet());
   return read_pages(segment, MaxBlockNumber, wanted, visit);
 }
+
+void forget_pages_but_of(const std::vector<Oid>& segments) { decoded_pages().keep_only(segments); }
 
 bool has_no_entry(Oid segment, const EntryTest& test) {
   bool none = true;

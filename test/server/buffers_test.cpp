@@ -57,6 +57,30 @@ TEST_F(Buffers, AreKeptForTheSlowestReaderAndThenEmptied) {
   EXPECT_TRUE(refreshes("alphas"));
 }
 
+TEST_F(Buffers, AmongHundredsTheQuietOnesAreSeldomLookedAtButStillRecycled) {
+  run("DO $$ BEGIN FOR i IN 1..400 LOOP EXECUTE format('CREATE TABLE q%s(n int)', i); END LOOP; END $$");
+  create("many", value("SELECT string_agg('TABLE q' || i, ' UNION ALL ') FROM generate_series(1, 400) i"));
+  insert_burst();
+  const auto looks = [](const std::string& source) {
+    return fmt::format(
+        "(SELECT max(pg_stat_get_blocks_fetched(oid)) FROM pg_class WHERE relname ~ ('^buffer_' || "
+        "'{}'::regclass::oid || '_'))",
+        source);
+  };
+  const auto wait_for_look = [&](const std::string& source) {
+    wait_until(db(), fmt::format("SELECT {} > {}", looks(source), value("SELECT " + looks(source))));
+  };
+  // A round that looks at the source with a backlog, and not at a quiet one.
+  EXPECT_TRUE(eventually([&] {
+    const std::string before = value("SELECT " + looks("q1"));
+    wait_for_look("t");
+    return value("SELECT " + looks("q1")) == before;
+  }));
+  run("INSERT INTO q1 SELECT generate_series(1, 30000)");
+  EXPECT_TRUE(refreshes("many"));
+  wait_until(db(), size_query("sum(buffer_bytes) = 0", "many"));
+}
+
 TEST_F(Buffers, AnOpenWritersChangesSurviveTheEmptying) {
   insert_burst();
   run("CREATE TABLE u(n int)");

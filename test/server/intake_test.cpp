@@ -119,6 +119,18 @@ TEST_F(Intake, AnOlderSnapshotFindsWhatWasMovedAndNothingLater) {
   expect_both_right();
 }
 
+// The same pages then hold as many entries as before, but in the other order and with other values.
+TEST_F(Intake, PagesThatWereDecodedAreDecodedAgainOnceRecycled) {
+  for (int round = 0; round < 3; ++round) {
+    connect().run(
+        fmt::format("DO $$ BEGIN FOR i IN 1..2000 LOOP INSERT INTO {} VALUES (i + {});"
+                    "INSERT INTO {} VALUES (-i); COMMIT; END LOOP; END $$",
+                    round < 2 ? "a" : "b", round, round < 2 ? "b" : "a"));
+    expect_both_right();
+    wait_for_move();
+  }
+}
+
 TEST_F(Intake, ThatIsLostCostsOneRebuild) {
   run(kBoth);
   const std::string segment = value(fmt::format("SELECT oid::regclass {}{}", kSegments, kOfIntake));

@@ -55,13 +55,16 @@ using EntryTest = std::function<bool(const Entry&)>;
 struct Wanted {
   EntryTest test;  // asked under a page lock
   std::optional<int64> source{};
-  // For the intake, whose rows have one writer each: those that this has seen need not be decoded.
+  // For the intake, whose rows have one writer each: those that this has seen need not be decoded. The others
+  // are remembered for the next reader. It needs a source.
   const Frontier* unseen_by = nullptr;
 };
 
 // Visits them in the order written, until `visit` returns false. It reads the rows that the active snapshot
 // sees, and all of this transaction's own. False if the segment has lost its rows.
 bool read_segment(Oid segment, const Wanted& wanted, const EntryTest& visit);
+// Frees what is remembered of the intake's other segments.
+void forget_pages_but_of(const std::vector<Oid>& segments);
 // Whether the segment is whole, and `test` holds for none of those entries.
 bool has_no_entry(Oid segment, const EntryTest& test);
 bool has_header(Oid segment);
