@@ -27,28 +27,25 @@ void show_activity(Oid table, const std::string& progress) {
   PG(pgstat_report_activity(STATE_RUNNING, text.c_str()));
 }
 
-// Sleeps while refreshes are over their CPU share. The deadline does not count that time. A snapshot held
-// meanwhile would keep the application's tables from being pruned.
+// Sleeps while refreshes are over their CPU share, and leaves the next batch the whole deadline. A snapshot
+// held meanwhile would keep the application's tables from being pruned.
 void pace(const policy::Task& task, Slot& slot) {
   Assert(!IsTransactionState());
   account_for_cpu();
-  while (!task.urgent && current_activity().throttle.out_of_cpu) {
-    const policy::Instant before = present();
-    wait_for_latch(kPacingStep);
-    const Locked lock;
-    slot.clock_start += present() - before;
-  }
-}
-
-// Each batch has the whole deadline to itself.
-void apply_queue(const policy::Task& task, Slot& slot) {
-  bool more = true;
-  for (int64 batch = 1; more; ++batch) {
-    pace(task, slot);
+  while (true) {
     {
       const Locked lock;
       slot.clock_start = present();
     }
+    if (task.urgent || !current_activity().throttle.out_of_cpu) return;
+    wait_for_latch(kPacingStep);
+  }
+}
+
+void apply_queue(const policy::Task& task, Slot& slot) {
+  bool more = true;
+  for (int64 batch = 1; more; ++batch) {
+    pace(task, slot);
     pg::in_transaction([&] {
       show_activity(task.key.table, fmt::format(", batch {}", batch));
       more = refresh::apply_queued_batch(task.key.table);

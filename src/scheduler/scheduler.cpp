@@ -147,7 +147,9 @@ class Scheduler {
     }
     const Duration elapsed = now - sampled_at_;
     if (!every(kTick, sampled_at_, now)) return;
-    governor_.observe(elapsed, sampler_.sample(elapsed),
+    policy::LoadSample sample = sampler_.sample(elapsed);
+    sample.snapshot_age = pool_.age_of_oldest_refresh(now);
+    governor_.observe(elapsed, sample,
                       {pg::settings().load_shed_threshold, pg::settings().max_refresh_cpu_share});
   }
 

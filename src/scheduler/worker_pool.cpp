@@ -173,6 +173,17 @@ bool WorkerPool::busy() const {
   return std::ranges::any_of(workers_, [](const auto& entry) { return entry.second.job.has_value(); });
 }
 
+policy::Duration WorkerPool::age_of_oldest_refresh(Instant now) const {
+  Instant oldest = now;
+  const Locked state;
+  for (const auto& [index, worker] : workers_) {
+    const Slot& slot = state->slots.at(index);
+    if (slot.state == Slot::State::Running && slot.job.kind == Job::Kind::Refresh)
+      oldest = std::min(oldest, slot.clock_start);
+  }
+  return now - oldest;
+}
+
 void WorkerPool::terminate_all() {
   const Locked state;
   for (Slot& slot : state->slots) {

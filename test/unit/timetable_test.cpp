@@ -174,6 +174,30 @@ TEST(LoadGovernor, DefersUnderLoadAndRecoversWithinTenSeconds) {
   EXPECT_EQ(governor.throttle().stretch, 1);
 }
 
+// The CPU time that refreshes get in ten minutes of overload, if each takes `length` on half of a core.
+double refresh_seconds_under_load(Duration length, double share = 0.1) {
+  constexpr Duration kStep = 50ms;
+  LoadGovernor governor;
+  for (int i = 0; i < 200; ++i) governor.observe(kStep, {2, 4}, {0.8, share});
+  Duration used{};
+  Duration age{};
+  for (Duration time{}; time < 600s; time += kStep) {
+    const bool runs = age > 0s || !governor.throttle().out_of_cpu;
+    const Duration cpu = runs ? kStep / 2 : 0s;
+    used += cpu;
+    age = runs ? (age + kStep) % length : 0s;
+    governor.observe(kStep, {2, 4, 0, cpu, age}, {0.8, share});
+  }
+  return in_seconds(used);
+}
+
+TEST(LoadGovernor, ChargesForLongSnapshotsButStarvesNoRefresh) {
+  EXPECT_NEAR(refresh_seconds_under_load(200ms), 120, 1);
+  EXPECT_NEAR(refresh_seconds_under_load(3s), 65, 5);
+  EXPECT_NEAR(refresh_seconds_under_load(20s), 60, 10);
+  EXPECT_NEAR(refresh_seconds_under_load(20s, 1), 300, 1);
+}
+
 TEST(LoadGovernor, IgnoresOwnWorkAndAThresholdOfZero) {
   LoadGovernor own_work;
   LoadGovernor switched_off;

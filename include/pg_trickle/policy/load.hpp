@@ -16,6 +16,8 @@ struct LoadSample {
   double cpu_stall = 0;
   // What refreshes used since the last sample.
   Duration refresh_cpu{};
+  // How long the oldest running refresh has held its snapshot.
+  Duration snapshot_age{};
 };
 
 struct LoadLimits {

@@ -24,6 +24,7 @@ class WorkerPool {
 
   [[nodiscard]] std::set<Oid> databases() const;
   [[nodiscard]] bool busy() const;
+  [[nodiscard]] policy::Duration age_of_oldest_refresh(policy::Instant now) const;
   // When the server last had no process to give us.
   [[nodiscard]] policy::Instant no_process_at() const { return no_process_at_; }
 
