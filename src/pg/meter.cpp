@@ -7,9 +7,7 @@
 namespace pg_trickle::pg {
 namespace {
 
-Bill used_by_process() {
-  return {static_cast<double>(std::clock()) / CLOCKS_PER_SEC, static_cast<int64>(pgWalUsage.wal_bytes)};
-}
+Bill used_by_process() { return {Meter::cpu_seconds(), static_cast<int64>(pgWalUsage.wal_bytes)}; }
 
 int64 rows_returned_by(Oid relid) {
   return DatumGetInt64(PG(DirectFunctionCall1(pg_stat_get_xact_tuples_returned, ObjectIdGetDatum(relid))));
@@ -39,6 +37,8 @@ Bill& Bill::operator+=(const Bill& more) {
   rows_read += more.rows_read;
   return *this;
 }
+
+double Meter::cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
 Meter::Meter() : before_(used_by_process()) {}
 

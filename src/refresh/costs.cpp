@@ -1,7 +1,5 @@
 #include "pg_trickle/refresh/costs.hpp"
 
-#include <ctime>
-
 #include "pg_trickle/pg/lock.hpp"
 
 extern "C" {
@@ -53,18 +51,24 @@ double estimated_rows(capture::SourceId source) {
   return std::max(total, 1.0);
 }
 
-void ChangeSize::add(capture::SourceId source, int64 changes) {
+void ChangeSize::add(capture::SourceId source, int64 changes, const std::function<int64()>& count_visible) {
   rows += changes;
   by_source[source] += changes;
+  if (changes < kSmallChange) return;
+  const double source_rows = estimated_rows(source);
+  if (count_visible && static_cast<double>(changes) >= kUntimedShare * source_rows) changes = count_visible();
   if (changes >= kSmallChange)
-    largest_share = std::max(largest_share, static_cast<double>(changes) / estimated_rows(source));
+    largest_share = std::max(largest_share, static_cast<double>(changes) / source_rows);
+}
+
+bool may_choose_recompute(const Compiled& compiled) {
+  const catalog::Mode mode = compiled.definition.mode;
+  return mode == catalog::Mode::Auto || mode == catalog::Mode::Immediate;
 }
 
 std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const State& state,
                                                 const ChangeSize& size) {
-  const catalog::Mode mode = compiled.definition.mode;
-  if ((mode != catalog::Mode::Auto && mode != catalog::Mode::Immediate) || !is_worth_timing(compiled, size))
-    return std::nullopt;
+  if (!may_choose_recompute(compiled) || !is_worth_timing(compiled, size)) return std::nullopt;
   const auto cheaper = [](const std::string& detail) {
     return catalog::Reason{catalog::Reason::Cheaper, "", detail};
   };
@@ -76,7 +80,7 @@ std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const 
   return std::nullopt;
 }
 
-double cpu_milliseconds() { return 1000.0 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC - untimed_ms; }
+double cpu_milliseconds() { return 1000 * pg::Meter::cpu_seconds() - untimed_ms; }
 
 void leave_untimed(const std::function<void()>& planning) {
   const double before = cpu_milliseconds();

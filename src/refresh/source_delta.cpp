@@ -112,6 +112,15 @@ TupleTableSlot* change_slot(Oid source, const capture::Columns& columns) {
   return PG(MakeSingleTupleTableSlot(output, &TTSOpsVirtual));
 }
 
+int64 count_changes(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns) {
+  int64 count = 0;
+  const auto add = [&](TupleTableSlot*, const changes::Origin& origin) {
+    if (origin.kind != changes::Origin::Old) ++count;
+  };
+  return changes.read(change_slot(source, columns), changes::Extent::Delta, add) ? count
+                                                                                 : changes.pending().rows;
+}
+
 SourceDelta source_delta(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns) {
   TupleTableSlot* slot = change_slot(source, columns);
   Collector collector(describe(source, columns), slot->tts_tupleDescriptor);

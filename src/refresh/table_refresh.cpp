@@ -14,6 +14,7 @@
 #include "pg_trickle/refresh/row_security.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/refresh/sinks.hpp"
+#include "pg_trickle/refresh/source_delta.hpp"
 #include "pg_trickle/state/state.hpp"
 
 namespace pg_trickle::refresh {
@@ -76,8 +77,14 @@ void TableRefresh::add_changes(int number, Assessment::Source& source) {
   // A partition that came and went leaves no row to apply, but rows may have frozen in between.
   const bool concerns_freezing = work_.freezing != nullptr && source.changes->has_events();
   if (source.pending.rows == 0 && !is_unsettled && !concerns_freezing) return;
+  const capture::Columns& columns = compiled_->plan().captured.at(number);
+  const auto is_for_others = [&](const auto& column) {
+    return column.first > 0 && !columns.contains(column.first);
+  };
+  const std::function count_visible = [&] { return count_changes(*source.changes, id.relid, columns); };
+  const bool is_shared = source.capture && std::ranges::any_of(source.capture->since, is_for_others);
+  size_.add(id, source.pending.rows, is_shared && may_choose_recompute(*compiled_) ? count_visible : nullptr);
   work_.changed_sources.emplace(number, std::move(source.changes));
-  size_.add(id, source.pending.rows);
 }
 
 // Deltas must start from a source's stored rows. A recompute takes its current ones instead, at the price of
@@ -221,9 +228,10 @@ Outcome TableRefresh::run(bool asked_for) {
   if (idle) return freezing && freezing->reads_clock() ? Outcome::Refreshed : Outcome::NothingToDo;
 
   const bool by_deltas = work_.method == Work::Deltas && !done.recomputed;
-  if (by_deltas) learn_delta_cost(*compiled_, state_, size_, cpu_milliseconds() - cpu_before);
+  const double milliseconds = cpu_milliseconds() - cpu_before;
+  if (by_deltas) learn_delta_cost(*compiled_, state_, size_, milliseconds);
   if (work_.method != Work::Deltas) {
-    learn_recompute_cost(state_, cpu_milliseconds() - cpu_before);
+    learn_recompute_cost(state_, milliseconds);
     state_.recompute_seconds = seconds_since(started_);
   }
   state_.always_stale = always_stale;

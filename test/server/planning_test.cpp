@@ -134,6 +134,17 @@ TEST_F(Planning, AutoRecomputesALargeChangeAndReturnsToDeltas) {
   EXPECT_TRUE(refreshes("st"));
 }
 
+TEST_F(Planning, ChangesThatOnlyAnotherTableReadsCauseNoRecompute) {
+  run("INSERT INTO t SELECT i % 100, i FROM generate_series(4, 20000) i; ANALYZE t");
+  create("sums", "SELECT k, sum(n) FROM t GROUP BY k", "AUTO");
+  create("counts", "SELECT k, count(*) FROM t GROUP BY k", "AUTO");
+  run("UPDATE t SET n = -n WHERE n % 2 = 0; DELETE FROM t WHERE n = 7");
+  EXPECT_TRUE(refreshes("counts"));
+  EXPECT_TRUE(refreshes("sums", "FULL"));
+  run("UPDATE t SET k = -k - 1 WHERE n % 2 = 0");
+  EXPECT_TRUE(refreshes("counts", "FULL"));
+}
+
 TEST_F(Planning, AnArgumentThatDefaultsToTheClockIsRecomputed) {
   run("CREATE FUNCTION overdue(due timestamptz, at timestamptz = now()) RETURNS bool IMMUTABLE RETURN due < "
       "at");

@@ -20,6 +20,8 @@ class Meter : Scope {
   Meter();
   ~Meter() { current = outer_; }
 
+  // Of the whole process.
+  static double cpu_seconds();
   // Since it was made.
   [[nodiscard]] Bill read() const;
   // For a statement that has been started. Raises errors the server's way.

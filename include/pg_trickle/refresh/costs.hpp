@@ -15,9 +15,11 @@ struct ChangeSize {
   std::map<capture::SourceId, int64> by_source{};
   double largest_share = 0;  // of a source's rows; 0 while each change is small
 
-  void add(capture::SourceId source, int64 changes);
+  // Some of the changes may be to columns that only other readers want. `count_visible` leaves those out.
+  void add(capture::SourceId source, int64 changes, const std::function<int64()>& count_visible = nullptr);
 };
 
+bool may_choose_recompute(const Compiled& compiled);
 // Nothing unless the table's mode lets us choose, and a recompute looks cheaper.
 std::optional<catalog::Reason> prefer_recompute(const Compiled& compiled, const State& state,
                                                 const ChangeSize& size);
