@@ -85,12 +85,13 @@ void save_consent(Oid table, Consent consent) {
   catalog::Ledger("consents").put({table}, row);
 }
 
-void accept_authors(const catalog::Definition& definition) {
+Consent accept_authors(const catalog::Definition& definition) {
   Consent consent = find_consent(definition).value_or(Consent{});
   consent.authored.clear();
   const auto usage = usage_of(definition);
   for (const auto& used : usage->authored) consent.authored.insert(used.first);
   save_consent(definition.table, consent);
+  return consent;
 }
 
 void follow_renaming() {
@@ -109,10 +110,13 @@ void require_accepted_authors(const catalog::Definition& definition) {
     for (const Oid relation : usage->lesser_relations) PG(LockRelationOid(relation, AccessShareLock));
   }
   const Oid owner = pg::relation_owner(definition.table);
+  std::optional<Consent> consent;
   for (const auto& [object, description] : usage->authored) {
     const Oid author = analyze::owner_of(object);
-    const auto consent = PG(has_privs_of_role(author, owner)) ? std::nullopt : find_consent(definition);
-    if (!consent || std::ranges::count(consent->authored, author, analyze::owner_of) > 0) continue;
+    if (PG(has_privs_of_role(author, owner))) continue;
+    if (!consent) consent = find_consent(definition);
+    if (!consent) return;
+    if (std::ranges::count(consent->authored, author, analyze::owner_of) > 0) continue;
     throw pg::Error(
         ERRCODE_INSUFFICIENT_PRIVILEGE,
         fmt::format("{} would run code of {} with the privileges of {}", pg::relation_name(definition.table),

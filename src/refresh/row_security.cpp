@@ -152,8 +152,8 @@ void RowSecurityCheck::finish() const {
 void RowSecurityCheck::remember(bool was_rebuild) const {
   const catalog::Definition& definition = compiled_.definition;
   if (!was_rebuild && opened_.empty() && definition.consent && definition.consent->empty()) return;
-  if (!find_consent(definition)) accept_authors(definition);
-  Consent consent = find_consent(definition).value_or(Consent{});
+  const std::optional<Consent> given = find_consent(definition);
+  Consent consent = given ? *given : accept_authors(definition);
   std::erase_if(consent.forced, [&](Oid table) {
     return !consent.opened.contains(table) || !pg::has_flag(table, &FormData_pg_class::relforcerowsecurity);
   });

@@ -23,7 +23,7 @@ struct Consent {
 std::optional<Consent> find_consent(const catalog::Definition& definition);
 // These two need the table's Refresh lock.
 void save_consent(Oid table, Consent consent);
-void accept_authors(const catalog::Definition& definition);
+Consent accept_authors(const catalog::Definition& definition);
 
 // Brings the copies up to date after an object was renamed. A table that is being refreshed does so itself.
 void follow_renaming();
