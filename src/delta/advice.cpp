@@ -18,6 +18,8 @@ constexpr double kMaxSpaceCost = 1e6;
 constexpr double kFewRows = 32;
 constexpr double kWorthwhileNarrowing = 10;
 constexpr double kSmallTable = 5000;
+// A page or two, which the planner would rather scan than look up.
+constexpr double kTinyTable = 200;
 // For a partial index: the share of a table that it may hold, and the lookups that it must save for each
 // write to the table, and in all.
 constexpr double kSmallShare = 0.05;
@@ -30,12 +32,8 @@ std::string in_words(const Predicate& predicate) {
   return joined(conjuncts, " AND ");
 }
 
-bool is_prefix(const SourceIndex& shorter, const SourceIndex& longer) {
-  const auto same_where = [](const auto& a, const auto& b) { return a.first == b.first; };
-  return longer.ordered && std::ranges::equal(shorter.where, longer.where, same_where) &&
-         shorter.keys.size() < longer.keys.size() &&
-         std::equal(shorter.keys.begin(), shorter.keys.end(), longer.keys.begin());
-}
+// One that has not been analysed may be about to be filled.
+bool is_tiny(const Traffic& table) { return !table.distinct.empty() && table.rows <= kTinyTable; }
 
 // The trade for the indexes of one source.
 class Adviser {
@@ -56,19 +54,22 @@ class Adviser {
   }
 
   void add_missing(std::vector<Advice>& found) && {
+    if (is_tiny(traffic_)) return;
     std::vector<std::pair<SourceIndex, std::string>> advised;
     for (const SourceLookup& lookup : lookups_) {
       if (is_served(lookup, nullptr)) continue;
       const SourceIndex index = index_for(lookup);
       if (index.keys.empty()) continue;
       const Use use = use_of(index);
-      if (workload_.evidence != Workload::None && use.scans * traffic_.rows <= cost(use)) continue;
-      advised.emplace_back(index,
-                           format("It saves {}. It costs {}.", saving_in_words(use), cost_in_words(use)));
+      if (workload_.evidence == Workload::None ? lookup.order.empty() && serves_only_tiny_tables(use)
+                                               : use.scans * traffic_.rows <= cost(use))
+        continue;
+      advised.emplace_back(index, format("It saves {}. It costs {}.{}", saving_in_words(use),
+                                         cost_in_words(use), replacement_in_words(index)));
       indexes_.push_back(index);
     }
     for (const auto& [index, reason] : advised) {
-      if (!has_longer(index)) found.push_back({source_, index.name, reason});
+      if (!has_longer(index)) found.push_back({source_, index, reason});
     }
     for (const SourceLookup& lookup : lookups_) add_partial(lookup, found);
   }
@@ -82,9 +83,9 @@ class Adviser {
       const bool costs_more = workload_.evidence == Workload::Refreshes && !use.sources.empty() &&
                               (use.scans + 1) * traffic_.rows < traffic_.index_entries * kEntryCost;
       if (has_longer(index)) {
-        found.push_back({source_, index.name, "Another index begins with the same columns."});
+        found.push_back({source_, index, "Another index begins with the same columns."});
       } else if (costs_more) {
-        found.push_back({source_, index.name,
+        found.push_back({source_, index,
                          format("It costs {}. It saves only {}.", cost_in_words(use), saving_in_words(use))});
       }
     }
@@ -118,7 +119,7 @@ class Adviser {
     const double kept = workload_.rows_where(source_, in_words(lookup.kept));
     if (index.keys.empty() || kept > kSmallShare * traffic_.rows) return;
     found.push_back(
-        {source_, index.name,
+        {source_, index,
          format("It saves up to {:.0f} lookups {}, of rows that the query then leaves out. It costs the "
                 "space for about {:.0f} rows, in a table that is seldom written.",
                 made,
@@ -241,6 +242,23 @@ class Adviser {
     return use;
   }
 
+  // Lists of countries or states seldom change, and each of their rows reaches much of a large table anyway.
+  [[nodiscard]] bool serves_only_tiny_tables(const Use& use) const {
+    return !use.by_clock && !use.sources.empty() && std::ranges::all_of(use.sources, [&](int source) {
+      return is_tiny(workload_.sources.at(source));
+    });
+  }
+
+  [[nodiscard]] std::string replacement_in_words(const SourceIndex& index) const {
+    Strings replaced;
+    for (const SourceIndex& existing : plan_.query.sources[source_].indexes) {
+      if (!existing.unique && is_prefix(existing, index)) replaced.push_back(existing.name);
+    }
+    return replaced.empty()
+               ? ""
+               : format(" It begins as {} does, which can then be dropped.", joined(replaced, " and as "));
+  }
+
   [[nodiscard]] bool is_indexed(ColumnId id) const {
     return std::ranges::any_of(indexes_, [&](const SourceIndex& index) {
       return std::ranges::count(index.keys, column(id).source_name, &IndexKey::column) > 0;
@@ -285,6 +303,13 @@ class Adviser {
 };
 
 }  // namespace
+
+bool is_prefix(const SourceIndex& shorter, const SourceIndex& longer) {
+  const auto same_where = [](const auto& a, const auto& b) { return a.first == b.first; };
+  return longer.ordered && std::ranges::equal(shorter.where, longer.where, same_where) &&
+         shorter.keys.size() < longer.keys.size() &&
+         std::equal(shorter.keys.begin(), shorter.keys.end(), longer.keys.begin());
+}
 
 std::vector<Advice> indexes_to_create(const Plan& plan, const Workload& workload) {
   std::vector<Advice> found;

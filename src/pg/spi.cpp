@@ -61,4 +61,16 @@ TextRows select_latest(const std::string& sql) {
   return select(sql);
 }
 
+Estimate estimate(const std::string& sql) {
+  const SpiConnection connection;
+  SPIPlanPtr statement = PG(SPI_prepare(sql.c_str(), 0, nullptr));
+  CachedPlan* cached = PG(SPI_plan_get_cached_plan(statement));
+  const Plan* root = linitial_node(PlannedStmt, cached->stmt_list)->planTree;
+  const auto* source = static_cast<CachedPlanSource*>(linitial(SPI_plan_get_plan_sources(statement)));
+  const Estimate result{root->plan_rows, root->plan_width,
+                        PG(contain_volatile_functions(reinterpret_cast<Node*>(source->query_list)))};
+  PG(ReleaseCachedPlan(cached, nullptr));
+  return result;
+}
+
 }  // namespace pg_trickle::pg

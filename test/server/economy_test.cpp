@@ -257,6 +257,41 @@ TEST_F(Economy, AdviceIsForTheFewestColumnsThatLeaveFewRows) {
   EXPECT_THAT(explained("index not needed"), ElementsAre(HasSubstr("line_item_idx: Another index begins")));
 }
 
+TEST_F(Economy, NoIndexIsAdvisedOnOrForATinyTable) {
+  run("CREATE TABLE region AS SELECT id, id % 5 AS zone FROM item WHERE id <= 100; ANALYZE region");
+  create("st", "SELECT zone, sum(amount) FROM line JOIN region ON id = item GROUP BY zone");
+  EXPECT_THAT(explained("index advice"), IsEmpty());
+  refresh_after_each(
+      10,
+      "UPDATE region SET zone = zone + 1 WHERE id = 1; UPDATE line SET amount = amount + 1 WHERE sale = 2");
+  EXPECT_THAT(explained("index advice"), ElementsAre("CREATE INDEX ON public.line (item);"));
+}
+
+TEST_F(Economy, ALoadThatWasNeverAnalysedIsNoSignOfChanges) {
+  run("CREATE TABLE maker(id int PRIMARY KEY, name text) WITH (autovacuum_enabled = off);"
+      "INSERT INTO maker TABLE item; UPDATE line SET amount = 2 WHERE sale <= 2000");
+  analyze();
+  create("st", "SELECT name, sum(amount) FROM line JOIN maker ON id = item GROUP BY name");
+  EXPECT_THAT(explained("index advice"), IsEmpty());
+}
+
+TEST_F(Economy, TablesShareTheLongerOfTwoIndexes) {
+  const std::string longer = "CREATE INDEX ON public.line (item, amount);";
+  create("st", kByTag);
+  create("lowest", "SELECT item, min(amount) FROM line GROUP BY item");
+  EXPECT_THAT(explained("index advice.*"), ElementsAre(longer, HasSubstr("also serves public.lowest")));
+  run(longer);
+  EXPECT_THAT(explained("index advice"), IsEmpty());
+}
+
+TEST_F(Economy, AdviceNamesTheIndexThatItReplaces) {
+  run("UPDATE line SET item = item % 10; CREATE INDEX ON line (item); ANALYZE line");
+  create("st", "SELECT item, min(amount) FROM line GROUP BY item");
+  refresh_after_each(10, "DELETE FROM line WHERE sale = (SELECT min(sale) FROM line)");
+  EXPECT_THAT(explained("index advice reason"),
+              ElementsAre(HasSubstr("begins as public.line_item_idx does")));
+}
+
 TEST_F(Economy, NoIndexIsAdvisedOnAValueThatFewOrStoredRowsAreSiftedBy) {
   create("st",
          "SELECT sale, n FROM line a WHERE NOT EXISTS (SELECT FROM line WHERE sale = a.sale AND amount > "

@@ -26,10 +26,12 @@ struct Workload {
 
 struct Advice {
   int source;
-  std::string index;  // what follows CREATE INDEX ON table, or the name of one that exists
+  SourceIndex index;  // unless it exists, its name is what follows CREATE INDEX ON table
   std::string reason;
 };
 
+// Whether `longer` serves every lookup that `shorter` does, and has more columns.
+bool is_prefix(const SourceIndex& shorter, const SourceIndex& longer);
 // None is a prefix of another.
 std::vector<Advice> indexes_to_create(const Plan& plan, const Workload& workload);
 // Those that serve the plan's lookups, but are not worth their upkeep to it.

@@ -30,4 +30,12 @@ TextRows select(const std::string& sql);
 // Runs a query on a new snapshot, whatever the isolation level.
 TextRows select_latest(const std::string& sql);
 
+struct Estimate {
+  double rows;
+  int width;
+  bool is_volatile;
+};
+// What the planner expects of a query.
+Estimate estimate(const std::string& sql);
+
 }  // namespace pg_trickle::pg

@@ -85,7 +85,7 @@ void notice_plan(const refresh::Compiled& compiled) {
     pg::notice("the ORDER BY of the query has no effect: a table has no order", "",
                "Use ORDER BY when you select from " + name + ".");
   }
-  for (const auto& [statement, reason] : index_advice(compiled).reasons) {
+  for (const auto& [statement, reason] : index_advice(compiled, AdviceFor::OneTable).reasons) {
     pg::notice(format("refreshes of {} will read more of a source than they need unless it gets an index: {}",
                       name, statement),
                reason);

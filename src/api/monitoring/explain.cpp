@@ -68,7 +68,7 @@ Properties explain(const refresh::Compiled& compiled, const std::vector<std::opt
     add(format("stage {} delta SQL", i + 1), delta::explained_sql(plan, stage));
   }
   for (const auto& [name, value] : definition.pinned_settings) add("pinned setting " + name, value);
-  const IndexAdvice advice = index_advice(compiled);
+  const IndexAdvice advice = index_advice(compiled, AdviceFor::OwnersTables);
   for (const auto& [statement, reason] : advice.reasons) {
     add("index advice", statement);
     add("index advice reason", reason);

@@ -4,6 +4,7 @@
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/delta/advice.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/costs.hpp"
 
@@ -17,6 +18,8 @@ namespace {
 constexpr int kEnoughRefreshes = 10;
 // Inserts prove nothing, since they may have been the first load.
 constexpr double kEnoughUpdates = 1000;
+// Each has to be planned.
+constexpr size_t kMostOtherTables = 32;
 
 // The server's counts for a source's tables.
 struct Writes {
@@ -30,11 +33,16 @@ struct Writes {
       const auto count = [&](PGFunction counter) {
         return static_cast<double>(DatumGetInt64(PG(DirectFunctionCall1(counter, ObjectIdGetDatum(table)))));
       };
-      // A load is analysed once, and a table that goes on growing again and again.
+      // A load is analysed once, and a table that goes on growing again and again. If no analysis came after
+      // any of the inserts, they are all the load: its counts can arrive late, and a small table gets none.
       const double all = count(pg_stat_get_tuples_inserted);
-      inserts += count(pg_stat_get_autoanalyze_count) > 2
-                     ? all
-                     : std::min(all, count(pg_stat_get_mod_since_analyze));
+      const double recent = count(pg_stat_get_mod_since_analyze);
+      const double changes = count(pg_stat_get_tuples_updated) + count(pg_stat_get_tuples_deleted);
+      if (count(pg_stat_get_autoanalyze_count) > 2) {
+        inserts += all;
+      } else if (recent < all + changes) {
+        inserts += std::min(all, recent);
+      }
       updates += count(pg_stat_get_tuples_updated);
       in_place += count(pg_stat_get_tuples_hot_updated);
       deletes += count(pg_stat_get_tuples_deleted);
@@ -66,13 +74,8 @@ bool reads_only_keys(const delta::Source& source, const capture::Columns& column
 
 double rows_where(const refresh::Compiled& compiled, int source, const std::string& condition) {
   const refresh::AsOwner owner(compiled.definition);
-  const pg::SpiConnection connection;
-  const std::string sql =
-      fmt::format("SELECT FROM {} WHERE {}", compiled.plan().query.sources[source].table, condition);
-  CachedPlan* planned = PG(SPI_plan_get_cached_plan(SPI_prepare(sql.c_str(), 0, nullptr)));
-  const double rows = linitial_node(PlannedStmt, planned->stmt_list)->planTree->plan_rows;
-  PG(ReleaseCachedPlan(planned, nullptr));
-  return rows;
+  const std::string& table = compiled.plan().query.sources[source].table;
+  return pg::estimate(fmt::format("SELECT FROM {} WHERE {}", table, condition)).rows;
 }
 
 delta::Workload workload_of(const refresh::Compiled& compiled) {
@@ -109,19 +112,55 @@ delta::Workload workload_of(const refresh::Compiled& compiled) {
   return workload;
 }
 
+// Replaces each index with a longer one that is advised for another of the owner's stream tables.
+void share_indexes(const refresh::Compiled& compiled, std::vector<delta::Advice>& own) {
+  const auto source_of = [](const refresh::Compiled& table, const delta::Advice& advice) {
+    return table.analysis.sources[advice.source];
+  };
+  const auto take_from = [&](const refresh::Compiled& other) {
+    for (const delta::Advice& theirs : delta::indexes_to_create(other.plan(), workload_of(other))) {
+      for (delta::Advice& advice : own) {
+        if (source_of(compiled, advice) != source_of(other, theirs) ||
+            !delta::is_prefix(advice.index, theirs.index))
+          continue;
+        advice.index = theirs.index;
+        advice.reason += fmt::format(" With its further columns it also serves {}.",
+                                     pg::relation_name(other.definition.table));
+      }
+    }
+  };
+  size_t asked = 0;
+  for (const state::State& state : state::all_states()) {
+    const auto is_read = [&](const delta::Advice& advice) {
+      return state.needs.contains(source_of(compiled, advice));
+    };
+    if (state.table == compiled.definition.table || std::ranges::none_of(own, is_read) ||
+        pg::relation_owner(state.table) != compiled.owner)
+      continue;
+    if (++asked > kMostOtherTables) return;
+    // Another table's trouble is for its own refresh to report.
+    pg::succeeds([&] {
+      if (const auto definition = catalog::find_definition(state.table))
+        take_from(*refresh::compile(*definition));
+    });
+  }
+}
+
 }  // namespace
 
-IndexAdvice index_advice(const refresh::Compiled& compiled) {
+IndexAdvice index_advice(const refresh::Compiled& compiled, AdviceFor whom) {
   IndexAdvice result;
   if (compiled.plan().source_lookups.empty()) return result;
   const delta::Workload workload = workload_of(compiled);
-  for (const delta::Advice& advice : delta::indexes_to_create(compiled.plan(), workload)) {
+  std::vector<delta::Advice> missing = delta::indexes_to_create(compiled.plan(), workload);
+  if (whom == AdviceFor::OwnersTables && !missing.empty()) share_indexes(compiled, missing);
+  for (const delta::Advice& advice : missing) {
     const std::string table = pg::relation_name(compiled.analysis.sources[advice.source].relid);
-    result.reasons[fmt::format("CREATE INDEX ON {} {};", table, advice.index)] = advice.reason;
+    result.reasons[fmt::format("CREATE INDEX ON {} {};", table, advice.index.name)] = advice.reason;
   }
   for (const delta::Advice& advice : delta::indexes_not_needed(compiled.plan(), workload))
     result.not_needed.push_back(
-        fmt::format("{}: {} Drop it if nothing else needs it.", advice.index, advice.reason));
+        fmt::format("{}: {} Drop it if nothing else needs it.", advice.index.name, advice.reason));
   return result;
 }
 

@@ -54,7 +54,10 @@ class SizeEstimator {
   // `with` defines the stage's table.
   int64 bytes_of(const delta::Stage& stage, const std::string& with) {
     const std::string whole = fmt::format("{} TABLE {}", with, stage.table);
-    auto [rows, width] = planned_size(whole);
+    const pg::Estimate planned = pg::estimate(whole);
+    may_sample_ = may_sample_ && !planned.is_volatile;
+    double rows = planned.rows;
+    double width = kRowHeader + static_cast<double>(MAXALIGN(planned.width));
     double sampled = 0;
     double bytes = 0;
     const auto sample = [&](HeapTuple row, TupleDesc columns) {
@@ -83,19 +86,6 @@ class SizeEstimator {
   }
 
  private:
-  // Its rows, and the bytes of each.
-  std::pair<double, double> planned_size(const std::string& sql) {
-    const pg::SpiConnection connection;
-    SPIPlanPtr statement = PG(SPI_prepare(sql.c_str(), 0, nullptr));
-    CachedPlan* cached = PG(SPI_plan_get_cached_plan(statement));
-    const Plan* root = linitial_node(PlannedStmt, cached->stmt_list)->planTree;
-    const std::pair size(root->plan_rows, kRowHeader + static_cast<double>(MAXALIGN(root->plan_width)));
-    PG(ReleaseCachedPlan(cached, nullptr));
-    const auto* source = static_cast<CachedPlanSource*>(linitial(SPI_plan_get_plan_sources(statement)));
-    if (PG(contain_volatile_functions(reinterpret_cast<Node*>(source->query_list)))) may_sample_ = false;
-    return size;
-  }
-
   // Until `visit` returns false. A query that is slow, or fails on today's rows, can still be explained.
   static bool try_running(const std::string& sql, const std::function<bool(HeapTuple, TupleDesc)>& visit) {
     try {

@@ -48,6 +48,8 @@ struct IndexAdvice {
   std::map<std::string, std::string> reasons;  // by CREATE INDEX statement
   std::vector<std::string> not_needed;
 };
-IndexAdvice index_advice(const refresh::Compiled& compiled);
+// Asking the owner's other stream tables locks what they read.
+enum class AdviceFor { OneTable, OwnersTables };
+IndexAdvice index_advice(const refresh::Compiled& compiled, AdviceFor whom);
 
 }  // namespace pg_trickle::api
