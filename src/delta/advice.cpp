@@ -54,16 +54,13 @@ class Adviser {
   }
 
   void add_missing(std::vector<Advice>& found) && {
-    if (is_tiny(traffic_)) return;
     std::vector<std::pair<SourceIndex, std::string>> advised;
     for (const SourceLookup& lookup : lookups_) {
       if (is_served(lookup, nullptr)) continue;
       const SourceIndex index = index_for(lookup);
       if (index.keys.empty()) continue;
       const Use use = use_of(index);
-      if (workload_.evidence == Workload::None ? lookup.order.empty() && serves_only_tiny_tables(use)
-                                               : use.scans * traffic_.rows <= cost(use))
-        continue;
+      if (!is_worthwhile(lookup, use)) continue;
       advised.emplace_back(index, format("It saves {}. It costs {}.{}", saving_in_words(use),
                                          cost_in_words(use), replacement_in_words(index)));
       indexes_.push_back(index);
@@ -242,11 +239,13 @@ class Adviser {
     return use;
   }
 
-  // Lists of countries or states seldom change, and each of their rows reaches much of a large table anyway.
-  [[nodiscard]] bool serves_only_tiny_tables(const Use& use) const {
-    return !use.by_clock && !use.sources.empty() && std::ranges::all_of(use.sources, [&](int source) {
-      return is_tiny(workload_.sources.at(source));
-    });
+  [[nodiscard]] bool is_worthwhile(const SourceLookup& lookup, const Use& use) const {
+    const auto is_tiny_source = [&](int source) { return is_tiny(workload_.sources.at(source)); };
+    const bool joins_tiny_tables = lookup.order.empty() && !use.by_clock && !use.sources.empty() &&
+                                   std::ranges::all_of(use.sources, is_tiny_source);
+    // Lists of countries or states seldom change.
+    if (workload_.evidence == Workload::None) return !joins_tiny_tables;
+    return !(joins_tiny_tables && is_tiny(traffic_)) && use.scans * traffic_.rows > cost(use);
   }
 
   [[nodiscard]] std::string replacement_in_words(const SourceIndex& index) const {

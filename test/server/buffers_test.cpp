@@ -61,20 +61,15 @@ TEST_F(Buffers, AmongHundredsTheQuietOnesAreSeldomLookedAtButStillRecycled) {
   run("DO $$ BEGIN FOR i IN 1..400 LOOP EXECUTE format('CREATE TABLE q%s(n int)', i); END LOOP; END $$");
   create("many", value("SELECT string_agg('TABLE q' || i, ' UNION ALL ') FROM generate_series(1, 400) i"));
   insert_burst();
-  const auto looks = [](const std::string& source) {
-    return fmt::format(
-        "(SELECT max(pg_stat_get_blocks_fetched(oid)) FROM pg_class WHERE relname ~ ('^buffer_' || "
-        "'{}'::regclass::oid || '_'))",
-        source);
-  };
-  const auto wait_for_look = [&](const std::string& source) {
-    wait_until(db(), fmt::format("SELECT {} > {}", looks(source), value("SELECT " + looks(source))));
-  };
-  // A round that looks at the source with a backlog, and not at a quiet one.
+  // A round of maintenance looks up the capture of each source that it looks at.
+  const std::string lookups =
+      "SELECT seq_scan + idx_scan FROM pg_stat_all_tables WHERE relid = 'pgtrickle_store.captures'::regclass";
+  run("SELECT pg_stat_force_next_flush()");
   EXPECT_TRUE(eventually([&] {
-    const std::string before = value("SELECT " + looks("q1"));
-    wait_for_look("t");
-    return value("SELECT " + looks("q1")) == before;
+    const int64_t before = number(lookups);
+    // In a cluster without commits, rounds are rare anyway.
+    wait_until(db(), fmt::format("SELECT ({}) > {} FROM pg_current_xact_id()", lookups, before));
+    return testing::AssertionResult(number(lookups) < before + 400);
   }));
   run("INSERT INTO q1 SELECT generate_series(1, 30000)");
   EXPECT_TRUE(refreshes("many"));

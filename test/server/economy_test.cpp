@@ -257,14 +257,18 @@ TEST_F(Economy, AdviceIsForTheFewestColumnsThatLeaveFewRows) {
   EXPECT_THAT(explained("index not needed"), ElementsAre(HasSubstr("line_item_idx: Another index begins")));
 }
 
-TEST_F(Economy, NoIndexIsAdvisedOnOrForATinyTable) {
-  run("CREATE TABLE region AS SELECT id, id % 5 AS zone FROM item WHERE id <= 100; ANALYZE region");
-  create("st", "SELECT zone, sum(amount) FROM line JOIN region ON id = item GROUP BY zone");
-  EXPECT_THAT(explained("index advice"), IsEmpty());
-  refresh_after_each(
-      10,
-      "UPDATE region SET zone = zone + 1 WHERE id = 1; UPDATE line SET amount = amount + 1 WHERE sale = 2");
-  EXPECT_THAT(explained("index advice"), ElementsAre("CREATE INDEX ON public.line (item);"));
+TEST_F(Economy, ATinyTableEarnsAnIndexOnlyOnALargeOneAndByChanging) {
+  run("CREATE TABLE region(id int PRIMARY KEY, zone int); CREATE TABLE office AS SELECT id % 10 AS region "
+      "FROM item LIMIT 100;"
+      "INSERT INTO region SELECT id, id % 5 FROM item WHERE id <= 100; ANALYZE region, office");
+  for (const bool is_large : {false, true}) {
+    create("st", is_large ? "SELECT zone, amount FROM line JOIN region ON id = item"
+                          : "SELECT zone FROM office JOIN region ON id = region");
+    EXPECT_THAT(explained("index advice"), IsEmpty());
+    refresh_after_each(10, "UPDATE region SET zone = zone + 1 WHERE id = 1");
+    EXPECT_EQ(explained("index advice"), is_large ? Rows{"CREATE INDEX ON public.line (item);"} : Rows{});
+    run("DROP TABLE st");
+  }
 }
 
 TEST_F(Economy, ALoadThatWasNeverAnalysedIsNoSignOfChanges) {
