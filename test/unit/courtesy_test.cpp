@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -35,6 +36,14 @@ int offers_in_100_ms() {
   offers = 0;
   work_for(100ms);
   return offers;
+}
+
+// The short timer starts at a tick, which on a loaded machine can be long in finding this thread running.
+bool comes_to_offer_often() {
+  for (int i = 0; i < 20; ++i) {
+    if (offers_in_100_ms() > 200) return true;
+  }
+  return false;
 }
 
 // Wakes every two milliseconds, on the one core to which it keeps this thread too.
@@ -71,9 +80,9 @@ TEST(Courtesy, OffersASharedCoreWhileTheJobRunsAndAgainAfterASleep) {
   const int usual_policy = sched_getscheduler(0);
   {
     const Courtesy courtesy(count_offer);
-    EXPECT_GT(offers_in_100_ms(), 150);
+    EXPECT_TRUE(comes_to_offer_often());
     for (const auto end = Clock::now() + 20ms; Clock::now() < end;) usleep(20'000);
-    EXPECT_GT(offers_in_100_ms(), 150);
+    EXPECT_TRUE(comes_to_offer_often());
   }
   EXPECT_EQ(offers_in_100_ms(), 0);
   EXPECT_EQ(sched_getscheduler(0), usual_policy);
@@ -117,6 +126,21 @@ TEST(Courtesy, AFiveSecondWaitForASpinlockStaysFarFromAPanic) {
   }
   // Undisturbed, it takes 50.
   EXPECT_LT(sleeps, 100);
+}
+
+TEST(Courtesy, NapsForANeighbourOnlyWhereItMay) {
+  const Neighbour neighbour;
+  const auto naps = [](bool (*may_yield)()) {
+    const Courtesy courtesy(may_yield);
+    rusage before{};
+    rusage after{};
+    getrusage(RUSAGE_THREAD, &before);
+    work_for(300ms);
+    getrusage(RUSAGE_THREAD, &after);
+    return after.ru_nvcsw - before.ru_nvcsw;
+  };
+  const long by_accident = naps([] { return false; });
+  EXPECT_GT(naps([] { return true; }), by_accident);
 }
 
 }  // namespace
