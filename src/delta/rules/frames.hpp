@@ -117,7 +117,8 @@ class Frames : public Basics {
   void write_delta(Builder& builder, const Variant& tags) const {
     const ColumnList sought = builder.fresh(window_.keys.size());
     const ColumnList at = builder.fresh(position_of(builder.plan.query, *builder.stage.body).size());
-    const auto [carries, last] = std::pair(builder.fresh(), builder.fresh());
+    const ColumnId last = builder.fresh();
+    const ColumnId carries = builder.fresh();
     for (const int tag : tags) {
       const Rel changes = with_tag(builder, sought + at + ColumnList{carries, last}, tag);
       if (tag != kWholeGroups) {

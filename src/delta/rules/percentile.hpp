@@ -72,7 +72,8 @@ class Percentile : public Basics {
             {builder.fresh(), sql("coalesce(sum({}) FILTER (WHERE {}), 0)", changes.weights[0], counted)});
         items.push_back(reference(counts.calls.back().column));
       }
-      const auto [old_pivot, changed] = std::pair(builder.fresh(), builder.fresh());
+      const ColumnId changed = builder.fresh();
+      const ColumnId old_pivot = builder.fresh();
       counts.calls.push_back({old_pivot, sql("pgtrickle_store.any_value({})", pivot)});
       counts.calls.push_back({changed, {"count(*) > 0"}});
       return builder.query(filter(make(counts, {compared}), {reference(changed)}),
