@@ -55,7 +55,9 @@ TEST_F(Dump, Plain) {
 
 TEST_F(Dump, AStageIndexedByText) {
   run("CREATE TABLE word AS SELECT 'a'::text AS w; CREATE TABLE banned(w text)");
-  const std::string query = "SELECT count(*) FROM word LEFT JOIN banned USING (w)";
+  // With the equality alone, no row would be stored.
+  const std::string query =
+      "SELECT count(*) FROM word a LEFT JOIN banned b ON a.w = b.w AND a.w || b.w <> ''";
   create("st", query);
   const auto target = Cluster::create();
   shell(fmt::format("pg_restore --exit-on-error --dbname='{}' {}", target->conninfo(), dump("custom")));
