@@ -7,7 +7,8 @@ pg_trickle_table:
            differential_refreshes AS differential_refreshes_total, full_refreshes AS full_refreshes_total,
            failed_refreshes AS failed_refreshes_total, rows_changed AS rows_changed_total,
            refresh_seconds AS refresh_seconds_total, cpu_seconds AS cpu_seconds_total,
-           wal_bytes AS wal_bytes_total, rows_read AS rows_read_total, table_bytes, stage_bytes
+           wal_bytes AS wal_bytes_total, rows_read AS rows_read_total, table_bytes, stage_bytes,
+           reads_folded AS reads_folded_total, reads_by_query AS reads_by_query_total, rewrites AS rewrites_total
     FROM pgtrickle.pg_stat_stream_tables
   metrics:
     - datname: {usage: LABEL, description: Database}
@@ -27,6 +28,9 @@ pg_trickle_table:
     - cpu_seconds_total: {usage: COUNTER, description: CPU time used by refreshes}
     - wal_bytes_total: {usage: COUNTER, description: WAL written by refreshes}
     - rows_read_total: {usage: COUNTER, description: Rows and index entries read by refreshes}
+    - reads_folded_total: {usage: COUNTER, description: Reads answered from the stored rows and the pending changes}
+    - reads_by_query_total: {usage: COUNTER, description: Reads that ran the table's query}
+    - rewrites_total: {usage: COUNTER, description: Other queries that were answered from the table}
 
 pg_trickle_health:
   query: |

@@ -52,9 +52,14 @@ RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_bills';
 COMMENT ON FUNCTION pgtrickle.stream_table_bills IS 'What refreshes have used, in the view pg_stat_stream_tables.';
 
+CREATE FUNCTION pgtrickle.stream_table_reads()
+RETURNS TABLE (relid oid, reads_folded bigint, reads_by_query bigint, rewrites bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_reads';
+COMMENT ON FUNCTION pgtrickle.stream_table_reads IS 'How reads were answered, in the view pg_stat_stream_tables.';
+
 CREATE VIEW pgtrickle.pg_stat_stream_tables AS
 SELECT * FROM pgtrickle.stream_table_stats() LEFT JOIN pgtrickle.stream_table_sizes() USING (relid)
-  LEFT JOIN pgtrickle.stream_table_bills() USING (relid);
+  LEFT JOIN pgtrickle.stream_table_bills() USING (relid) LEFT JOIN pgtrickle.stream_table_reads() USING (relid);
 COMMENT ON VIEW pgtrickle.pg_stat_stream_tables IS 'Gauges and counters of each stream table, for exporters.';
 GRANT SELECT ON pgtrickle.pg_stat_stream_tables TO PUBLIC;
 

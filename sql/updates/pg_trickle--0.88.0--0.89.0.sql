@@ -96,9 +96,14 @@ RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_bills';
 COMMENT ON FUNCTION pgtrickle.stream_table_bills IS 'What refreshes have used, in the view pg_stat_stream_tables.';
 
+CREATE FUNCTION pgtrickle.stream_table_reads()
+RETURNS TABLE (relid oid, reads_folded bigint, reads_by_query bigint, rewrites bigint)
+LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_reads';
+COMMENT ON FUNCTION pgtrickle.stream_table_reads IS 'How reads were answered, in the view pg_stat_stream_tables.';
+
 CREATE OR REPLACE VIEW pgtrickle.pg_stat_stream_tables AS
 SELECT * FROM pgtrickle.stream_table_stats() LEFT JOIN pgtrickle.stream_table_sizes() USING (relid)
-  LEFT JOIN pgtrickle.stream_table_bills() USING (relid);
+  LEFT JOIN pgtrickle.stream_table_bills() USING (relid) LEFT JOIN pgtrickle.stream_table_reads() USING (relid);
 
 -- Each function that this update has made, also on its way from an earlier release, gets the owner and privileges
 -- of its nearest relative. GRANT would record them as the extension's own, and a dump would then leave them out.
@@ -111,7 +116,7 @@ BEGIN
     FROM (VALUES ('convert_view', 'convert_materialized_view'), ('explain_query', 'explain_st'),
                  ('stream_table_sizes', 'stream_table_stats'), ('stream_table_definitions', 'pgt_status'),
                  ('refresh_progress', 'pgt_status'), ('recompute_frozen', 'repair_stream_table'),
-                 ('accept_frozen', 'repair_stream_table'),
+                 ('accept_frozen', 'repair_stream_table'), ('stream_table_reads', 'stream_table_stats'),
                  ('stream_table_bills', 'stream_table_stats')) names(made, model)
     JOIN pg_proc made ON made.proname = names.made AND made.prosrc = 'pg_trickle_' || names.made
     JOIN pg_proc model ON model.proname = names.model AND model.prosrc = 'pg_trickle_' || names.model

@@ -78,4 +78,15 @@ std::string Reason::summary() const {
 
 Reason gap_in(Oid relid, Reason::Cause cause) { return {cause, pg::relation_name(relid)}; }
 
+std::string why_query_runs(std::span<const Reason> why) {
+  std::vector<std::string> parts;
+  for (const Reason& reason : why) {
+    parts.push_back(reason.is_gap()                       ? "it awaits a rebuild: " + reason.summary()
+                    : reason.cause == Reason::NoRule      ? "it is recomputed because of " + reason.object
+                    : reason.cause == Reason::DeltaFailed ? "a delta failed with SQLSTATE " + reason.object
+                                                          : reason.summary());
+  }
+  return fmt::to_string(fmt::join(parts, ", as "));
+}
+
 }  // namespace pg_trickle::catalog

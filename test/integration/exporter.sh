@@ -26,6 +26,9 @@ expect 0 metric 'pg_trickle_table_in_error.*public.good'
 for counter in cpu_seconds wal_bytes rows_read; do
   metric "pg_trickle_table_${counter}_total.*public.good" | awk '$1 > 0 { billed = 1 } END { exit !billed }'
 done
+sql "SELECT pgtrickle.alter_stream_table('good', refresh_mode => 'IMMEDIATE')" >/dev/null
+sql 'BEGIN ISOLATION LEVEL SERIALIZABLE; TABLE good; COMMIT' >/dev/null
+expect 1 metric 'pg_trickle_table_reads_by_query_total.*public.good'
 expect 2 metric 'pg_trickle_health_severity.*error_tables'
 
 metrics=$(scrape)

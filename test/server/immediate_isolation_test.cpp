@@ -147,6 +147,7 @@ TEST_F(ImmediateStandby, FoldsWhatHasBeenReplayed) {
   run("DELETE FROM src WHERE id = 6");
   catch_up(reader);
   EXPECT_TRUE(sums_read(reader, by_query("a standby cannot read its unlogged stages")));
+  EXPECT_EQ(reader.value("SELECT reads_folded, reads_by_query FROM pgtrickle.pg_stat_stream_tables"), "4|2");
   standby->promote();
   reader.run("DELETE FROM src WHERE id = 7");
   EXPECT_TRUE(sums_read(reader, by_query("it awaits a rebuild")));

@@ -87,5 +87,7 @@ struct Reason {
 using Gap = Reason;
 
 Reason gap_in(Oid relid, Reason::Cause cause);
+// For a read of an IMMEDIATE table: its own reason, and then those of the tables upstream.
+std::string why_query_runs(std::span<const Reason> why);
 
 }  // namespace pg_trickle::catalog

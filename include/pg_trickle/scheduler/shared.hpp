@@ -88,9 +88,10 @@ struct Shared {
   size_t read_count = 0;
   std::array<policy::TableKey, 64> reads;
 
-  // Where the records of stream tables are; 0 until the first use.
-  dsm_handle records_area = 0;
+  // Where each SharedTable is; 0 until the first use.
+  dsm_handle tables_area = 0;
   uint64 records_table = 0;
+  uint64 read_counts_table = 0;
 
   // These need no lock.
   std::atomic<int64> refresh_cpu_microseconds = 0;

@@ -215,6 +215,13 @@ Finding frozen_rows(const Tables& tables) {
               abridged(found)};
 }
 
+Finding immediate_reads(const Tables& tables) {
+  const std::vector<std::string> found =
+      tables_with(tables, [](const TableStatus& table) { return why_reads_run_query(table.definition); });
+  if (found.empty()) return {"OK", "no IMMEDIATE table's reads keep running its query"};
+  return {"WARN", "reads keep running the query of: " + abridged(found)};
+}
+
 Finding buffer_growth(const Tables& tables) {
   for (const TableStatus& table : tables) {
     for (const refresh::Backlog& backlog : table.freshness.backlogs) {
@@ -299,6 +306,7 @@ PG_TRICKLE_FUNCTION(health_check) {
   add("memory_budget", memory_budget(tables));
   add("recomputed_tables", recomputed_tables(tables));
   add("frozen_rows", frozen_rows(tables));
+  add("immediate_reads", immediate_reads(tables));
   return 0;
 }
 

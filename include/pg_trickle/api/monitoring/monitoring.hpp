@@ -44,6 +44,9 @@ TimestampTz last_refresh_at(Oid table);
 // Of the newest one that had work, as the current user may see it.
 std::string last_refresh_reason(Oid table);
 
+// Why the reads of an IMMEDIATE table keep running its query, and what to do; empty if they do not.
+std::string why_reads_run_query(const catalog::Definition& definition);
+
 struct IndexAdvice {
   std::map<std::string, std::string> reasons;  // by CREATE INDEX statement
   std::vector<std::string> not_needed;
