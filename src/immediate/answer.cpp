@@ -156,17 +156,6 @@ class Folds {
 
 }  // namespace
 
-std::string Answer::why_in_words() const {
-  std::vector<std::string> parts;
-  for (const Reason& reason : why) {
-    parts.push_back(reason.is_gap()                       ? "it awaits a rebuild: " + reason.summary()
-                    : reason.cause == Reason::NoRule      ? "it is recomputed because of " + reason.object
-                    : reason.cause == Reason::DeltaFailed ? "a delta failed with SQLSTATE " + reason.object
-                                                          : reason.summary());
-  }
-  return fmt::to_string(fmt::join(parts, ", as "));
-}
-
 Answer answer_for(Oid table, Snapshot snapshot, const EState* reader) {
   // Only a scan of the sources takes the predicate locks that stop write skew.
   if (IsolationIsSerializable()) return {.why = {{Reason::Serializable}}};

@@ -4,6 +4,7 @@
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/unstored_rows.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
+#include "pg_trickle/scheduler/read_counts.hpp"
 
 namespace pg_trickle::immediate {
 namespace {
@@ -44,8 +45,9 @@ const Answer& decide(Read& read, bool has_begun) {
       return &read.answer.emplace(Answer{std::move(overlay)});
     read.stored_only = reads_stored_rows(read.table) || !is_immediate(read.table);
     if (read.stored_only) return &read.answer.emplace(Answer{std::make_shared<const Overlay>()});
-    return &read.answer.emplace(
-        answer_for(read.table, read.statement->es_snapshot, has_begun ? nullptr : read.statement));
+    read.answer = answer_for(read.table, read.statement->es_snapshot, has_begun ? nullptr : read.statement);
+    scheduler::count_read(read.table, read.answer->why);
+    return &*read.answer;
   });
 }
 
@@ -156,7 +158,7 @@ void explain_scan(CustomScanState* node, List* /*ancestors*/, ExplainState* outp
   if (!answer || scan.part == Part::Stored || scan.read->stored_only) return;
   if (answer->overlay) return ExplainPropertyInteger("Changes Folded", nullptr, answer->changes, output);
   pg::entry([&] {
-    const std::string why = answer->why_in_words();
+    const std::string why = catalog::why_query_runs(answer->why);
     PG(ExplainPropertyText("Query Run Because", why.c_str(), output));
   });
 }

@@ -16,7 +16,6 @@ struct Answer {
   [[nodiscard]] bool delta_failed() const {
     return !why.empty() && why.back().cause == catalog::Reason::DeltaFailed;
   }
-  [[nodiscard]] std::string why_in_words() const;
 };
 
 // `reader` is the statement that has this snapshot if it has not begun to run, and otherwise null.
