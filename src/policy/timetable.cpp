@@ -209,7 +209,7 @@ void Timetable::finish(TableKey key, Result result, Instant now, bool large_delt
       return wait_until(key, table, now, Hold::Deadline);
     case Result::Failed:
       table.cost = now - start;
-      return wait_until(key, table, now + delay_after_failure(table.interval(), ++table.failures),
+      return wait_until(key, table, now + delay_after_failure(table.interval(), table.cost, ++table.failures),
                         Hold::Failure);
   }
 }

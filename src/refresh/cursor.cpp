@@ -12,9 +12,9 @@ extern "C" {
 namespace pg_trickle::refresh {
 
 Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout, const Options& options)
-    : layout_(layout) {
+    : on_failure(options.on_failure), layout_(layout) {
   ResourceOwner outer = CurTransactionResourceOwner;
-  const auto open = [&] {
+  guarded([&] {
     leave_untimed([&] {
       SPIPlanPtr statement = prepare();
       const OwnStatement planning(options.hints);
@@ -25,9 +25,17 @@ Cursor::Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout,
     fetched_ = std::make_unique<pg::RowStore>(PG(CreateTupleDescCopy(portal_->tupDesc)));
     CurrentResourceOwner = inner;
     fetch(options.all_at_once);
-  };
-  // This sub-transaction writes nothing, so it takes no id.
-  IsInParallelMode() ? open() : pg::in_subtransaction(open);
+  });
+}
+
+// This sub-transaction writes nothing, so it takes no id.
+void Cursor::guarded(const std::function<void()>& step) const {
+  try {
+    IsInParallelMode() ? step() : pg::in_subtransaction(step);
+  } catch (const pg::Error& error) {
+    if (on_failure && pg::is_query_error(error)) on_failure(error);
+    throw;
+  }
 }
 
 Cursor::~Cursor() {
@@ -52,7 +60,7 @@ void Cursor::for_each_batch(const std::function<void(pg::RowStore&)>& visit) {
     if (fetched_->size() > 0) visit(*fetched_);
     if (portal_->atEnd) return;
     fetched_ = std::make_unique<pg::RowStore>(portal_->tupDesc);
-    fetch();
+    on_failure ? guarded([&] { fetch(); }) : fetch();
   }
 }
 

@@ -85,9 +85,9 @@ void naming_table(Oid table, const std::function<void()>& step) {
 }
 
 // On a schedule, an upstream table that fails is read as it stands. Its own schedule reports the failure.
-void tolerating_failure(Oid table, bool tolerate, const std::function<void()>& step) {
-  if (!tolerate || !pg::subtransaction_fits()) return naming_table(table, step);
-  pg::succeeds(step);
+void tolerating_failure(Oid table, const Request& request, bool is_upstream, const std::function<void()>& step) {
+  if (!request.scheduled || !is_upstream || !pg::subtransaction_fits()) return naming_table(table, step);
+  request.try_upstream(table, [&] { return pg::succeeds(step); });
 }
 
 using Parts = std::vector<std::pair<Oid, std::unique_ptr<TableRefresh>>>;
@@ -97,7 +97,7 @@ Parts prepare_parts(const Closure& closure, const Request& request) {
   for (const Oid table : closure.upstream_first) {
     const auto definition = catalog::find_definition(table);
     if (!definition || (definition->suspended && request.scheduled)) continue;
-    tolerating_failure(table, request.scheduled && table != closure.upstream_first.back(), [&] {
+    tolerating_failure(table, request, table != closure.upstream_first.back(), [&] {
       parts.emplace_back(table, std::make_unique<TableRefresh>(*definition, request));
     });
   }
@@ -119,7 +119,7 @@ Outcome refresh_locked(const Closure& closure, const Request& request) {
   Outcome outcome = Outcome::NothingToDo;
   for (const auto& part : parts) {
     const bool last = part.first == asked_for;
-    tolerating_failure(part.first, request.scheduled && !last, [&] { outcome = part.second->run(last); });
+    tolerating_failure(part.first, request, !last, [&] { outcome = part.second->run(last); });
     if (outcome == Outcome::Queued && !last) return Outcome::Busy;
   }
   if (std::ranges::any_of(parts, [](const auto& part) { return part.second->was_misled(); }))

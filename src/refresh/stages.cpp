@@ -136,6 +136,7 @@ class Runner {
         const auto sql = [&] { return delta::append_sql(plan_, stage); };
         changes = std::make_unique<Cursor>([&] { return compiled_.plans.saved("append" + key, sql); },
                                            stage.layout());
+        changes->on_failure = note_failure_;
       } else if (variant = statements.prepare(); variant && !variant->empty()) {
         changes = statements.open_delta(*variant);
       }
@@ -171,8 +172,8 @@ class Runner {
     if (failure) {
       index = plan_.stages.size() - 1;
       if (freezing_ != nullptr) freezing_->begin_recompute(index);
-      changes =
-          std::make_unique<Cursor>([&] { return whole_query(compiled_); }, plan_.stages[index].layout());
+      changes = std::make_unique<Cursor>([&] { return whole_query(compiled_); }, plan_.stages[index].layout(),
+                                         Cursor::Options{.on_failure = note_failure_});
       done_.recomputed = done_.gap = {Reason::StageFailed, "", *failure};
     }
     apply(index, changes.get(), {});
@@ -218,6 +219,9 @@ class Runner {
   const Work& work_;
   frozen::Freezing* freezing_;
   Destination& destination_;
+  std::function<void(const pg::Error&)> note_failure_ = [this](const pg::Error& error) {
+    destination_.note_failure(error);
+  };
   Work::Method method_;
   bool appending_ = false;
   delta::Changed changed_;

@@ -3,6 +3,7 @@
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
+#include "pg_trickle/refresh/failing_row.hpp"
 #include "pg_trickle/refresh/merger.hpp"
 #include "pg_trickle/refresh/optional_indexes.hpp"
 #include "pg_trickle/refresh/progress.hpp"
@@ -63,6 +64,15 @@ class StageTables final : public Destination {
     pg::execute("ANALYZE (SKIP_LOCKED) " + compiled_.plan().stages[stage].table);
   }
 
+  // The search runs parts of the query a few times over.
+  void note_failure(const pg::Error& error) override {
+    constexpr int64 kLeastMs = 5000;
+    constexpr int64 kMostMs = 60000;
+    constexpr int64 kRuns = 5;
+    const int64 limit = kLeastMs + kRuns * TimestampDifferenceMilliseconds(started_, GetCurrentTimestamp());
+    if (is_for_owner_) name_failing_row(compiled_, error, static_cast<int>(std::min(limit, kMostMs)));
+  }
+
  private:
   std::function<void(int64)> after_batch(size_t stage) {
     return [this, stage](int64 rows) {
@@ -74,13 +84,16 @@ class StageTables final : public Destination {
   Compiled& compiled_;
   const Work& work_;
   const Request& request_;
+  TimestampTz started_ = GetCurrentTimestamp();
+  // Whether the session's role, which gets any error, may be shown rows.
+  bool is_for_owner_ = PG(has_privs_of_role(GetOuterUserId(), compiled_.owner));
 };
 
 }  // namespace
 
 Done write_stages(Compiled& compiled, const Work& work, const Request& request) {
-  const AsOwner owner(compiled.definition);
   StageTables tables(compiled, work, request);
+  const AsOwner owner(compiled.definition);
   Done done = run_stages(compiled, work, tables);
   done.queued = tables.queued;
   if (work.method == Work::Deltas && done.ran && !done.recomputed &&

@@ -60,8 +60,27 @@ refresh::Outcome refresh_upstream(Oid table, const refresh::Request& request) {
     show_activity(table, "");
     outcome = refresh::refresh(table, request);
   };
-  if (pg::query_error_in([&] { pg::in_transaction(step); })) PG(AbortCurrentTransaction());
+  request.try_upstream(table, [&] {
+    const bool failed = pg::query_error_in([&] { pg::in_transaction(step); }).has_value();
+    if (failed) PG(AbortCurrentTransaction());
+    return !failed;
+  });
   return outcome;
+}
+
+// Its readers must not retry a failing table more often than its own schedule would. False if it was left
+// alone.
+bool try_unless_resting(Oid table, const std::function<bool()>& step) {
+  const policy::TableKey key{MyDatabaseId, table};
+  const policy::Instant start = present();
+  const Record known = find_record(key).value_or(Record{});
+  const bool retries_itself =
+      known.consecutive_errors > 0 && known.spec.schedule.kind != policy::Schedule::Kind::Manual;
+  if (retries_itself || start < known.rests_until) return false;
+  if (step()) return true;
+  const policy::Instant end = present();
+  update_record(key, [&](Record& record) { record.rests_until = end + policy::rest_after_failure(end - start); });
+  return true;
 }
 
 Report attempt(const policy::Task& task, Slot& slot) {
@@ -70,6 +89,10 @@ Report attempt(const policy::Task& task, Slot& slot) {
   request.after_batch = [&](Oid table, int64 rows) {
     show_activity(table, fmt::format(", {} rows applied", rows));
     account_for_cpu();
+  };
+  bool upstream_idle = true;
+  request.try_upstream = [&](Oid table, const std::function<bool()>& step) {
+    if (!try_unless_resting(table, step)) upstream_idle = false;
   };
   request.before_recompute = [&](double seconds) {
     const Locked lock;
@@ -86,7 +109,6 @@ Report attempt(const policy::Task& task, Slot& slot) {
     if (catalog::store_is_usable()) steps = refresh::independent_steps(task.key.table);
     if (steps.size() == 1) refresh_table();
   });
-  bool upstream_idle = true;
   for (size_t i = 0; i + 1 < steps.size(); ++i, request.alone = true) {
     const refresh::Outcome upstream = refresh_upstream(steps[i], request);
     if (upstream == refresh::Outcome::Busy) return {Result::Busy};
@@ -111,6 +133,16 @@ Result classify(const pg::Error& error, const Slot& slot) {
              : cause;
 }
 
+std::string clipped(const std::string& text, size_t bytes) {
+  return text.substr(0, pg_mbcliplen(text.c_str(), static_cast<int>(text.size()), static_cast<int>(bytes)));
+}
+
+// The detail says which row it was, so a message that quotes a long value must leave it room.
+std::string with_detail(const pg::Error& error) {
+  if (error.data()->detail == nullptr) return error.what();
+  return fmt::format("{}. {}", clipped(error.what(), sizeof(Record::last_error) / 2), error.data()->detail);
+}
+
 std::string describe(Result result, const pg::Error& error) {
   switch (result) {
     case Result::LockTimeout:
@@ -122,20 +154,19 @@ std::string describe(Result result, const pg::Error& error) {
     case Result::Failed:
       return error.sqlstate() == ERRCODE_QUERY_CANCELED
                  ? "refresh ran longer than pg_trickle.scheduled_statement_timeout_ms"
-                 : error.what();
+                 : with_detail(error);
     default:
       return "cancelled";
   }
 }
 
 void count_failure(policy::TableKey key, int sqlstate, const std::string& message) {
+  const std::string kept = clipped(message, sizeof(Record::last_error) - 1);
   update_record(key, [&](Record& record) {
     ++record.consecutive_errors;
     ++record.failed_refreshes;
     record.last_sqlstate = sqlstate;
-    const int room = static_cast<int>(record.last_error.size()) - 1;
-    const int length = pg_mbcliplen(message.c_str(), static_cast<int>(message.size()), room);
-    strlcpy(record.last_error.data(), message.c_str(), length + 1);
+    strlcpy(record.last_error.data(), kept.c_str(), record.last_error.size());
   });
 }
 

@@ -59,9 +59,13 @@ TEST_F(Scheduler, StopsWhileDisabled) {
 TEST_F(Scheduler, FailingTableReachesErrorAndRecoversByItself) {
   create("st", "SELECT id, 100 / v AS ratio FROM src", "AUTO", "100ms");
   run("UPDATE src SET v = 0 WHERE id = 1");
-  wait_for_status("st", "status = 'ERROR' AND last_error = 'division by zero'");
+  wait_for_status("st",
+                  "status = 'ERROR' AND last_error = 'division by zero. It fails on public.src (id)=(1).'");
   wait_for_health("error_tables", "severity = 'ERROR' AND detail LIKE '%public.st%'");
-  EXPECT_GE(history_count("st", "status = 'FAILED' AND error_message = 'division by zero'"), 2);
+  EXPECT_GE(
+      history_count(
+          "st", "status = 'FAILED' AND error_message = 'division by zero. It fails on public.src (id)=(1).'"),
+      2);
   run(kChange);
   EXPECT_TRUE(becomes_right("st"));
   wait_for_status("st", "status = 'ACTIVE' AND consecutive_errors = 0 AND last_error IS NULL");

@@ -157,6 +157,18 @@ TEST_F(Simulation, FailuresBackOffToACapUntilForgiven) {
   EXPECT_EQ(starts[1].back(), now - 1ms);
 }
 
+TEST_F(Simulation, ACostlyFailureIsRetriedForATenthOfTheTime) {
+  add(1, "100ms", 8s);
+  result = Result::Failed;
+  for (int second = 0; second < 250; ++second) {
+    timetable.make_urgent({1, 1}, now);
+    timetable.expedite({1, 1}, now);
+    run_for(1s);
+  }
+  ASSERT_EQ(starts[1].size(), 4U);
+  for (size_t i = 1; i < 4; ++i) EXPECT_NEAR(in_seconds(starts[1][i] - starts[1][i - 1]), 80, 0.01);
+}
+
 TEST_F(Simulation, DeadlinesGrowAfterAMissUpToTheCap) {
   add(1, "1s");
   result = Result::MissedDeadline;

@@ -41,9 +41,12 @@ inline Duration delay_after_yield(int yields) {
   return doubled(50ms, yields - 1, 2s);
 }
 
-inline Duration delay_after_failure(Duration interval, int failures) {
+// A failure throws all of its work away, so retries get no more than a tenth of the time.
+inline Duration rest_after_failure(Duration cost) { return cost * 9; }
+
+inline Duration delay_after_failure(Duration interval, Duration cost, int failures) {
   using namespace std::chrono_literals;
-  return doubled(std::clamp<Duration>(interval, 100ms, 10s), failures - 1, 60s);
+  return std::max(doubled(std::clamp<Duration>(interval, 100ms, 10s), failures - 1, 60s), rest_after_failure(cost));
 }
 
 }  // namespace pg_trickle::policy

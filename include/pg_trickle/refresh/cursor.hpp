@@ -11,10 +11,12 @@ class Cursor : pg::Scope {
   struct Options {
     PlannerHints hints{};
     bool all_at_once = false;  // for SQL that is not sorted, and may fail
+    // Sees a query's error before it is thrown.
+    std::function<void(const pg::Error&)> on_failure{};
   };
 
   // Fetches the first rows, for which sorted SQL evaluates everything. A failure here leaves the transaction
-  // usable.
+  // usable, and so does a later one if there is an `on_failure`.
   Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout, const Options& options);
   Cursor(const std::function<SPIPlanPtr()>& prepare, delta::Layout layout)
       : Cursor(prepare, layout, Options{}) {}
@@ -27,7 +29,10 @@ class Cursor : pg::Scope {
   // Gives the rows as they come, a batch at a time.
   void for_each_batch(const std::function<void(pg::RowStore&)>& visit);
 
+  std::function<void(const pg::Error&)> on_failure;
+
  private:
+  void guarded(const std::function<void()>& step) const;
   void fetch(bool all = false);
 
   Portal portal_ = nullptr;

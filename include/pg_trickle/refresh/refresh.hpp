@@ -17,6 +17,9 @@ struct Request {
   std::function<void(double seconds)> before_recompute;
   // Called after each batch with the table being refreshed and the rows applied to it so far.
   std::function<void(Oid table, int64 rows)> after_batch;
+  // Scheduled only: is given each step of an upstream table's refresh, which returns false if it fails. The
+  // table is read as it stands if the step fails or is not run.
+  std::function<void(Oid table, const std::function<bool()>& step)> try_upstream;
   // Called last, on the refresh's snapshot, as the table's owner and under its pinned settings.
   std::function<void()> on_snapshot;
 };

@@ -50,6 +50,8 @@ class Destination {
     return std::nullopt;
   }
   virtual void note_written(size_t /*stage*/, const catalog::RowCounts& /*counts*/) {}
+  // The run is about to end with the query's own error. The transaction is still usable.
+  virtual void note_failure(const pg::Error& /*error*/) {}
 };
 
 // Needs the owner's role.

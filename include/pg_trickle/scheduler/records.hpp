@@ -16,7 +16,9 @@ struct Record {
   int consecutive_errors = 0;
   int64 failed_refreshes = 0;
   int last_sqlstate = 0;
-  std::array<char, 256> last_error{};
+  std::array<char, 512> last_error{};
+  // After a failure, the refreshes of the tables that read this one leave it alone until then.
+  policy::Instant rests_until;
 };
 
 // Empty also when the library is not preloaded.
