@@ -132,7 +132,8 @@ module-%: build-packages
 	$(call build_for_conda,build-$*,postgresql=$*)
 
 test-manual: all
-	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md docs/immediate.md docs/rollups.md)
+	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md docs/immediate.md docs/rollups.md \
+	  docs/multi-tenant.md)
 
 test-partman: build-packages all
 	@scripts/install-packages.sh postgresql-$(SERVER_MAJOR)-partman
