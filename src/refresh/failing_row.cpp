@@ -40,7 +40,7 @@ std::string printed_value(TupleTableSlot* row, int position) {
   Oid output = InvalidOid;
   bool is_varlena = false;
   PG(getTypeOutputInfo(TupleDescAttr(row->tts_tupleDescriptor, position)->atttypid, &output, &is_varlena));
-  const std::string text = PG(OidOutputFunctionCall(output, row->tts_values[position]));
+  std::string text = PG(OidOutputFunctionCall(output, row->tts_values[position]));
   if (text.size() <= kMostBytes) return text;
   return text.substr(0, pg_mbcliplen(text.c_str(), static_cast<int>(text.size()), kMostBytes)) + "...";
 }
@@ -137,9 +137,13 @@ class RowSearch {
     const Rel narrowed = replace(failing, operand.get(), make(named));
     TupleDesc columns = nullptr;
     Suspects rows;
+    MemoryContext lasting = CurrentMemoryContext;
     for_each_row(operand, [&](TupleTableSlot* row) {
-      if (columns == nullptr) columns = PG(CreateTupleDescCopy(row->tts_tupleDescriptor));
-      if (!rows) rows = std::make_unique<pg::RowStore>(columns);
+      if (!rows) {
+        const pg::AllocateIn beyond_the_statement(lasting);
+        columns = PG(CreateTupleDescCopy(row->tts_tupleDescriptor));
+        rows = std::make_unique<pg::RowStore>(columns);
+      }
       rows->add(row, {});
     });
     const auto fails_on = [&](pg::RowStore& part) {

@@ -85,7 +85,8 @@ void naming_table(Oid table, const std::function<void()>& step) {
 }
 
 // On a schedule, an upstream table that fails is read as it stands. Its own schedule reports the failure.
-void tolerating_failure(Oid table, const Request& request, bool is_upstream, const std::function<void()>& step) {
+void tolerating_failure(Oid table, const Request& request, bool is_upstream,
+                        const std::function<void()>& step) {
   if (!request.scheduled || !is_upstream || !pg::subtransaction_fits()) return naming_table(table, step);
   request.try_upstream(table, [&] { return pg::succeeds(step); });
 }

@@ -79,7 +79,8 @@ bool try_unless_resting(Oid table, const std::function<bool()>& step) {
   if (retries_itself || start < known.rests_until) return false;
   if (step()) return true;
   const policy::Instant end = present();
-  update_record(key, [&](Record& record) { record.rests_until = end + policy::rest_after_failure(end - start); });
+  update_record(key,
+                [&](Record& record) { record.rests_until = end + policy::rest_after_failure(end - start); });
   return true;
 }
 

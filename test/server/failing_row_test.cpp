@@ -74,7 +74,7 @@ TEST_F(FailingRow, IsNotRetriedAtEachRefreshOfItsReaders) {
   schedule("top", "100ms", "SELECT id FROM base UNION ALL TABLE ticks");
   run("UPDATE src SET v = 0 WHERE id = 1; INSERT INTO ticks VALUES (1)");
   EXPECT_TRUE(becomes_right("top"));
-  run("UPDATE src SET v = 1 WHERE id = 1");
+  run("UPDATE src SET v = 2 WHERE id = 1");
   EXPECT_TRUE(becomes_right("base"));
   EXPECT_TRUE(db().is_true(
       "SELECT (SELECT max(start_time) FROM pgtrickle.get_refresh_history('base')) - min(start_time) > '1 s' "

@@ -46,7 +46,8 @@ inline Duration rest_after_failure(Duration cost) { return cost * 9; }
 
 inline Duration delay_after_failure(Duration interval, Duration cost, int failures) {
   using namespace std::chrono_literals;
-  return std::max(doubled(std::clamp<Duration>(interval, 100ms, 10s), failures - 1, 60s), rest_after_failure(cost));
+  return std::max(doubled(std::clamp<Duration>(interval, 100ms, 10s), failures - 1, 60s),
+                  rest_after_failure(cost));
 }
 
 }  // namespace pg_trickle::policy
