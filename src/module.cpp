@@ -1,6 +1,7 @@
 // Loads the library, and installs every hook that it has.
 #include "pg_trickle/analyze/immutability.hpp"
 #include "pg_trickle/api/ddl/statements.hpp"
+#include "pg_trickle/capture/position.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
@@ -162,6 +163,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   RegisterXactCallback(capture::on_transaction_end, nullptr);
   RegisterSubXactCallback(capture::on_subtransaction_end, nullptr);
   pg::reserve_gauges();
+  capture::reserve_last_writers();
   refresh::reserve_progress_reports();
   scheduler::install();
 }

@@ -1,5 +1,6 @@
 #include "pg_trickle/capture/append.hpp"
 
+#include "pg_trickle/capture/position.hpp"
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/stop.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -32,6 +33,7 @@ bool follow_rotation(Target& target, Oid& locked) {
 // For the changes of a range of commands. A snapshot may see only the first, and a frontier lack only the
 // last.
 void write_gap(Relation segment, Entry first, CommandId last, catalog::Gap::Cause cause) {
+  note_alteration(SourceId::from_code(first.source).relid);
   TransactionId& marked = *pg::entry([&] { return &gaps_marked()[RelationGetRelid(segment)]; });
   if (marked == GetCurrentTransactionId()) return;
   first.changes = Entry::Gap;
@@ -83,7 +85,8 @@ void write_gap(Relation segment, Entry first, CommandId last, catalog::Gap::Caus
     write_entries(segment, entries, GetCurrentTimestamp());
   } else {
     pg::count_limit_hit(pg::Component::ChangeBuffer);
-    write_gap(segment, entries.front(), entries.back().command, catalog::Gap::BufferFull);
+    const auto [first, last] = std::ranges::minmax(entries, {}, &Entry::command);
+    write_gap(segment, first, last.command, catalog::Gap::BufferFull);
   }
   RelationClose(segment);
   return has_room;

@@ -20,6 +20,7 @@
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/events.hpp"
 #include "pg_trickle/capture/intake.hpp"
+#include "pg_trickle/capture/own_changes.hpp"
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -133,6 +134,9 @@ bool read_entries(const Capture& capture, const Frontier& after, Snapshot snapsh
       }))
     return false;
   for (const Entry& entry : unflushed_entries()) {
+    if (is_pending(entry)) visit(entry);
+  }
+  for (const Entry& entry : unfinished_entries()) {
     if (is_pending(entry)) visit(entry);
   }
   return true;

@@ -1,6 +1,7 @@
 #include "pg_trickle/capture/recorder.hpp"
 
 #include "pg_trickle/capture/append.hpp"
+#include "pg_trickle/capture/own_changes.hpp"
 #include "pg_trickle/capture/segment.hpp"
 
 namespace pg_trickle::capture {
@@ -19,8 +20,9 @@ inline bool same_field(TupleTableSlot* before, TupleTableSlot* after, const Fiel
 
 }  // namespace
 
-[[gnu::hot]] Recorder::Recorder(Target& target)
+[[gnu::hot]] Recorder::Recorder(Target& target, CommandId command)
     : target_(target),
+      command_(command),
       fields_(few_fields_.data(), target.fields.size()),
       width_(target.width),
       header_(static_cast<int>(target.layout.size())),
@@ -49,6 +51,9 @@ inline bool same_field(TupleTableSlot* before, TupleTableSlot* after, const Fiel
   for (const Field& field : after != nullptr ? fields_ : std::span<Field>())
     kept(field) ? append_byte(static_cast<uint8>(Tag::Same)) : append_value(after, field, Tag::Bytes);
   if (full_) return append_gap(target_, catalog::Gap::ChangeTooLarge);
+  if (place_ == 0) place_ = list_recorder(*this, target_.source.relid, command_);
+  if (own_changes.is_journaling)
+    add_to_journal(entry_of(1, start, record_.len), {record_.data, static_cast<size_t>(header_)});
   if (record_.len > static_cast<int>(kMaxRecord) && changes_ > 0) {
     write(start);
     std::memmove(record_.data + header_, record_.data + start, record_.len - start);
@@ -63,6 +68,17 @@ inline bool same_field(TupleTableSlot* before, TupleTableSlot* after, const Fiel
 
 [[gnu::hot]] void Recorder::finish() {
   if (changes_ > 0) write(record_.len);
+  if (place_ != 0) unlist_recorder(std::exchange(place_, 0));
+}
+
+[[gnu::hot]] Entry Recorder::entry_of(int32 changes, int start, int end) const {
+  Entry entry = new_entry(target_.source, changes, {record_.data + start, static_cast<size_t>(end - start)});
+  entry.command = command_;
+  return entry;
+}
+
+std::optional<Entry> Recorder::unfinished() const {
+  return changes_ > 0 ? std::optional(PG(entry_of(changes_, 0, record_.len))) : std::nullopt;
 }
 
 void Recorder::grow(size_t length) {
@@ -118,8 +134,7 @@ void Recorder::append_varying(varlena* value, Tag if_out_of_line) {
 }
 
 [[gnu::hot]] void Recorder::write(int length) {
-  const Entry entry =
-      new_entry(target_.source, std::exchange(changes_, 0), {record_.data, static_cast<size_t>(length)});
+  const Entry entry = entry_of(std::exchange(changes_, 0), 0, length);
   full_ = full_ || (!hold(target_, entry) && !append_entries(target_, {&entry, 1}));
 }
 

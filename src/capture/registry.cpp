@@ -1,5 +1,6 @@
 #include "pg_trickle/capture/registry.hpp"
 
+#include "pg_trickle/capture/position.hpp"
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/store.hpp"
@@ -29,6 +30,7 @@ Capture read(catalog::LedgerRow& row) {
 // would make the application plan its statements again.
 void invalidate_writers(SourceId source) {
   Assert(pg::holds(pg::Lock::Capture, source.relid));
+  PG(note_alteration(source.relid));
   const auto before = find_capture(source);
   // A writer that found no intake has no segment to be invalidated through.
   if (source == kIntake && (!before || before->active_segments().empty())) {

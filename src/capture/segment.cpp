@@ -1,6 +1,7 @@
 #include "pg_trickle/capture/segment.hpp"
 
 #include "decoded_pages.hpp"
+#include "pg_trickle/capture/position.hpp"
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -312,6 +313,8 @@ int64 segment_bytes(Oid segment) {
     end = codec.put(end, entry);
   };
   for (Entry entry : entries) {
+    const Oid source = SourceId::from_code(entry.source).relid;
+    entry.changes < 0 ? note_alteration(source) : note_writer(source, entry.transaction);
     entry.written = written.value_or(entry.written);
     for (; entry.record.size() > kMaxRecord;
          entry.record.remove_prefix(kMaxRecord), entry.offset += kMaxRecord) {

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "pg_trickle/capture/append.hpp"
+#include "pg_trickle/capture/position.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/store.hpp"
@@ -68,6 +69,7 @@ int64 spare_bytes(Oid tablespace) {
 }  // namespace
 
 void stop(SourceId source, catalog::Gap::Cause cause) {
+  PG(note_alteration(source.relid));
   if (find_stop(source)) return;
   const pg::UseSnapshot at_commit_too(PG(GetLatestSnapshot()));
   const pg::OpenRelation notes(DescriptionRelationId, RowExclusiveLock);

@@ -2,6 +2,7 @@
 // just before it commits or prepares.
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/intake.hpp"
+#include "pg_trickle/capture/own_changes.hpp"
 #include "pg_trickle/capture/segment.hpp"
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -99,6 +100,8 @@ std::span<const Entry> unflushed_entries() { return {held.entries.data(), held.c
 
 [[gnu::hot]] void on_transaction_end(XactEvent event, void* /*argument*/) {
   held.flushed = event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE;
+  if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+    end_own_transaction(event == XACT_EVENT_COMMIT);
   if (held.count == 0) return;
   // A prepared transaction would keep the intake from being emptied.
   if (event == XACT_EVENT_PRE_COMMIT) flush_to_intake();
@@ -108,7 +111,9 @@ std::span<const Entry> unflushed_entries() { return {held.entries.data(), held.c
 
 void on_subtransaction_end(SubXactEvent event, SubTransactionId ending, SubTransactionId /*parent*/,
                            void* /*argument*/) {
-  if (event == SUBXACT_EVENT_ABORT_SUB) held.count = held.first_of(ending);
+  if (event != SUBXACT_EVENT_ABORT_SUB) return;
+  held.count = held.first_of(ending);
+  abort_own_subtransaction(ending);
 }
 
 }  // namespace pg_trickle::capture

@@ -18,6 +18,7 @@
 
 #include "pg_trickle/capture/append.hpp"
 #include "pg_trickle/capture/events.hpp"
+#include "pg_trickle/capture/own_changes.hpp"
 #include "pg_trickle/capture/recorder.hpp"
 #include "pg_trickle/capture/triggers.hpp"
 #include "pg_trickle/pg/settings.hpp"
@@ -30,6 +31,7 @@ struct Batch {
   List* recorders;
   Batch* next;
   MemoryContextCallback on_reset;
+  CommandId command;
   bool is_copy = false;
   const EState* executor = nullptr;  // null for COPY
 };
@@ -41,7 +43,8 @@ constexpr const char* kOnlyOurTriggers = "only pg_trickle's own triggers may cap
 
 void record_event(Target& target, const TriggerData& event) {
   if (TRIGGER_FIRED_BY_TRUNCATE(event.tg_event)) return append_truncation(target);
-  Recorder recorder(target);
+  own_changes.may_be_queued = true;
+  Recorder recorder(target, GetCurrentCommandId(true));
   if (TRIGGER_FIRED_BY_INSERT(event.tg_event)) {
     recorder.add(nullptr, event.tg_trigslot);
   } else {
@@ -77,8 +80,8 @@ bool named_like_ours(const Trigger& trigger) {
   return target->ours ? target : nullptr;
 }
 
-[[gnu::hot]] Recorder* new_recorder(Target& target) {
-  return target.capturing ? new (palloc(sizeof(Recorder))) Recorder(target) : nullptr;
+[[gnu::hot]] Recorder* new_recorder(Target& target, CommandId command) {
+  return target.capturing ? new (palloc(sizeof(Recorder))) Recorder(target, command) : nullptr;
 }
 
 // Replaces the condition of the executor's private copy of one of the table's triggers.
@@ -110,9 +113,9 @@ void close_batch(void* batch) {
 }
 
 // In the current memory context.
-Batch* open_batch() {
+Batch* open_batch(CommandId command) {
   auto* batch = static_cast<Batch*>(palloc(sizeof(Batch)));
-  *batch = {CurrentMemoryContext, NIL, std::exchange(batches, batch), {close_batch, batch, nullptr}};
+  *batch = {CurrentMemoryContext, NIL, std::exchange(batches, batch), {close_batch, batch, nullptr}, command};
   MemoryContextRegisterResetCallback(batch->context, &batch->on_reset);
   return batch;
 }
@@ -143,6 +146,7 @@ Inserts* prepare_inserts(MemoryContext statement, TriggerAddress address) {
   if (batch == nullptr && (batch = find_batch(statement->parent)) != nullptr && !batch->is_copy)
     batch = nullptr;
   inserts->queued = batch == nullptr;
+  own_changes.may_be_queued |= inserts->queued;
   if (inserts->queued) return inserts;
   MemoryContext previous = MemoryContextSwitchTo(batch->context);
   inserts->table = relation_open(address.table, NoLock);
@@ -152,7 +156,7 @@ Inserts* prepare_inserts(MemoryContext statement, TriggerAddress address) {
   Trigger trigger = found != triggers.end() ? *found : Trigger{};
   if (trigger.tgname != nullptr) trigger.tgname = pstrdup(trigger.tgname);
   Target* target = our_target(trigger, inserts->table);
-  inserts->recorder = target != nullptr ? new_recorder(*target) : nullptr;
+  inserts->recorder = target != nullptr ? new_recorder(*target, batch->command) : nullptr;
   if (inserts->recorder != nullptr) batch->recorders = lappend(batch->recorders, inserts->recorder);
   if (inserts->recorder != nullptr && batch->executor != nullptr)
     shortcut_routed_rows(*batch->executor, address, inserts->recorder);
@@ -194,11 +198,12 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 [[gnu::hot]] void shortcut_triggers(const ModifyTableState& write) {
   const bool routes =
       write.mt_partition_tuple_routing != nullptr || write.rootResultRelInfo != write.resultRelInfo;
-  if (routes && find_batch(CurrentMemoryContext) == nullptr) open_batch()->executor = write.ps.state;
+  const CommandId command = write.ps.state->es_output_cid;
+  if (routes && find_batch(CurrentMemoryContext) == nullptr) open_batch(command)->executor = write.ps.state;
   for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {
     for (Trigger& trigger : triggers_in(table.ri_TrigDesc)) {
       Target* target = may_fire(trigger, write) ? our_target(trigger, table.ri_RelationDesc) : nullptr;
-      if (target != nullptr) record_in_condition(table, trigger, new_recorder(*target));
+      if (target != nullptr) record_in_condition(table, trigger, new_recorder(*target, command));
     }
   }
 }
@@ -207,11 +212,15 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 
 [[gnu::hot]] void begin_writes(QueryDesc* query) {
   const EState* state = query->estate;
-  if ((state->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0 || !pg::settings().capture_shortcut) return;
+  if ((state->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY) != 0) return;
+  own_changes.may_be_queued |= !pg::settings().capture_shortcut ||
+                               (query->operation != CMD_SELECT && !IsA(query->planstate, ModifyTableState));
+  if (!pg::settings().capture_shortcut) return;
   MemoryContext previous = MemoryContextSwitchTo(state->es_query_cxt);
   // The writes in WITH clauses, and the main one. Another extension may have put its own node in their place.
   for (int i = 0; i < list_length(state->es_auxmodifytables); ++i) {
     void* write = list_nth(state->es_auxmodifytables, i);
+    own_changes.may_be_queued |= !IsA(write, ModifyTableState);
     if (IsA(write, ModifyTableState)) shortcut_triggers(*castNode(ModifyTableState, write));
   }
   if (IsA(query->planstate, ModifyTableState) && castNode(ModifyTableState, query->planstate)->canSetTag)
@@ -236,7 +245,7 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 Batch* begin_copy() {
   MemoryContextSwitchTo(
       AllocSetContextCreate(CurrentMemoryContext, "pg_trickle COPY", ALLOCSET_DEFAULT_SIZES));
-  Batch* batch = open_batch();
+  Batch* batch = open_batch(GetCurrentCommandId(false));
   batch->is_copy = pg::settings().capture_shortcut;
   return batch;
 }

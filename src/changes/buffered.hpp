@@ -213,7 +213,9 @@ class BufferedChanges : public ChangeSource {
 
   bool read_entries(const std::function<void(const capture::Entry&)>& visit,
                     Snapshot snapshot = GetActiveSnapshot()) const {
-    return capture::read_entries(request_.capture, request_.since, snapshot, visit);
+    if (!request_.entries) return capture::read_entries(request_.capture, request_.since, snapshot, visit);
+    std::ranges::for_each(*request_.entries, visit);
+    return true;
   }
 
   bool read_records(Snapshot snapshot, const RowDecoder::RecordVisitor& visit) const {

@@ -15,7 +15,7 @@ Settlement::Settlement(Survey& survey, const Known& known) : survey_(survey) {
   or_stored(survey.guessed, [&] {
     if (!known) return guess();
     const std::map<Oid, Known> overlays{{keys_.compiled.definition.table, known}};
-    const refresh::InContext laid_over({.fold = {{InvalidOid, &overlays}}});
+    const refresh::InContext laid_over({.fold = {{&overlays}}});
     settled_.insert(table_.stored({table_.frozen_in({survey.guessed})}));
   });
   or_stored(survey.derived, [&] {

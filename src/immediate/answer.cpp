@@ -1,11 +1,16 @@
 #include "pg_trickle/immediate/answer.hpp"
 
 #include "pg_trickle/analyze/immutability.hpp"
+#include "pg_trickle/capture/own_changes.hpp"
 #include "pg_trickle/immediate/fold.hpp"
+#include "pg_trickle/immediate/kept_folds.hpp"
+#include "pg_trickle/immediate/key_filter.hpp"
+#include "pg_trickle/immediate/query.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/internals.hpp"
-#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/preparation.hpp"
+#include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/scheduler/scheduler.hpp"
 
 namespace pg_trickle::immediate {
@@ -17,156 +22,260 @@ using catalog::Reason;
 constexpr double kLongShare = 0.05;
 // Fewer add little to the fixed cost of a fold.
 constexpr int64 kChangesWorthARefresh = 20;
+// Fewer are folded sooner than the query for their key is planned.
+constexpr int64 kChangesWorthAPlan = 250;
 
-// Two snapshots that agree in this see the same rows.
-struct Visibility {
-  explicit Visibility(Snapshot snapshot)
-      : first_unstarted(snapshot->xmax),
-        running(snapshot->xip, snapshot->xip + snapshot->xcnt),
-        own(GetTopTransactionIdIfAny()) {
-    if (snapshot->takenDuringRecovery) running.assign(snapshot->subxip, snapshot->subxip + snapshot->subxcnt);
-    if (own == InvalidTransactionId) return;
-    command = snapshot->curcid;
-    subtransaction = GetCurrentSubTransactionId();
-  }
-  bool operator==(const Visibility&) const = default;
+// In the planner's units.
+constexpr Cost kCostOfAssessing = 5;
+constexpr Cost kCostOfDropping = 0.02;  // one change
+constexpr Cost kCostOfStatements = 25;
 
-  TransactionId first_unstarted;
-  std::vector<TransactionId> running;
-  TransactionId own;
-  CommandId command = 0;
-  SubTransactionId subtransaction = 0;  // a rollback leaves the command as it was
+// A nested loop, or a transaction, may ask for one key after another, or go on running the query. Nobody
+// knows for how long. So it takes the way that is cheaper each time until that has cost about as much as the
+// way that is cheaper for good.
+struct Spending {
+  TimestampTz transaction = 0;
+  Cost on_keys = 0;
+  Cost on_queries = 0;
+  Cost of_all_keys = 0;  // what it would have been, at the last one
+  Conditions last_key{};
+  bool must_go_by_key = false;
 };
 
-using Moment = std::pair<TimestampTz, TimestampTz>;
-Moment present() { return {GetCurrentTransactionStartTimestamp(), GetCurrentStatementStartTimestamp()}; }
-
-// A delta can scan partitions that the statement has pruned. A view's reader would neither wait for those nor
-// keep them locked.
-std::shared_ptr<const Overlay> fold_apart(refresh::Compiled& compiled, Backlog& backlog) {
-  struct ReleaseLocks : std::exception {};
-  const bool is_pruned = !refresh::holds_all_partitions(compiled);
-  std::shared_ptr<const Overlay> overlay;
-  try {
-    const bool finished = pg::in_yielding_subtransaction([&] {
-      const refresh::InContext current({.stored = refresh::Context::Stored{}});
-      const pg::LocalSettings settings;
-      if (is_pruned) settings.set("lock_timeout", "1");
-      overlay = fold(compiled, backlog);
-      if (is_pruned) throw ReleaseLocks();
-    });
-    if (!finished) throw Unfoldable({Reason::InterruptedOnStandby});
-  } catch (const ReleaseLocks&) {
-    return overlay;
-  } catch (const pg::Error& error) {
-    if (!is_pruned || error.sqlstate() != ERRCODE_LOCK_NOT_AVAILABLE) throw;
-    throw Unfoldable({Reason::PartitionLocked});
-  }
-  return overlay;
+Spending& spending_on(Oid table) {
+  static auto* tables = new std::map<Oid, Spending>;
+  Spending& spending = (*tables)[table];
+  if (spending.transaction != GetCurrentTransactionStartTimestamp())
+    spending = {GetCurrentTransactionStartTimestamp()};
+  return spending;
 }
 
-struct Folded {
-  Answer answer;
-  bool reads_clock = false;
-  Moment moment = present();
-  pg::Watch watch;
-};
+std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, const EState* reader);
 
-// The folds for one Visibility. They spare later reads all work while nothing commits.
-class Folds {
+// One try at a fold, on the active snapshot.
+class Attempt {
  public:
-  explicit Folds(Visibility visibility) : visibility_(std::move(visibility)) {}
+  // It uses up `earlier`, which may be null.
+  Attempt(std::shared_ptr<refresh::Compiled> compiled, const EState* reader, std::shared_ptr<Folded> earlier)
+      : compiled_(std::move(compiled)), reader_(reader), earlier_(std::move(earlier)) {}
 
-  // The latest are kept.
-  static std::shared_ptr<Folds> on(Snapshot snapshot) {
-    static auto& latest = *new std::shared_ptr<Folds>;
-    Visibility visibility(snapshot);
-    // A fold's own sub-transaction writes nothing.
-    if (latest && refresh::InContext::find(&refresh::Context::fold) != nullptr)
-      visibility.subtransaction = latest->visibility_.subtransaction;
-    if (!latest || latest->visibility_ != visibility) latest = std::make_shared<Folds>(std::move(visibility));
-    return latest;
-  }
-
-  [[nodiscard]] const Folded* recall(Oid table) const {
-    const auto found = folds_.find(table);
-    if (found == folds_.end()) return nullptr;
-    const Folded& folded = found->second;
-    return folded.watch.is_current() && (!folded.reads_clock || folded.moment == present()) ? &folded
-                                                                                            : nullptr;
-  }
-
-  // On the active snapshot.
-  Folded get(Oid table, const EState* reader) {
-    if (const Folded* known = recall(table)) return *known;
-    Folded folded;
-    folded.watch.relation(table);
-    const auto compiled = refresh::compile(definition_being_read(table));
-    folded.watch.add(compiled->dependencies->watch);
+  std::shared_ptr<Folded> run(const Conditions& asked) {
+    watch();
     try {
-      Backlog backlog(*compiled, reader);
-      if (backlog.size.rows >= kChangesWorthARefresh) scheduler::note_read(compiled->definition);
-      if (backlog.size.largest_share >= kLongShare)
-        throw Unfoldable({Reason::LongBacklog, std::to_string(backlog.size.rows)});
-      folded.reads_clock = std::ranges::any_of(compiled->plan().stages, &delta::Stage::always);
-      fold_upstream(*compiled, reader, backlog, folded);
-      fold_backlog(*compiled, backlog, folded);
-      folds_.insert_or_assign(table, folded);
+      Backlog backlog(*compiled_, reader_, earlier_ ? earlier_->reached : std::nullopt);
+      if (backlog.goes_on()) go_on();
+      KeyFilter keys(compiled_, backlog.goes_on() ? folded_->answer.conditions : asked);
+      folded_->answer.conditions = keys.conditions();
+      folded_->answer.narrower_may_fold = true;
+      fold_backlog(backlog, keys);
+      folded_->answer.narrower_may_fold = false;
+      folded_->answer.overlay = folded_->overlays.at(table_);
     } catch (const Unfoldable& unfoldable) {
-      folded.answer.why.insert(folded.answer.why.begin(), unfoldable.reason);
+      folded_->answer.why.insert(folded_->answer.why.begin(), unfoldable.reason);
+      if (folded_->answer.narrower_may_fold) folded_->answer.conditions = asked;
     }
-    return folded;
+    return folded_;
   }
 
  private:
-  void fold_upstream(const refresh::Compiled& compiled, const EState* reader, Backlog& backlog,
-                     Folded& folded) {
-    for (const auto& source : compiled.plan().captured) {
-      const Oid table = compiled.analysis.sources[source.first].relid;
-      if (!is_immediate(table)) continue;
-      catalog::refuse_cycles(compiled.definition);
-      const Folded upstream = get(table, reader);
-      folded.answer.why = upstream.answer.why;
-      if (!upstream.answer.overlay) throw Unfoldable(catalog::gap_in(table, Reason::UpstreamRunsQuery));
-      folded.reads_clock = folded.reads_clock || upstream.reads_clock;
-      folded.watch.add(upstream.watch);
-      backlog.add_upstream(source.first, upstream.answer.overlay);
-    }
+  void watch() {
+    folded_->compiled = compiled_;
+    folded_->watch.relation(table_);
+    folded_->watch.relation(compiled_->definition.properties_view);
+    folded_->watch.definitions();
+    folded_->watch.publications();
+    folded_->watch.add(compiled_->dependencies->watch);
+    folded_->only_without_writes = std::ranges::any_of(compiled_->needs, [](const auto& need) {
+      return refresh::has_volatile_trigger_condition(need.first);
+    });
+    if (std::ranges::any_of(compiled_->plan().stages, &delta::Stage::always)) folded_->read_clock();
   }
 
-  static void fold_backlog(refresh::Compiled& compiled, Backlog& backlog, Folded& folded) {
-    auto overlay = std::make_shared<const Overlay>();
+  void go_on() {
+    folded_->overlays = std::move(earlier_->overlays);
+    folded_->answer = std::move(earlier_->answer);
+    folded_->answer.overlay = nullptr;
+    folded_->pending = earlier_->pending;
+  }
+
+  void fold_backlog(Backlog& backlog, KeyFilter& keys) {
+    const bool is_keyed = !keys.conditions().empty();
+    for (const Oid stage : compiled_->storage.tables) {
+      folded_->watch.relation(stage);
+      if (!folded_->overlays.contains(stage)) folded_->overlays[stage] = std::make_shared<Overlay>();
+    }
+    if (folded_->pending + backlog.size().rows >= kChangesWorthARefresh)
+      scheduler::note_read(compiled_->definition);
+    if (!is_keyed && backlog.size().largest_share >= kLongShare)
+      weigh(backlog, cost_of_whole_query(*compiled_), true);
+    const bool is_upstream_whole = fold_upstream(backlog, keys);
+    const int64 pending = backlog.size().rows;
+    folded_->pending += pending;
+    if (is_keyed && !backlog.goes_on()) spend_on_key(keys, pending);
+    // A partition may have to be locked to read its changes.
+    if (compiled_->dependencies->partitions.empty()) keys.compare(backlog);
+    if (backlog.size().rows > 0 || folded_->moment) run_statements(backlog, keys);
+    if (const std::string why = analyze::find_false_immutable(*compiled_->dependencies); !why.empty())
+      throw Unfoldable({Reason::FalseImmutable, why});
+    backlog.require_retained();
+    folded_->answer.changes += backlog.size().rows;
+    if (folded_->pending == 0 && !folded_->moment && is_upstream_whole) folded_->answer.conditions = {};
+    folded_->reached = backlog.reached(std::move(tables_));
+    folded_->can_go_on = backlog.can_go_on() && !has_tied_stages_;
+  }
+
+  void spend_on_key(const KeyFilter& keys, int64 pending) {
+    Spending& spending = spending_on(table_);
+    spending.last_key = keys.conditions();
+    spending.on_keys += kCostOfAssessing + kCostOfDropping * static_cast<double>(pending);
+    spending.of_all_keys = cost_of_folding(*compiled_, pending);
+    if (pending >= refresh::kSmallChange)
+      spending.of_all_keys = std::min(spending.of_all_keys, cost_of_whole_query(*compiled_));
+    spending.of_all_keys += kCostOfStatements;
+  }
+
+  // Leaves the read to the query, unless that has become dearer than the fold.
+  void weigh(const Backlog& backlog, Cost query, bool is_long) const {
+    Spending& spending = spending_on(table_);
+    const Cost fold = cost_of_folding(*compiled_, backlog.size().rows);
+    if ((!is_long && query >= fold) ||
+        std::exchange(spending.on_queries, spending.on_queries + query) >= 4 * fold) {
+      spending.on_queries = 0;
+      return;
+    }
+    throw Unfoldable({Reason::LongBacklog, std::to_string(backlog.size().rows)});
+  }
+
+  // Whether their overlays are right for all rows.
+  bool fold_upstream(Backlog& backlog, const KeyFilter& keys) {
+    bool is_whole = true;
+    refresh::Overlays now;
+    for (const auto& source : compiled_->plan().captured) {
+      const Oid table = compiled_->analysis.sources[source.first].relid;
+      tables_.push_back(table);
+      if (!is_immediate(table)) continue;
+      catalog::refuse_cycles(compiled_->definition);
+      // With and without ONLY, it is two sources.
+      const bool is_once =
+          std::ranges::count(compiled_->analysis.sources, table, &capture::SourceId::relid) == 1;
+      const auto upstream =
+          find_fold(table, is_once ? keys.conditions_on(source.first) : Conditions(), reader_);
+      folded_->answer.why = upstream->answer.why;
+      if (!upstream->answer.overlay || !upstream->reached)
+        throw Unfoldable(catalog::gap_in(table, Reason::UpstreamRunsQuery));
+      if (upstream->moment) folded_->read_clock();
+      folded_->watch.add(upstream->watch);
+      folded_->only_without_writes |= upstream->only_without_writes;
+      std::ranges::copy(upstream->reached->position.tables(), std::back_inserter(tables_));
+      is_whole = is_whole && upstream->answer.conditions.empty();
+      backlog.add_upstream(source.first, folded_->overlays[table], now[table] = upstream->answer.overlay);
+    }
+    for (const auto& [table, overlay] : now) folded_->overlays[table] = overlay;
+    return is_whole;
+  }
+
+  // As the owner, and in the fold's context. Returns whether any change is left.
+  bool restrict_backlog(Backlog& backlog, KeyFilter& keys) {
+    if (keys.conditions().empty()) return true;
+    // A session that writes and reads in turn gains more by going on from this fold.
+    const bool with_ties = !keys.ties_stages() || !(backlog.goes_on() || capture::own_changes.tables != 0);
+    has_tied_stages_ = with_ties && keys.ties_stages();
+    keys.evaluate(backlog, with_ties);
+    if (backlog.size().rows >= kChangesWorthAPlan) {
+      const pg::SpiConnection connection;
+      weigh(backlog, cost_of_query(*compiled_, keys.conditions()),
+            backlog.size().largest_share >= kLongShare);
+    }
+    if (!backlog.goes_on())
+      spending_on(table_).on_keys += kCostOfStatements + cost_of_folding(*compiled_, backlog.size().rows);
+    return backlog.size().rows > 0 || folded_->moment;
+  }
+
+  // A delta can scan partitions that the statement has pruned. A view's reader would neither wait for those
+  // nor keep them locked.
+  void run_statements(Backlog& backlog, KeyFilter& keys) {
+    struct ReleaseLocks : std::exception {};
+    const bool is_pruned = !refresh::holds_all_partitions(*compiled_);
     try {
-      if (backlog.size.rows > 0 || folded.reads_clock) overlay = fold_apart(compiled, backlog);
+      const bool finished = pg::in_yielding_subtransaction([&] {
+        const refresh::InContext current({.stored = refresh::Context::Stored{},
+                                          .fold = {{&folded_->overlays, !keys.conditions().empty()}}});
+        const pg::LocalSettings settings;
+        if (is_pruned) settings.set("lock_timeout", "1");
+        {
+          const refresh::AsOwner owner(compiled_->definition);
+          if (restrict_backlog(backlog, keys)) fold(*compiled_, backlog, folded_->overlays);
+        }
+        if (is_pruned) throw ReleaseLocks();
+      });
+      if (!finished) throw Unfoldable({Reason::InterruptedOnStandby});
+    } catch (const ReleaseLocks&) {
+      return;
     } catch (const pg::Error& error) {
+      if (is_pruned && error.sqlstate() == ERRCODE_LOCK_NOT_AVAILABLE)
+        throw Unfoldable({Reason::PartitionLocked});
       if (!pg::is_query_error(error)) throw;
       // A delta can evaluate rows that never coexisted, so only the query can tell whether the read must
       // fail.
       throw Unfoldable({Reason::DeltaFailed, unpack_sql_state(error.sqlstate())});
     }
-    if (const std::string why = analyze::find_false_immutable(*compiled.dependencies); !why.empty())
-      throw Unfoldable({Reason::FalseImmutable, why});
-    backlog.require_retained();
-    folded.answer = {std::move(overlay), backlog.size.rows};
   }
 
-  Visibility visibility_;
-  std::map<Oid, Folded> folds_;
+  std::shared_ptr<refresh::Compiled> compiled_;
+  const EState* reader_;
+  std::shared_ptr<Folded> earlier_;
+  Oid table_ = compiled_->definition.table;
+  std::vector<Oid> tables_{table_};  // whose changes bear on it
+  std::shared_ptr<Folded> folded_ = std::make_shared<Folded>();
+  bool has_tied_stages_ = false;
 };
+
+std::shared_ptr<Folded> make_fold(Oid table, const Conditions& asked, const EState* reader) {
+  const auto compiled = refresh::compile(definition_being_read(table));
+  if (auto earlier = take_earlier_fold(compiled, GetActiveSnapshot(), asked)) {
+    auto folded = Attempt(compiled, reader, std::move(earlier)).run(asked);
+    if (folded->answer.overlay) return folded;
+  }
+  Spending& spending = spending_on(table);
+  const Conditions wider = asked.shared_with(spending.last_key);
+  if (!spending.must_go_by_key && 2 * spending.on_keys > spending.of_all_keys &&
+      !wider.include(spending.last_key)) {
+    auto folded = Attempt(compiled, reader, nullptr).run(wider);
+    spending.on_keys = 0;
+    Answer& answer = folded->answer;
+    // The query too goes by key for as long as that pays.
+    if (!answer.overlay && answer.why.back().cause == Reason::LongBacklog) answer.narrower_may_fold = false;
+    if (!answer.narrower_may_fold) return folded;
+    spending.must_go_by_key = true;
+  }
+  return Attempt(compiled, reader, nullptr).run(asked);
+}
+
+// On the active snapshot.
+std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, const EState* reader) {
+  if (auto known = recall_fold(table, GetActiveSnapshot(), asked)) return known;
+  const std::shared_ptr<Folded> folded = make_fold(table, asked, reader);
+  if (folded->answer.overlay) keep_fold(table, folded);
+  return folded;
+}
 
 }  // namespace
 
-Answer answer_for(Oid table, Snapshot snapshot, const EState* reader) {
+std::optional<Answer> known_answer(Oid table, Snapshot snapshot, const Conditions& asked) {
   // Only a scan of the sources takes the predicate locks that stop write skew.
-  if (IsolationIsSerializable()) return {.why = {{Reason::Serializable}}};
-  if (IsInParallelMode()) return {.why = {{Reason::InParallel}}};
-  const std::shared_ptr<Folds> folds = Folds::on(snapshot);
-  if (const Folded* known = folds->recall(table)) return known->answer;
+  if (IsolationIsSerializable()) return Answer{.why = {{Reason::Serializable}}};
+  if (IsInParallelMode()) return Answer{.why = {{Reason::InParallel}}};
+  const auto known = recall_fold(table, snapshot, asked);
+  return known ? std::optional(known->answer) : std::nullopt;
+}
+
+Answer answer_for(Oid table, Snapshot snapshot, const Conditions& asked, const EState* reader) {
+  if (auto known = known_answer(table, snapshot, asked)) return std::move(*known);
   const pg::Arena arena;
   const pg::AllocateIn scratch(arena.get());
   const pg::UseSnapshot readers(snapshot);
   Answer answer;
-  hiding_errors(table, [&] { answer = folds->get(table, reader).answer; });
+  hiding_errors(table, [&] { answer = find_fold(table, asked, reader)->answer; });
   refresh::enforce_cache_budget();
   return answer;
 }

@@ -1,5 +1,6 @@
 #include "pg_trickle/immediate/backlog.hpp"
 
+#include "pg_trickle/capture/own_changes.hpp"
 #include "pg_trickle/capture/start.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/preparation.hpp"
@@ -41,11 +42,11 @@ bool breaks_not_null(Oid oid, const Overlay& overlay) {
   return false;
 }
 
-// The changes that an IMMEDIATE source has yet to store.
+// The changes that an IMMEDIATE source has yet to store, or with a `direction` of -1 their undoing.
 class UnstoredChanges final : public changes::ChangeSource {
  public:
-  UnstoredChanges(Oid table, capture::Columns columns, std::shared_ptr<const Overlay> overlay)
-      : table_(table), columns_(std::move(columns)), overlay_(std::move(overlay)) {}
+  UnstoredChanges(Oid table, capture::Columns columns, std::shared_ptr<const Overlay> overlay, int direction)
+      : table_(table), columns_(std::move(columns)), overlay_(std::move(overlay)), direction_(direction) {}
 
   [[nodiscard]] capture::Pending pending() const override {
     return {.rows = std::ssize(overlay_->added()) + std::ssize(overlay_->removed())};
@@ -56,7 +57,7 @@ class UnstoredChanges final : public changes::ChangeSource {
     const pg::OpenRelation table(table_, NoLock);
     TupleTableSlot* whole = pg::make_slot(pg::live_columns(table.get()));
     for (const int sign : {-1, 1}) {
-      for (const Overlay::Row& change : sign < 0 ? overlay_->removed() : overlay_->added()) {
+      for (const Overlay::Row& change : sign != direction_ ? overlay_->removed() : overlay_->added()) {
         PG(slot_getallattrs(ExecStoreMinimalTuple(change.tuple(), whole, false)));
         ExecClearTuple(row);
         int next = 0;
@@ -79,32 +80,42 @@ class UnstoredChanges final : public changes::ChangeSource {
   Oid table_;
   capture::Columns columns_;
   std::shared_ptr<const Overlay> overlay_;
+  int direction_;
 };
 
 }  // namespace
 
-Backlog::Backlog(refresh::Compiled& compiled, const EState* reader, bool despite_withdrawals)
+Backlog::Backlog(refresh::Compiled& compiled, const EState* reader, const std::optional<Reached>& earlier,
+                 bool despite_withdrawals)
     : compiled_(compiled),
       state_(state::find_state_on(compiled.definition.table, GetActiveSnapshot())
-                 .value_or(state::State{compiled.definition.table})) {
+                 .value_or(state::State{compiled.definition.table})),
+      goes_on_(earlier && earlier->stored == state_.frontier),
+      // What becomes of frozen rows is decided from all of the changes.
+      can_go_on_(compiled.definition.frozen_where.empty()) {
   for (const delta::Stage& stage : compiled.plan().stages) {
     if (stage.is_recomputed()) throw Unfoldable({Reason::NoRule, stage.why.words});
   }
   if (refresh::is_in_hand(state_.table)) throw Unfoldable({Reason::BeingRefreshed});
   if (!state_.gap && state_.unlogged && RecoveryInProgress()) throw Unfoldable({Reason::UnloggedOnStandby});
   const bool located = !state_.gap && refresh::locate_stages(compiled);
-  assessment_ = refresh::assess(compiled, state_);
+  state::State folded = state_;
+  if (goes_on_ && earlier) folded.frontier = earlier->position.frontier();
+  assessment_ = refresh::assess(compiled, folded);
   if (assessment_.gap) throw Unfoldable(*assessment_.gap);
   if (state_.queued_timestamp != 0) throw Unfoldable({Reason::Queued});
   if (!located) throw Unfoldable({Reason::StageLocked});
   if (is_altered_since_snapshot(compiled, state_)) throw Unfoldable({Reason::AlteredSinceSnapshot});
   for (const auto& source : compiled.plan().captured) add_source(source.first, reader, despite_withdrawals);
+  if (goes_on_ && earlier) add_own_changes(earlier->position);
 }
 
 void Backlog::add_source(int number, const EState* reader, bool despite_withdrawals) {
   const capture::SourceId id = compiled_.analysis.sources[number];
-  const bool has_written = GetTopTransactionIdIfAny() != InvalidTransactionId;
-  if (const Oid table = has_written ? refresh::find_running_write(id, reader) : InvalidOid)
+  const bool may_lack_rows =
+      GetTopTransactionIdIfAny() != InvalidTransactionId &&
+      (capture::may_have_queued_changes() || refresh::has_volatile_trigger_condition(id));
+  if (const Oid table = may_lack_rows ? refresh::find_running_write(id, reader) : InvalidOid)
     throw Unfoldable(catalog::gap_in(table, Reason::BeingWritten));
   refresh::Assessment::Source& source = assessment_.sources.at(id);
   // The list of partitions that it was compared with is that of the latest state, which need not be ours.
@@ -112,19 +123,74 @@ void Backlog::add_source(int number, const EState* reader, bool despite_withdraw
       (compiled_.dependencies->partitions_of(id.relid, id.only) &&
        !changes::remembered_on(state_.table, id.relid, GetActiveSnapshot())))
     throw Unfoldable({Reason::PartitionsChanged});
+  // A partition that has come is read whole, and would be again.
+  if (source.changes->has_events()) can_go_on_ = false;
+  if (goes_on_ && !can_go_on_) throw Unfoldable({Reason::PartitionsChanged});
   if (source.pending.rows == 0) return;
   work.changed_sources.emplace(number, std::move(source.changes));
-  size.add(id, source.pending.rows);
+  changes_[number] = source.pending.rows;
 }
 
-void Backlog::add_upstream(int source, std::shared_ptr<const Overlay> overlay) {
-  if (overlay->empty()) return;
+void Backlog::add_own_changes(const capture::Position& earlier) {
+  const auto entries = capture::Position(GetActiveSnapshot(), earlier.tables()).own_entries_since(earlier);
+  for (const auto& [number, columns] : compiled_.plan().captured) {
+    const capture::SourceId id = compiled_.analysis.sources[number];
+    std::vector<capture::Entry> own = entries;
+    std::erase_if(own, [&](const capture::Entry& entry) { return entry.source != id.code(); });
+    if (own.empty()) continue;
+    changes::Request request({id}, columns, earlier.frontier(), state_.table,
+                             compiled_.dependencies->partitions_of(id.relid, id.only));
+    request.entries = std::move(own);
+    add(number, changes::open_changes(request));
+  }
+}
+
+void Backlog::add(int source, std::unique_ptr<changes::ChangeSource> more) {
+  changes_[source] += more->pending().rows;
+  work.changed_sources
+      .try_emplace(source, std::move(assessment_.sources.at(compiled_.analysis.sources[source]).changes))
+      .first->second->add(std::move(more));
+}
+
+void Backlog::add_upstream(int source, const std::shared_ptr<const Overlay>& before,
+                           const std::shared_ptr<const Overlay>& now) {
+  if (before == now) return;
   const capture::SourceId id = compiled_.analysis.sources[source];
-  if (breaks_not_null(id.relid, *overlay)) throw Unfoldable(catalog::gap_in(id.relid, Reason::BreaksNotNull));
-  auto unstored = std::make_unique<UnstoredChanges>(id.relid, compiled_.needs.at(id), std::move(overlay));
-  size.rows += unstored->pending().rows;
-  work.changed_sources.try_emplace(source, std::move(assessment_.sources.at(id).changes))
-      .first->second->add(std::move(unstored));
+  if (breaks_not_null(id.relid, *now)) throw Unfoldable(catalog::gap_in(id.relid, Reason::BreaksNotNull));
+  for (const auto& [overlay, direction] : {std::pair(before, -1), std::pair(now, 1)}) {
+    if (overlay && !overlay->empty())
+      add(source, std::make_unique<UnstoredChanges>(id.relid, compiled_.needs.at(id), overlay, direction));
+  }
+}
+
+std::vector<int> Backlog::changed_sources() const {
+  std::vector<int> sources;
+  sources.reserve(changes_.size());
+  for (const auto& source : changes_) sources.push_back(source.first);
+  return sources;
+}
+
+void Backlog::keep(int source, int64 changes) {
+  changes_[source] = changes;
+  if (changes > 0) return;
+  changes_.erase(source);
+  work.changed_sources.erase(source);
+}
+
+refresh::ChangeSize Backlog::size() const {
+  refresh::ChangeSize size;
+  for (const auto& [source, changes] : changes_) size.add(compiled_.analysis.sources[source], changes);
+  return size;
+}
+
+Reached Backlog::reached(std::vector<Oid> tables) const {
+  return {state_.frontier, {GetActiveSnapshot(), std::move(tables)}};
+}
+
+Cost cost_of_folding(const refresh::Compiled& compiled, int64 changes) {
+  // Twenty rows of a scan, for each table that a change is joined to.
+  constexpr Cost kCostOfChange = 0.5;
+  return kCostOfChange * static_cast<double>(changes * std::ssize(compiled.analysis.sources));
 }
 
 // A reader takes no lock that keeps buffers from being recycled, since maintenance would then wait for any

@@ -1,6 +1,7 @@
 #include "pg_trickle/immediate/paths.hpp"
 
 #include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/immediate/conditions.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
 #include "pg_trickle/immediate/sources.hpp"
@@ -25,9 +26,7 @@ constexpr double kUnstoredRows = 1;
 constexpr Cost kCostOfSource = 0.25;
 
 [[gnu::hot]] bool has_overlay(const PlannerInfo* root, const RelOptInfo* rows, Oid table) {
-  const auto* fold = refresh::InContext::find(&refresh::Context::fold);
-  if (fold != nullptr && (table == fold->table || fold->overlays->contains(table)))
-    return table != fold->table;
+  if (refresh::overlay_of_stage(table) != nullptr) return true;
   return pg::entry([&] { return is_immediate(table); }) &&
          !bms_is_member(static_cast<int>(rows->relid), root->all_result_relids);
 }
@@ -83,7 +82,7 @@ List* lock_sources_with_plan(PlannerInfo* root, Oid table, const List* condition
   });
 }
 
-// A key is evaluated ahead of the other conditions, and may be passed to the owner's query.
+// A key is evaluated ahead of the other conditions.
 void add_key(CustomScan* scan, List*& operators, RelOptInfo* rows, RestrictInfo* condition, bool is_stage) {
   if (!is_opclause(condition->clause) || !restriction_is_securely_promotable(condition, rows)) return;
   const auto* equality = castNode(OpExpr, condition->clause);
@@ -144,13 +143,15 @@ Plan* plan_scan(PlannerInfo* root, RelOptInfo* rows, CustomPath* path, List* tar
   List* operators = NIL;
   for (int i = 0; i < list_length(conditions); ++i)
     add_key(scan, operators, rows, list_nth_node(RestrictInfo, conditions, i), is_stage);
-  List* pruning = is_stage ? NIL : pg::entry([&] { return pruning_conditions(table, rows); });
+  List* values = NIL;
+  List* safe = is_stage ? NIL : pg::entry([&] { return safe_conditions(root, rows, conditions, values); });
+  scan->custom_exprs = list_concat(scan->custom_exprs, values);
   List* sources = NIL;
   if (below != NIL) {
     outerPlan(scan) = bare_scan(static_cast<Plan*>(linitial(below)), rows->relid, table);
-    if (!is_stage) sources = pg::entry([&] { return lock_sources_with_plan(root, table, pruning); });
+    if (!is_stage) sources = pg::entry([&] { return lock_sources_with_plan(root, table, safe); });
   }
-  for (List* field : {path->custom_private, operators, pruning, sources})
+  for (List* field : {path->custom_private, operators, safe, sources})
     scan->custom_private = lappend(scan->custom_private, field);
   return &scan->scan.plan;
 }
@@ -209,7 +210,9 @@ void wrap_paths(PlannerInfo* root, RelOptInfo* rows) {
 [[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, const RangeTblEntry& relation) {
   if (relation.rtekind != RTE_RELATION || !has_overlay(root, rows, relation.relid) || is_dummy_rel(rows))
     return;
-  const char* use = use_of_storage(root, rows, relation);
+  // A delta asks for ctids, and the scan makes them up for the rows that are not stored.
+  const char* use =
+      refresh::overlay_of_stage(relation.relid) ? nullptr : use_of_storage(root, rows, relation);
   if (use == nullptr) return wrap_paths(root, rows);
   // A foreign key's triggers lock the stored rows.
   if (InNoForceRLSOperation() || pg::entry([&] { return reads_stored_rows(relation.relid); })) return;

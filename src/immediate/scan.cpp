@@ -1,6 +1,8 @@
 // Errors are raised the server's way here, so no frame may hold anything with a destructor.
 #include "pg_trickle/immediate/scan.hpp"
 
+#include <list>
+
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/unstored_rows.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
@@ -9,14 +11,27 @@
 namespace pg_trickle::immediate {
 namespace {
 
+// A nested loop has a new one for each key. The two halves of a scan in order must find the same.
+constexpr size_t kAnswersKept = 8;
+
+// What one scan holds that needs destroying.
+struct Asking {
+  Conditions asked;
+  std::shared_ptr<const Answer> answer;  // null until it is known
+  std::optional<UnstoredRows> unstored;
+};
+
 // What all of a statement's scans of one table share. It goes with the statement's memory.
 struct Read {
   const EState* statement;
   Oid table;
   Read* next;
   MemoryContextCallback on_reset{};
-  std::optional<Answer> answer{};
+  std::vector<std::shared_ptr<const Answer>> answers{};  // the latest
+  std::list<Asking> scans{};
+  bool is_stage = false;
   bool stored_only = false;
+  bool is_counted = false;
 };
 
 Read* reads = nullptr;
@@ -38,31 +53,114 @@ Read& read_of(const EState* statement, Oid table) {
   return *reads;
 }
 
-const Answer& decide(Read& read, bool has_begun) {
-  if (read.answer) return *read.answer;
-  return *pg::entry([&] {
-    if (auto overlay = refresh::overlay_of_stage(read.table))
-      return &read.answer.emplace(Answer{std::move(overlay)});
-    read.stored_only = reads_stored_rows(read.table) || !is_immediate(read.table);
-    if (read.stored_only) return &read.answer.emplace(Answer{std::make_shared<const Overlay>()});
-    read.answer = answer_for(read.table, read.statement->es_snapshot, has_begun ? nullptr : read.statement);
-    scheduler::count_read(read.table, read.answer->why);
-    return &*read.answer;
-  });
-}
-
 struct Scanning {
   CustomScanState node;
   Part part;
   Read* read;
+  Asking* asking;
   PlanState* stored;  // its child, which EXPLAIN may not be shown
-  UnstoredRows* unstored;
-  enum Phase { AtStored, BeforeUnstored, AtUnstored } phase;
-  bool keys_changed;
+  List* values;       // of its conditions, once they are needed
+  enum Phase { Undecided, AtStored, BeforeUnstored, AtUnstored } phase;
   refresh::IdleUses* sources;
+  // For EXPLAIN.
+  int64 changes_folded;
+  bool has_folded;
+  const char* why_query;
 };
 
 Scanning& scanning(void* node) { return *static_cast<Scanning*>(node); }
+
+// These come from a nested loop or a subquery, and are not there as the statement starts.
+bool has_inner_parameter(Node* value) {
+  return pg::contains(value, [](Node* node, int) {
+    return IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXEC;
+  });
+}
+
+List* values_of(const Scanning& scan) {
+  const Plan* plan = scan.node.ss.ps.plan;
+  return PG(list_copy_tail(castNode(CustomScan, plan)->custom_exprs,
+                           list_length(field_of(plan, Field::Operators))));
+}
+
+Conditions evaluate_conditions(Scanning& scan, bool has_begun) {
+  if (scan.values == NIL) {
+    const pg::AllocateIn lasting(scan.node.ss.ps.state->es_query_cxt);
+    List* values = values_of(scan);
+    scan.values = PG(ExecInitExprList(values, &scan.node.ss.ps));
+  }
+  ExprContext* context = scan.node.ss.ps.ps_ExprContext;
+  const pg::AllocateIn scratch(context->ecxt_per_tuple_memory);
+  return with_values(
+      field_of(scan.node.ss.ps.plan, Field::Conditions), [&](const Param& parameter) -> Const* {
+        auto* value = static_cast<ExprState*>(list_nth(scan.values, parameter.paramid - 1));
+        if (!has_begun && has_inner_parameter(pg::node(value->expr))) return nullptr;
+        return pg::call([&] {
+          bool null = false;
+          const Datum datum = ExecEvalExpr(value, context, &null);
+          return makeConst(parameter.paramtype, -1, parameter.paramcollid, get_typlen(parameter.paramtype),
+                           datum, null, get_typbyval(parameter.paramtype));
+        });
+      });
+}
+
+void adopt(Scanning& scan, std::shared_ptr<const Answer> answer) {
+  if (answer == scan.asking->answer) return;
+  scan.changes_folded += answer->changes;
+  scan.has_folded = scan.has_folded || answer->overlay;
+  if (!answer->overlay && scan.why_query == nullptr) {
+    const std::string why = catalog::why_query_runs(answer->why);
+    scan.why_query = PG(MemoryContextStrdup(scan.read->statement->es_query_cxt, why.c_str()));
+  }
+  scan.asking->answer = std::move(answer);
+}
+
+void add_answer(Scanning& scan, Answer answer) {
+  Read& read = *scan.read;
+  if (!read.is_stage && !read.stored_only && !std::exchange(read.is_counted, true))
+    scheduler::count_read(read.table, answer.why);
+  if (read.answers.size() == kAnswersKept) read.answers.erase(read.answers.begin());
+  adopt(scan, read.answers.emplace_back(std::make_shared<const Answer>(std::move(answer))));
+}
+
+// Takes an answer that the scan would have whatever its values, if one is at hand.
+void find_general_answer(Scanning& scan) {
+  Read& read = *scan.read;
+  if (!read.answers.empty()) {
+    if (read.answers.front()->serves_all()) adopt(scan, read.answers.front());
+    return;
+  }
+  std::shared_ptr<const Overlay> overlay = refresh::overlay_of_stage(read.table);
+  read.is_stage = overlay != nullptr;
+  read.stored_only = !read.is_stage && (reads_stored_rows(read.table) || !is_immediate(read.table));
+  if (read.is_stage || read.stored_only)
+    return add_answer(scan, {overlay ? overlay : std::make_shared<const Overlay>()});
+  if (auto known = known_answer(read.table, read.statement->es_snapshot, {}))
+    add_answer(scan, std::move(*known));
+}
+
+void decide(Scanning& scan, bool has_begun) {
+  Asking& asking = *scan.asking;
+  if (!asking.answer) find_general_answer(scan);
+  if (asking.answer && asking.answer->overlay && asking.answer->serves_all()) return;
+  asking.asked = evaluate_conditions(scan, has_begun);
+  const Read& read = *scan.read;
+  for (const auto& answer : read.answers) {
+    if (answer->serves(asking.asked)) return adopt(scan, answer);
+  }
+  add_answer(scan, answer_for(read.table, read.statement->es_snapshot, asking.asked,
+                              has_begun ? nullptr : read.statement));
+}
+
+// Folding as the statement starts keeps its own writes and its parallelism from standing in the way. But a
+// key that is yet to come is worth waiting for.
+void decide_early(Scanning& scan) {
+  find_general_answer(scan);
+  if (scan.asking->answer) return;
+  if (scan.read->statement->es_plannedstmt->parallelModeNeeded ||
+      !has_inner_parameter(pg::node(values_of(scan))))
+    decide(scan, false);
+}
 
 bool next_stored(Scanning& scan, const Overlay& overlay) {
   TupleTableSlot* slot = scan.node.ss.ss_ScanTupleSlot;
@@ -71,31 +169,36 @@ bool next_stored(Scanning& scan, const Overlay& overlay) {
     TupleTableSlot* stored = ExecProcNode(scan.stored);
     if (TupIsNull(stored)) return false;
     slot_getallattrs(stored);
-    if (overlay.hides(*reinterpret_cast<ItemPointer>(DatumGetPointer(stored->tts_values[columns])))) continue;
+    const ItemPointerData ctid = *reinterpret_cast<ItemPointer>(DatumGetPointer(stored->tts_values[columns]));
+    if (overlay.hides(ctid)) continue;
     ExecClearTuple(slot);
     std::copy_n(stored->tts_values, columns, slot->tts_values);
     std::copy_n(stored->tts_isnull, columns, slot->tts_isnull);
-    ExecStoreVirtualTuple(slot);
+    ExecStoreVirtualTuple(slot)->tts_tid = ctid;
     return true;
   }
 }
 
 bool next_unstored(Scanning& scan, const Answer& answer) {
   if (scan.part == Part::Stored || (answer.overlay && answer.overlay->added().empty())) return false;
+  Asking& asking = *scan.asking;
   if (scan.phase == Scanning::BeforeUnstored) {
     MemoryContext previous = MemoryContextSwitchTo(scan.node.ss.ps.state->es_query_cxt);
-    if (scan.unstored == nullptr)
-      scan.unstored = new (palloc(sizeof(UnstoredRows))) UnstoredRows(scan.node, answer);
-    scan.unstored->begin(std::exchange(scan.keys_changed, false));
+    if (!asking.unstored) asking.unstored.emplace(scan.node);
+    asking.unstored->begin(asking.answer, asking.asked);
     MemoryContextSwitchTo(previous);
     scan.phase = Scanning::AtUnstored;
   }
-  return scan.unstored->next();
+  return asking.unstored->next();
 }
 
 TupleTableSlot* next_row(ScanState* node) {
   Scanning& scan = scanning(node);
-  const Answer& answer = decide(*scan.read, true);
+  if (scan.phase == Scanning::Undecided) {
+    pg::entry([&] { decide(scan, true); });
+    scan.phase = Scanning::AtStored;
+  }
+  const Answer& answer = *scan.asking->answer;
   if (scan.phase == Scanning::AtStored &&
       (scan.part == Part::Unstored || !answer.overlay || !next_stored(scan, *answer.overlay)))
     scan.phase = Scanning::BeforeUnstored;
@@ -110,12 +213,11 @@ TupleTableSlot* next_row(ScanState* node) {
 refresh::IdleUses* open_sources(const Scanning& scan) {
   List* sources = field_of(scan.node.ss.ps.plan, Field::Sources);
   if (sources == NIL) return nullptr;
-  if (scan.read->answer && !scan.read->answer->overlay)
+  if (!scan.asking->answer || !scan.asking->answer->overlay)
     sources = lappend_oid(list_copy(sources), pg::entry([&] { return lock_query_view(scan.read->table); }));
   return refresh::open_idly(sources);
 }
 
-// Folding now, before the statement writes or goes parallel, keeps those from standing in its way.
 void begin_scan(CustomScanState* node, EState* statement, int flags) {
   Scanning& scan = scanning(node);
   if (Plan* stored = outerPlan(node->ss.ps.plan))
@@ -124,9 +226,10 @@ void begin_scan(CustomScanState* node, EState* statement, int flags) {
   const EState* original = statement;
   while (original->es_epq_active != nullptr) original = original->es_epq_active->parentestate;
   scan.read = &read_of(original, node->ss.ss_currentRelation->rd_id);
-  if ((flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_WITH_NO_DATA)) != 0) return;
-  decide(*scan.read, false);
-  if (!scan.read->stored_only && statement == original) scan.sources = open_sources(scan);
+  scan.asking = pg::entry([&] { return &scan.read->scans.emplace_back(); });
+  if ((flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_WITH_NO_DATA)) != 0 || statement != original) return;
+  pg::entry([&] { decide_early(scan); });
+  if (!scan.read->stored_only) scan.sources = open_sources(scan);
 }
 
 TupleTableSlot* run_scan(CustomScanState* node) {
@@ -135,14 +238,13 @@ TupleTableSlot* run_scan(CustomScanState* node) {
 
 void end_scan(CustomScanState* node) {
   ExecEndNode(scanning(node).stored);
-  if (scanning(node).unstored != nullptr) scanning(node).unstored->close();
+  if (scanning(node).asking->unstored) scanning(node).asking->unstored->close();
   if (scanning(node).sources != nullptr) refresh::close_idle_uses(scanning(node).sources);
 }
 
 void restart_scan(CustomScanState* node) {
   Scanning& scan = scanning(node);
-  scan.phase = Scanning::AtStored;
-  scan.keys_changed = scan.keys_changed || node->ss.ps.chgParam != nullptr;
+  scan.phase = Scanning::Undecided;
   ExecScanReScan(&node->ss);
   if (scan.stored != nullptr && scan.stored->chgParam == nullptr) ExecReScan(scan.stored);
 }
@@ -154,13 +256,9 @@ void explain_scan(CustomScanState* node, List* /*ancestors*/, ExplainState* outp
     outerPlanState(node) = nullptr;
   if (scan.part != Part::Whole)
     ExplainPropertyText("Part", scan.part == Part::Stored ? "stored rows" : "pending rows", output);
-  const std::optional<Answer>& answer = scan.read->answer;
-  if (!answer || scan.part == Part::Stored || scan.read->stored_only) return;
-  if (answer->overlay) return ExplainPropertyInteger("Changes Folded", nullptr, answer->changes, output);
-  pg::entry([&] {
-    const std::string why = catalog::why_query_runs(answer->why);
-    PG(ExplainPropertyText("Query Run Because", why.c_str(), output));
-  });
+  if (scan.part == Part::Stored || scan.read->stored_only) return;
+  if (scan.has_folded) ExplainPropertyInteger("Changes Folded", nullptr, scan.changes_folded, output);
+  if (scan.why_query != nullptr) ExplainPropertyText("Query Run Because", scan.why_query, output);
 }
 
 constexpr const char* kScanName = "Current Rows";
@@ -182,5 +280,14 @@ Node* create_scan(CustomScan* plan) {
 }  // namespace
 
 const CustomScanMethods kScanMethods{kScanName, create_scan};
+
+bool runs_query(const EState* statement) {
+  for (const Read* read = reads; read != nullptr; read = read->next) {
+    if (read->statement == statement &&
+        !std::ranges::all_of(read->answers, [](const auto& answer) { return answer->overlay != nullptr; }))
+      return true;
+  }
+  return false;
+}
 
 }  // namespace pg_trickle::immediate

@@ -4,11 +4,11 @@
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/nodes.hpp"
+#include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/rows.hpp"
 #include "pg_trickle/refresh/compiled.hpp"
 
 extern "C" {
-#include <optimizer/restrictinfo.h>
 #include <optimizer/tlist.h>
 #include <partitioning/partdesc.h>
 #include <partitioning/partprune.h>
@@ -134,35 +134,10 @@ std::shared_ptr<const std::vector<Use>> cached_uses(Oid table) {
   });
 }
 
-bool is_comparison(Oid op, Oid collation, const List* operands) {
-  static constexpr std::array<RegProcedure, 6> kEstimators{F_EQSEL,       F_NEQSEL,      F_SCALARLTSEL,
-                                                           F_SCALARLESEL, F_SCALARGTSEL, F_SCALARGESEL};
-  Node* first = static_cast<Node*>(linitial(operands));
-  Node* column = IsA(first, Const) ? static_cast<Node*>(llast(operands)) : first;
-  if (IsA(column, RelabelType)) column = pg::node(castNode(RelabelType, column)->arg);
-  return op < FirstNormalObjectId && std::ranges::count(kEstimators, PG(get_oprrest(op))) > 0 &&
-         IsA(column, Var) && castNode(Var, column)->varcollid == collation;
-}
-
-// Whether it only compares columns with constants, by the server's own types and operators.
-bool is_plain(Node* condition) {
-  return !pg::contains(condition, [](Node* node, int) {
-    if (IsA(node, OpExpr)) {
-      const auto* call = castNode(OpExpr, node);
-      return !is_comparison(call->opno, call->inputcollid, call->args);
-    }
-    if (IsA(node, ScalarArrayOpExpr)) {
-      const auto* call = castNode(ScalarArrayOpExpr, node);
-      return !is_comparison(call->opno, call->inputcollid, call->args);
-    }
-    if (IsA(node, Const) || IsA(node, RelabelType)) return PG(exprType(node)) >= FirstNormalObjectId;
-    return !IsA(node, Var) && !IsA(node, BoolExpr) && !IsA(node, NullTest) && !IsA(node, List);
-  });
-}
-
 List* all_with_columns(const List* conditions, const ColumnMap& columns) {
   std::vector<Node*> kept;
   for (Node* condition : pg::items(conditions)) {
+    if (pg::contains(condition, [](Node* node, int) { return IsA(node, Param); })) continue;
     if (Node* translated = with_columns(condition, columns)) kept.push_back(translated);
   }
   return pg::list_of(kept);
@@ -243,19 +218,8 @@ std::shared_ptr<const std::vector<Use>> lock_uses(Oid table) {
   }
 }
 
-List* pruning_conditions(Oid table, RelOptInfo* rows) {
-  ColumnMap columns;
-  const auto uses = cached_uses(table);
-  for (const Use& use : *uses) {
-    for (const auto& pair : use.columns) columns[pair.first] = pair.first;
-  }
-  if (columns.empty()) return NIL;
-  std::vector<Node*> plain;
-  for (RestrictInfo* restriction : pg::items<RestrictInfo>(rows->baserestrictinfo)) {
-    if (PG(restriction_is_securely_promotable(restriction, rows)) && is_plain(pg::node(restriction->clause)))
-      plain.push_back(pg::node(restriction->clause));
-  }
-  return all_with_columns(pg::list_of(plain), columns);
+bool has_partitioned_source(Oid table) {
+  return std::ranges::any_of(*cached_uses(table), pg::is_partitioned, &Use::relation);
 }
 
 std::vector<Oid> lock_sources(Oid table, const List* conditions) {

@@ -1,6 +1,7 @@
 #include "pg_trickle/immediate/unstored_rows.hpp"
 
-#include "pg_trickle/immediate/answer.hpp"
+#include "pg_trickle/immediate/query.hpp"
+#include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
@@ -11,52 +12,68 @@ namespace {
 constexpr int64 kScansWorthHashing = 4;
 constexpr int64 kRowsWorthHashing = 16;
 constexpr int64 kVisitsWorthHashing = 10'000;
+// What running the query costs beside its plan, in the planner's units.
+constexpr Cost kCostOfStartingQuery = 25;
 
 }  // namespace
 
-UnstoredRows::UnstoredRows(CustomScanState& scan, const Answer& answer)
+UnstoredRows::UnstoredRows(CustomScanState& scan)
     : scan_(scan),
-      answer_(answer),
       row_(pg::entry([&] { return pg::make_slot(pg::live_columns(scan.ss.ss_currentRelation)); })) {
   const auto* plan = reinterpret_cast<const CustomScan*>(scan.ss.ps.plan);
-  const size_t count = list_length(plan->custom_exprs) / 2;
-  keys_ = {static_cast<Key*>(palloc0(count * sizeof(Key))), count};
   const List* operators = field_of(scan.ss.ps.plan, Field::Operators);
+  const size_t count = list_length(operators) / 2;
+  keys_ = {static_cast<Key*>(palloc0(count * sizeof(Key))), count};
   int next = 0;
   for (Key& key : keys_) {
     auto* of_row = static_cast<Expr*>(list_nth(plan->custom_exprs, next));
     key.of_row = ExecInitExpr(of_row, &scan.ss.ps);
     key.value = ExecInitExpr(static_cast<Expr*>(list_nth(plan->custom_exprs, next + 1)), &scan.ss.ps);
-    key.op = list_nth_oid(operators, next);
+    const Oid op = list_nth_oid(operators, next);
     key.collation = list_nth_oid(operators, next + 1);
     next += 2;
-    if (IsA(of_row, RelabelType)) of_row = castNode(RelabelType, of_row)->arg;
-    if (IsA(of_row, Var) && castNode(Var, of_row)->varcollid == key.collation)
-      key.column = castNode(Var, of_row)->varattno;
     RegProcedure left = InvalidOid;
     RegProcedure right = InvalidOid;
-    get_op_hash_functions(key.op, &left, &right);
+    get_op_hash_functions(op, &left, &right);
     fmgr_info(left, &key.row_hash);
     fmgr_info(right, &key.value_hash);
   }
 }
 
-void UnstoredRows::load(bool narrow) {
-  if (result_ != nullptr) tuplestore_end(result_);
-  result_ = tuplestore_begin_heap(false, false, work_mem);
-  Relation table = scan_.ss.ss_currentRelation;
-  pg::entry([&] {
-    std::vector<Sought> sought;
-    for (const Key& key : narrow ? keys_ : std::span<Key>()) {
-      if (key.column <= 0) continue;
-      bool null = false;
-      const Datum value = PG(ExecEvalExprSwitchContext(key.value, scan_.ss.ps.ps_ExprContext, &null));
-      if (!null) sought.push_back({pg::live_position(table->rd_att, key.column), key.op, value});
+void UnstoredRows::close() {
+  if (result_ != nullptr) tuplestore_end(std::exchange(result_, nullptr));
+  if (hashed_ != nullptr) std::exchange(hashed_, nullptr)->close();
+  overlay_ = nullptr;
+  scans_ = 0;
+}
+
+void UnstoredRows::run(const Conditions& conditions) {
+  const Cost cost = run_query(scan_.ss.ss_currentRelation, scan_.ss.ps.state->es_snapshot, conditions,
+                              row_->tts_tupleDescriptor, result_);
+  spent_on_keys_ += kCostOfStartingQuery + cost;
+  loaded_ = conditions;
+}
+
+// The query is run for one key after another, until that has cost half as much as running it for all. If that
+// fails, it may be for the row of a key that will never be asked for.
+void UnstoredRows::load(const Conditions& asked) {
+  const auto start_over = [&] {
+    PG(close());
+    result_ = PG(tuplestore_begin_heap(false, false, work_mem));
+  };
+  start_over();
+  if (spent_on_keys_ > 0 && !must_go_by_key_) {
+    const Oid table = scan_.ss.ss_currentRelation->rd_id;
+    Cost of_all_keys = 0;
+    hiding_errors(
+        table, [&] { of_all_keys = cost_of_whole_query(*refresh::compile(definition_being_read(table))); });
+    if (2 * spent_on_keys_ > of_all_keys) {
+      if (pg::succeeds([&] { run(asked.shared_with(loaded_)); })) return;
+      must_go_by_key_ = true;
+      start_over();
     }
-    narrowed_ = !sought.empty();
-    run_query(table, scan_.ss.ps.state->es_snapshot, sought, field_of(scan_.ss.ps.plan, Field::Pruning),
-              row_->tts_tupleDescriptor, result_);
-  });
+  }
+  run(asked);
 }
 
 void UnstoredRows::rewind() {
@@ -65,13 +82,15 @@ void UnstoredRows::rewind() {
   if (result_ != nullptr) tuplestore_rescan(result_);
 }
 
-void UnstoredRows::begin(bool keys_changed) {
-  // The query is run twice at most. After a failed delta it gets every chance to fail too.
-  if (!answer_.overlay && (result_ == nullptr || (narrowed_ && keys_changed)))
-    load(result_ == nullptr && !answer_.delta_failed());
-  const int64 rows = answer_.overlay ? std::ssize(answer_.overlay->added()) : tuplestore_tuple_count(result_);
-  if (hashed_ == nullptr && !keys_.empty() && !narrowed_ && ++scans_ >= kScansWorthHashing &&
-      rows >= kRowsWorthHashing && scans_ * rows >= kVisitsWorthHashing)
+void UnstoredRows::begin(const std::shared_ptr<const Answer>& answer, const Conditions& asked) {
+  pg::entry([&] {
+    if (answer->overlay != overlay_) PG(close());
+    overlay_ = answer->overlay;
+    if (!overlay_ && (result_ == nullptr || !asked.include(loaded_))) load(asked);
+  });
+  const int64 rows = overlay_ ? std::ssize(overlay_->added()) : tuplestore_tuple_count(result_);
+  if (hashed_ == nullptr && !keys_.empty() && ++scans_ >= kScansWorthHashing && rows >= kRowsWorthHashing &&
+      scans_ * rows >= kVisitsWorthHashing)
     hash_rows(rows);
   hashed_ != nullptr ? hashed_->seek(hash_of(&Key::value, &Key::value_hash)) : rewind();
 }
@@ -106,8 +125,8 @@ void UnstoredRows::hash_rows(int64 count) {
 bool UnstoredRows::fetch() {
   if (hashed_ != nullptr) return hashed_->next(row_);
   if (result_ != nullptr) return tuplestore_gettupleslot(result_, true, false, row_);
-  if (position_ == answer_.overlay->added().size()) return false;
-  const Overlay::Row& added = answer_.overlay->added()[position_];
+  if (position_ == overlay_->added().size()) return false;
+  const Overlay::Row& added = overlay_->added()[position_];
   ExecStoreMinimalTuple(added.tuple(), row_, false);
   if (++copies_given_ < added.copies) return true;
   ++position_;
@@ -125,12 +144,8 @@ bool UnstoredRows::next() {
     if (!dropped) slot->tts_values[i] = row_->tts_values[live++];
   }
   ExecStoreVirtualTuple(slot);
+  ItemPointerSet(&slot->tts_tid, rows_given_++ % MaxBlockNumber, Overlay::kUnstoredOffset);
   return true;
-}
-
-void UnstoredRows::close() {
-  if (result_ != nullptr) tuplestore_end(result_);
-  if (hashed_ != nullptr) hashed_->close();
 }
 
 }  // namespace pg_trickle::immediate

@@ -32,7 +32,7 @@ void Watch::register_callbacks() {
   for (const int cache : {PROCOID, OPEROID, CASTSOURCETARGET, CLAOID, AMPROCNUM, ENUMOID, COLLOID,
                           TSCONFIGOID, TSCONFIGMAP, TSDICTOID, AUTHOID, AUTHMEMROLEMEM})
     CacheRegisterSyscacheCallback(cache, whole_class, Definitions);
-  for (const int cache : {PUBLICATIONOID, PUBLICATIONNAMESPACE})
+  for (const int cache : {PUBLICATIONOID, PUBLICATIONNAMESPACE, SUBSCRIPTIONOID})
     CacheRegisterSyscacheCallback(cache, whole_class, Publications);
 }
 

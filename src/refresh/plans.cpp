@@ -46,6 +46,13 @@ void admit_to_query_view(ParseState* parser, void* view) {
     }
     return nullptr;
   };
+  parser->p_paramref_hook = [](ParseState* state, ParamRef* reference) -> Node* {
+    const ParamListInfo* parameters = InContext::find(&Context::parameters);
+    if (parameters == nullptr) return nullptr;
+    ParseState lender = *state;
+    (*parameters)->parserSetup(&lender, *parameters);
+    return lender.p_paramref_hook(&lender, reference);
+  };
 }
 
 }  // namespace

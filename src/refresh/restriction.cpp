@@ -65,15 +65,16 @@ std::unique_ptr<Cursor> open_recompute(const Compiled& compiled, size_t stage, c
 
 RestrictedSink::RestrictedSink(const Compiled& compiled, size_t stage, const Restriction& excluded,
                                std::unique_ptr<DeltaSink> next)
-    : columns_(compiled.plan().stages[stage].columns),
-      excluded_(excluded.on_stage(stage)),
+    : is_excluded_([&columns = compiled.plan().stages[stage].columns, rows = excluded.on_stage(stage),
+                    test = std::optional<pg::RowExpression>()](TupleTableSlot* row) mutable {
+        if (!test) test = on_rows(rows, row->tts_tupleDescriptor, columns);
+        return test->holds(row);
+      }),
       next_(std::move(next)) {}
 
 void RestrictedSink::take(std::span<Netter::Version> versions) {
-  if (!is_excluded_) is_excluded_ = on_rows(excluded_, versions[0].row->tts_tupleDescriptor, columns_);
-  const auto end = std::remove_if(versions.begin(), versions.end(), [&](const Netter::Version& version) {
-    return is_excluded_->holds(version.row);
-  });
+  const auto end = std::remove_if(versions.begin(), versions.end(),
+                                  [&](const Netter::Version& version) { return is_excluded_(version.row); });
   if (end != versions.end() && on_drop) on_drop();
   if (end != versions.begin()) next_->take({versions.begin(), end});
 }

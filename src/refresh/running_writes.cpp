@@ -1,5 +1,6 @@
 #include "pg_trickle/refresh/running_writes.hpp"
 
+#include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
@@ -112,6 +113,25 @@ Oid find_running_write(capture::SourceId source, const EState* unstarted) {
     if (is_being_written(table, unstarted) || has_changes_in_flight(table)) return table;
   }
   return InvalidOid;
+}
+
+bool has_volatile_trigger_condition(capture::SourceId source) {
+  static pg::Cache<capture::SourceId, bool> cache;
+  return cache.get(source, [&](pg::Watch& watch) {
+    bool found = false;
+    watch.definitions();
+    for (const Oid table : capture::member_tables(source, NoLock)) {
+      watch.relation(table);
+      pg::scan(TriggerRelationId, TriggerRelidNameIndexId, {table}, nullptr,
+               [&](Relation catalog, HeapTuple row) {
+                 const auto* trigger = pg::form<FormData_pg_trigger>(row);
+                 if (trigger->tgisinternal || !TRIGGER_FOR_AFTER(trigger->tgtype)) return;
+                 Node* condition = pg::tree_in(pg::field_of(catalog, row, Anum_pg_trigger_tgqual));
+                 found = found || PG(contain_volatile_functions(condition));
+               });
+    }
+    return found;
+  });
 }
 
 void refuse_while_writing(Oid table) {

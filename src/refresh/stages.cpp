@@ -187,6 +187,8 @@ class Runner {
       applied = std::make_unique<pg::RowStore>(weighted_columns(compiled_, index));
       sink = std::make_unique<KeepingSink>(*applied, std::move(sink));
     }
+    if (work_.unwanted.contains(index))
+      sink = std::make_unique<RestrictedSink>(work_.unwanted.at(index), std::move(sink));
     if (freezing_ != nullptr) sink = freezing_->around(index, std::move(sink));
     for (Restriction rows : withdrawn) {
       if (!rows.reaches(index)) continue;

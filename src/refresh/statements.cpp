@@ -71,7 +71,9 @@ pg::RowStore* Statements::rows_named(std::string_view name) const {
 }
 
 std::unique_ptr<Cursor> Statements::open_delta(const delta::Variant& variant) {
-  delta::Circumstances circumstances{.follows_all_rows = compiled_.definition.frozen_where.empty()};
+  const Context::Fold* fold = InContext::find(&Context::fold);
+  delta::Circumstances circumstances{.follows_all_rows = compiled_.definition.frozen_where.empty() &&
+                                                         (fold == nullptr || !fold->is_restricted)};
   const auto sql = [&] {
     for (const auto& [input, rows] : deltas_) {
       if (changed_.contains(input)) circumstances.magnitudes[input] = magnitude_of(compiled_, input, *rows);

@@ -1,5 +1,6 @@
 #include "pg_trickle/state/state.hpp"
 
+#include "pg_trickle/capture/position.hpp"
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -66,6 +67,7 @@ void save(const State& state) {
   Assert(pg::holds(pg::Lock::Refresh, state.table));
   // Afterwards the newer state would pass for this transaction's own.
   require_current_state(state.table);
+  PG(capture::note_alteration(state.table));
   Integers needs;
   for (const auto& [source, columns] : state.needs) {
     needs.insert(needs.end(), {source.code(), 0});
@@ -121,6 +123,7 @@ void plant_crash_sentinel(Oid table) {
 }
 
 void forget(Oid table) {
+  PG(capture::note_alteration(table));
   for (const char* ledger :
        {"states", "consents", "dependencies", "partitions", "watermarks", "queue", "crash_sentinels"})
     catalog::Ledger(ledger).remove({table});

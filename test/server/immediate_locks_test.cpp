@@ -145,7 +145,7 @@ TEST_F(ImmediateLocks, AReadLocksOnlyThePartitionsThatItsConditionsLeave) {
       EXPECT_EQ(locked(reader, "part_.*"), "part_1 part_2 part_7 part_80") << level;
     }
   }
-  EXPECT_THAT(plan_of(db(), "SELECT * FROM daily WHERE day = 7"), HasSubstr(folded(2)));
+  EXPECT_THAT(plan_of(db(), "SELECT * FROM daily WHERE day = 7"), HasSubstr(folded(1)));
   run("PREPARE one(int) AS SELECT total FROM daily WHERE day = $1; BEGIN");
   run("COMMIT; BEGIN");
   for (int i = 0; i < 8; ++i) run("EXECUTE one(3); COMMIT; BEGIN");

@@ -169,7 +169,7 @@ TEST_F(Immediate, IndexesServePointAndOrderedReads) {
   run("INSERT INTO src SELECT i, i, i FROM generate_series(101, 5000) i");
   create("copied", "SELECT id, v FROM src", "IMMEDIATE");
   run("CREATE INDEX by_v ON copied(v); ANALYZE copied; UPDATE src SET v = -1 WHERE id = 700");
-  EXPECT_THAT(plan_of(db(), "SELECT * FROM copied WHERE v = 9"),
+  EXPECT_THAT(plan_of(db(), "SELECT * FROM copied WHERE v = 700"),
               testing::AllOf(HasSubstr("Index Scan using by_v"), HasSubstr(folded(1))));
   const std::string first = "SELECT id FROM copied ORDER BY v LIMIT 2";
   EXPECT_THAT(plan_of(db(), first), testing::ContainsRegex("using by_v .*actual rows=1(.00)? "));
@@ -443,7 +443,7 @@ TEST_F(Immediate, FailsAsItsQueryDoesAndQuotesValuesOnlyToTheOwner) {
   const std::string query = "SELECT id, parsed(t) FROM raw";
   create("numbers", query, "IMMEDIATE");
   run("GRANT SELECT ON numbers TO immediate_reader; INSERT INTO raw VALUES (2, 'secret')");
-  EXPECT_TRUE(fails(db(), "SELECT * FROM numbers WHERE id = 1", "22P02", "secret"));
+  EXPECT_TRUE(fails(db(), "SELECT * FROM numbers WHERE id = 2", "22P02", "secret"));
   try {
     reader.run("TABLE numbers");
     ADD_FAILURE() << "it succeeded";

@@ -10,13 +10,16 @@ namespace pg_trickle::capture {
 // allocates lasts as long as the memory context in which it was made.
 class Recorder {
  public:
-  explicit Recorder(Target& target);
+  // `command` writes the rows, though the statements that it sets off move the current one on.
+  Recorder(Target& target, CommandId command);
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
   // Either row may be null.
   void add(TupleTableSlot* before, TupleTableSlot* after);
   void finish();
+  // The changes that it has yet to write, until the next.
+  [[nodiscard]] std::optional<Entry> unfinished() const;
 
  private:
   char* reserve(size_t length);
@@ -24,6 +27,7 @@ class Recorder {
   void append_bytes(const void* bytes, size_t length);
   void append_value(TupleTableSlot* row, const Field& field, Tag if_out_of_line);
   void append_varying(varlena* value, Tag if_out_of_line);
+  [[nodiscard]] Entry entry_of(int32 changes, int start, int end) const;
   void write(int length);
 
   void grow(size_t length);
@@ -33,6 +37,8 @@ class Recorder {
   std::array<char, 96> few_bytes_;
 
   Target& target_;
+  CommandId command_;
+  size_t place_ = 0;  // from list_recorder()
   MemoryContext memory_ = CurrentMemoryContext;
   // Copies, since a statement run by this one can reload the target.
   std::span<Field> fields_;

@@ -23,6 +23,8 @@ struct Request {
   Oid reader;
   // What the reader's scans take in; null unless the source is partitioned.
   std::shared_ptr<const analyze::Partitions> partitions;
+  // If set, these are taken in place of what the buffers have.
+  std::optional<std::vector<capture::Entry>> entries{};
 };
 
 // A partition whose rows as of the frontier are gone, so that no change source can give them. Whatever was

@@ -1,9 +1,14 @@
-// How one snapshot's reads of an IMMEDIATE table are answered: by a fold, or by the table's query.
+// How a read of an IMMEDIATE table is answered: by a fold, or by the table's query.
 #pragma once
 
-#include "pg_trickle/immediate/backlog.hpp"
+#include "pg_trickle/catalog/reason.hpp"
+#include "pg_trickle/immediate/conditions.hpp"
+#include "pg_trickle/refresh/overlay.hpp"
 
 namespace pg_trickle::immediate {
+
+using refresh::Overlay;
+using refresh::Unfoldable;
 
 struct Answer {
   // Null if the query itself must be run.
@@ -11,25 +16,19 @@ struct Answer {
   int64 changes = 0;  // to sources, that it folds in
   // Why there is no overlay: the table's own reason, and then that of each table upstream that it names.
   std::vector<catalog::Reason> why{};
+  // It is for the rows that meet these.
+  Conditions conditions{};
+  bool narrower_may_fold = false;  // though this could not
 
-  // Then the query may too.
-  [[nodiscard]] bool delta_failed() const {
-    return !why.empty() && why.back().cause == catalog::Reason::DeltaFailed;
+  [[nodiscard]] bool serves(const Conditions& asked) const {
+    return asked.include(conditions) && (!narrower_may_fold || conditions.include(asked));
   }
+  [[nodiscard]] bool serves_all() const { return conditions.empty() && !narrower_may_fold; }
 };
 
 // `reader` is the statement that has this snapshot if it has not begun to run, and otherwise null.
-Answer answer_for(Oid table, Snapshot snapshot, const EState* reader);
-
-// That a column equals a value, by one of the server's own operators.
-struct Sought {
-  int position;  // among the live columns
-  Oid op;
-  Datum value;
-};
-
-// Adds the rows that meet all of `sought` and `pruning` to `rows`, with the table's live `columns`.
-void run_query(Relation relation, Snapshot snapshot, const std::vector<Sought>& sought, const List* pruning,
-               TupleDesc columns, Tuplestorestate* rows);
+Answer answer_for(Oid table, Snapshot snapshot, const Conditions& asked, const EState* reader);
+// The same if it is known without any work.
+std::optional<Answer> known_answer(Oid table, Snapshot snapshot, const Conditions& asked);
 
 }  // namespace pg_trickle::immediate

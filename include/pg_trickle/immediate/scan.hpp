@@ -17,16 +17,21 @@ enum class Part : Oid { Whole, Stored, Unstored };
 // The lists in the plan's `custom_private`. All but the conditions are of OIDs.
 enum class Field {
   Part,
-  Operators,  // the operator and collation of each key
-  Pruning,    // conditions, from pruning_conditions()
-  Sources,    // those that the plan locks
+  Operators,   // the operator and collation of each key
+  Conditions,  // from safe_conditions()
+  Sources,     // those that the plan locks
 };
 inline List* field_of(const Plan* scan, Field field) {
   return static_cast<List*>(list_nth(castNode(CustomScan, scan)->custom_private, static_cast<int>(field)));
 }
 
-// A key is an equality among the conditions, whose two sides stand in `custom_exprs`, the row's first.
+// A key is an equality among the conditions, whose two sides stand in `custom_exprs`, the row's first. The
+// values of the safe conditions follow.
 // The scan below has all of the table's columns, and then the ctid.
 extern const CustomScanMethods kScanMethods;
+
+// Whether one of the statement's scans has found that no fold serves it. Each knows that once it has been
+// initialised, unless its key is yet to come, as from a nested loop.
+bool runs_query(const EState* statement);
 
 }  // namespace pg_trickle::immediate

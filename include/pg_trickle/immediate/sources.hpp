@@ -23,10 +23,11 @@ std::vector<Use> uses_of(Oid relation, const ColumnMap& columns = {});
 // The same at any depth, and with the tables of inlined functions. They are locked, but not their children.
 std::shared_ptr<const std::vector<Use>> lock_uses(Oid table);
 
-// Those of a scan's `restrictions` by which a partitioned source may be pruned, and that are safe in the
-// owner's query. Their columns are those of relation 1.
-List* pruning_conditions(Oid table, RelOptInfo* rows);
-// Locks and lists the uses and their children, but for the partitions that those conditions exclude.
+// Whether there is one at any depth.
+bool has_partitioned_source(Oid table);
+
+// Locks and lists the uses and their children, but for the partitions that a scan's safe `conditions`
+// exclude.
 std::vector<Oid> lock_sources(Oid table, const List* conditions);
 // A copy of a condition with other columns, or null if it has one that is not in the map.
 Node* with_columns(Node* condition, const ColumnMap& columns);

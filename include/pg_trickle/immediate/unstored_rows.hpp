@@ -6,44 +6,47 @@
 
 namespace pg_trickle::immediate {
 
-// It raises errors the server's way, and all that it holds is in the statement's memory.
+// It raises errors the server's way, and is destroyed with the statement's memory.
 class UnstoredRows {
  public:
-  UnstoredRows(CustomScanState& scan, const Answer& answer);
+  explicit UnstoredRows(CustomScanState& scan);
 
-  // Starts over. It may leave out rows that do not meet the scan's keys.
-  void begin(bool keys_changed);
+  // Starts over. It may leave out rows that do not meet the scan's keys, or what is `asked`.
+  void begin(const std::shared_ptr<const Answer>& answer, const Conditions& asked);
   // Fills the scan's slot.
   bool next();
+  // Frees its rows.
   void close();
 
  private:
   struct Key {
     ExprState* of_row;
     ExprState* value;
-    Oid op;
     Oid collation;
-    AttrNumber column;  // if that is all that `of_row` is
     FmgrInfo row_hash;
     FmgrInfo value_hash;
   };
 
-  void load(bool narrow);
+  void load(const Conditions& asked);
+  void run(const Conditions& conditions);
   void rewind();
   bool fetch();
   void hash_rows(int64 count);
   std::optional<uint32> hash_of(ExprState* Key::*side, FmgrInfo Key::*function);
 
   CustomScanState& scan_;
-  const Answer& answer_;
+  std::shared_ptr<const Overlay> overlay_;
   TupleTableSlot* row_;
   std::span<Key> keys_;
   Tuplestorestate* result_ = nullptr;
-  bool narrowed_ = false;  // the result has only the rows for the keys' first values
+  Conditions loaded_;  // that the result's rows meet
+  Cost spent_on_keys_ = 0;
+  bool must_go_by_key_ = false;
   HashedRows* hashed_ = nullptr;
   size_t position_ = 0;
   int64 copies_given_ = 0;
   int64 scans_ = 0;
+  BlockNumber rows_given_ = 0;
 };
 
 }  // namespace pg_trickle::immediate

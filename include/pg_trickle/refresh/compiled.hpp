@@ -5,6 +5,10 @@
 #include "pg_trickle/refresh/plans.hpp"
 #include "pg_trickle/state/state.hpp"
 
+namespace pg_trickle::delta {
+struct Relevance;
+}
+
 namespace pg_trickle::refresh {
 
 using state::State;
@@ -41,6 +45,8 @@ struct Compiled {
   int64 layout = 0;
   bool reads_whole = false;  // a small change can make some stage read a whole group or input
   Storage storage{};
+  // By the outputs that the conditions of a read test.
+  std::map<std::vector<delta::ColumnList>, std::shared_ptr<const delta::Relevance>> relevance{};
 
   [[nodiscard]] const delta::Plan& plan() const { return analysis.plan; }
 };

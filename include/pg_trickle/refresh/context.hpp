@@ -21,9 +21,9 @@ struct Context {
     bool tables_with_keys = false;
   };
   struct Fold {
-    Oid table;
-    // Of the stages that it has passed. Later ones read them through these.
+    // Of the stream table, its stages and its IMMEDIATE sources. Statements read them through these.
     const std::map<Oid, std::shared_ptr<const Overlay>>* overlays;
+    bool is_restricted = false;  // so the stages' other rows may be out of date
   };
   struct Write {
     Oid table;
@@ -43,6 +43,7 @@ struct Context {
   std::optional<Fold> fold{};
   std::optional<Write> write{};
   std::optional<Planning> planning{};
+  std::optional<ParamListInfo> parameters{};  // of the statement being planned
   // Is told of the tables that functions open.
   std::optional<RowSecurityCheck*> security{};
 };
@@ -75,7 +76,7 @@ inline bool is_in_hand(Oid table) {
   return InContext::find(&Context::stored, holds) != nullptr;
 }
 
-// Null unless a fold has passed this stage.
+// Null unless a fold has one for the table.
 inline std::shared_ptr<const Overlay> overlay_of_stage(Oid table) {
   const Context::Fold* fold = InContext::find(&Context::fold);
   return fold != nullptr && fold->overlays->contains(table) ? fold->overlays->at(table) : nullptr;

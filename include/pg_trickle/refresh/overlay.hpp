@@ -23,10 +23,14 @@ class Overlay {
     }
   };
 
+  // What a scan gives as the ctid of an added row. No page has so many.
+  static constexpr OffsetNumber kUnstoredOffset = MaxOffsetNumber + 1;
+
   void put(MinimalTuple row, int64 weight);
   void hide(ItemPointerData stored) { hidden_.push_back(number_of(stored)); }
-  // Call before hides(). False if a stored row was hidden twice.
-  bool seal();
+  // Lays a later delta over this one. `taken_back` has how many copies of its added rows go, by their place.
+  // False if a stored row is hidden twice. Only an overlay that was made in this way can tell what it hides.
+  bool absorb(Overlay later, const std::map<size_t, int64>& taken_back);
 
   [[nodiscard]] bool hides(const ItemPointerData& stored) const {
     return std::ranges::binary_search(hidden_, number_of(stored));
@@ -47,7 +51,11 @@ class Overlay {
   int64 bytes_ = 0;
 };
 
+using Overlays = std::map<Oid, std::shared_ptr<const Overlay>>;
+
+// Adds a delta of the stage to `overlay`, or unless it is `private_to_fold`, to a copy that takes its place.
 // It throws Unfoldable once the overlay is larger than `room`.
-std::unique_ptr<DeltaSink> sink_into(Overlay& overlay, const Storage& storage, size_t stage, int64 room);
+std::unique_ptr<DeltaSink> sink_into(std::shared_ptr<const Overlay>& overlay, bool private_to_fold,
+                                     const Storage& storage, size_t stage, int64 room);
 
 }  // namespace pg_trickle::refresh

@@ -46,6 +46,8 @@ class RestrictedSink final : public DeltaSink {
  public:
   RestrictedSink(const Compiled& compiled, size_t stage, const Restriction& excluded,
                  std::unique_ptr<DeltaSink> next);
+  RestrictedSink(std::function<bool(TupleTableSlot*)> is_excluded, std::unique_ptr<DeltaSink> next)
+      : is_excluded_(std::move(is_excluded)), next_(std::move(next)) {}
   void take(std::span<Netter::Version> versions) override;
   std::optional<catalog::RowCounts> finish() override;
 
@@ -53,9 +55,7 @@ class RestrictedSink final : public DeltaSink {
   std::function<void()> on_drop;
 
  private:
-  const delta::ColumnList& columns_;
-  delta::Expr excluded_;
-  std::optional<pg::RowExpression> is_excluded_;
+  std::function<bool(TupleTableSlot*)> is_excluded_;
   std::unique_ptr<DeltaSink> next_;
 };
 

@@ -1,5 +1,6 @@
-// This session's statements that are halfway through writing a table. Their rows are visible before they
-// have all been captured, so deltas cannot account for them.
+// This session's statements that are halfway through writing a table. A refresh cannot go by deltas then,
+// since its frontier would pass the rest of their rows. A read can, unless a row is visible before it is
+// recorded.
 #pragma once
 
 #include "pg_trickle/capture/registry.hpp"
@@ -10,6 +11,9 @@ namespace pg_trickle::refresh {
 // A table through which one writes the source, or InvalidOid. `unstarted` is a statement that has written
 // nothing yet, or null.
 Oid find_running_write(capture::SourceId source, const EState* unstarted = nullptr);
+// Whether the WHEN condition of a user's trigger can read the source between the writing and the recording of
+// a row.
+bool has_volatile_trigger_condition(capture::SourceId source);
 void refuse_while_writing(Oid table);
 // For a refresh, which may run in a trigger of such a statement, but leaves a gap. Throws anywhere else.
 std::optional<catalog::Gap> tolerate_running_write(capture::SourceId source);

@@ -20,6 +20,9 @@ struct Work {
   std::map<int, std::unique_ptr<changes::Changes>> changed_sources{};  // as numbered in the plan
 
   std::vector<Restriction> withdrawn{};  // the rows that may have come from partitions that have gone
+  // By stage, the rows that a read has not asked for. Their changes may have been dropped, so their delta is
+  // too.
+  std::map<size_t, std::function<bool(TupleTableSlot*)>> unwanted{};
   frozen::Freezing* freezing = nullptr;
   bool queue = false;  // the last stage's changes, where that is possible
 };
