@@ -55,24 +55,30 @@ std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, cons
 // One try at a fold, on the active snapshot.
 class Attempt {
  public:
-  // It uses up `earlier`, which may be null.
-  Attempt(std::shared_ptr<refresh::Compiled> compiled, const EState* reader, std::shared_ptr<Folded> earlier)
-      : compiled_(std::move(compiled)), reader_(reader), earlier_(std::move(earlier)) {}
+  // `watch` is from before the table was compiled. It uses up `earlier`, which may be null.
+  Attempt(std::shared_ptr<refresh::Compiled> compiled, const pg::Watch& watch, const EState* reader,
+          std::shared_ptr<Folded> earlier)
+      : compiled_(std::move(compiled)), reader_(reader), earlier_(std::move(earlier)) {
+    folded_->watch = watch;
+  }
 
   std::shared_ptr<Folded> run(const Conditions& asked) {
+    Answer& answer = folded_->answer;
     watch();
     try {
       Backlog backlog(*compiled_, reader_, earlier_ ? earlier_->reached : std::nullopt);
       if (backlog.goes_on()) go_on();
-      KeyFilter keys(compiled_, backlog.goes_on() ? folded_->answer.conditions : asked);
-      folded_->answer.conditions = keys.conditions();
-      folded_->answer.narrower_may_fold = true;
+      // A few changes are not worth giving up the other keys that it was right for.
+      const bool stays_as_wide =
+          backlog.goes_on() && cost_of_folding(*compiled_, backlog.size().rows) < kCostOfStatements;
+      KeyFilter keys(compiled_, stays_as_wide ? answer.conditions : asked);
+      answer.conditions = keys.conditions();
+      answer.only_for = asked.columns();
       fold_backlog(backlog, keys);
-      folded_->answer.narrower_may_fold = false;
-      folded_->answer.overlay = folded_->overlays.at(table_);
+      answer.only_for.reset();
+      answer.overlay = folded_->overlays.at(table_);
     } catch (const Unfoldable& unfoldable) {
-      folded_->answer.why.insert(folded_->answer.why.begin(), unfoldable.reason);
-      if (folded_->answer.narrower_may_fold) folded_->answer.conditions = asked;
+      answer.why.insert(answer.why.begin(), unfoldable.reason);
     }
     return folded_;
   }
@@ -231,24 +237,24 @@ class Attempt {
 };
 
 std::shared_ptr<Folded> make_fold(Oid table, const Conditions& asked, const EState* reader) {
+  const pg::Watch watch;
   const auto compiled = refresh::compile(definition_being_read(table));
   if (auto earlier = take_earlier_fold(compiled, GetActiveSnapshot(), asked)) {
-    auto folded = Attempt(compiled, reader, std::move(earlier)).run(asked);
+    auto folded = Attempt(compiled, watch, reader, std::move(earlier)).run(asked);
     if (folded->answer.overlay) return folded;
   }
   Spending& spending = spending_on(table);
   const Conditions wider = asked.shared_with(spending.last_key);
   if (!spending.must_go_by_key && 2 * spending.on_keys > spending.of_all_keys &&
       !wider.include(spending.last_key)) {
-    auto folded = Attempt(compiled, reader, nullptr).run(wider);
+    auto folded = Attempt(compiled, watch, reader, nullptr).run(wider);
     spending.on_keys = 0;
-    Answer& answer = folded->answer;
     // The query too goes by key for as long as that pays.
-    if (!answer.overlay && answer.why.back().cause == Reason::LongBacklog) answer.narrower_may_fold = false;
-    if (!answer.narrower_may_fold) return folded;
+    folded->answer.only_for.reset();
+    if (folded->answer.overlay || folded->answer.why.back().cause != Reason::DeltaFailed) return folded;
     spending.must_go_by_key = true;
   }
-  return Attempt(compiled, reader, nullptr).run(asked);
+  return Attempt(compiled, watch, reader, nullptr).run(asked);
 }
 
 // On the active snapshot.

@@ -108,6 +108,12 @@ Conditions::Conditions(const std::vector<Node*>& trees) {
   for (const Node* tree : trees) trees_.push_back(pg::copy(tree));
 }
 
+Conditions::Columns Conditions::columns() const {
+  Columns all(trees_.size());
+  std::ranges::transform(trees_, all.begin(), columns_in);
+  return all;
+}
+
 bool Conditions::has(const Node* tree) const {
   return std::ranges::any_of(trees_, [&](const Node* own) { return PG(equal(own, tree)); });
 }

@@ -21,9 +21,9 @@ std::shared_ptr<const delta::Relevance> relevance_for(const std::shared_ptr<refr
                                                       const Conditions& conditions) {
   const pg::OpenRelation table(compiled->definition.table, NoLock);
   std::vector<delta::ColumnList> keys;
-  for (Node* condition : conditions.trees()) {
+  for (const std::vector<AttrNumber>& columns : conditions.columns()) {
     keys.emplace_back();
-    for (const AttrNumber column : columns_in(condition))
+    for (const AttrNumber column : columns)
       keys.back().push_back(
           compiled->plan().stages.back().columns.at(pg::live_position(table->rd_att, column)));
   }

@@ -18,12 +18,13 @@ struct Answer {
   std::vector<catalog::Reason> why{};
   // It is for the rows that meet these.
   Conditions conditions{};
-  bool narrower_may_fold = false;  // though this could not
+  // Set if there is no overlay, but conditions on other columns than these might give one.
+  std::optional<Conditions::Columns> only_for{};
 
   [[nodiscard]] bool serves(const Conditions& asked) const {
-    return asked.include(conditions) && (!narrower_may_fold || conditions.include(asked));
+    return asked.include(conditions) && (!only_for || only_for == asked.columns());
   }
-  [[nodiscard]] bool serves_all() const { return conditions.empty() && !narrower_may_fold; }
+  [[nodiscard]] bool serves_all() const { return conditions.empty() && !only_for; }
 };
 
 // `reader` is the statement that has this snapshot if it has not begun to run, and otherwise null.

@@ -11,11 +11,15 @@ namespace pg_trickle::immediate {
 // as long as any of them.
 class Conditions {
  public:
+  using Columns = std::vector<std::vector<AttrNumber>>;
+
   Conditions() = default;
   explicit Conditions(const std::vector<Node*>& trees);
 
   [[nodiscard]] const std::vector<Node*>& trees() const { return trees_; }
   [[nodiscard]] bool empty() const { return trees_.empty(); }
+  // The columns_in() each.
+  [[nodiscard]] Columns columns() const;
   // Then a row that meets these meets the others.
   [[nodiscard]] bool include(const Conditions& others) const;
   [[nodiscard]] Conditions shared_with(const Conditions& others) const;
