@@ -198,6 +198,9 @@ bool may_fire(const Trigger& trigger, const ModifyTableState& write) {
 [[gnu::hot]] void shortcut_triggers(const ModifyTableState& write) {
   const bool routes =
       write.mt_partition_tuple_routing != nullptr || write.rootResultRelInfo != write.resultRelInfo;
+  // The shortcut reaches only the insert trigger of a partition that a row is routed to.
+  own_changes.may_be_queued |=
+      routes && castNode(ModifyTable, write.ps.plan)->onConflictAction == ONCONFLICT_UPDATE;
   const CommandId command = write.ps.state->es_output_cid;
   if (routes && find_batch(CurrentMemoryContext) == nullptr) open_batch(command)->executor = write.ps.state;
   for (const ResultRelInfo& table : std::span(write.resultRelInfo, write.mt_nrels)) {

@@ -91,10 +91,11 @@ class Attempt {
     folded_->watch.definitions();
     folded_->watch.publications();
     folded_->watch.add(compiled_->dependencies->watch);
+    folded_->watch.add(compiled_->analysis.implicit.watch);
     folded_->only_without_writes = std::ranges::any_of(compiled_->needs, [](const auto& need) {
       return refresh::has_volatile_trigger_condition(need.first);
     });
-    if (std::ranges::any_of(compiled_->plan().stages, &delta::Stage::always)) folded_->read_clock();
+    if (std::ranges::any_of(compiled_->plan().stages, &delta::Stage::always)) folded_->keep_for_statement();
   }
 
   void go_on() {
@@ -126,6 +127,8 @@ class Attempt {
     backlog.require_retained();
     folded_->answer.changes += backlog.size().rows;
     if (folded_->pending == 0 && !folded_->moment && is_upstream_whole) folded_->answer.conditions = {};
+    // No position tells of a user's write to a frozen row.
+    if (folded_->pending > 0 && !compiled_->definition.frozen_where.empty()) folded_->keep_for_statement();
     folded_->reached = backlog.reached(std::move(tables_));
     folded_->can_go_on = backlog.can_go_on() && !has_tied_stages_;
   }
@@ -169,7 +172,7 @@ class Attempt {
       folded_->answer.why = upstream->answer.why;
       if (!upstream->answer.overlay || !upstream->reached)
         throw Unfoldable(catalog::gap_in(table, Reason::UpstreamRunsQuery));
-      if (upstream->moment) folded_->read_clock();
+      if (upstream->moment) folded_->keep_for_statement();
       folded_->watch.add(upstream->watch);
       folded_->only_without_writes |= upstream->only_without_writes;
       std::ranges::copy(upstream->reached->position.tables(), std::back_inserter(tables_));
@@ -266,6 +269,13 @@ std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, cons
 }
 
 }  // namespace
+
+bool succeeds_in_read(const std::function<void()>& body) {
+  if (IsInParallelMode()) return pg::succeeds(body);
+  bool finished = false;
+  pg::query_error_in([&] { finished = pg::in_yielding_subtransaction(body); });
+  return finished;
+}
 
 std::optional<Answer> known_answer(Oid table, Snapshot snapshot, const Conditions& asked) {
   // Only a scan of the sources takes the predicate locks that stop write skew.

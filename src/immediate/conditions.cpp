@@ -28,12 +28,11 @@ Node* replace_each(Node* tree, NodeTag tag, const std::function<Node*(Kind*)>& c
 }
 
 // Comparing arrays, ranges or records can fail, or call a user's function.
-bool compares_as_sorted(Oid op, Oid collation, const Var& column) {
-  const Oid family = PG(lookup_type_cache(getBaseType(column.vartype), TYPECACHE_BTREE_OPFAMILY))->btree_opf;
+bool sorts(Oid op, Oid type) {
+  const Oid family = PG(lookup_type_cache(getBaseType(type), TYPECACHE_BTREE_OPFAMILY))->btree_opf;
   const pg::CatalogRow<FormData_pg_operator> facts(OPEROID, op);
   const pg::CatalogRow<FormData_pg_proc> function(PROCOID, facts->oprcode);
-  return family != InvalidOid && collation == column.varcollid &&
-         PG(op_in_opfamily(op, family) || op_in_opfamily(facts->oprnegate, family)) &&
+  return family != InvalidOid && PG(op_in_opfamily(op, family) || op_in_opfamily(facts->oprnegate, family)) &&
          (facts->oprleft == ANYENUMOID || PG(get_typtype(facts->oprleft)) != TYPTYPE_PSEUDO) &&
          function->provolatile == PROVOLATILE_IMMUTABLE &&
          (function->prolang == INTERNALlanguageId || function->prolang == ClanguageId);
@@ -44,9 +43,11 @@ class SafetyCheck {
   SafetyCheck(PlannerInfo* root, int relation) : root_(root), relation_(relation) {}
 
   bool passes(Node* clause) const {
+    if (is_value(clause)) return true;
+    // A subquery that is guarded must not be run early, and no sub-transaction could undo its failure.
     if (IsA(clause, BoolExpr))
-      return std::ranges::all_of(pg::items(castNode(BoolExpr, clause)->args),
-                                 [&](Node* part) { return passes(part); });
+      return !has_inner_parameter(clause) && std::ranges::all_of(pg::items(castNode(BoolExpr, clause)->args),
+                                                                 [&](Node* part) { return passes(part); });
     if (IsA(clause, NullTest))
       return !castNode(NullTest, clause)->argisrow &&
              column_in(pg::node(castNode(NullTest, clause)->arg)) != nullptr;
@@ -55,12 +56,11 @@ class SafetyCheck {
       const auto* call = castNode(ScalarArrayOpExpr, clause);
       return compares(call->opno, call->inputcollid, linitial(call->args), lsecond(call->args));
     }
-    if (!IsA(clause, OpExpr)) return column_in(clause) != nullptr || is_value(clause);
-    const auto* call = castNode(OpExpr, clause);
-    return is_value(clause) ||
-           (list_length(call->args) == 2 &&
-            (compares(call->opno, call->inputcollid, linitial(call->args), lsecond(call->args)) ||
-             compares(call->opno, call->inputcollid, lsecond(call->args), linitial(call->args))));
+    if (!IsA(clause, OpExpr) && !IsA(clause, DistinctExpr)) return column_in(clause) != nullptr;
+    const auto* call = reinterpret_cast<OpExpr*>(clause);
+    return list_length(call->args) == 2 &&
+           (compares(call->opno, call->inputcollid, linitial(call->args), lsecond(call->args)) ||
+            compares(call->opno, call->inputcollid, lsecond(call->args), linitial(call->args)));
   }
 
   // The same for all of the scan's rows.
@@ -70,16 +70,29 @@ class SafetyCheck {
   }
 
  private:
+  // A cast to the reader's domain could come to run the reader's code.
   const Var* column_in(Node* operand) const {
-    while (IsA(operand, RelabelType)) operand = pg::node(castNode(RelabelType, operand)->arg);
-    const Var* column = IsA(operand, Var) ? castNode(Var, operand) : nullptr;
-    return column != nullptr && column->varno == relation_ && column->varattno > 0 ? column : nullptr;
+    Node* bare = IsA(operand, RelabelType) ? pg::node(castNode(RelabelType, operand)->arg) : operand;
+    const Var* column = IsA(bare, Var) ? castNode(Var, bare) : nullptr;
+    if (column == nullptr || column->varno != relation_ || column->varattno <= 0) return nullptr;
+    return bare == operand || PG(get_typtype(exprType(operand))) != TYPTYPE_DOMAIN ? column : nullptr;
+  }
+
+  // A policy often compares the text of a key with a setting. That of these types never varies.
+  bool is_text_of_key(Node* operand) const {
+    static constexpr std::array<Oid, 4> kKeyTypes{UUIDOID, INT2OID, INT4OID, INT8OID};
+    if (!IsA(operand, CoerceViaIO) || castNode(CoerceViaIO, operand)->resulttype != TEXTOID) return false;
+    Node* key = pg::node(castNode(CoerceViaIO, operand)->arg);
+    return IsA(key, Var) && column_in(key) != nullptr &&
+           std::ranges::count(kKeyTypes, castNode(Var, key)->vartype) > 0;
   }
 
   bool compares(Oid op, Oid collation, void* operand, void* value) const {
+    if (!is_value(static_cast<Node*>(value))) return false;
+    if (is_text_of_key(static_cast<Node*>(operand)))
+      return collation == DEFAULT_COLLATION_OID && sorts(op, TEXTOID);
     const Var* column = column_in(static_cast<Node*>(operand));
-    return column != nullptr && is_value(static_cast<Node*>(value)) &&
-           compares_as_sorted(op, collation, *column);
+    return column != nullptr && collation == column->varcollid && sorts(op, column->vartype);
   }
 
   PlannerInfo* root_;
@@ -152,6 +165,12 @@ Conditions with_values(const List* conditions, const std::function<Const*(const 
     if (is_known) bound.push_back(tree);
   }
   return Conditions(bound);
+}
+
+bool has_inner_parameter(Node* tree) {
+  return pg::contains(tree, [](Node* node, int) {
+    return IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXEC;
+  });
 }
 
 std::vector<AttrNumber> columns_in(Node* condition) {

@@ -34,7 +34,7 @@ bool is_for(const Folded& folded, const Conditions& asked) {
 
 }  // namespace
 
-void Folded::read_clock() { moment = present(); }
+void Folded::keep_for_statement() { moment = present(); }
 
 std::shared_ptr<const Folded> recall_fold(Oid table, Snapshot snapshot, const Conditions& asked) {
   // Those of all the transactions that the snapshot sees.

@@ -8,6 +8,10 @@
 #include "pg_trickle/refresh/running_writes.hpp"
 #include "pg_trickle/scheduler/read_counts.hpp"
 
+extern "C" {
+#include <executor/nodeSubplan.h>
+}
+
 namespace pg_trickle::immediate {
 namespace {
 
@@ -70,38 +74,47 @@ struct Scanning {
 
 Scanning& scanning(void* node) { return *static_cast<Scanning*>(node); }
 
-// These come from a nested loop or a subquery, and are not there as the statement starts.
-bool has_inner_parameter(Node* value) {
-  return pg::contains(value, [](Node* node, int) {
-    return IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXEC;
-  });
-}
-
 List* values_of(const Scanning& scan) {
   const Plan* plan = scan.node.ss.ps.plan;
   return PG(list_copy_tail(castNode(CustomScan, plan)->custom_exprs,
                            list_length(field_of(plan, Field::Operators))));
 }
 
-Conditions evaluate_conditions(Scanning& scan, bool has_begun) {
+// Null if it fails. The statement's own conditions may never get as far as it, as in: $1 = 'all' OR k =
+// $1::int
+Const* evaluate_value(Scanning& scan, const Param& parameter, bool has_begun) {
   if (scan.values == NIL) {
     const pg::AllocateIn lasting(scan.node.ss.ps.state->es_query_cxt);
     List* values = values_of(scan);
     scan.values = PG(ExecInitExprList(values, &scan.node.ss.ps));
   }
+  auto* value = static_cast<ExprState*>(list_nth(scan.values, parameter.paramid - 1));
+  Node* tree = pg::node(value->expr);
+  if (!has_begun && has_inner_parameter(tree)) return nullptr;
   ExprContext* context = scan.node.ss.ps.ps_ExprContext;
-  const pg::AllocateIn scratch(context->ecxt_per_tuple_memory);
-  return with_values(
-      field_of(scan.node.ss.ps.plan, Field::Conditions), [&](const Param& parameter) -> Const* {
-        auto* value = static_cast<ExprState*>(list_nth(scan.values, parameter.paramid - 1));
-        if (!has_begun && has_inner_parameter(pg::node(value->expr))) return nullptr;
-        return pg::call([&] {
-          bool null = false;
-          const Datum datum = ExecEvalExpr(value, context, &null);
-          return makeConst(parameter.paramtype, -1, parameter.paramcollid, get_typlen(parameter.paramtype),
-                           datum, null, get_typbyval(parameter.paramtype));
-        });
-      });
+  // A subquery's scans must not belong to our sub-transaction.
+  pg::walk(tree, [&](Node* node, int) {
+    if (IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXEC)
+      PG(ExecSetParamPlanMulti(bms_make_singleton(castNode(Param, node)->paramid), context));
+    return true;
+  });
+  bool null = false;
+  Datum datum = 0;
+  const auto evaluate = [&] { datum = PG(ExecEvalExpr(value, context, &null)); };
+  if (IsA(tree, Param)) {
+    evaluate();
+  } else if (!succeeds_in_read(evaluate)) {
+    scan.values = NIL;
+    return nullptr;
+  }
+  return PG(makeConst(parameter.paramtype, -1, parameter.paramcollid, get_typlen(parameter.paramtype), datum,
+                      null, get_typbyval(parameter.paramtype)));
+}
+
+Conditions evaluate_conditions(Scanning& scan, bool has_begun) {
+  const pg::AllocateIn scratch(scan.node.ss.ps.ps_ExprContext->ecxt_per_tuple_memory);
+  return with_values(field_of(scan.node.ss.ps.plan, Field::Conditions),
+                     [&](const Param& parameter) { return evaluate_value(scan, parameter, has_begun); });
 }
 
 void adopt(Scanning& scan, std::shared_ptr<const Answer> answer) {

@@ -3,7 +3,6 @@
 #include "pg_trickle/immediate/query.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
-#include "pg_trickle/pg/internals.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
 namespace pg_trickle::immediate {
@@ -55,15 +54,6 @@ void UnstoredRows::run(const Conditions& conditions) {
   loaded_ = conditions;
 }
 
-// False if it fails on its data, or a standby interrupts it.
-bool UnstoredRows::try_running(const Conditions& conditions) {
-  const auto attempt = [&] { run(conditions); };
-  if (IsInParallelMode()) return pg::succeeds(attempt);
-  bool finished = false;
-  pg::query_error_in([&] { finished = pg::in_yielding_subtransaction(attempt); });
-  return finished;
-}
-
 // The query is run for one key after another, until that has cost half as much as running it for all. If that
 // fails, it may be for the row of a key that will never be asked for.
 void UnstoredRows::load(const Conditions& asked) {
@@ -78,7 +68,7 @@ void UnstoredRows::load(const Conditions& asked) {
     hiding_errors(
         table, [&] { of_all_keys = cost_of_whole_query(*refresh::compile(definition_being_read(table))); });
     if (2 * spent_on_keys_ > of_all_keys) {
-      if (try_running(asked.shared_with(loaded_))) return;
+      if (succeeds_in_read([&] { run(asked.shared_with(loaded_)); })) return;
       must_go_by_key_ = true;
       start_over();
     }

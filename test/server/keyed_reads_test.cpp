@@ -53,6 +53,8 @@ TEST_F(KeyedReads, FoldOnlyTheChangesOfTheirKeys) {
        std::vector<std::pair<std::string, int>>{{"g = 1", 1},
                                                 {"2::bigint = g", 2},
                                                 {"g = 7", 0},
+                                                {"g::text = '2'", 2},
+                                                {"g IS NOT DISTINCT FROM 2", 2},
                                                 {"g = 3", 1},
                                                 {"g = 4", 1},
                                                 {"g IN (1, 2, 9)", 4},
@@ -70,6 +72,9 @@ TEST_F(KeyedReads, FoldOnlyTheChangesOfTheirKeys) {
   EXPECT_THAT(plan_of(db(), "EXECUTE several('{1,9}')"), HasSubstr(folded(2)));
   EXPECT_EQ(value("EXECUTE several('{2}')"), "22");
   EXPECT_EQ(value("EXECUTE several(NULL)"), "");
+  run("PREPARE guarded(text) AS SELECT count(*) FROM sums WHERE $1 = 'all' OR g = $1::int");
+  EXPECT_THAT(plan_of(db(), "EXECUTE guarded('2')"), HasSubstr(folded(2)));
+  EXPECT_EQ(value("EXECUTE guarded('all')"), "7");
 }
 
 TEST_F(KeyedReads, TakeTheKeyFromAPolicyAndFromAnExpression) {
@@ -228,6 +233,13 @@ TEST_F(KeyedReads, RunTheQueryWhereARowIsSeenBeforeItIsRecorded) {
     next += 4;
   }
   EXPECT_TRUE(sums_read(folded(12)));
+  run("CREATE TABLE parted(id int PRIMARY KEY, v int) PARTITION BY LIST (id);"
+      "CREATE TABLE part PARTITION OF parted DEFAULT; INSERT INTO parted VALUES (1, 1), (2, 1)");
+  create("total", "SELECT sum(v) FROM parted", "IMMEDIATE");
+  run(R"(CREATE FUNCTION look_again() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+           ASSERT (TABLE total) = (SELECT sum(v) FROM parted); RETURN NEW; END $$;
+         CREATE TRIGGER a_look AFTER UPDATE ON parted FOR EACH ROW EXECUTE FUNCTION look_again())");
+  run("INSERT INTO parted VALUES (1, 1), (2, 1) ON CONFLICT (id) DO UPDATE SET v = 9");
 }
 
 TEST_F(KeyedReads, AQuotaCostsTheSameForEachRow) {

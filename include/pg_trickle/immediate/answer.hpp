@@ -27,6 +27,10 @@ struct Answer {
   [[nodiscard]] bool serves_all() const { return conditions.empty() && !only_for; }
 };
 
+// Runs `body` in a sub-transaction, where there can be one. False if it fails on its data, or a standby
+// interrupts it.
+bool succeeds_in_read(const std::function<void()>& body);
+
 // `reader` is the statement that has this snapshot if it has not begun to run, and otherwise null.
 Answer answer_for(Oid table, Snapshot snapshot, const Conditions& asked, const EState* reader);
 // The same if it is known without any work.

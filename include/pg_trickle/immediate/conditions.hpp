@@ -37,6 +37,8 @@ List* safe_conditions(PlannerInfo* root, RelOptInfo* rows, const List* restricti
 // Those of them for whose parameters `value_of` gives a constant.
 Conditions with_values(const List* conditions, const std::function<Const*(const Param&)>& value_of);
 
+// Such a value comes from a nested loop or a subquery, and is not there as the statement starts.
+bool has_inner_parameter(Node* tree);
 // The attribute numbers that a condition tests, in order.
 std::vector<AttrNumber> columns_in(Node* condition);
 // A copy with other expressions for those.

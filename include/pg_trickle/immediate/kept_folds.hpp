@@ -14,12 +14,12 @@ struct Folded {
   std::weak_ptr<refresh::Compiled> compiled{};
   pg::Watch watch{};
   int64 pending = 0;  // changes, with those that it has dropped
-  // When the transaction and the statement began, if it reads the clock.
+  // When the transaction and the statement began, if it serves only that, as when it reads the clock.
   std::optional<std::pair<TimestampTz, TimestampTz>> moment{};
   bool can_go_on = false;
   bool only_without_writes = false;  // since a trigger's condition may see a row that is not yet recorded
 
-  void read_clock();
+  void keep_for_statement();
 };
 
 // One that serves as it is, or null.

@@ -29,7 +29,6 @@ class UnstoredRows {
 
   void load(const Conditions& asked);
   void run(const Conditions& conditions);
-  bool try_running(const Conditions& conditions);
   void rewind();
   bool fetch();
   void hash_rows(int64 count);
