@@ -40,13 +40,13 @@ std::shared_ptr<const Folded> recall_fold(Oid table, Snapshot snapshot, const Co
   // Those of all the transactions that the snapshot sees.
   PG(AcceptInvalidationMessages());
   const auto& folds = kept_folds().by_table[table];
-  for (auto fold = folds.rbegin(); fold != folds.rend(); ++fold) {
-    Folded& folded = **fold;
+  for (size_t i = folds.size(); i-- > 0;) {
+    Folded& folded = *folds[i];
     if (!is_for(folded, asked) || (folded.moment && folded.moment != present()) || !folded.reached) continue;
     capture::Position now(snapshot, folded.reached->position.tables());
     if (!now.equals(folded.reached->position)) continue;
     folded.reached->position = std::move(now);
-    return *fold;
+    return folds[i];
   }
   return nullptr;
 }

@@ -126,7 +126,9 @@ void Overlay::put(MinimalTuple row, int64 weight) {
 }
 
 bool Overlay::absorb(Overlay later, const std::map<size_t, int64>& taken_back) {
-  for (auto gone = taken_back.rbegin(); gone != taken_back.rend(); ++gone) {
+  // From the end, so that no row moves before its turn.
+  for (auto gone = taken_back.end(); gone != taken_back.begin();) {
+    --gone;
     Row& row = added_[gone->first];
     row.copies -= gone->second;
     if (row.copies > 0) continue;
