@@ -102,6 +102,12 @@ Rel delta_in(const Term& term, const Rel& table) {
   return nullptr;
 }
 
+// A counted lookup adds up the delta of its left rows, and a parent inside that sum cannot be replaced.
+bool hides_parent(const Family& family, const Term& term) {
+  return delta_in(term, family.child) && !delta_in(term, family.parent) &&
+         std::ranges::count(factors_of(term.rows), family.parent) == 0;
+}
+
 ColumnList with_weight(const Rel& delta) {
   return delta->as<Scan>()->columns + ColumnList{delta->as<Scan>()->weight.value_or(-1)};
 }
@@ -145,7 +151,8 @@ Rel without_changed_parents(Builder& builder, const Family& family, const Rel& c
 
 Terms cancel_new_parents(Builder& builder, const Rel& rel, Terms terms) {
   const std::optional<Family> family = terms.size() > 1 ? likeliest_family(builder, rel) : std::nullopt;
-  if (!family) return terms;
+  if (!family || std::ranges::any_of(terms, [&](const Term& term) { return hides_parent(*family, term); }))
+    return terms;
   std::optional<Named> netted;
   for (Term& term : terms) {
     const Rel children = delta_in(term, family->child);
