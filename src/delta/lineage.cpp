@@ -49,6 +49,13 @@ size_t count_scans(const Rel& rel, Input input) {
   return count;
 }
 
+// Nothing unless each of an input's scans was reached, and in the same way.
+std::optional<Derivation> agreed_by_all(const std::vector<Derivation>& found, size_t scans) {
+  return !found.empty() && found.size() == scans && std::ranges::count(found, found[0]) == std::ssize(found)
+             ? std::optional(found[0])
+             : std::nullopt;
+}
+
 class KeyCheck {
  public:
   explicit KeyCheck(const Plan& plan) : plan_(plan) {}
@@ -99,10 +106,7 @@ Lineage trace_keys(const Plan& plan, const ColumnList& outputs) {
   const auto agreed = [&](Input input) -> std::optional<Derivation> {
     size_t scans = 0;
     for (const Stage& stage : plan.stages) scans += count_scans(stage.body, input);
-    const std::vector<Derivation>& found = arrivals[input];
-    return !found.empty() && found.size() == scans && std::ranges::count(found, found[0]) == std::ssize(found)
-               ? std::optional(found[0])
-               : std::nullopt;
+    return agreed_by_all(arrivals[input], scans);
   };
   Lineage lineage;
   const int last = static_cast<int>(plan.stages.size()) - 1;
@@ -143,11 +147,15 @@ std::vector<OrderedKey> ordered_keys(const Query& query, const Rel& rel, const C
                                      int source) {
   const Input input{Input::Source, source};
   std::vector<OrderedKey> keys;
-  for (const ColumnId column : count_scans(rel, input) == 1 ? columns : ColumnList{}) {
+  const size_t scans = count_scans(rel, input);
+  for (const ColumnId column : columns) {
+    std::vector<Derivation> found;
     descend(rel, {{column}}, [&](const Scan& scan, const Derivation& derivation) {
-      const auto key = scan.input == input ? ordered_key(query, column, derivation) : std::nullopt;
-      if (key) keys.push_back(*key);
+      if (scan.input == input) found.push_back(derivation);
     });
+    const auto derivation = agreed_by_all(found, scans);
+    if (const auto key = derivation ? ordered_key(query, column, *derivation) : std::nullopt)
+      keys.push_back(*key);
   }
   return keys;
 }

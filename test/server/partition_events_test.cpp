@@ -175,6 +175,18 @@ TEST_F(PartitionEvents, AtAnyDepth) {
   expect_delta("DROP TABLE event_2", 0);
 }
 
+TEST_F(PartitionEvents, BothHalvesOfAnOuterJoinLoseAPartition) {
+  make_events(4);
+  run("CREATE TABLE label(device int, name text); INSERT INTO label VALUES (1, 'one')");
+  const std::string rows = " count(*), sum(n) FROM event LEFT JOIN label USING (device) GROUP BY 1, 2";
+  keep("by_time", "SELECT date_trunc('hour', at) AS hour, name," + rows);
+  keep("by_device", "SELECT device, name," + rows);
+  expect_delta("DROP TABLE event_0", 0);
+  expect_delta("TRUNCATE event_1;" + fill("event", 1), 4 * kRowsEach);
+  expect_delta("DROP TABLE event_2; UPDATE label SET device = 2; DELETE FROM event WHERE n = 5",
+               10 * kRowsEach);
+}
+
 TEST_F(PartitionEvents, OtherQueriesAreRecomputedAndSaySoAtCreation) {
   make_events(3);
   db().take_notices();

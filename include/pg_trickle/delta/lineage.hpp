@@ -36,7 +36,8 @@ struct OrderedKey {
   Derivation derivation;
 };
 std::optional<OrderedKey> ordered_key(const Query& query, ColumnId column, const Derivation& derivation);
-// Those among `columns` of the tree, if it reads the source just once.
+// Those among `columns` of the tree, that every scan of the source leads to, as both halves of an outer join
+// do.
 std::vector<OrderedKey> ordered_keys(const Query& query, const Rel& rel, const ColumnList& columns,
                                      int source);
 
