@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "pg_trickle/delta/builder.hpp"
+#include "pg_trickle/delta/indexes.hpp"
 
 namespace pg_trickle::delta {
 namespace {
@@ -108,12 +109,25 @@ class Orderer {
   Rel rows_;
 };
 
+int64_t tables_joined(const Rel& body) {
+  return 1 + std::ranges::count_if(nodes(body), [](const Node* node) { return node->is<Join, LeftJoin>(); });
+}
+
 }  // namespace
 
 bool is_wide(const Rel& body) {
   constexpr int kMaxPlannedTables = 7;
-  return std::ranges::count_if(nodes(body), [](const Node* node) { return node->is<Join, LeftJoin>(); }) >=
-         kMaxPlannedTables;
+  return tables_joined(body) > kMaxPlannedTables;
+}
+
+bool keeps_join_order(const Plan& plan, const Stage& stage, const std::set<Input>& changed) {
+  constexpr int kMaxSearchedTables = 10;
+  if (!is_wide(stage.body)) return false;
+  if (changed.size() != 1 || tables_joined(stage.body) > kMaxSearchedTables) return true;
+  return std::ranges::none_of(plan.source_lookups, [&](const SourceLookup& lookup) {
+    return lookup.made_for.contains(*changed.begin()) &&
+           stage.inputs.contains({Input::Source, lookup.source}) && !serves(plan.query, lookup);
+  });
 }
 
 Rel in_driving_order(const Rel& rel) {

@@ -57,7 +57,7 @@ std::unique_ptr<Cursor> Statements::open(const std::string& label, const std::fu
     key += fmt::format(" {}:{}", name,
                        compiled_.plans.magnitude(fmt::format("{} {}", index_, name), rows->size()));
   options.hints.is_delta = true;
-  options.hints.keeps_join_order = delta::is_wide(stage_.body);
+  options.hints.keeps_join_order = delta::keeps_join_order(compiled_.plan(), stage_, changed_);
   options.hints.named_rows = [this](std::string_view name) { return rows_named(name); };
   return std::make_unique<Cursor>([&] { return compiled_.plans.saved(key, sql); }, stage_.layout(), options);
 }
