@@ -33,9 +33,9 @@ void review_optional_indexes(Compiled& compiled, size_t stage, int64 updated) {
     return;
   }
   indexes.loss = std::max<int64>(indexes.loss + updated - kScansPerRefresh * pages, 0);
-  // A user's transaction could hold the lock for long.
+  // A user's transaction could keep vacuum away for long.
   if (indexes.loss / indexes.patience <= kLeastBuild + kBuildPerPage * pages || IsTransactionBlock() ||
-      !PG(ConditionalLockRelationOid(table, AccessExclusiveLock)))
+      !PG(ConditionalLockRelationOid(table, ShareUpdateExclusiveLock)))
     return;
   set_optional_indexes(compiled, stage, false);
   indexes.loss = 0;

@@ -7,6 +7,7 @@
 #include "pg_trickle/frozen/erasures.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/retired_indexes.hpp"
 #include "pg_trickle/pg/rows.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
@@ -119,9 +120,10 @@ Oid find_row_index(const Compiled& compiled, size_t position) {
 Oid ensure_indexes(Compiled& compiled, size_t position, std::optional<bool> optional_wanted) {
   const delta::Stage& stage = compiled.plan().stages[position];
   const Oid table = compiled.storage.tables[position];
-  delta::Strings suffixes = index_suffixes(compiled, position);
+  const delta::Strings suffixes = index_suffixes(compiled, position);
   const size_t required = suffixes.size() - stage.optional_indexes.size();
-  if (!optional_wanted.value_or(true)) suffixes.resize(required);
+  // A retired index holds the name that its successor needs.
+  if (!stage.optional_indexes.empty()) pg::drop_retired_indexes(table, optional_wanted.value_or(false));
   std::map<std::string, Oid> found;
   for (const Oid index : pg::indexes_of(table)) {
     if (!is_row_index(index)) continue;
@@ -130,6 +132,9 @@ Oid ensure_indexes(Compiled& compiled, size_t position, std::optional<bool> opti
     if (std::ranges::count(suffixes, suffix) == 0 || !PG(get_index_isvalid(index)) ||
         !found.emplace(suffix, index).second)
       pg::execute_as_store_owner("DROP INDEX " + pg::relation_name(index));
+  }
+  for (size_t i = required; i < suffixes.size() && !optional_wanted.value_or(true); ++i) {
+    if (const auto index = found.extract(suffixes[i])) pg::retire_index(table, index.mapped());
   }
   const auto definitions = index_definitions(stage, stage.column_names);
   for (size_t i = 0; i < (optional_wanted.value_or(false) ? suffixes.size() : required); ++i) {

@@ -157,13 +157,32 @@ TEST_F(Economy, RowsThatTestWhetherAKeyExistsAreAddedUpWithoutACopy) {
   EXPECT_THAT(lookups({"sale", "line"}), testing::Each(testing::Lt(5)));
 }
 
+TEST_F(Economy, NewSalesWithTheirLinesMeetKeysThatComeAndGo) {
+  run("CREATE TABLE blocked(customer int); INSERT INTO blocked VALUES (1), (2)");
+  const std::vector<std::string> inputs{
+      "(SELECT * FROM sale s WHERE EXISTS (SELECT FROM blocked b WHERE b.customer = s.customer)) s JOIN line "
+      "ON sale = id",
+      "sale JOIN line ON sale = id LEFT JOIN blocked USING (customer)",
+      "sale JOIN line ON sale = id WHERE customer NOT IN (SELECT customer FROM blocked)"};
+  for (size_t i = 0; i < inputs.size(); ++i)
+    create(fmt::format("st{}", i), "SELECT state, count(*), sum(amount) FROM " + inputs[i] + " GROUP BY 1");
+  run(R"(INSERT INTO sale SELECT -i, i % 5, 'new' FROM generate_series(1, 20) i;
+         INSERT INTO line SELECT id, n, 1, n FROM sale, generate_series(1, 3) n WHERE id < 0;
+         UPDATE blocked SET customer = 3 WHERE customer = 2)");
+  for (size_t i = 0; i < inputs.size(); ++i) EXPECT_TRUE(refreshes(fmt::format("st{}", i))) << inputs[i];
+}
+
 TEST_F(Economy, AnIndexOnASumLastsWhileItPays) {
   create("st",
          "WITH totals AS (SELECT item, sum(amount) AS total FROM line GROUP BY item) "
          "SELECT item FROM totals WHERE total = (SELECT max(total) FROM totals)");
   EXPECT_EQ(indexes_of_first_stage(), 2);
   const std::string many = "UPDATE line SET amount = amount + sale WHERE sale % 25 = 0";
+  // As pg_dump does. A lock that conflicts with this one would cancel a dump on a standby.
+  Session dump = connect();
+  dump.run("BEGIN; LOCK pgtrickle_store.st_query_1 IN ACCESS SHARE MODE");
   refresh_after_each(12, many);
+  dump.run("COMMIT");
   EXPECT_EQ(indexes_of_first_stage(), 1);
   run(many);
   EXPECT_GT(in_stages("n_tup_hot_upd"), 350);
@@ -173,6 +192,61 @@ TEST_F(Economy, AnIndexOnASumLastsWhileItPays) {
   EXPECT_EQ(indexes_of_first_stage(), 2);
   run(one);
   EXPECT_LT(in_stages("seq_tup_read"), 50);
+}
+
+TEST_F(Economy, AnIndexOnASumThatWasJustGivenUpComesBackWhole) {
+  create("st",
+         "WITH totals AS (SELECT item % 2000 AS kind, sum(amount) AS total FROM line GROUP BY 1) "
+         "SELECT kind FROM totals WHERE total = (SELECT max(total) FROM totals)");
+  const std::string dead = "SELECT count(*) FROM pg_index WHERE NOT indislive";
+  for (int i = 0; i < 5 && number(dead) == 0; ++i)
+    refresh_after_each(1, "UPDATE line SET amount = amount + sale WHERE sale <= 2000");
+  ASSERT_EQ(number(dead), 1);
+  run("UPDATE line SET amount = 1000000 WHERE sale = 7; BEGIN;" + refresh_call("st") + "; ROLLBACK");
+  EXPECT_EQ(number(dead), 1);
+  run("UPDATE line SET amount = 2000000 WHERE sale = 8");
+  run("SELECT pgtrickle.alter_stream_table('st', refresh_mode => 'IMMEDIATE')");
+  EXPECT_EQ(number(dead), 0);
+  EXPECT_EQ(indexes_of_first_stage(), 2);
+  run("DELETE FROM line WHERE sale = 8");
+  EXPECT_TRUE(is_right("st"));
+}
+
+TEST_F(Economy, ASizeThatWaversAroundABoundaryKeepsItsPlan) {
+  create("st", "SELECT id, balance FROM customer");
+  const auto plans_after = [&](int rows) {
+    run(fmt::format("DELETE FROM customer WHERE id IN (SELECT id FROM customer LIMIT {})", rows));
+    EXPECT_TRUE(refreshes("st"));
+    return number(
+        "SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'CachedPlanSource' AND ident ~ "
+        "'source_1_delta'");
+  };
+  const int64_t first = plans_after(60);
+  for (const int rows : {70, 63, 64}) EXPECT_EQ(plans_after(rows), first) << rows;
+  EXPECT_GT(plans_after(200), first);
+}
+
+// The planner works the factorial out, once for each of the delta's three terms. That takes far longer than
+// running them, or than a recompute.
+TEST_F(Economy, AutoDoesNotHoldPlanningAgainstADelta) {
+  create("st",
+         "SELECT state, count(*) FROM sale JOIN line ON sale = id AND amount + customer < "
+         "length(factorial(9000)::text) GROUP BY 1",
+         "AUTO");
+  for (int round = 0; round < 2; ++round) {
+    run("UPDATE sale SET state = state || '!' WHERE id <= 500; UPDATE line SET amount = amount + 1 WHERE "
+        "sale <= 500");
+    EXPECT_TRUE(refreshes("st")) << round;
+  }
+}
+
+TEST_F(Economy, AWideJoinGoesRoundAScanWhereTheQueryDoes) {
+  std::string query =
+      "SELECT c.name, amount FROM customer c JOIN sale ON customer = c.id JOIN line ON sale = sale.id";
+  for (int i = 0; i < 5; ++i) query += fmt::format(" JOIN item i{0} ON i{0}.id = item + {0}", i);
+  create("st", query + " WHERE sale < 20");
+  run("UPDATE customer SET name = 'renamed' WHERE id = 3");
+  EXPECT_THAT(lookups({"sale"}), ElementsAre(testing::Lt(100)));
 }
 
 TEST_F(Economy, ExtremesOfAJoinAreKeptOnlyForTheGroupsThatAreAskedFor) {
