@@ -1,6 +1,7 @@
 CREATE FUNCTION pgtrickle.create_stream_table(
     name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL,
+    rewrite boolean DEFAULT false)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table';
 COMMENT ON FUNCTION pgtrickle.create_stream_table IS
@@ -8,7 +9,8 @@ COMMENT ON FUNCTION pgtrickle.create_stream_table IS
 
 CREATE FUNCTION pgtrickle.create_stream_table_if_not_exists(
     name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL,
+    rewrite boolean DEFAULT false)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_stream_table_if_not_exists';
 COMMENT ON FUNCTION pgtrickle.create_stream_table_if_not_exists IS
@@ -16,7 +18,8 @@ COMMENT ON FUNCTION pgtrickle.create_stream_table_if_not_exists IS
 
 CREATE FUNCTION pgtrickle.create_or_replace_stream_table(
     name text, query text, schedule text DEFAULT 'calculated', refresh_mode text DEFAULT 'AUTO',
-    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL)
+    initialize boolean DEFAULT true, visibility text DEFAULT 'atomic', frozen_where text DEFAULT NULL,
+    rewrite boolean DEFAULT false)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_create_or_replace_stream_table';
 COMMENT ON FUNCTION pgtrickle.create_or_replace_stream_table IS
@@ -24,7 +27,8 @@ COMMENT ON FUNCTION pgtrickle.create_or_replace_stream_table IS
 
 CREATE FUNCTION pgtrickle.alter_stream_table(
     name text, query text DEFAULT NULL, schedule text DEFAULT NULL, refresh_mode text DEFAULT NULL,
-    status text DEFAULT NULL, visibility text DEFAULT NULL, frozen_where text DEFAULT NULL)
+    status text DEFAULT NULL, visibility text DEFAULT NULL, frozen_where text DEFAULT NULL,
+    rewrite boolean DEFAULT NULL)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_alter_stream_table';
 COMMENT ON FUNCTION pgtrickle.alter_stream_table IS

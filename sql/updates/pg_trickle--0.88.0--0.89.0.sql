@@ -79,6 +79,27 @@ CREATE FUNCTION pgtrickle_store.watched_time(text) RETURNS text
 COMMENT ON FUNCTION pgtrickle_store.watched_time IS 'Notices text such as "today" on its way to a cast in a function.';
 GRANT EXECUTE ON FUNCTION pgtrickle_store.watched_time TO PUBLIC;
 
+-- These gain a last parameter in place, so that they keep their owners, privileges and dependants.
+DO $$
+DECLARE
+  change record;
+BEGIN
+  FOR change IN
+    SELECT oid, CASE proname WHEN 'alter_stream_table' THEN 'NULL' ELSE 'false' END AS otherwise FROM pg_proc
+    WHERE pronamespace = 'pgtrickle'::regnamespace AND prosrc = 'pg_trickle_' || proname
+      AND proname IN ('create_stream_table', 'create_stream_table_if_not_exists', 'create_or_replace_stream_table',
+                      'alter_stream_table')
+  LOOP
+    EXECUTE format('CREATE FUNCTION pgtrickle_store.wider(%s, rewrite boolean DEFAULT %s) RETURNS void BEGIN ATOMIC END',
+                   pg_get_function_arguments(change.oid), change.otherwise);
+    UPDATE pg_proc kept SET (pronargs, pronargdefaults, proargtypes, proargnames, proargdefaults) =
+        (wider.pronargs, wider.pronargdefaults, wider.proargtypes, wider.proargnames, wider.proargdefaults)
+    FROM pg_proc wider
+    WHERE kept.oid = change.oid AND wider.proname = 'wider' AND wider.pronamespace = 'pgtrickle_store'::regnamespace;
+    DROP FUNCTION pgtrickle_store.wider;
+  END LOOP;
+END $$;
+
 CREATE FUNCTION pgtrickle.recompute_frozen(name text, condition text DEFAULT 'true')
   RETURNS bigint
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_recompute_frozen';

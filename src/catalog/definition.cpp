@@ -56,14 +56,17 @@ std::optional<Definition> read_properties(Oid view) {
   for (int position = 0; key >> position;) definition.key.push_back(position);
   definition.erasure_key = properties.text("erasure_key", "");
   if (properties.flag("has_consent")) definition.consent = pairs_in(properties, "consent");
+  definition.rewrite = properties.flag("rewrite");
   return definition;
 }
 
-// The views that name the table as a whole, or one of its columns.
-std::vector<Oid> views_of(Oid table, int column = 0) {
+// The views that name the table as a whole, or one of its columns. Without a column, they may do either.
+std::vector<Oid> views_of(Oid table, std::optional<int> column = 0) {
   std::vector<Oid> views;
+  std::set<Oid> rules;
   for (const auto& use : pg::dependants_of(RelationRelationId, table)) {
-    if (use.classid != RewriteRelationId || use.refobjsubid != column) continue;
+    if (use.classid != RewriteRelationId || (column && use.refobjsubid != *column)) continue;
+    if (!rules.insert(use.objid).second) continue;
     for (const auto& rule : pg::forms<FormData_pg_rewrite>(RewriteRelationId, RewriteOidIndexId, {use.objid}))
       views.push_back(rule.ev_class);
   }
@@ -174,6 +177,26 @@ std::set<Oid> readers_of(ColumnAddress column) {
   return readers;
 }
 
+std::set<Oid> readers_through_views(Oid relation) {
+  const Oid store = pg::store_schema();
+  std::set<Oid> readers;
+  std::set<Oid> seen;
+  for (std::vector<Oid> open{relation}; !open.empty() && store != InvalidOid;) {
+    const std::vector<Oid> views = views_of(open.back(), std::nullopt);
+    open.pop_back();
+    for (const Oid view : views) {
+      if (!seen.insert(view).second || PG(get_rel_relkind(view)) != RELKIND_VIEW) continue;
+      if (PG(get_rel_namespace(view)) != store) {
+        open.push_back(view);
+      } else if (const auto definition = find_definition(stream_table_of(view));
+                 definition && definition->query_view == view) {
+        readers.insert(definition->table);
+      }
+    }
+  }
+  return readers;
+}
+
 void refuse_cycles(const Definition& definition) {
   std::map<Oid, bool> entered;
   walk_upstream(definition, entered);
@@ -188,6 +211,13 @@ void listen_for_definitions(DefinitionListener listener) { definition_listener =
 
 void announce_definition(Oid table) {
   if (definition_listener != nullptr) definition_listener(table);
+}
+
+void replan_readers_of_sources(const Definition& definition) {
+  for (const Oid source : tables_read(definition)) {
+    const pg::CatalogRow<FormData_pg_class> row(RELOID, source);
+    if (row) PG(CacheInvalidateRelcacheByTuple(row.tuple()));
+  }
 }
 
 }  // namespace pg_trickle::catalog

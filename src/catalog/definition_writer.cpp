@@ -92,7 +92,7 @@ void store_properties(Definition& definition) {
       "{}::text[] AS pinned_settings, {}::text[] AS source_names, {}::text AS frozen_where, '{}'::bigint AS "
       "frozen_at, {}::text AS typed_query, '{}'::bigint AS doubted_from, '{}'::bigint AS doubted_to, "
       "'{}'::text AS key, {}::text AS erasure_key, "
-      "{} AS has_consent, {}::text[] AS consent",
+      "{} AS has_consent, {}::text[] AS consent, {} AS rewrite",
       pg::kStoreSchema, pg::quote_name(name), definition.table, definition.query_view,
       pg::quote_text(definition.schedule), mode_name(definition.mode), definition.progressive,
       definition.suspended, pg::quote_text(text_array(definition.pinned_settings)),
@@ -100,9 +100,10 @@ void store_properties(Definition& definition) {
       definition.frozen_at, pg::quote_text(definition.typed_query), definition.doubted_from,
       definition.doubted_to, fmt::join(definition.key, " "), pg::quote_text(definition.erasure_key),
       definition.consent.has_value(),
-      pg::quote_text(definition.consent ? text_array(*definition.consent) : "{}")));
+      pg::quote_text(definition.consent ? text_array(*definition.consent) : "{}"), definition.rewrite));
   definition.properties_view = pg::store_relation(name);
   tie_to_table(definition.properties_view, definition.table);
+  if (definition.rewrite) replan_readers_of_sources(definition);
   announce_definition(definition.table);
 }
 

@@ -20,6 +20,25 @@ void define_share(const char* name, const char* description, double& value, doub
                            nullptr);
 }
 
+void define_rewrite() {
+  static constexpr std::array<config_enum_entry, 10> kChoices{{{"on", WhereCheaper, false},
+                                                               {"always", Always, false},
+                                                               {"off", Never, false},
+                                                               {"true", WhereCheaper, true},
+                                                               {"yes", WhereCheaper, true},
+                                                               {"1", WhereCheaper, true},
+                                                               {"false", Never, true},
+                                                               {"no", Never, true},
+                                                               {"0", Never, true},
+                                                               {nullptr, 0, false}}};
+  const GucEnumAssignHook replan = [](int wanted, void*) {
+    if (wanted != current.rewrite) ResetPlanCache();
+  };
+  DefineCustomEnumVariable("pg_trickle.rewrite", "Whether the planner answers queries from stream tables.",
+                           nullptr, &current.rewrite, WhereCheaper, kChoices.data(), PGC_USERSET, GUC_EXPLAIN,
+                           nullptr, replan, nullptr);
+}
+
 }  // namespace
 
 const Settings& settings() { return current; }
@@ -65,6 +84,7 @@ void define_settings() {
   define("pg_trickle.default_schedule_seconds",
          "Seconds of lag for a calculated schedule with nothing downstream.",
          current.default_schedule_seconds, 1, 86400 * 365);
+  define_rewrite();
   MarkGUCPrefixReserved("pg_trickle");
 }
 

@@ -48,6 +48,7 @@ struct Definition {
   std::string erasure_key{};
   // For dumps, the kind and name of everything in refresh/consent.hpp. Releases before 0.89.0 kept none.
   std::optional<std::vector<std::pair<std::string, std::string>>> consent{};
+  bool rewrite = false;  // the planner may answer other queries from it
 };
 
 const char* mode_name(Mode mode);
@@ -66,6 +67,8 @@ std::vector<Oid> upstream_tables(const Definition& definition);
 std::set<ColumnAddress> columns_read(const Definition& definition);
 // The stream tables whose queries themselves name the column.
 std::set<Oid> readers_of(ColumnAddress column);
+// The stream tables whose queries read the relation, through any views.
+std::set<Oid> readers_through_views(Oid relation);
 // Replacing a view can close one too, so refreshes must ask as well.
 void refuse_cycles(const Definition& definition);
 
@@ -77,6 +80,8 @@ Oid table_described_by(Oid view);
 using DefinitionListener = void (*)(Oid table);
 void listen_for_definitions(DefinitionListener listener);
 void announce_definition(Oid table);
+// For a table that may have come to answer queries, or ceased to.
+void replan_readers_of_sources(const Definition& definition);
 
 // The session's values of the settings to pin.
 PinnedSettings settings_to_pin();

@@ -10,6 +10,7 @@ extern "C" {
 #endif
 #if PG_VERSION_NUM >= 180000
 #include <commands/explain_format.h>
+#include <parser/parse_agg.h>
 #endif
 }
 
@@ -30,6 +31,23 @@ inline const Bitmapset* selected_columns(Query* query, RangeTblEntry* entry) {
   return getRTEPermissionInfo(query->rteperminfos, entry)->selectedCols;
 }
 inline void check_privileges(Query* query) { ExecCheckPermissions(query->rtable, query->rteperminfos, true); }
+inline void check_privileges(PlannedStmt* plan) { ExecCheckPermissions(plan->rtable, plan->permInfos, true); }
+inline void waive_privileges(PlannedStmt* plan) {
+  plan->permInfos = NIL;
+  for (int i = 0; i < list_length(plan->rtable); ++i)
+    list_nth_node(RangeTblEntry, plan->rtable, i)->perminfoindex = 0;
+}
+// The planner wants a record of privileges for each table, though it may ask for none.
+inline void add_table(Query* query, RangeTblEntry* entry) {
+  addRTEPermissionInfo(&query->rteperminfos, entry);
+  query->rtable = lappend(query->rtable, entry);
+}
+inline void take_range_table(Query* query, Query* from) {
+  CombineRangeTables(&query->rtable, &query->rteperminfos, from->rtable, from->rteperminfos);
+}
+inline Node* without_join_aliases(Query* query, Node* tree) {
+  return flatten_join_alias_vars(nullptr, query, tree);
+}
 inline void check_as(ParseState* state, RangeTblEntry* entry, Oid role) {
   getRTEPermissionInfo(state->p_rteperminfos, entry)->checkAsUser = role;
 }
@@ -84,6 +102,16 @@ inline const Bitmapset* selected_columns(Query* /*query*/, RangeTblEntry* entry)
   return entry->selectedCols;
 }
 inline void check_privileges(Query* query) { ExecCheckRTPerms(query->rtable, true); }
+inline void check_privileges(PlannedStmt* plan) { ExecCheckRTPerms(plan->rtable, true); }
+inline void waive_privileges(PlannedStmt* plan) {
+  for (int i = 0; i < list_length(plan->rtable); ++i)
+    list_nth_node(RangeTblEntry, plan->rtable, i)->requiredPerms = 0;
+}
+inline void add_table(Query* query, RangeTblEntry* entry) { query->rtable = lappend(query->rtable, entry); }
+inline void take_range_table(Query* query, Query* from) {
+  query->rtable = list_concat(query->rtable, from->rtable);
+}
+inline Node* without_join_aliases(Query* query, Node* tree) { return flatten_join_alias_vars(query, tree); }
 inline void check_as(ParseState* /*state*/, RangeTblEntry* entry, Oid role) { entry->checkAsUser = role; }
 inline std::span<config_generic*> all_settings() {
   return std::span(get_guc_variables(), GetNumConfigOptions());
@@ -167,6 +195,26 @@ inline void flatten_grouping(Query* query) {
       castNode(List, flatten_group_exprs(nullptr, query, reinterpret_cast<Node*>(query->targetList)));
   query->havingQual = flatten_group_exprs(nullptr, query, query->havingQual);
 }
+// The same, and the entry for them goes.
+inline void remove_group_entry(Query* query) {
+  flatten_grouping(query);
+  query->hasGroupRTE = false;
+  for (int i = 0; i < list_length(query->rtable); ++i) {
+    RangeTblEntry* entry = list_nth_node(RangeTblEntry, query->rtable, i);
+    if (entry->rtekind != RTE_GROUP) continue;
+    entry->rtekind = RTE_RESULT;
+    entry->groupexprs = entry->eref->colnames = NIL;
+  }
+}
+// Without that entry the planner would not know that grouping sets make a key NULL.
+inline void restore_group_entry(Query* query) {
+  if (query->groupingSets == NIL || query->hasGroupRTE) return;
+  ParseState* state = make_parsestate(nullptr);
+  state->p_rtable = query->rtable;
+  state->p_hasAggs = query->hasAggs;
+  parseCheckAggregates(state, query);
+  query->rtable = state->p_rtable;
+}
 // Null unless the column is a virtual generated one.
 inline Node* virtual_column(Relation relation, int attnum) {
   const bool is_virtual =
@@ -186,6 +234,8 @@ inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot s
 }
 #else
 inline void flatten_grouping(Query* /*query*/) {}
+inline void remove_group_entry(Query* /*query*/) {}
+inline void restore_group_entry(Query* /*query*/) {}
 inline bool is_never_null(TupleDesc columns, int attnum) {
   return TupleDescAttr(columns, attnum - 1)->attnotnull;
 }

@@ -6,6 +6,7 @@
 namespace pg_trickle::pg {
 
 enum Durability : int { Logged, Unlogged };
+enum Rewriting : int { Never, WhereCheaper, Always };
 
 struct Settings {
   bool enabled = true;
@@ -22,6 +23,7 @@ struct Settings {
   int scheduled_statement_timeout_ms = 900000;
   int max_consecutive_errors = 3;
   int default_schedule_seconds = 1;
+  int rewrite = WhereCheaper;
 };
 
 const Settings& settings();

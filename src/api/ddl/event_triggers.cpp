@@ -89,6 +89,7 @@ void follow_database(bool updated) {
     if (!updated) continue;
     refresh::hide_stages(definition);
     pg::revoke_all(definition.query_view);
+    if (definition.rewrite) catalog::replan_readers_of_sources(definition);
     catalog::announce_definition(definition.table);
   }
 }

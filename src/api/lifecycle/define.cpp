@@ -46,6 +46,17 @@ void check_plan(const refresh::Compiled& compiled, bool converting) {
 }
 
 void check_properties(const Definition& definition) {
+  if (definition.rewrite && definition.mode != catalog::Mode::Immediate) {
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                    "only an IMMEDIATE stream table can answer other queries",
+                    "A table of another mode lags behind its sources.",
+                    "Use refresh_mode => 'IMMEDIATE', or rewrite => false.");
+  }
+  if (definition.rewrite && !definition.frozen_where.empty()) {
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                    "a stream table with frozen_where cannot answer other queries",
+                    "Its frozen rows no longer follow its sources.", "Use rewrite => false.");
+  }
   if (definition.mode != catalog::Mode::Immediate || !definition.progressive) return;
   throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot be progressive",
                   "Its reads are always complete, and a progressive refresh shows a part at a time.",
@@ -188,12 +199,13 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   if (wanted.mode == catalog::Mode::Immediate && old.mode != wanted.mode) refuse_foreign_keys_to(old.table);
   // Plans that read the table depend on its mode.
   if (old.mode != wanted.mode) PG(CacheInvalidateRelcacheByRelid(old.table));
+  if (old.rewrite && !wanted.rewrite) catalog::replan_readers_of_sources(old);
   const bool new_query =
       query != nullptr &&
       (old.query_view == InvalidOid || pg::query_sql(query) != pg::query_sql(stored_query(old.query_view)));
   const auto properties = [](const Definition& d) {
     return std::tie(d.schedule, d.mode, d.progressive, d.suspended, d.source_names, d.typed_query,
-                    d.frozen_where);
+                    d.frozen_where, d.rewrite);
   };
   if (query != nullptr) wanted.source_names = names_in(query);
   const bool new_condition = old.frozen_where != wanted.frozen_where;

@@ -50,6 +50,7 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   parse_mode(pg::text_argument(fcinfo, 3).value_or("AUTO"), wanted);
   const bool initialize = PG_ARGISNULL(4) || PG_GETARG_BOOL(4);
   parse_visibility(pg::text_argument(fcinfo, 5).value_or("atomic"), wanted);
+  wanted.rewrite = !PG_ARGISNULL(7) && PG_GETARG_BOOL(7);
   wanted.typed_query = required_text(fcinfo, 1, "query");
   Query* query = parse_query(wanted.typed_query);
   if (const auto text = pg::text_argument(fcinfo, 6)) frozen::parse_condition(*text, query, wanted);
@@ -107,6 +108,7 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
   for (const auto parse : {parse_schedule, parse_mode, parse_status, parse_visibility}) {
     if (const auto text = pg::text_argument(fcinfo, position++)) parse(*text, wanted);
   }
+  if (!PG_ARGISNULL(7)) wanted.rewrite = PG_GETARG_BOOL(7);
   const auto text = pg::text_argument(fcinfo, 1);
   Query* query = text ? parse_query(*text) : nullptr;
   wanted.typed_query = text.value_or(old.typed_query);

@@ -129,11 +129,12 @@ PG_TRICKLE_FUNCTION(get_stream_table_def) {
   const catalog::Definition definition = watched_argument(fcinfo);
   std::string sql = format(
       "SELECT pgtrickle.create_stream_table(name => {}, query => {}, schedule => {}, refresh_mode => "
-      "'{}', visibility => '{}'{});",
+      "'{}', visibility => '{}'{}{});",
       pg::quote_text(pg::relation_name(definition.table)), pg::quote_text(query_text(definition)),
       pg::quote_text(definition.schedule), catalog::mode_name(definition.mode),
       definition.progressive ? "progressive" : "atomic",
-      definition.frozen_where.empty() ? "" : ", frozen_where => " + pg::quote_text(definition.frozen_where));
+      definition.frozen_where.empty() ? "" : ", frozen_where => " + pg::quote_text(definition.frozen_where),
+      definition.rewrite ? ", rewrite => true" : "");
   for (const auto& [name, value] : definition.pinned_settings) {
     if (name == "search_path" ? !needs_search_path(definition) : holds_anyway(name, value)) continue;
     // The path is a list of quoted names already.
