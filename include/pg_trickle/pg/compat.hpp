@@ -70,6 +70,12 @@ inline bool pin_if_cached(Relation table, BlockNumber page, Buffer buffer) {
   return ReadRecentBuffer(table->rd_locator, MAIN_FORKNUM, page, buffer);
 }
 inline void remove_view_itself(Query* /*query*/) {}
+// For a column that is read above the outer join at this position, from its nullable side.
+inline void mark_nullable(Var* column, int join) { column->varnullingrels = bms_make_singleton(join); }
+// The role whose privileges and policies apply to the table; InvalidOid for the reader's.
+inline Oid checked_as(Query* query, RangeTblEntry* entry) {
+  return getRTEPermissionInfo(query->rteperminfos, entry)->checkAsUser;
+}
 inline List*& grouping_of(PlannerInfo* root) { return root->processed_groupClause; }
 inline Oid new_file_number() { return GetNewRelFileNumber(InvalidOid, nullptr, RELPERSISTENCE_PERMANENT); }
 inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* oldest) {
@@ -143,6 +149,8 @@ inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* o
   table_relation_set_new_filenode(table, &table->rd_node, RELPERSISTENCE_PERMANENT, frozen, oldest);
   RelationAssumeNewRelfilenode(table);
 }
+inline void mark_nullable(Var* /*column*/, int /*join*/) {}
+inline Oid checked_as(Query* /*query*/, RangeTblEntry* entry) { return entry->checkAsUser; }
 inline List*& grouping_of(PlannerInfo* root) { return root->parse->groupClause; }
 // A view's stored query begins with two entries for the view, OLD and NEW.
 inline void remove_view_itself(Query* query) {
