@@ -87,6 +87,12 @@ TypeId type_of(Node* expression) {
   return PG(TypeId{exprType(expression), exprTypmod(expression), exprCollation(expression)});
 }
 
+bool is_exact(const TypeId& id) {
+  int32 typmod = id.typmod;
+  const Oid base = PG(getBaseTypeAndTypmod(id.type, &typmod));
+  return equal_means_identical(base, typmod, id.collation);
+}
+
 delta::Type describe_type(const TypeId& id) {
   int32 typmod = id.typmod;
   const Oid base = PG(getBaseTypeAndTypmod(id.type, &typmod));
@@ -112,7 +118,7 @@ delta::Type describe_type(const TypeId& id) {
       fmt::format(fmt::runtime(base != id.type ? "(SELECT NULL::{} WHERE false)" : "NULL::{}"), type.name);
   type.storable =
       entry->typtype != TYPTYPE_PSEUDO && (id.collation != InvalidOid || entry->typcollation == InvalidOid);
-  type.exact = equal_means_identical(base, typmod, id.collation);
+  type.exact = is_exact(id);
   type.fixed_width = entry->typlen > 0;
   const bool short_text =
       (base == VARCHAROID || base == BPCHAROID) && typmod >= 0 && typmod <= kMaxIndexedCharacters;

@@ -15,6 +15,8 @@ struct TypeId {
 
 TypeId type_of(Node* expression);
 delta::Type describe_type(const TypeId& id);
+// Whether two values that its equality cannot tell apart are the same.
+bool is_exact(const TypeId& id);
 // The type and those of its elements, bounds and fields, each without its domain.
 void for_each_type_within(Oid type, const std::function<void(Oid)>& visit);
 

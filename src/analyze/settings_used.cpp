@@ -1,10 +1,10 @@
-#include "pg_trickle/api/conversion/settings_used.hpp"
+#include "pg_trickle/analyze/settings_used.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 
-namespace pg_trickle::api {
+namespace pg_trickle::analyze {
 namespace {
 
 using pg::is_among;
@@ -50,10 +50,8 @@ SettingNames settings_of_type(Oid type, Form form) {
   if (parsed && PG(type_is_array(type))) return {"array_nulls"};
   const pg::CatalogRow<FormData_pg_type> row(TYPEOID, type);
   const Oid converter = parsed ? row->typinput : row->typoutput;
-  if (analyze::is_builtin(type) && std::string_view(NameStr(row->typname)).starts_with("reg"))
-    return {"search_path"};
-  if (!analyze::is_builtin(converter) && PG(func_volatile(converter)) != PROVOLATILE_IMMUTABLE)
-    return {kTheSession};
+  if (is_builtin(type) && std::string_view(NameStr(row->typname)).starts_with("reg")) return {"search_path"};
+  if (!is_builtin(converter) && PG(func_volatile(converter)) != PROVOLATILE_IMMUTABLE) return {kTheSession};
   return {};
 }
 
@@ -160,7 +158,7 @@ SettingNames settings_to_add(Node* interval) {
 SettingNames settings_to_convert(const std::vector<Oid>& types, Form form) {
   SettingNames names;
   for (const Oid type : types)
-    analyze::for_each_type_within(type, [&](Oid part) { names.merge(settings_of_type(part, form)); });
+    for_each_type_within(type, [&](Oid part) { names.merge(settings_of_type(part, form)); });
   return names;
 }
 
@@ -200,4 +198,4 @@ Node* date_in_round_trip(Node* node) {
   return returns ? date_under(arguments[0]) : nullptr;
 }
 
-}  // namespace pg_trickle::api
+}  // namespace pg_trickle::analyze

@@ -4,7 +4,7 @@
 
 #include "pg_trickle/pg/scope.hpp"
 
-namespace pg_trickle::api {
+namespace pg_trickle::analyze {
 
 // Each name counts for everything that it could mean, in any schema.
 struct BodyWords {
@@ -21,4 +21,4 @@ struct BodyWords {
   std::set<Oid> relations;  // that it may read
 };
 
-}  // namespace pg_trickle::api
+}  // namespace pg_trickle::analyze

@@ -1,9 +1,9 @@
-#include "pg_trickle/api/conversion/body_words.hpp"
+#include "pg_trickle/analyze/body_words.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/functions.hpp"
 
-namespace pg_trickle::api {
+namespace pg_trickle::analyze {
 namespace {
 
 using pg::is_among;
@@ -112,7 +112,7 @@ BodyWords::BodyWords(const std::string& body, std::map<std::string, Oid> variabl
   for (const std::string& word : words) {
     for (const FormData_pg_operator& op : rows_named<FormData_pg_operator>(OPERNAMENSP, word)) {
       // An extension's operators share their names with the server's.
-      if (!analyze::is_builtin(op.oprcode) && pg::Function(op.oprcode)->prolang != ClanguageId)
+      if (!is_builtin(op.oprcode) && pg::Function(op.oprcode)->prolang != ClanguageId)
         calls.emplace(op.oprcode, std::nullopt);
     }
     for (const FormData_pg_type& type : rows_named<FormData_pg_type>(TYPENAMENSP, word)) {
@@ -122,4 +122,4 @@ BodyWords::BodyWords(const std::string& body, std::map<std::string, Oid> variabl
   }
 }
 
-}  // namespace pg_trickle::api
+}  // namespace pg_trickle::analyze

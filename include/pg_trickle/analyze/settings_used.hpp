@@ -3,7 +3,7 @@
 
 #include "pg_trickle/pg/nodes.hpp"
 
-namespace pg_trickle::api {
+namespace pg_trickle::analyze {
 
 using SettingNames = std::set<std::string>;
 // Stands for whatever else a function that is not immutable may ask of the session, such as its role.
@@ -31,4 +31,4 @@ SettingNames settings_to_read(std::string literal, Oid type);
 // zone cancels out. Null if it does no such thing.
 Node* date_in_round_trip(Node* node);
 
-}  // namespace pg_trickle::api
+}  // namespace pg_trickle::analyze
