@@ -114,6 +114,12 @@ CREATE FUNCTION pgtrickle.explain_query(query text)
 COMMENT ON FUNCTION pgtrickle.explain_query IS
   'What explain_st would say of a stream table with this query. It changes nothing.';
 
+CREATE FUNCTION pgtrickle.explain_rewrite(query text)
+  RETURNS TABLE (stream_table text, used boolean, reason text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_explain_rewrite';
+COMMENT ON FUNCTION pgtrickle.explain_rewrite IS
+  'For each stream table that shares a source with a query, whether it would answer the query, or why not.';
+
 CREATE FUNCTION pgtrickle.get_refresh_history(name text, max_rows integer DEFAULT 20)
   RETURNS TABLE (refresh_id bigint, data_timestamp timestamptz, start_time timestamptz,
     end_time timestamptz, action text, status text, rows_inserted bigint, rows_updated bigint,

@@ -66,14 +66,14 @@ GRANT SELECT ON pgtrickle.pg_stat_stream_tables TO PUBLIC;
 CREATE FUNCTION pgtrickle.stream_table_definitions()
 RETURNS TABLE (relid oid, query_view oid, schedule text, refresh_mode text, visibility text, frozen_where text,
                status text, is_populated boolean, data_timestamp timestamptz, last_refresh_at timestamptz,
-               consecutive_errors integer)
+               consecutive_errors integer, rewrite boolean)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_definitions';
 COMMENT ON FUNCTION pgtrickle.stream_table_definitions IS 'The rows of the view pgt_stream_tables.';
 
 CREATE VIEW pgtrickle.pgt_stream_tables AS
 SELECT relid AS pgt_relid, nspname::text AS pgt_schema, relname::text AS pgt_name,
        btrim(pg_get_viewdef(query_view), ' ;') AS defining_query, schedule, refresh_mode, visibility, frozen_where,
-       status, is_populated, data_timestamp, last_refresh_at, consecutive_errors
+       status, is_populated, data_timestamp, last_refresh_at, consecutive_errors, rewrite
 FROM pgtrickle.stream_table_definitions()
 JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace;
 COMMENT ON VIEW pgtrickle.pgt_stream_tables IS 'The definition and state of each stream table.';

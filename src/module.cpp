@@ -5,6 +5,7 @@
 #include "pg_trickle/capture/writer.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/matching/plans.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/cache.hpp"
 #include "pg_trickle/pg/confinement.hpp"
@@ -48,7 +49,7 @@ needs_fmgr_hook_type next_lookup = nullptr;
 fmgr_hook_type next_call = nullptr;
 
 [[gnu::hot]] void on_executor_start(QueryDesc* query, int flags) {
-  (next_start != nullptr ? next_start : standard_ExecutorStart)(query, flags);
+  matching::start_statement(next_start != nullptr ? next_start : standard_ExecutorStart, query, flags);
   if (query->estate->es_opened_result_relations != NIL) capture::begin_writes(query);
   pg::Meter::watch(*query);
   if (!pg::running_functions().empty())
@@ -118,13 +119,19 @@ fmgr_hook_type next_call = nullptr;
   immediate::on_relation_info(root, table, rows);
 }
 
+[[gnu::hot]] PlannedStmt* plan_as_written(Query* query, const char* text, int options,
+                                          ParamListInfo parameters) {
+  return immediate::plan_query(next_planner != nullptr ? next_planner : standard_planner, query, text,
+                               options, parameters);
+}
+
 [[gnu::hot]] PlannedStmt* on_planner(Query* query, const char* text, int options, ParamListInfo parameters) {
   if (!pg::running_functions().empty()) pg::entry([&] { analyze::observe_statement(query, text); });
   if (pg::is_confined()) pg::entry([&] { pg::refuse_session_user(query); });
   // A dump turns row security off.
   if (!row_security && query->commandType == CMD_INSERT) pg::entry([&] { api::admit_padded_rows(query); });
-  return immediate::plan_query(next_planner != nullptr ? next_planner : standard_planner,
-                               refresh::prepare_for_planning(query), text, options, parameters);
+  return matching::plan_statement(plan_as_written, refresh::prepare_for_planning(query), text, options,
+                                  parameters);
 }
 
 [[gnu::hot]] void on_paths(PlannerInfo* root, RelOptInfo* rows, Index index, RangeTblEntry* relation) {

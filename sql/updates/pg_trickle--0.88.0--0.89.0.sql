@@ -100,6 +100,24 @@ BEGIN
   END LOOP;
 END $$;
 
+-- And this a last column.
+UPDATE pg_proc SET proallargtypes = proallargtypes || 'boolean'::regtype::oid, proargmodes = proargmodes || 't'::"char",
+                   proargnames = proargnames || 'rewrite'::text
+WHERE oid = 'pgtrickle.stream_table_definitions()'::regprocedure;
+
+CREATE OR REPLACE VIEW pgtrickle.pgt_stream_tables AS
+SELECT relid AS pgt_relid, nspname::text AS pgt_schema, relname::text AS pgt_name,
+       btrim(pg_get_viewdef(query_view), ' ;') AS defining_query, schedule, refresh_mode, visibility, frozen_where,
+       status, is_populated, data_timestamp, last_refresh_at, consecutive_errors, rewrite
+FROM pgtrickle.stream_table_definitions()
+JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace;
+
+CREATE FUNCTION pgtrickle.explain_rewrite(query text)
+  RETURNS TABLE (stream_table text, used boolean, reason text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_explain_rewrite';
+COMMENT ON FUNCTION pgtrickle.explain_rewrite IS
+  'For each stream table that shares a source with a query, whether it would answer the query, or why not.';
+
 CREATE FUNCTION pgtrickle.recompute_frozen(name text, condition text DEFAULT 'true')
   RETURNS bigint
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_recompute_frozen';
@@ -136,7 +154,8 @@ BEGIN
     SELECT made.oid AS made, model.oid AS model, model.proowner, model.proacl
     FROM (VALUES ('convert_view', 'convert_materialized_view'), ('explain_query', 'explain_st'),
                  ('stream_table_sizes', 'stream_table_stats'), ('stream_table_definitions', 'pgt_status'),
-                 ('refresh_progress', 'pgt_status'), ('recompute_frozen', 'repair_stream_table'),
+                 ('refresh_progress', 'pgt_status'), ('explain_rewrite', 'explain_st'),
+                 ('recompute_frozen', 'repair_stream_table'),
                  ('accept_frozen', 'repair_stream_table'), ('stream_table_reads', 'stream_table_stats'),
                  ('stream_table_bills', 'stream_table_stats')) names(made, model)
     JOIN pg_proc made ON made.proname = names.made AND made.prosrc = 'pg_trickle_' || names.made

@@ -294,13 +294,14 @@ Node* create_scan(CustomScan* plan) {
 
 const CustomScanMethods kScanMethods{kScanName, create_scan};
 
-bool runs_query(const EState* statement) {
+std::string why_it_runs_query(const EState* statement) {
   for (const Read* read = reads; read != nullptr; read = read->next) {
-    if (read->statement == statement &&
-        !std::ranges::all_of(read->answers, [](const auto& answer) { return answer->overlay != nullptr; }))
-      return true;
+    if (read->statement != statement) continue;
+    for (const auto& answer : read->answers) {
+      if (!answer->overlay) return catalog::why_query_runs(answer->why);
+    }
   }
-  return false;
+  return "";
 }
 
 }  // namespace pg_trickle::immediate

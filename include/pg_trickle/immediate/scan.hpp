@@ -30,8 +30,8 @@ inline List* field_of(const Plan* scan, Field field) {
 // The scan below has all of the table's columns, and then the ctid.
 extern const CustomScanMethods kScanMethods;
 
-// Whether one of the statement's scans has found that no fold serves it. Each knows that once it has been
-// initialised, unless its key is yet to come, as from a nested loop.
-bool runs_query(const EState* statement);
+// In words, why one of the statement's scans has found that no fold serves it; empty if none has. Each knows
+// that once it has been initialised, unless its key is yet to come, as from a nested loop.
+std::string why_it_runs_query(const EState* statement);
 
 }  // namespace pg_trickle::immediate

@@ -89,7 +89,6 @@ void follow_database(bool updated) {
     if (!updated) continue;
     refresh::hide_stages(definition);
     pg::revoke_all(definition.query_view);
-    if (definition.rewrite) catalog::replan_readers_of_sources(definition);
     catalog::announce_definition(definition.table);
   }
 }
@@ -166,6 +165,7 @@ PG_TRICKLE_FUNCTION(after_ddl) {
     }
     follow_columns(*definition, event.parsetree);
     refresh::adopt_store_objects(*definition);
+    if (definition->rewrite) catalog::replan_readers_of_sources(*definition);
     catalog::announce_definition(definition->table);
   }
   return 0;

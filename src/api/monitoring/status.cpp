@@ -158,7 +158,7 @@ PG_TRICKLE_FUNCTION(stream_table_definitions) {
               text_datum(table.status()), BoolGetDatum(table.freshness.populated),
               timestamp_or_null(table.freshness.data_timestamp),
               timestamp_or_null(last_refresh_at(definition.table)),
-              Int32GetDatum(table.record.consecutive_errors)});
+              Int32GetDatum(table.record.consecutive_errors), BoolGetDatum(definition.rewrite)});
   }
   return 0;
 }
