@@ -54,6 +54,7 @@ std::vector<Verdict> outcomes(Query* statement, const std::string& text) {
     return IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXTERN;
   });
   const auto alternative = Alternative::of(plan);
+  const Obstacle at_planning = latest_planning_obstacle();
   const Obstacle at_start =
       alternative ? obstacle_at_start(*alternative, plan, text, has_parameters) : Obstacle{};
   std::vector<Verdict> found = verdicts(statement);
@@ -65,7 +66,7 @@ std::vector<Verdict> outcomes(Query* statement, const std::string& text) {
     } else if (!try_to_lock(table)) {
       obstacle = {Obstacle::Locked};
     } else if (!alternative) {
-      obstacle = {Obstacle::Cost};
+      obstacle = at_planning ? at_planning : Obstacle{Obstacle::Cost};
     } else {
       obstacle = list_member_oid(alternative->tables, table) ? at_start : Obstacle{Obstacle::AnotherTable};
     }

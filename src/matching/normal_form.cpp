@@ -25,9 +25,9 @@ void remove_join_aliases(Query* query) {
 // Each as its entry and its number, which is 0 for the whole row.
 using UsedColumns = std::set<std::pair<int, int>>;
 
-UsedColumns columns_used(Query* query) {
+UsedColumns columns_used(Node* tree) {
   UsedColumns used;
-  pg::walk(pg::node(query), [&](Node* node, int depth) {
+  pg::walk(tree, [&](Node* node, int depth) {
     const Var* column = IsA(node, Var) ? castNode(Var, node) : nullptr;
     if (column != nullptr && static_cast<int>(column->varlevelsup) == depth)
       used.emplace(column->varno, column->varattno);
@@ -48,7 +48,9 @@ void blank_unused_outputs(Query* subquery, int entry, const UsedColumns& used) {
 }
 
 // Grouping sets tell their keys apart by their expressions.
-bool gives_distinct_columns(const Query& subquery, int entry, const UsedColumns& used) {
+bool gives_distinct_keys(const Query& subquery, int entry, const Query& parent) {
+  const UsedColumns used =
+      columns_used(pg::node(PG(get_sortgrouplist_exprs(parent.groupClause, parent.targetList))));
   std::set<std::pair<int, int>> seen;
   return std::ranges::all_of(pg::items<TargetEntry>(subquery.targetList), [&](const TargetEntry* output) {
     const Var* column = IsA(output->expr, Var) ? castNode(Var, output->expr) : nullptr;
@@ -96,7 +98,7 @@ void merge_subqueries(Query* query, const UsedColumns& used, Barriers barriers) 
     Query* subquery = entry->subquery;
     if (entry->rtekind != RTE_SUBQUERY || entry->lateral || !only_joins(*subquery) ||
         used.contains({number, 0}) || (entry->security_barrier && barriers == Barriers::Kept) ||
-        (query->groupingSets != NIL && !gives_distinct_columns(*subquery, number, used)))
+        (query->groupingSets != NIL && !gives_distinct_keys(*subquery, number, *query)))
       continue;
     PG(OffsetVarNodes(pg::node(subquery), list_length(query->rtable), 0));
     PG(IncrementVarSublevelsUp(pg::node(subquery), -1, 1));
@@ -121,7 +123,7 @@ void normalize(Query* query, Barriers barriers) {
   const auto entries = pg::items<RangeTblEntry>(query->rtable);
   const bool has_subqueries = query->setOperations == nullptr &&
                               std::ranges::count(entries, RTE_SUBQUERY, &RangeTblEntry::rtekind) > 0;
-  const UsedColumns used = has_subqueries ? columns_used(query) : UsedColumns{};
+  const UsedColumns used = has_subqueries ? columns_used(pg::node(query)) : UsedColumns{};
   for (int number = 1; has_subqueries && number <= std::ssize(entries); ++number) {
     if (entries[number - 1]->rtekind == RTE_SUBQUERY)
       blank_unused_outputs(entries[number - 1]->subquery, number, used);

@@ -17,6 +17,11 @@ constexpr Cost kCostOfStarting = 25;
 // Each is planned in full.
 constexpr size_t kMaxVariants = 3;
 
+Obstacle& planning_obstacle() {
+  static auto* latest = new Obstacle;
+  return *latest;
+}
+
 using Tables = std::vector<std::shared_ptr<const StoredQuery>>;
 
 // Those that may answer, the most promising first. A cached plan outlasts a SET, so a table that the
@@ -89,6 +94,7 @@ PlannedStmt* plan_both(planner_hook_type planner, Query* query, const char* text
   PlannedStmt* original = PG(planner(query, text, options, parameters));
   const Cost limit = pg::settings().rewrite == pg::Always ? std::numeric_limits<Cost>::infinity()
                                                           : original->planTree->total_cost - kCostOfStarting;
+  planning_obstacle() = {Obstacle::Cost};
   if (limit <= 0 || !only_reads(statement)) return original;
   // One that may not answer now may after a change of its owner.
   for (const Oid table : tables) original->relationOids = PG(lappend_oid(original->relationOids, table));
@@ -98,8 +104,10 @@ PlannedStmt* plan_both(planner_hook_type planner, Query* query, const char* text
     options |= CURSOR_OPT_SCROLL;
   const Planning plan = [&](Query* rewritten) { return PG(planner(rewritten, text, options, parameters)); };
   std::optional<Alternative> best;
-  if (attempt([&] { find_alternative(statement, ranked(tables), is_cursor, plan, limit, best); }) || !best)
-    return original;
+  const Obstacle failure =
+      attempt([&] { find_alternative(statement, ranked(tables), is_cursor, plan, limit, best); });
+  planning_obstacle() = failure ? failure : Obstacle{Obstacle::Cost};
+  if (failure || !best) return original;
   pg::compat::waive_privileges(best->plan);
   best->plan->queryId = original->queryId;
   best->plan->stmt_location = original->stmt_location;
@@ -110,6 +118,8 @@ PlannedStmt* plan_both(planner_hook_type planner, Query* query, const char* text
 }
 
 }  // namespace
+
+Obstacle latest_planning_obstacle() { return planning_obstacle(); }
 
 // Our own statements must read what they name, or a table would be refreshed from itself.
 [[gnu::hot]] PlannedStmt* plan_statement(planner_hook_type planner, Query* query, const char* text,

@@ -46,6 +46,19 @@ Node* all_of(const std::vector<Node*>& conditions) {
   return list != NIL ? pg::node(PG(make_ands_explicit(list))) : nullptr;
 }
 
+// The planner looks for each outer join that has an entry.
+void drop_unused_joins(Query* query) {
+  std::set<int> used;
+  pg::walk(pg::node(query->jointree), [&](Node* node, int depth) {
+    if (IsA(node, JoinExpr)) used.insert(castNode(JoinExpr, node)->rtindex);
+    return depth == 0;
+  });
+  for (int number = 1; number <= list_length(query->rtable); ++number) {
+    if (rt_fetch(number, query->rtable)->rtekind == RTE_JOIN && !used.contains(number))
+      list_nth_cell(query->rtable, number - 1)->ptr_value = unused_entry();
+  }
+}
+
 // By name, in the level and below it.
 std::map<std::string, int> cte_references(Query* query) {
   std::map<std::string, int> counts;
@@ -77,6 +90,7 @@ Replacement::Replacement(Pairing& pairing, const Form& form, const Join& rest)
   place_conditions(rest);
   List* from = pg::list_of<Node>({joined(rest)});
   query->jointree = PG(makeFromExpr(from, nullptr));
+  if (!columns.lack) drop_unused_joins(query);
 }
 
 void Replacement::add_entries(const Join& rest) {

@@ -13,6 +13,9 @@ PlannedStmt* plan_statement(planner_hook_type planner, Query* query, const char*
                             ParamListInfo parameters);
 void start_statement(ExecutorStart_hook_type start, QueryDesc* statement, int flags);
 
+// Why the last statement that some table matched got no alternative.
+Obstacle latest_planning_obstacle();
+
 // Nodes only, since the server copies plans.
 struct Alternative {
   PlannedStmt* plan;
