@@ -195,6 +195,8 @@ void Match::consider(const Match& other) {
 
 Match match(const Level& level, const Form& form, bool only_rows) {
   Match best;
+  // Such a table could be joined to anything, and would save nothing.
+  if (form.level.relations.empty() && !level.relations.empty()) return best;
   Dictionary dictionary;
   level.assign(form.level.kinds, [&](const std::vector<int>& covered) {
     Pairing pairing{level,

@@ -48,6 +48,16 @@ Oid sum_for(Oid type) {
   return kSums.at(type);
 }
 
+// A snapshot from before a constraint can see rows that break it.
+bool is_older_than_snapshot(Oid table, AttrNumber column) {
+  return ActiveSnapshotSet() && pg::call([&] {
+           HeapTuple row = SearchSysCacheAttNum(table, column);
+           const TransactionId writer = HeapTupleHeaderGetXmin(row->t_data);
+           ReleaseSysCache(row);
+           return !XidInMVCCSnapshot(writer, GetActiveSnapshot());
+         });
+}
+
 // Each of these returns null where the table lacks what it needs.
 class Rollup {
  public:
@@ -132,7 +142,8 @@ class Rollup {
       return false;
     const pg::OpenRelation table(entry->relid, NoLock);
     return !immediate::is_immediate(entry->relid) &&
-           pg::compat::is_never_null(table->rd_att, column->varattno);
+           pg::compat::is_never_null(table->rd_att, column->varattno) &&
+           is_older_than_snapshot(entry->relid, column->varattno);
   }
 
   Node* count() {
@@ -201,6 +212,8 @@ Node* of_no_rows(Node* node, Columns& columns) {
 }  // namespace
 
 Node* rolled_up(Aggref* call, const Pairing& pairing, Columns& columns) {
+  // It belongs to a level above.
+  if (call->agglevelsup > 0) return pg::node(call);
   Node* result = call->aggkind == AGGKIND_NORMAL ? Rollup(pairing, columns, call).result() : nullptr;
   return result != nullptr ? result
                            : columns.fail({Obstacle::Aggregate, analyze::function_name(call->aggfnoid)});

@@ -98,12 +98,14 @@ Search::Rewritten Search::rewritten(const std::vector<std::shared_ptr<const Stor
   Rewritten result{pg::copy(statement_), {}};
   for_each_level(result.statement, [&](Query* level) {
     // What one table leaves of a join, another may answer.
+    std::optional<Candidate> candidate;
     for (const auto& table : tables) {
-      Query* replacement =
-          Candidate(level, is_cursor_ && level == result.statement).match_with(*table).replacement;
+      if (!candidate) candidate.emplace(level, is_cursor_ && level == result.statement);
+      Query* replacement = candidate->match_with(*table).replacement;
       if (replacement == nullptr) continue;
       // The planner changes its input, so no two parts of that may share a node.
       *level = *pg::copy(replacement);
+      candidate.reset();
       if (std::ranges::count(result.tables, table->table) == 0) result.tables.push_back(table->table);
     }
   });

@@ -201,6 +201,14 @@ TEST_F(Rewrites, SnapshotsWritesAndCursorsSeeWhatTheyDid) {
   EXPECT_TRUE(is_answered(old, kTotals, ""));
   old.run("COMMIT");
 
+  // Nor does a constraint hold for a snapshot that is older than it.
+  run(offer_call("kinds", "SELECT kind, count(*) FROM events GROUP BY kind") +
+      "; UPDATE events SET at = NULL WHERE id = 1");
+  old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+  run("UPDATE events SET at = now() WHERE id = 1; ALTER TABLE events ALTER at SET NOT NULL");
+  EXPECT_TRUE(is_answered(old, "SELECT count(at) FROM events", ""));
+  old.run("COMMIT");
+
   run("BEGIN; DELETE FROM events WHERE id < 9");
   EXPECT_TRUE(is_answered(db(), kTotals, "totals"));
   const std::string sum = value("SELECT sum(n) FROM events");

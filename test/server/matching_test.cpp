@@ -57,6 +57,7 @@ TEST_F(Matching, GroupsRollUp) {
        "IS NULL",
        "SELECT shop, count(*) FROM sales WHERE item = 'none' GROUP BY ROLLUP (shop)",
        "SELECT DISTINCT item FROM sales",
+       "SELECT (SELECT sum(h.id) + count(*) FROM sales) FROM shops h",
        "SELECT shop, rank() OVER (ORDER BY sum(n)) FROM sales GROUP BY shop",
        "SELECT shop, count(DISTINCT n) FROM sales WHERE item = 'i1' GROUP BY shop HAVING 10 / count(*) > 1",
        "SELECT count(DISTINCT n) + 1, max(item) FROM sales WHERE item = 'i1' AND shop = 1",

@@ -8,15 +8,13 @@ namespace pg_trickle::matching {
 
 // Runs `body` in a sub-transaction, and gives it up at an error of its own or at a lock that is taken.
 inline Obstacle attempt(const std::function<void()>& body) {
+  // Setting it in the ordinary way would cost more than most matches.
+  struct Impatient {
+    int timeout = std::exchange(LockTimeout, 1);
+    ~Impatient() { LockTimeout = timeout; }
+  } const impatient;
   try {
-    pg::in_subtransaction([&] {
-      // Setting it in the ordinary way would cost more than most matches.
-      struct Impatient {
-        int timeout = std::exchange(LockTimeout, 1);
-        ~Impatient() { LockTimeout = timeout; }
-      } const impatient;
-      body();
-    });
+    pg::in_subtransaction(body);
   } catch (const pg::Error& error) {
     if (pg::is_lock_failure(error)) return {Obstacle::Locked};
     if (!pg::is_query_error(error)) throw;
