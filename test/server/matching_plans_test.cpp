@@ -214,7 +214,7 @@ TEST_F(Rewrites, SnapshotsWritesAndCursorsSeeWhatTheyDid) {
   const std::string sum = value("SELECT sum(n) FROM events");
   EXPECT_EQ(value("WITH gone AS (DELETE FROM events WHERE id < 20) SELECT sum(n) FROM events"), sum);
   EXPECT_FALSE(
-      reads_table(executed_plan(db(), "INSERT INTO events SELECT 0, 0, 'k', sum(n) FROM events"), ""));
+      reads_table(executed_plan(db(), "INSERT INTO events SELECT 0, 0, 'k', sum(n), now() FROM events"), ""));
   run("DECLARE sums CURSOR FOR " + kTotals + " ORDER BY 1, 2");
   const Rows rows = run("FETCH ALL FROM sums");
   EXPECT_EQ(value("FETCH PRIOR FROM sums"), rows.back());
@@ -224,7 +224,8 @@ TEST_F(Rewrites, SnapshotsWritesAndCursorsSeeWhatTheyDid) {
       "CURRENT OF each_row; COMMIT");
 
   // Other sessions' queries do not take in a temporary child.
-  run("CREATE TEMP TABLE more_events () INHERITS (events); INSERT INTO more_events VALUES (0, 9, 'k', 1)");
+  run("CREATE TEMP TABLE more_events () INHERITS (events); INSERT INTO more_events VALUES (0, 9, 'k', 1, "
+      "now())");
   EXPECT_TRUE(is_answered(db(), kTotals, ""));
 }
 
