@@ -96,6 +96,19 @@ CREATE FUNCTION pgtrickle.convert_view(
 COMMENT ON FUNCTION pgtrickle.convert_view IS
   'Replaces a view with a stream table, keeping its name, grants, comments and dependants.';
 
+CREATE FUNCTION pgtrickle.accelerate(query text, name text DEFAULT NULL)
+  RETURNS text
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_accelerate';
+COMMENT ON FUNCTION pgtrickle.accelerate IS
+  'Creates the stream table from which the planner can answer an application''s query, and returns its name.';
+
+CREATE FUNCTION pgtrickle.advise(max_rows integer DEFAULT 10)
+  RETURNS TABLE (query text, calls bigint, seconds_saved double precision, seconds_of_upkeep double precision,
+    bytes bigint, statement text, note text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_advise';
+COMMENT ON FUNCTION pgtrickle.advise IS
+  'The queries in pg_stat_statements that are most worth accelerating. It changes nothing.';
+
 CREATE FUNCTION pgtrickle.get_stream_table_def(name text)
   RETURNS text
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_get_stream_table_def';
@@ -112,7 +125,7 @@ CREATE FUNCTION pgtrickle.explain_query(query text)
   RETURNS TABLE (property text, value text)
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_explain_query';
 COMMENT ON FUNCTION pgtrickle.explain_query IS
-  'What explain_st would say of a stream table with this query. It changes nothing.';
+  'What explain_st would say of a stream table with this query, or of the one that accelerate would create for a query with parameters. It changes nothing.';
 
 CREATE FUNCTION pgtrickle.explain_rewrite(query text)
   RETURNS TABLE (stream_table text, used boolean, reason text)

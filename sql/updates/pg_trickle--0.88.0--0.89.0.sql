@@ -130,6 +130,22 @@ CREATE FUNCTION pgtrickle.accept_frozen(name text)
 COMMENT ON FUNCTION pgtrickle.accept_frozen IS
   'Takes the rows that froze during a gap as they are, so that health_check() no longer names them.';
 
+CREATE FUNCTION pgtrickle.accelerate(query text, name text DEFAULT NULL)
+  RETURNS text
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_accelerate';
+COMMENT ON FUNCTION pgtrickle.accelerate IS
+  'Creates the stream table from which the planner can answer an application''s query, and returns its name.';
+
+CREATE FUNCTION pgtrickle.advise(max_rows integer DEFAULT 10)
+  RETURNS TABLE (query text, calls bigint, seconds_saved double precision, seconds_of_upkeep double precision,
+    bytes bigint, statement text, note text)
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_advise';
+COMMENT ON FUNCTION pgtrickle.advise IS
+  'The queries in pg_stat_statements that are most worth accelerating. It changes nothing.';
+
+COMMENT ON FUNCTION pgtrickle.explain_query IS
+  'What explain_st would say of a stream table with this query, or of the one that accelerate would create for a query with parameters. It changes nothing.';
+
 CREATE FUNCTION pgtrickle.stream_table_bills()
 RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_bills';
@@ -157,7 +173,8 @@ BEGIN
                  ('refresh_progress', 'pgt_status'), ('explain_rewrite', 'explain_st'),
                  ('recompute_frozen', 'repair_stream_table'),
                  ('accept_frozen', 'repair_stream_table'), ('stream_table_reads', 'stream_table_stats'),
-                 ('stream_table_bills', 'stream_table_stats')) names(made, model)
+                 ('stream_table_bills', 'stream_table_stats'), ('accelerate', 'create_stream_table'),
+                 ('advise', 'explain_st')) names(made, model)
     JOIN pg_proc made ON made.proname = names.made AND made.prosrc = 'pg_trickle_' || names.made
     JOIN pg_proc model ON model.proname = names.model AND model.prosrc = 'pg_trickle_' || names.model
     WHERE (made.pronamespace, model.pronamespace) = ('pgtrickle'::regnamespace, 'pgtrickle'::regnamespace)

@@ -243,23 +243,34 @@ void pad_with_one_row(Query* reader, Query* rows) {
   }
 }
 
+// Readers count on the order of a sorted view, though they do not ask for it.
+bool inherits_order(const Query* level) {
+  const Query* subquery = level->sortClause == NIL ? only_subquery(level) : nullptr;
+  return subquery != nullptr && (subquery->sortClause != NIL || inherits_order(subquery));
+}
+
 bool has_subquery(Node* tree) {
   return pg::contains(tree, [](Node* node, int) { return IsA(node, SubLink); });
 }
 
 }  // namespace
 
-Query* source_of_order(const Query* level) {
-  const std::vector<Node*> items = pg::items(level->jointree->fromlist);
-  if (level->sortClause != NIL || items.size() != 1 || !IsA(items[0], RangeTblRef)) return nullptr;
-  const RangeTblEntry* entry = rt_fetch(castNode(RangeTblRef, items[0])->rtindex, level->rtable);
-  if (entry->rtekind != RTE_SUBQUERY) return nullptr;
-  return entry->subquery->sortClause != NIL ? entry->subquery : source_of_order(entry->subquery);
+Query* only_subquery(const Query* level) {
+  const std::vector<int> entries = entries_in(pg::node(level->jointree));
+  const RangeTblEntry* entry = entries.size() == 1 ? rt_fetch(entries[0], level->rtable) : nullptr;
+  return entry != nullptr && entry->rtekind == RTE_SUBQUERY ? entry->subquery : nullptr;
+}
+
+bool only_picks_columns(Query* level) {
+  return !is_grouped(level) && level->distinctClause == NIL && level->windowClause == NIL &&
+         std::ranges::none_of(qualifications_of(level), [](Node** place) { return *place != nullptr; }) &&
+         std::ranges::all_of(outputs_of(level),
+                             [](const TargetEntry* entry) { return IsA(entry->expr, Var); });
 }
 
 Keyed keyed(Query* level, Query* stored) {
-  if (source_of_order(level) != nullptr || !is_portable(level->limitCount) ||
-      !is_portable(level->limitOffset) || pg::contains(pg::node(level), needs_outer_level))
+  if (inherits_order(level) || !is_portable(level->limitCount) || !is_portable(level->limitOffset) ||
+      pg::contains(pg::node(level), needs_outer_level))
     return {};
   Keyed result;
   Query* query = result.query = with_parameters_for_outer_columns(level, result.outer_columns);

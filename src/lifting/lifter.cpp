@@ -20,17 +20,10 @@ const Var* column_of(const Equality& equality) {
   return IsA(equality.key, Var) ? castNode(Var, equality.key) : nullptr;
 }
 
-// Those on a plain column of the item. An expression need not be NULL in a padded row.
-std::vector<Equality> within(Node* item, std::vector<Equality> equalities) {
+// Those on a plain column of these entries. An expression need not be NULL in a padded row.
+std::vector<Equality> within(const std::vector<int>& entries, std::vector<Equality> equalities) {
   std::erase_if(equalities, [&](const Equality& equality) {
-    const Var* column = column_of(equality);
-    bool found = false;
-    pg::walk(item, [&](Node* node, int) {
-      found = found || (column != nullptr && IsA(node, RangeTblRef) &&
-                        castNode(RangeTblRef, node)->rtindex == column->varno);
-      return IsA(node, FromExpr) || IsA(node, JoinExpr) || IsA(node, List);
-    });
-    return !found;
+    return column_of(equality) == nullptr || std::ranges::count(entries, column_of(equality)->varno) == 0;
   });
   return equalities;
 }
@@ -58,12 +51,21 @@ bool compares_whole_groups(Node* condition, Node* key) {
                           : respects_groups(list->opno, list->inputcollid, key));
 }
 
+// As to_tsvector(body) is in to_tsvector(body) @@ $1. It is then worth storing.
+bool is_compared_with_value(Node* condition, Node* operand) {
+  const std::vector<Node*> sides =
+      pg::items(IsA(condition, OpExpr) ? castNode(OpExpr, condition)->args : NIL);
+  return sides.size() == 2 && (operand == sides[0] || operand == sides[1]) &&
+         is_value(sides[operand == sides[0] ? 1 : 0]) && !is_value(operand) && !IsA(operand, RelabelType) &&
+         PG(get_typtype(exprType(operand))) != TYPTYPE_PSEUDO && outside_value_in(operand) == nullptr;
+}
+
 // A condition of the WHERE as one on the level's columns; null if it does not commute with the level.
 Node* above(Query* level, Node* condition) {
   const bool merges_rows = is_grouped(level) || level->windowClause != NIL || level->distinctClause != NIL;
   const auto is_column = [&](Node* node) {
     if (IsA(node, List) || IsA(node, CaseWhen)) return false;
-    if (!merges_rows) return IsA(node, Var);
+    if (!merges_rows) return IsA(node, Var) || is_compared_with_value(condition, node);
     return !is_value(node) && is_common_key(level, node) &&
            (has_one_spelling(node) || compares_whole_groups(condition, node));
   };
@@ -212,7 +214,7 @@ void Lifter::tie_joins(Node* item, const Equalities& known) {
     if (const auto equality = as_equality(condition)) own.push_back(*equality);
   }
   tie_joins(other, own);
-  const Equalities visible = within(preserved, known);
+  const Equalities visible = within(entries_in(preserved), known);
   tie_conditions(&join->quals, visible, 0);
   tie_nested(join->quals, visible, 1);
 }
@@ -223,13 +225,14 @@ void Lifter::tie_subqueries(Query* level, const Equalities& known) {
   const bool sees_left = std::ranges::none_of(entries, [](const RangeTblEntry* entry) {
     return entry->rtekind == RTE_JOIN && (entry->jointype == JOIN_RIGHT || entry->jointype == JOIN_FULL);
   });
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (entries[i]->rtekind != RTE_SUBQUERY || !openness_.is_open(entries[i]->subquery)) continue;
-    Equalities before = sees_left ? within(pg::node(level->jointree), known) : Equalities{};
-    std::erase_if(before, [&](const Equality& e) { return column_of(e)->varno > static_cast<int>(i); });
+  for (int position = 1; position <= std::ssize(entries); ++position) {
+    RangeTblEntry* entry = entries[position - 1];
+    if (entry->rtekind != RTE_SUBQUERY || !openness_.is_open(entry->subquery)) continue;
+    std::vector<int> before = entries_in(pg::node(level->jointree));
+    before.erase(sees_left ? std::ranges::find(before, position) : before.begin(), before.end());
     const int ties = ties_;
-    tie_nested(pg::node(entries[i]->subquery), before, 1);
-    if (ties_ > ties) entries[i]->lateral = true;
+    tie_nested(pg::node(entry->subquery), within(before, known), 1);
+    if (ties_ > ties) entry->lateral = true;
   }
 }
 
@@ -277,10 +280,11 @@ std::vector<Node*> Lifter::lift(Query* level, bool keeps_where) {
   const Equalities anchors = lifts ? choose_anchors(level, raised, known) : Equalities{};
   tie_joins(pg::node(level->jointree), known);
   tie_subqueries(level, known);
-  for (Node* condition : raised) tie_nested(condition, within(pg::node(level->jointree), known), 1);
+  const std::vector<int> entries = entries_in(pg::node(level->jointree));
+  for (Node* condition : raised) tie_nested(condition, within(entries, known), 1);
   // Of the known columns, only the anchors will be among the groups.
   for (Node* tree : {pg::node(level->targetList), level->havingQual})
-    tie_nested(tree, within(pg::node(level->jointree), anchors), 1);
+    tie_nested(tree, within(entries, anchors), 1);
 
   Conditions lifted;
   for (const Equality& anchor : anchors)

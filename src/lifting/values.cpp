@@ -88,6 +88,15 @@ std::vector<Query*> queries_in(Node* root) {
   return found;
 }
 
+std::vector<int> entries_in(Node* item) {
+  std::vector<int> found;
+  pg::walk(item, [&](Node* node, int) {
+    if (IsA(node, RangeTblRef)) found.push_back(castNode(RangeTblRef, node)->rtindex);
+    return IsA(node, FromExpr) || IsA(node, JoinExpr) || IsA(node, List);
+  });
+  return found;
+}
+
 std::vector<Node**> qualifications_of(Query* level) {
   std::vector<Node**> found;
   add_qualifications(pg::node(level->jointree), found);

@@ -10,6 +10,8 @@ std::vector<Node*> conjuncts_of(Node* condition);
 Node* conjunction_of(const std::vector<Node*>& conditions);
 // The queries at and below `root`, parents first.
 std::vector<Query*> queries_in(Node* root);
+// The entries that a FROM clause, or a part of one, names, from left to right.
+std::vector<int> entries_in(Node* item);
 // Where the level keeps its WHERE and each ON.
 std::vector<Node**> qualifications_of(Query* level);
 

@@ -39,9 +39,14 @@ struct Keyed {
 // columns. With `stored`, a table's query, so are the constants in conditions that it lacks.
 Keyed keyed(Query* level, Query* stored = nullptr);
 
-// The subquery whose order the level passes on without asking for one; null if there is none. Readers count
-// on that order, so such a level is never split.
-Query* source_of_order(const Query* level);
+// Null unless its FROM has one subquery and nothing else.
+Query* only_subquery(const Query* level);
+// Whether it neither filters, groups nor computes anything.
+bool only_picks_columns(Query* level);
+
+// For a level that cannot be split because of an IN list or of grouping sets: the groups from which its own
+// can be added up, with the listed columns among their keys. Null for any other level.
+Query* finest_groups(Query* level);
 
 // A query that gives what the level gave. `rows` must select the columns of `keyed.query` from one table, and
 // do nothing else. What came from policies and security barriers becomes security conditions of that scan.

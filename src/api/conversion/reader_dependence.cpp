@@ -46,9 +46,7 @@ class ReaderCheck final : analyze::SessionUse {
         ERRCODE_FEATURE_NOT_SUPPORTED,
         format("cannot convert {} because its rows can depend on who reads it", pg::relation_name(view_)),
         format("{} {}.", subject, why),
-        cure +
-            "A stream table holds its owner's rows. You can create one for the part that is the same for "
-            "everyone, and have the view select from it.");
+        cure + "A stream table holds its owner's rows. " + accelerate_instead(view_));
   }
 
   [[nodiscard]] pg::Error refusal(const std::string& why) const override { return refusal(why, ""); }

@@ -115,19 +115,24 @@ bool shows_order(Query* query, Route route) {
 
 }  // namespace
 
+std::string accelerate_instead(Oid view) {
+  return format("Keep the view, and have a stream table answer its queries: SELECT pgtrickle.accelerate({});",
+                pg::quote_text("TABLE " + pg::relation_name(view)));
+}
+
 void require_table_can_replace(Oid view) {
   const std::string name = pg::relation_name(view);
   if (const std::string why = why_written_through(view); !why.empty()) {
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                     format("cannot convert {} because it is written through", name), why,
-                    "A stream table takes no writes. Remove that if nothing uses it, or keep the view.");
+                    "A stream table takes no writes. " + accelerate_instead(view));
   }
   require_same_for_all_readers(view);
   if (shows_order(stored_query(view), {})) {
-    throw pg::Error(
-        ERRCODE_FEATURE_NOT_SUPPORTED, format("cannot convert {} because its rows have an order", name),
-        "It, or a view or subquery under it, has an ORDER BY. A table has no order.",
-        "Create a stream table for its rows, and have the view select from that with the ORDER BY.");
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                    format("cannot convert {} because its rows have an order", name),
+                    "It, or a view or subquery under it, has an ORDER BY. A table has no order.",
+                    accelerate_instead(view));
   }
 }
 

@@ -87,7 +87,19 @@ constexpr const char* kOverloads = R"(
   UNION SELECT refclassid, other.oid FROM used JOIN pg_operator o ON (o.tableoid, o.oid) = (refclassid, refobjid)
     JOIN pg_operator other USING (oprname, oprnamespace) WHERE other.oid <> o.oid)";
 
+bool is_trusted(const std::pair<Oid, Oid>& object, Oid role) {
+  const Oid author = analyze::is_builtin(object.second) ? role : analyze::owner_of(object);
+  return PG(has_privs_of_role(author, role));
+}
+
 }  // namespace
+
+std::string untrusted_object_in(Query* query, Oid role) {
+  for (const auto& object : objects_in(query)) {
+    if (!is_trusted(object, role)) return pg::described({object.first, object.second, 0});
+  }
+  return "";
+}
 
 TrustedObjects::TrustedObjects(const catalog::Definition& definition)
     : table_(definition.table), used_(objects_in(stored_query(definition.query_view))) {}
@@ -98,10 +110,8 @@ void TrustedObjects::add_type(Oid type) {
 }
 
 void TrustedObjects::check(Object object) const {
-  if (analyze::is_builtin(object.second) || used_.contains(object)) return;
+  if (used_.contains(object) || is_trusted(object, pg::relation_owner(table_))) return;
   const Oid author = analyze::owner_of(object);
-  const Oid owner = pg::relation_owner(table_);
-  if (PG(has_privs_of_role(author, owner))) return;
   throw Refusal(ERRCODE_FEATURE_NOT_SUPPORTED,
                 fmt::format("it would come to use {}, which belongs to {}",
                             pg::described({object.first, object.second, 0}), pg::role_name(author)),

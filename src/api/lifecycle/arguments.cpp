@@ -10,6 +10,10 @@
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/store.hpp"
 
+extern "C" {
+#include <parser/parse_type.h>
+}
+
 namespace pg_trickle::api {
 namespace {
 
@@ -34,21 +38,42 @@ size_t keyword(const std::string& text, const char* parameter, const std::vector
   throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "the query of a stream table " + problem, "", hint);
 }
 
-}  // namespace
-
-Query* analyze_select(const std::string& text) {
+RawStmt* only_statement(const std::string& text) {
   const std::vector<RawStmt*> statements =
       pg::items<RawStmt>(PG(raw_parser(text.c_str(), RAW_PARSE_DEFAULT)));
-  if (statements.size() != 1) {
-    throw pg::Error(ERRCODE_SYNTAX_ERROR, "the query of a stream table must be exactly one statement",
-                    format("It has {}.", statements.size()), "Give one SELECT.");
-  }
-  if (!IsA(statements[0]->stmt, SelectStmt))
+  if (statements.size() == 1) return statements[0];
+  throw pg::Error(ERRCODE_SYNTAX_ERROR, "the query of a stream table must be exactly one statement",
+                  format("It has {}.", statements.size()), "Give one SELECT.");
+}
+
+// `analyze` raises errors the server's way.
+Query* analyzed_select(const RawStmt* statement, const std::function<Query*()>& analyze) {
+  if (!IsA(statement->stmt, SelectStmt))
     refuse_query("must be a SELECT", "Give one SELECT, VALUES or TABLE statement.");
-  Query* query = PG(parse_analyze_fixedparams(statements[0], text.c_str(), nullptr, 0, nullptr));
+  Query* query = pg::call(analyze);
   if (query->commandType != CMD_SELECT)
     refuse_query("must not contain SELECT INTO", "Remove the INTO clause.");
   return query;
+}
+
+// The position of an error is then in the argument, not in the statement that the client sent.
+Query* parsed_argument(const std::string& text, const std::function<Query*()>& parse) {
+  try {
+    return parse();
+  } catch (const pg::Error& error) {
+    ErrorData* data = error.data();
+    if (data->cursorpos > 0) data->internalquery = PG(pstrdup(text.c_str()));
+    data->internalpos = std::exchange(data->cursorpos, 0);
+    throw;
+  }
+}
+
+}  // namespace
+
+Query* analyze_select(const std::string& text) {
+  RawStmt* statement = only_statement(text);
+  return analyzed_select(
+      statement, [&] { return parse_analyze_fixedparams(statement, text.c_str(), nullptr, 0, nullptr); });
 }
 
 std::string required_text(FunctionCallInfo fcinfo, int position, const char* parameter) {
@@ -57,20 +82,29 @@ std::string required_text(FunctionCallInfo fcinfo, int position, const char* par
 }
 
 Query* parse_query(const std::string& text) {
-  try {
-    Query* query = analyze_select(text);
-    check_query(query);
-    return query;
-  } catch (const pg::Error& error) {
-    // The position is in the argument, not in the statement that the client sent.
-    ErrorData* data = error.data();
-    if (data->cursorpos > 0) data->internalquery = PG(pstrdup(text.c_str()));
-    data->internalpos = std::exchange(data->cursorpos, 0);
-    throw;
-  }
+  Query* query = parsed_argument(text, [&] { return analyze_select(text); });
+  check_query(query);
+  return query;
 }
 
-void check_query(Query* query) {
+Query* parse_with_parameters(const std::string& text) {
+  return parsed_argument(text, [&] {
+    RawStmt* statement = only_statement(text);
+    std::vector<TypeName*> declared;
+    if (IsA(statement->stmt, PrepareStmt)) {
+      declared = pg::items<TypeName>(castNode(PrepareStmt, statement->stmt)->argtypes);
+      statement->stmt = castNode(PrepareStmt, statement->stmt)->query;
+    }
+    return analyzed_select(statement, [&] {
+      int count = static_cast<int>(declared.size());
+      auto* types = static_cast<Oid*>(palloc(sizeof(Oid) * count));
+      for (int i = 0; i < count; ++i) types[i] = typenameTypeId(nullptr, declared[i]);
+      return parse_analyze_varparams(statement, text.c_str(), &types, &count, nullptr);
+    });
+  });
+}
+
+void check_only_reads(Query* query) {
   if (query->hasModifyingCTE)
     refuse_query("must not write", "Remove the INSERT, UPDATE, DELETE or MERGE from its WITH clause.");
   if (PG(isQueryUsingTempRelation(query))) {
@@ -83,6 +117,10 @@ void check_query(Query* query) {
     }
     return true;
   });
+}
+
+void check_query(Query* query) {
+  check_only_reads(query);
   std::set<std::string> names;
   for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
     if (entry->resjunk || names.insert(entry->resname).second) continue;

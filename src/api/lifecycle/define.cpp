@@ -38,10 +38,14 @@ void check_plan(const refresh::Compiled& compiled, bool converting) {
     // Its turn may come next.
     if (converting && mode == catalog::Mode::Immediate && stage.why.kind == delta::Reason::MaterializedView)
       continue;
-    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
-                    format("stream table {} cannot be refreshed differentially because of {}",
-                           pg::relation_name(compiled.definition.table), stage.why.words),
-                    "", "Use refresh_mode 'AUTO', which recomputes only the part that needs it.");
+    throw pg::Error(
+        ERRCODE_FEATURE_NOT_SUPPORTED,
+        format("stream table {} cannot be refreshed differentially because of {}",
+               pg::relation_name(compiled.definition.table), stage.why.words),
+        "",
+        compiled.definition.rewrite
+            ? "Such a table cannot answer other queries. Accelerate a subquery that does without that."
+            : "Use refresh_mode 'AUTO', which recomputes only the part that needs it.");
   }
 }
 

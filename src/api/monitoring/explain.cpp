@@ -1,6 +1,7 @@
 // The SQL functions that describe a stream table's definition and plan.
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 
+#include "pg_trickle/api/acceleration/proposal.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 
 #include "pg_trickle/api/monitoring/sizes.hpp"
@@ -77,14 +78,6 @@ Properties explain(const refresh::Compiled& compiled, const std::vector<std::opt
   return rows;
 }
 
-Properties explain_draft(Query* query) {
-  catalog::Definition definition = catalog::draft_definition(query);
-  definition.pinned_settings = catalog::settings_to_pin();
-  const auto compiled = refresh::compile(definition);
-  const std::vector<int64> sizes = estimated_bytes(*compiled);
-  return explain(*compiled, {sizes.begin(), sizes.end()});
-}
-
 Datum return_properties(FunctionCallInfo fcinfo, const Properties& rows) {
   const pg::ResultSet result(fcinfo);
   for (const auto& [property, value] : rows)
@@ -95,6 +88,28 @@ Datum return_properties(FunctionCallInfo fcinfo, const Properties& rows) {
 }
 
 }  // namespace
+
+void tentatively(const std::function<void()>& body) {
+  struct RollBack : std::exception {};
+  try {
+    pg::in_subtransaction([&] {
+      body();
+      throw RollBack();
+    });
+  } catch (const RollBack&) {
+    return;
+  }
+}
+
+// A query is planned from a view, so one is made and rolled back.
+void with_draft(Query* query, catalog::Mode mode, const std::function<void(const refresh::Compiled&)>& use) {
+  tentatively([&] {
+    catalog::Definition definition = catalog::draft_definition(query);
+    definition.mode = mode;
+    definition.pinned_settings = catalog::settings_to_pin();
+    use(*refresh::compile(definition));
+  });
+}
 
 PG_TRICKLE_FUNCTION(explain_st) {
   const catalog::Definition definition = watched_argument(fcinfo);
@@ -107,22 +122,26 @@ PG_TRICKLE_FUNCTION(explain_st) {
   return return_properties(fcinfo, explain(*compiled, sizes));
 }
 
-// A query is planned from a view, so one is made and rolled back.
 PG_TRICKLE_FUNCTION(explain_query) {
-  struct RollBack : std::exception {};
   catalog::require_usable_store();
   PG(PreventCommandDuringRecovery("explain_query()"));
-  Query* query = parse_query(required_text(fcinfo, 0, "query"));
+  const std::string text = required_text(fcinfo, 0, "query");
+  Query* query = parse_with_parameters(text);
+  const auto is_parameter = [](Node* node, int) {
+    return IsA(node, Param) && castNode(Param, node)->paramkind == PARAM_EXTERN;
+  };
+  const auto proposal =
+      pg::contains(pg::node(query), is_parameter) ? std::optional(propose(query)) : std::nullopt;
   Properties rows;
-  try {
-    pg::in_subtransaction([&] {
-      rows = explain_draft(query);
-      throw RollBack();
-    });
-  } catch (const RollBack&) {
-    return return_properties(fcinfo, rows);
-  }
-  pg_unreachable();
+  with_draft(parse_query(proposal ? proposal->sql : text),
+             proposal ? catalog::Mode::Immediate : catalog::Mode::Auto,
+             [&](const refresh::Compiled& compiled) {
+               const std::vector<int64> sizes = estimated_bytes(compiled);
+               rows = explain(compiled, {sizes.begin(), sizes.end()});
+             });
+  if (proposal && !proposal->index.empty()) rows.emplace(rows.begin(), "index", proposal->index);
+  if (proposal) rows.emplace(rows.begin(), "query", proposal->sql);
+  return return_properties(fcinfo, rows);
 }
 
 PG_TRICKLE_FUNCTION(get_stream_table_def) {

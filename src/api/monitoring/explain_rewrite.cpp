@@ -9,7 +9,7 @@ namespace pg_trickle::api {
 PG_TRICKLE_FUNCTION(explain_rewrite) {
   catalog::require_usable_store();
   const std::string text = required_text(fcinfo, 0, "query");
-  Query* query = analyze_select(text);
+  Query* query = parse_with_parameters(text);
   Query* expanded = llast_node(Query, PG(QueryRewrite(query)));
   std::map<std::string, matching::Obstacle> by_name;
   for (const auto& [table, obstacle] : matching::outcomes(expanded, text))

@@ -21,35 +21,6 @@ constexpr double kEnoughUpdates = 1000;
 // Each has to be planned.
 constexpr size_t kMostOtherTables = 32;
 
-// The server's counts for a source's tables.
-struct Writes {
-  double inserts = 0;  // but for those that were likely its first load
-  double updates = 0;
-  double in_place = 0;
-  double deletes = 0;
-
-  explicit Writes(capture::SourceId source) {
-    for (const Oid table : capture::member_tables(source, NoLock)) {
-      const auto count = [&](PGFunction counter) {
-        return static_cast<double>(DatumGetInt64(PG(DirectFunctionCall1(counter, ObjectIdGetDatum(table)))));
-      };
-      // A load is analysed once, and a table that goes on growing again and again. If no analysis came after
-      // any of the inserts, they are all the load: its counts can arrive late, and a small table gets none.
-      const double all = count(pg_stat_get_tuples_inserted);
-      const double recent = count(pg_stat_get_mod_since_analyze);
-      const double changes = count(pg_stat_get_tuples_updated) + count(pg_stat_get_tuples_deleted);
-      if (count(pg_stat_get_autoanalyze_count) > 2) {
-        inserts += all;
-      } else if (recent < all + changes) {
-        inserts += std::min(all, recent);
-      }
-      updates += count(pg_stat_get_tuples_updated);
-      in_place += count(pg_stat_get_tuples_hot_updated);
-      deletes += count(pg_stat_get_tuples_deleted);
-    }
-  }
-};
-
 std::map<int, double> distinct_values(capture::SourceId source, const capture::Columns& columns,
                                       double rows) {
   const bool inherited = capture::member_tables(source, NoLock).size() > 1;
@@ -89,7 +60,7 @@ delta::Workload workload_of(const refresh::Compiled& compiled) {
   double updates_and_deletes = 0;
   for (const auto& [number, columns] : compiled.plan().captured) {
     const capture::SourceId source = compiled.analysis.sources[number];
-    const Writes writes(source);
+    const SourceWrites writes(source);
     updates_and_deletes += writes.updates + writes.deletes;
     delta::Traffic& traffic = workload.sources[number];
     traffic.rows = refresh::estimated_rows(source);
@@ -147,6 +118,27 @@ void share_indexes(const refresh::Compiled& compiled, std::vector<delta::Advice>
 }
 
 }  // namespace
+
+SourceWrites::SourceWrites(capture::SourceId source) {
+  for (const Oid table : capture::member_tables(source, NoLock)) {
+    const auto count = [&](PGFunction counter) {
+      return static_cast<double>(DatumGetInt64(PG(DirectFunctionCall1(counter, ObjectIdGetDatum(table)))));
+    };
+    // A load is analysed once, and a table that goes on growing again and again. If no analysis came after
+    // any of the inserts, they are all the load: its counts can arrive late, and a small table gets none.
+    const double all = count(pg_stat_get_tuples_inserted);
+    const double recent = count(pg_stat_get_mod_since_analyze);
+    const double changes = count(pg_stat_get_tuples_updated) + count(pg_stat_get_tuples_deleted);
+    if (count(pg_stat_get_autoanalyze_count) > 2) {
+      inserts += all;
+    } else if (recent < all + changes) {
+      inserts += std::min(all, recent);
+    }
+    updates += count(pg_stat_get_tuples_updated);
+    in_place += count(pg_stat_get_tuples_hot_updated);
+    deletes += count(pg_stat_get_tuples_deleted);
+  }
+}
 
 IndexAdvice index_advice(const refresh::Compiled& compiled, AdviceFor whom) {
   IndexAdvice result;

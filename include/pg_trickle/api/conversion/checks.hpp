@@ -13,5 +13,7 @@ void require_unpublished(Oid view);
 
 // Throws, with the reason, unless it does.
 void require_same_for_all_readers(Oid view);
+// The hint for a view that cannot be converted.
+std::string accelerate_instead(Oid view);
 
 }  // namespace pg_trickle::api

@@ -13,6 +13,9 @@ struct Refusal : pg::Error {
   using Error::Error;
 };
 
+// Names an object of the query whose owner could not act as `role`; empty if there is none.
+std::string untrusted_object_in(Query* query, Oid role);
+
 class TrustedObjects {
  public:
   TrustedObjects() = default;

@@ -14,6 +14,11 @@ Query* analyze_select(const std::string& text);
 // The same for a user's argument, which must also pass check_query().
 Query* parse_query(const std::string& text);
 void check_query(Query* query);
+// The part of that which does not concern its columns.
+void check_only_reads(Query* query);
+// A query as an application sends it: a SELECT with parameters of any types, or a PREPARE of one. Its columns
+// may share names.
+Query* parse_with_parameters(const std::string& text);
 // As the home of a stream table.
 void check_schema(Oid schema);
 

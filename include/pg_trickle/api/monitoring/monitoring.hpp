@@ -47,6 +47,21 @@ std::string last_refresh_reason(Oid table);
 // Why the reads of an IMMEDIATE table keep running its query, and what to do; empty if they do not.
 std::string why_reads_run_query(const catalog::Definition& definition);
 
+// Runs `body` in a sub-transaction, and rolls that back.
+void tentatively(const std::function<void()>& body);
+// Gives `use` the plan that a stream table with this query would have. It changes nothing.
+void with_draft(Query* query, catalog::Mode mode, const std::function<void(const refresh::Compiled&)>& use);
+
+// The server's counts for a source's tables.
+struct SourceWrites {
+  explicit SourceWrites(capture::SourceId source);
+
+  double inserts = 0;  // but for those that were likely its first load
+  double updates = 0;
+  double in_place = 0;
+  double deletes = 0;
+};
+
 struct IndexAdvice {
   std::map<std::string, std::string> reasons;  // by CREATE INDEX statement
   std::vector<std::string> not_needed;

@@ -1,0 +1,33 @@
+// The stream table that would answer an application's query.
+#pragma once
+
+#include "pg_trickle/pg/nodes.hpp"
+
+namespace pg_trickle::api {
+
+// The query needs the value of a parameter.
+struct UnkeyedParameter : pg::Error {
+  using Error::Error;
+};
+
+struct Proposal {
+  Query* level;     // the part of the application's query that the table is for, with its readers' policies
+  std::string sql;  // the table's query
+  std::string name_stem;
+  // What follows the table's name in CREATE INDEX, and the positions of its columns; empty if none would
+  // help.
+  std::string index{};
+  std::vector<AttrNumber> index_columns{};
+  // For a table whose groups the reader must add up: what to say if it turns out that they cannot be.
+  std::optional<UnkeyedParameter> unless_rolled_up{};
+};
+
+// These take what parse_with_parameters() gave, and lock the query's tables.
+// With its views expanded, and under the policies that a reader other than the tables' owner has.
+Query* as_readers_see_it(Query* query);
+// Throws an error that names the parameter or policy that cannot become a key.
+Proposal propose(Query* query);
+// The tables in what as_readers_see_it() gave, each once, in the query's order.
+std::vector<Oid> sources_of(Query* expanded);
+
+}  // namespace pg_trickle::api

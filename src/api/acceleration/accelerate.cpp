@@ -1,0 +1,101 @@
+// The SQL function that makes the stream table for an application's query.
+#include "pg_trickle/api/acceleration/proposal.hpp"
+#include "pg_trickle/api/lifecycle/arguments.hpp"
+#include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/matching/explain.hpp"
+#include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
+#include "pg_trickle/refresh/ranges.hpp"
+#include "pg_trickle/refresh/row_security.hpp"
+
+namespace pg_trickle::api {
+namespace {
+
+using fmt::format;
+
+void require_owner_of_sources(Query* level) {
+  for (const Oid source : sources_of(level)) {
+    if (owns(source)) continue;
+    throw pg::Error(ERRCODE_INSUFFICIENT_PRIVILEGE, "must be owner of " + pg::relation_name(source),
+                    "A table that answers other roles' queries must belong to an owner of its sources, as an "
+                    "index does.",
+                    format("Call pgtrickle.accelerate() as {}.", pg::role_name(pg::relation_owner(source))));
+  }
+}
+
+RangeVar* unused_name(std::string stem) {
+  RangeVar* name = PG(makeRangeVar(nullptr, pstrdup("unnamed"), -1));
+  const Oid schema = PG(RangeVarGetCreationNamespace(name));
+  constexpr int kRoomForNumber = 8;
+  stem.resize(PG(pg_mbcliplen(stem.c_str(), static_cast<int>(stem.size()), NAMEDATALEN - kRoomForNumber)));
+  std::string choice = stem;
+  // Nor may it hide a table that the application finds further along its search path.
+  for (int number = 2; PG(RelnameGetRelid(choice.c_str())) != InvalidOid ||
+                       PG(TypenameGetTypid(choice.c_str())) != InvalidOid;
+       ++number)
+    choice = format("{}_{}", stem, number);
+  return PG(makeRangeVar(get_namespace_name(schema), pstrdup(choice.c_str()), -1));
+}
+
+// It holds every key's rows, and its readers need no privilege on it.
+void keep_private(const catalog::Definition& definition) {
+  pg::revoke_all(definition.table);
+  if (refresh::exposed_source(definition) == InvalidOid) return;
+  pg::execute_internal(
+      GetUserId(), format("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", pg::relation_name(definition.table)));
+}
+
+bool has_index_on(Oid table, const std::vector<AttrNumber>& columns) {
+  return std::ranges::any_of(pg::indexes_of(table), [&](Oid oid) {
+    const pg::OpenRelation index(oid, AccessShareLock);
+    const std::span keys(index->rd_index->indkey.values, index->rd_index->indnkeyatts);
+    return index->rd_rel->relam == BTREE_AM_OID && keys.size() >= columns.size() &&
+           std::ranges::equal(keys.first(columns.size()), columns);
+  });
+}
+
+void require_answer(const Proposal& proposal, Oid table) {
+  std::string why;
+  for (const matching::Verdict& verdict : matching::verdicts(proposal.level)) {
+    if (verdict.table != table) continue;
+    if (!verdict.obstacle) return;
+    why = verdict.obstacle.words();
+  }
+  if (proposal.unless_rolled_up) throw UnkeyedParameter(*proposal.unless_rolled_up);
+  throw pg::Error(
+      ERRCODE_FEATURE_NOT_SUPPORTED, "cannot accelerate the query because no table could answer it",
+      format("One was tried: {}.", why),
+      "Accelerate a subquery of it, or create a stream table and have the application read that.");
+}
+
+}  // namespace
+
+PG_TRICKLE_FUNCTION(accelerate) {
+  require_writable_server();
+  const auto given_name = pg::text_argument(fcinfo, 1);
+  RangeVar* name = given_name ? pg::parse_name(*given_name) : nullptr;
+  Query* query = parse_with_parameters(required_text(fcinfo, 0, "query"));
+  const Proposal proposal = propose(query);
+  require_owner_of_sources(proposal.level);
+  for (Query* level : {as_readers_see_it(query), proposal.level}) {
+    if (const Oid existing = matching::answering_table(level))
+      return pg::text_datum(pg::relation_name(existing));
+  }
+
+  catalog::Definition definition{.schedule = "calculated", .mode = catalog::Mode::Immediate};
+  definition.rewrite = true;
+  definition.typed_query = proposal.sql;
+  create(name != nullptr ? name : unused_name(proposal.name_stem), parse_query(proposal.sql), definition);
+  activate(definition, true);
+  keep_private(definition);
+  require_answer(proposal, definition.table);
+  refresh::notice_partitions(*refresh::compile(stream_table(definition.table)));
+  const std::string table = pg::relation_name(definition.table);
+  if (!proposal.index.empty() && !has_index_on(definition.table, proposal.index_columns))
+    pg::execute_for_user(GetUserId(), format("CREATE INDEX ON {} {}", table, proposal.index));
+  return pg::text_datum(table);
+}
+
+}  // namespace pg_trickle::api
