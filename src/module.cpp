@@ -146,6 +146,12 @@ fmgr_hook_type next_call = nullptr;
   refresh::adjust_join(root, rows, outer, inner, type, *join);
 }
 
+[[gnu::hot]] void on_transaction_event(XactEvent event, void* argument) {
+  capture::on_transaction_end(event, argument);
+  if (event == XACT_EVENT_PARALLEL_COMMIT || event == XACT_EVENT_PARALLEL_ABORT)
+    scheduler::account_for_parallel_worker();
+}
+
 }  // namespace
 }  // namespace pg_trickle
 
@@ -167,7 +173,7 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   next_lookup = std::exchange(needs_fmgr_hook, on_function_lookup);
   next_call = std::exchange(fmgr_hook, on_function_call);
   if (!process_shared_preload_libraries_in_progress) return;
-  RegisterXactCallback(capture::on_transaction_end, nullptr);
+  RegisterXactCallback(on_transaction_event, nullptr);
   RegisterSubXactCallback(capture::on_subtransaction_end, nullptr);
   pg::reserve_gauges();
   capture::reserve_last_writers();

@@ -2,10 +2,14 @@
 
 #include <atomic>
 
-#include "pg_trickle/pg/error.hpp"
+#include "pg_trickle/pg/scope.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/shared_memory.hpp"
 #include "pg_trickle/policy/budget.hpp"
+
+extern "C" {
+#include <optimizer/cost.h>
+}
 
 namespace pg_trickle::pg {
 namespace {
@@ -56,6 +60,15 @@ void clear_own_row(int /*code*/, Datum /*argument*/) {
       return split.dag_queue;
   }
   pg_unreachable();
+}
+
+void fit_bulk_work_to_budget(const LocalSettings& settings) {
+  constexpr int64 kLeastWorkMemKb = 64;
+  const int64 ceiling_kb = limit_bytes(Component::DeltaPipeline) / 1024;
+  // The workers of an index build share this, but those of a query each get the whole of work_mem.
+  if (maintenance_work_mem > ceiling_kb) settings.set("maintenance_work_mem", std::to_string(ceiling_kb));
+  const int64 each_kb = ceiling_kb / kSortsAtOnce / (max_parallel_workers_per_gather + 1);
+  if (work_mem > each_kb) settings.set("work_mem", std::to_string(std::max(each_kb, kLeastWorkMemKb)));
 }
 
 void report_use(Component component, int64_t bytes) {

@@ -112,7 +112,8 @@ SessionOf::SessionOf(Oid role) : confinement_(role), role_(role) {
     if (value) own_names_.insert(name);
   }
   // A parallel worker would be given the hidden ones.
-  if (values.size() > own_names_.size()) settings_.set("max_parallel_workers_per_gather", "0");
+  if (values.size() > own_names_.size())
+    settings_.set("max_parallel_workers_per_gather", "0").set("max_parallel_maintenance_workers", "0");
   for (const auto& entry : values) {
     define_missing(entry.first);
     // A login only warns of a value that is no longer valid.

@@ -1,6 +1,7 @@
 #include "pg_trickle/refresh/cursor.hpp"
 
 #include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/refresh/costs.hpp"
 
@@ -47,7 +48,12 @@ void Cursor::fetch(bool all) {
   pg::call([&] {
     DestReceiver* receiver = CreateDestReceiver(DestTuplestore);
     SetTuplestoreDestReceiverParams(receiver, fetched_->get(), CurrentMemoryContext, false, nullptr, nullptr);
-    PortalRunFetch(portal_, FETCH_FORWARD, all ? FETCH_ALL : pg::settings().pipeline_batch_size, receiver);
+    // Nothing can be written while parallel workers run, so they finish first.
+    if (PortalGetPrimaryStmt(portal_)->parallelModeNeeded) {
+      pg::compat::run_to_end(portal_, receiver);
+    } else {
+      PortalRunFetch(portal_, FETCH_FORWARD, all ? FETCH_ALL : pg::settings().pipeline_batch_size, receiver);
+    }
     receiver->rDestroy(receiver);
   });
 }

@@ -64,8 +64,7 @@ AsOwner::AsOwner(const catalog::Definition& definition)
   pg::set_chosen_functions({usage, &usage->functions});
   // Functions are watched only in this process.
   if (usage->has_sql_code) settings_.set("max_parallel_workers_per_gather", "0");
-  constexpr int64 kSortsAtOnce = 8;
-  const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / kSortsAtOnce / 1024;
+  const int64 work_mem_kb = pg::limit_bytes(pg::Component::DeltaPipeline) / pg::kSortsAtOnce / 1024;
   settings_.set("work_mem", std::to_string(std::clamp<int64>(work_mem_kb, 64, kMaxWorkMemKb)))
       .set("jit", "off")
       .set("random_page_cost", "1.1")

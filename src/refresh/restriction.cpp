@@ -45,7 +45,8 @@ delta::Rel within(const delta::Rel& scan, delta::Exprs bounds) {
 }
 
 // Its constants differ from one refresh to the next, so its plan is not worth keeping.
-std::unique_ptr<Cursor> open_recompute(const Compiled& compiled, size_t stage, const Restriction& rows) {
+std::unique_ptr<Cursor> open_recompute(const Compiled& compiled, size_t stage, const Restriction& rows,
+                                       int options) {
   Assert(GetUserId() == compiled.owner && rows.reaches(stage));
   const delta::Plan& plan = compiled.plan();
   const delta::Stage& table = plan.stages[stage];
@@ -60,7 +61,8 @@ std::unique_ptr<Cursor> open_recompute(const Compiled& compiled, size_t stage, c
   const delta::Stored stored = builder.stored(table.columns);
   builder.remove(filter(make(stored), {test}), stored);
   const InContext listed({.partitions = rows.partitions});
-  return std::make_unique<Cursor>([&] { return compiled.plans.once(builder.sorted()); }, table.layout());
+  return std::make_unique<Cursor>([&] { return compiled.plans.once(builder.sorted(), options); },
+                                  table.layout());
 }
 
 RestrictedSink::RestrictedSink(const Compiled& compiled, size_t stage, const Restriction& excluded,

@@ -156,17 +156,21 @@ class Runner {
     std::unique_ptr<Cursor> changes;
     std::optional<catalog::RowCounts> loaded;
     const auto live = freezing_ != nullptr ? freezing_->begin_recompute(index) : std::nullopt;
+    const bool is_rebuild = work_.method == Work::Rebuild;
+    const int options = CURSOR_OPT_NO_SCROLL | (is_rebuild ? CURSOR_OPT_PARALLEL_OK : 0);
+    const auto prepare = [&] {
+      return is_rebuild ? compiled_.plans.once(sql(), options)
+                        : compiled_.plans.saved("recompute" + plan_key(compiled_, index, {}), sql);
+    };
     const auto failure = attempt([&] {
       if (live) {
-        changes = open_recompute(compiled_, index, *live);
+        changes = open_recompute(compiled_, index, *live, options);
         return;
       }
       if (method_ == Work::Rebuild)
         loaded = destination_.load(index, [&] { return delta::fill_sql(plan_, stage); });
       if (loaded) return;
-      changes = std::make_unique<Cursor>(
-          [&] { return compiled_.plans.saved("recompute" + plan_key(compiled_, index, {}), sql); },
-          stage.layout());
+      changes = std::make_unique<Cursor>(prepare, stage.layout());
     });
     if (loaded) return note_written(index, *loaded);
     if (failure) {

@@ -48,7 +48,7 @@ class StageTables final : public Destination {
       const auto loader =
           work_.queue ? nullptr : loader_for(compiled_.storage.tables[stage], after_batch(stage));
       if (!loader) return;
-      execute_into(compiled_.plans.once(sql(), request_.scheduled ? 0 : CURSOR_OPT_PARALLEL_OK), *loader);
+      execute_into(compiled_.plans.once(sql(), CURSOR_OPT_PARALLEL_OK), *loader);
       counts = loader->finish();
     });
     return counts;
@@ -94,6 +94,8 @@ class StageTables final : public Destination {
 Done write_stages(Compiled& compiled, const Work& work, const Request& request) {
   StageTables tables(compiled, work, request);
   const AsOwner owner(compiled.definition);
+  const pg::LocalSettings settings;
+  if (work.method == Work::Rebuild) pg::fit_bulk_work_to_budget(settings);
   Done done = run_stages(compiled, work, tables);
   done.queued = tables.queued;
   if (work.method == Work::Deltas && done.ran && !done.recomputed &&

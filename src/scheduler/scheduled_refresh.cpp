@@ -9,6 +9,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/scheduler/records.hpp"
+#include "pg_trickle/scheduler/scheduler.hpp"
 
 extern "C" {
 #include <mb/pg_wchar.h>
@@ -230,6 +231,12 @@ void account_for_cpu() {
   const int64 used = std::clock();
   static_assert(CLOCKS_PER_SEC == 1'000'000);
   shared().refresh_cpu_microseconds += used - std::exchange(accounted, used);
+}
+
+void account_for_parallel_worker() {
+  const PGPROC* leader = MyProc->lockGroupLeader;
+  // Without the lock, which an abort may not take. The leader waits for us, so its slot stands.
+  if (leader != nullptr && std::ranges::count(shared().slots, leader->pid, &Slot::pid) > 0) account_for_cpu();
 }
 
 void abort_job() {

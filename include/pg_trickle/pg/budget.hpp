@@ -26,4 +26,12 @@ Usage usage(Component component);
 bool preloaded();
 void reserve_gauges();
 
+// How many times work_mem one statement is taken to need.
+inline constexpr int64_t kSortsAtOnce = 8;
+
+class LocalSettings;
+// For work that the server may share among processes: lowers its settings for memory where together they
+// would pass the ceiling of the delta pipeline.
+void fit_bulk_work_to_budget(const LocalSettings& settings);
+
 }  // namespace pg_trickle::pg

@@ -5,6 +5,7 @@
 
 extern "C" {
 #include <lib/dshash.h>
+#include <tcop/pquery.h>
 #if PG_VERSION_NUM >= 160000
 #include <utils/conffiles.h>
 #endif
@@ -82,6 +83,16 @@ inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* o
   table_relation_set_new_filelocator(table, &table->rd_locator, RELPERSISTENCE_PERMANENT, frozen, oldest);
   RelationAssumeNewRelfilelocator(table);
 }
+inline void give_new_file(Relation table) {
+  RelationSetNewRelfilenumber(table, table->rd_rel->relpersistence);
+}
+// `taker` gets the new file of `giver`, and `giver` gets its old one.
+inline void note_exchanged_files(Relation taker, Relation giver) {
+  giver->rd_createSubid = taker->rd_createSubid;
+  giver->rd_newRelfilelocatorSubid = taker->rd_newRelfilelocatorSubid;
+  giver->rd_firstRelfilelocatorSubid = taker->rd_firstRelfilelocatorSubid;
+  RelationAssumeNewRelfilelocator(taker);
+}
 inline bool may_use_schema(Oid schema, Oid role) {
   return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
 }
@@ -151,6 +162,13 @@ inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* o
 }
 inline void mark_nullable(Var* /*column*/, int /*join*/) {}
 inline Oid checked_as(Query* /*query*/, RangeTblEntry* entry) { return entry->checkAsUser; }
+inline void give_new_file(Relation table) { RelationSetNewRelfilenode(table, table->rd_rel->relpersistence); }
+inline void note_exchanged_files(Relation taker, Relation giver) {
+  giver->rd_createSubid = taker->rd_createSubid;
+  giver->rd_newRelfilenodeSubid = taker->rd_newRelfilenodeSubid;
+  giver->rd_firstRelfilenodeSubid = taker->rd_firstRelfilenodeSubid;
+  RelationAssumeNewRelfilenode(taker);
+}
 inline List*& grouping_of(PlannerInfo* root) { return root->parse->groupClause; }
 // A view's stored query begins with two entries for the view, OLD and NEW.
 inline void remove_view_itself(Query* query) {
@@ -240,6 +258,13 @@ inline void expand_entry(RangeTblEntry* entry, List** names, List** variables) {
 inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys) {
   return index_beginscan(table, index, snapshot, nullptr, keys, 0);
 }
+// Only so does it get parallel workers.
+inline void run_to_end(Portal portal, DestReceiver* receiver) {
+  PortalRun(portal, FETCH_ALL, false, receiver, receiver, nullptr);
+}
+inline void swap_frozen_pages(FormData_pg_class& one, FormData_pg_class& other) {
+  std::swap(one.relallfrozen, other.relallfrozen);
+}
 #else
 inline void flatten_grouping(Query* /*query*/) {}
 inline void remove_group_entry(Query* /*query*/) {}
@@ -254,6 +279,10 @@ inline void expand_entry(RangeTblEntry* entry, List** names, List** variables) {
 inline IndexScanDesc begin_index_scan(Relation table, Relation index, Snapshot snapshot, int keys) {
   return index_beginscan(table, index, snapshot, keys, 0);
 }
+inline void run_to_end(Portal portal, DestReceiver* receiver) {
+  PortalRun(portal, FETCH_ALL, false, true, receiver, receiver, nullptr);
+}
+inline void swap_frozen_pages(FormData_pg_class& /*one*/, FormData_pg_class& /*other*/) {}
 #endif
 
 }  // namespace pg_trickle::pg::compat

@@ -40,8 +40,7 @@ class Cursor : pg::Scope {
   delta::Layout layout_;
 };
 
-// Gives the sink each row as an addition, straight from the executor. Unlike a cursor, it can run in
-// parallel.
+// Gives the sink each row as an addition, straight from the executor.
 void execute_into(SPIPlanPtr statement, DeltaSink& sink);
 
 }  // namespace pg_trickle::refresh

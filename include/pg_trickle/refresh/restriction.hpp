@@ -39,7 +39,8 @@ inline delta::Expr is_outside(const delta::Expr& rows) { return delta::sql("(({}
 delta::Rel within(const delta::Rel& scan, delta::Exprs bounds);
 
 // These need the owner's role and an SPI connection. The delta that makes just those rows of the stage right:
-std::unique_ptr<Cursor> open_recompute(const Compiled& compiled, size_t stage, const Restriction& rows);
+std::unique_ptr<Cursor> open_recompute(const Compiled& compiled, size_t stage, const Restriction& rows,
+                                       int options = CURSOR_OPT_NO_SCROLL);
 
 // Keeps a stage's delta away from the rows that it must not decide.
 class RestrictedSink final : public DeltaSink {

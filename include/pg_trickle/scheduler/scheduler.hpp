@@ -8,6 +8,8 @@ namespace pg_trickle::scheduler {
 
 // Call from _PG_init while preloading.
 void install();
+// Call as a parallel worker ends. If it has helped a scheduled job, its CPU time counts as the job's.
+void account_for_parallel_worker();
 // A paused table comes out as manual.
 std::map<Oid, policy::ScheduleNode> resolve_schedules(const std::vector<catalog::Definition>& definitions);
 // A hint that an IMMEDIATE table is being read with changes pending. One that finds no room is dropped.
