@@ -21,6 +21,15 @@ void drop_view(Oid view) {
   PG(performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_INTERNAL));
 }
 
+void replace_in_name(Oid relid, const std::string& from, const std::string& to) {
+  std::string name = PG(get_rel_name(relid));
+  const size_t start = name.find(from);
+  if (start == std::string::npos) return;
+  name.replace(start, from.size(), to);
+  PG(RenameRelationInternal(relid, name.c_str(), true, get_rel_relkind(relid) == RELKIND_INDEX));
+  PG(CommandCounterIncrement());
+}
+
 // Errors about a source's dependants name this view, so it is named after the table.
 std::string choose_name(Oid table) {
   const std::string schema = PG(get_namespace_name(get_rel_namespace(table)));
@@ -74,6 +83,32 @@ void store_query(Definition& definition, Query* query) {
   pg::revoke_all(definition.query_view);
   tie_to_table(definition.query_view, definition.table);
   store_properties(definition);
+}
+
+std::vector<Oid> store_objects(Oid table) {
+  std::vector<Oid> found;
+  for (const auto& use : pg::dependants_of(RelationRelationId, table)) {
+    if (use.classid == RelationRelationId && PG(get_rel_namespace(use.objid)) == pg::store_schema())
+      found.push_back(use.objid);
+  }
+  return found;
+}
+
+Definition take_store_objects(const Definition& old, Definition successor) {
+  const pg::RunAs store_owner(pg::store_owner());
+  const std::string name = store_name(old);
+  const std::string passing_name = store_name(successor);
+  for (const Oid view : {old.properties_view, old.query_view, successor.properties_view}) drop_view(view);
+  for (const Oid table : store_objects(old.table))
+    pg::execute_as_store_owner("DROP TABLE " + pg::relation_name(table) + " CASCADE");
+  for (const Oid relid : store_objects(successor.table)) {
+    PG(changeDependencyFor(RelationRelationId, relid, RelationRelationId, successor.table, old.table));
+    replace_in_name(relid, passing_name, name);
+    for (const Oid index : pg::indexes_of(relid)) replace_in_name(index, passing_name, name);
+  }
+  successor.table = old.table;
+  store_properties(successor);
+  return successor;
 }
 
 Definition draft_definition(Query* query) {

@@ -51,4 +51,6 @@ void record_history(const HistoryEntry& entry) {
 
 void forget_history(Oid table) { Ledger("history").remove({table}); }
 
+void copy_history(Oid from, Oid to) { Ledger("history").copy(from, to); }
+
 }  // namespace pg_trickle::catalog

@@ -150,6 +150,17 @@ void Ledger::remove(const Key& key) const {
   PG(CommandCounterIncrement());
 }
 
+void Ledger::copy(Oid from, Oid to) const {
+  lock_for_writing();
+  const auto add_copy = [&](Relation ledger, HeapTuple tuple) {
+    std::vector<pg::Value> row{ObjectIdGetDatum(to)};
+    for (int column = 2; column <= ledger->rd_att->natts; ++column)
+      row.push_back(pg::field_of(ledger, tuple, column));
+    add(row);
+  };
+  scan({from}, nullptr, add_copy, PG_INT64_MAX, ForwardScanDirection);
+}
+
 void discard_ledger(const std::string& name) {
   const Oid ledger = pg::store_relation(name);
   if (ledger == InvalidOid) return;

@@ -142,6 +142,12 @@ void start_captures_at_commit(const state::State& state, const std::set<SourceId
   pending_work().refreshes.push_back({state, uncaptured, close_gap, snapshot});
 }
 
+void redirect_captures_at_commit(Oid from, Oid to) {
+  for (UncapturedRefresh& refresh : pending_work().refreshes) {
+    if (refresh.state.table == from) refresh.state.table = to;
+  }
+}
+
 void start_capture_at_commit(SourceId source) { pending_work().to_start.insert(source); }
 
 void do_at_commit(std::function<void()> task) { pending_work().tasks.push_back(std::move(task)); }

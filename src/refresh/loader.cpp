@@ -1,12 +1,31 @@
 // The sink that fills an empty table.
+#include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/pg/names.hpp"
+#include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/settings.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/storage.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/sinks.hpp"
 
 namespace pg_trickle::refresh {
 namespace {
+
+// Not as the rows come, since a check may call a function that cannot run beside parallel workers.
+void check_constraints(Relation table) {
+  if (table->rd_att->constr == nullptr) return;
+  EState* executor = PG(CreateExecutorState());
+  executor->es_snapshot = GetActiveSnapshot();
+  ResultRelInfo target{};
+  PG(InitResultRelInfo(&target, table, 0, nullptr, 0));
+  TupleTableSlot* slot = PG(MakeSingleTupleTableSlot(table->rd_att, &TTSOpsHeapTuple));
+  pg::scan(table->rd_id, InvalidOid, {}, SnapshotAny, [&](Relation, HeapTuple row) {
+    PG(ExecConstraints(&target, ExecStoreHeapTuple(row, slot, false), executor));
+    ResetPerTupleExprContext(executor);
+  });
+  PG(ExecDropSingleTupleTableSlot(slot));
+  PG(FreeExecutorState(executor));
+}
 
 // Collects rows, since a page of them can be written and logged at once.
 class Loader final : public DeltaSink {
@@ -16,6 +35,15 @@ class Loader final : public DeltaSink {
     Assert(CheckRelationLockedByMe(table_->get(), AccessExclusiveLock, false));
     // None can be assigned beside parallel workers.
     PG(GetCurrentTransactionId());
+    if (pg::final_table(table) != table) {
+      // Older snapshots will read these rows too. No rollback hides a frozen row, but it does drop the file.
+      PG(pg::compat::give_new_file(table_->get()));
+      options_ |= TABLE_INSERT_FROZEN;
+    }
+    for (int i = 0; i < table_->get()->rd_att->natts; ++i) {
+      if (!TupleDescAttr(table_->get()->rd_att, i)->attisdropped) live_.push_back(i);
+    }
+    nulls_.fill(true);
   }
 
   void take(std::span<Netter::Version> versions) override {
@@ -28,6 +56,7 @@ class Loader final : public DeltaSink {
   std::optional<catalog::RowCounts> finish() override {
     flush();
     PG(FreeBulkInsertState(bulk_));
+    check_constraints(table_->get());
     const std::string name = pg::relation_name(table_->get()->rd_id);
     table_.reset();
     PG(CommandCounterIncrement());
@@ -41,9 +70,9 @@ class Loader final : public DeltaSink {
 
   TupleTableSlot* new_slot(TupleDesc given) const {
     TupleDesc stored = table_->get()->rd_att;
-    for (int i = 0; waiting_ == 0 && i < stored->natts; ++i) {
+    for (int i = 0; waiting_ == 0 && i < std::ssize(live_); ++i) {
       if (PG(getBaseType(TupleDescAttr(given, i)->atttypid) !=
-             getBaseType(TupleDescAttr(stored, i)->atttypid)))
+             getBaseType(TupleDescAttr(stored, live_[i])->atttypid)))
         throw pg::Error(ERRCODE_INTERNAL_ERROR,
                         fmt::format("column {} of a stage has the wrong type", i + 1));
     }
@@ -55,13 +84,17 @@ class Loader final : public DeltaSink {
     TupleTableSlot*& slot = slots_.at(waiting_);
     if (slot == nullptr) slot = new_slot(row->tts_tupleDescriptor);
     const pg::AllocateIn batch(scratch_.get());
-    PG(ExecStoreHeapTuple(heap_form_tuple(slot->tts_tupleDescriptor, row->tts_values, row->tts_isnull), slot,
+    for (size_t i = 0; i < live_.size(); ++i) {
+      values_[live_[i]] = row->tts_values[i];
+      nulls_[live_[i]] = row->tts_isnull[i];
+    }
+    PG(ExecStoreHeapTuple(heap_form_tuple(slot->tts_tupleDescriptor, values_.data(), nulls_.data()), slot,
                           true));
     if (++waiting_ == kRowsAtOnce || MemoryContextMemAllocated(scratch_.get(), false) > kBytesAtOnce) flush();
   }
 
   void flush() {
-    PG(table_multi_insert(table_->get(), slots_.data(), waiting_, command_, TABLE_INSERT_SKIP_FSM, bulk_));
+    PG(table_multi_insert(table_->get(), slots_.data(), waiting_, command_, options_, bulk_));
     for (; waiting_ > 0; ++rows_) ExecClearTuple(slots_.at(--waiting_));
     scratch_.reset();
     if (rows_ - reported_ >= pg::settings().pipeline_batch_size) after_batch_(reported_ = rows_);
@@ -69,6 +102,10 @@ class Loader final : public DeltaSink {
 
   std::unique_ptr<pg::OpenRelation> table_;
   std::function<void(int64)> after_batch_;
+  int options_ = TABLE_INSERT_SKIP_FSM;
+  std::vector<int> live_;  // the positions of the columns that have not been dropped
+  std::array<Datum, MaxHeapAttributeNumber> values_{};
+  std::array<bool, MaxHeapAttributeNumber> nulls_{};
   pg::Arena scratch_;
   CommandId command_ = PG(GetCurrentCommandId(true));
   BulkInsertState bulk_ = PG(GetBulkInsertState());
@@ -84,9 +121,8 @@ bool can_load(Oid table) {
   // The one trigger is the guard.
   return PG(CheckRelationLockedByMe(relation.get(), AccessExclusiveLock, false)) &&
          relation->rd_refcnt == 1 && PG(RelationGetNumberOfBlocks(relation.get())) == 0 &&
-         relation->rd_att->constr == nullptr && relation->rd_rel->relam == HEAP_TABLE_AM_OID &&
-         !relation->rd_rel->relforcerowsecurity && triggers != nullptr && triggers->numtriggers == 1 &&
-         pg::live_columns(relation.get())->natts == relation->rd_att->natts;
+         relation->rd_rel->relam == HEAP_TABLE_AM_OID && !relation->rd_rel->relforcerowsecurity &&
+         triggers != nullptr && triggers->numtriggers == 1;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/shared_memory.hpp"
+#include "pg_trickle/pg/storage.hpp"
 
 extern "C" {
 #include <storage/spin.h>
@@ -50,6 +51,8 @@ void withdraw_progress(int /*code*/, Datum /*argument*/) {
 Progress::Progress(Oid table, ProgressReport::Phase phase, size_t stages) : outer_(own_report) {
   static bool withdraws_at_exit = false;
   if (!std::exchange(withdraws_at_exit, true)) PG(before_shmem_exit(withdraw_progress, 0));
+  // Nobody else can see a successor.
+  table = pg::final_table(table);
   ProgressReport report{.pid = MyProcPid,
                         .database = MyDatabaseId,
                         .table = table,

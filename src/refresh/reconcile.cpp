@@ -5,6 +5,10 @@
 #include "pg_trickle/delta/sql.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/frozen/erasures.hpp"
+#include "pg_trickle/maintenance/at_commit.hpp"
+#include "pg_trickle/pg/budget.hpp"
+#include "pg_trickle/pg/exclusive_lock.hpp"
+#include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/retired_indexes.hpp"
@@ -116,6 +120,20 @@ Oid find_row_index(const Compiled& compiled, size_t position) {
   return InvalidOid;
 }
 
+Oid ensure_indexes(Compiled& compiled, size_t position, std::optional<bool> optional_wanted);
+
+// That locks the stream table's readers out, so it is put off until the rebuild is over. If they leave no
+// moment for it, the index stays until the table is next reconciled.
+void drop_outdated_index(Oid table) {
+  const auto definition = catalog::find_definition(table);
+  if (!definition) return;
+  pg::succeeds([&] {
+    const auto compiled = compile(*definition);
+    if (compiled->storage.tables.empty() || !pg::try_lock_exclusively({table})) return;
+    ensure_indexes(*compiled, compiled->plan().stages.size() - 1, std::nullopt);
+  });
+}
+
 // Returns the row index. The optional ones stay as they are, unless it is said whether they are wanted.
 Oid ensure_indexes(Compiled& compiled, size_t position, std::optional<bool> optional_wanted) {
   const delta::Stage& stage = compiled.plan().stages[position];
@@ -124,18 +142,24 @@ Oid ensure_indexes(Compiled& compiled, size_t position, std::optional<bool> opti
   const size_t required = suffixes.size() - stage.optional_indexes.size();
   // A retired index holds the name that its successor needs.
   if (!stage.optional_indexes.empty()) pg::drop_retired_indexes(table, optional_wanted.value_or(false));
+  const bool has_readers = table == compiled.definition.table && !pg::holds_lock(table, AccessExclusiveLock);
   std::map<std::string, Oid> found;
   for (const Oid index : pg::indexes_of(table)) {
     if (!is_row_index(index)) continue;
     const std::string name = PG(get_rel_name(index));
     const std::string suffix = name.substr(name.rfind('_'));
-    if (std::ranges::count(suffixes, suffix) == 0 || !PG(get_index_isvalid(index)) ||
-        !found.emplace(suffix, index).second)
+    const bool is_outdated = std::ranges::count(suffixes, suffix) == 0;
+    if (is_outdated && has_readers) {
+      maintenance::do_at_commit([table] { drop_outdated_index(table); });
+    } else if (is_outdated || !PG(get_index_isvalid(index)) || !found.emplace(suffix, index).second) {
       pg::execute_as_store_owner("DROP INDEX " + pg::relation_name(index));
+    }
   }
   for (size_t i = required; i < suffixes.size() && !optional_wanted.value_or(true); ++i) {
     if (const auto index = found.extract(suffixes[i])) pg::retire_index(table, index.mapped());
   }
+  const pg::LocalSettings settings;
+  pg::fit_bulk_work_to_budget(settings);
   const auto definitions = index_definitions(stage, stage.column_names);
   for (size_t i = 0; i < (optional_wanted.value_or(false) ? suffixes.size() : required); ++i) {
     if (found.contains(suffixes[i])) continue;
@@ -200,6 +224,12 @@ bool is_row_index(Oid index) {
   const std::string_view name = row ? NameStr(row->relname) : "";
   return name.starts_with(kRowIndexPrefix) && name.find("_query") != std::string_view::npos &&
          name.rfind('_') + 1 + kShapeDigits == name.size();
+}
+
+void drop_row_index(Oid table) {
+  for (const Oid index : pg::indexes_of(table)) {
+    if (is_row_index(index)) pg::execute_as_store_owner("DROP INDEX " + pg::relation_name(index));
+  }
 }
 
 bool has_guard(Oid table) { return find_guard(table).exists; }

@@ -46,6 +46,8 @@ class Closure {
 
 // The table's own lock comes first, as it does for DDL, so that the two cannot deadlock.
 bool lock_for_refresh(Oid table, bool wait) {
+  // Whoever is giving the table a new query also holds a lock that we would wait for.
+  if (!wait && !pg::is_free(pg::Lock::Refresh, table)) return false;
   PG(LockRelationOid(table, RowExclusiveLock));
   return pg::acquire(pg::Lock::Refresh, table, ExclusiveLock, wait);
 }

@@ -10,6 +10,10 @@ namespace {
 
 using catalog::Integers;
 
+// With the queue and the history, these are all that have rows for a stream table.
+constexpr std::array kLedgers{"states",     "consents",   "dependencies",
+                              "partitions", "watermarks", "crash_sentinels"};
+
 State read(catalog::LedgerRow& row) {
   State state{DatumGetObjectId(row.datum())};
   if (const Integers frontier = row.integers(); !frontier.empty()) state.frontier.emplace(frontier);
@@ -124,10 +128,20 @@ void plant_crash_sentinel(Oid table) {
 
 void forget(Oid table) {
   PG(capture::note_alteration(table));
-  for (const char* ledger :
-       {"states", "consents", "dependencies", "partitions", "watermarks", "queue", "crash_sentinels"})
-    catalog::Ledger(ledger).remove({table});
+  for (const char* ledger : kLedgers) catalog::Ledger(ledger).remove({table});
+  catalog::Ledger("queue").remove({table});
   catalog::forget_history(table);
+}
+
+void copy_bookkeeping(Oid from, Oid to) {
+  Assert(pg::holds(pg::Lock::Refresh, from) && pg::holds(pg::Lock::Refresh, to));
+  require_current_state(from);
+  for (const char* name : kLedgers) {
+    const catalog::Ledger ledger(name);
+    ledger.remove({to});
+    ledger.copy(from, to);
+  }
+  catalog::Ledger("queue").remove({to});
 }
 
 void require_current_state(Oid table) {

@@ -29,5 +29,6 @@ struct HistoryEntry {
 void record_history(const HistoryEntry& entry);
 int64 next_serial_number();
 void forget_history(Oid table);
+void copy_history(Oid from, Oid to);
 
 }  // namespace pg_trickle::catalog

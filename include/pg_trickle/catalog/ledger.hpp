@@ -57,6 +57,8 @@ class Ledger {
   // The caller must hold the lock that guards the key.
   void put(const Key& key, const std::vector<pg::Value>& row) const;
   void remove(const Key& key) const;
+  // Adds the rows of one table again, for another.
+  void copy(Oid from, Oid to) const;
 
  private:
   // A null snapshot stands for the latest.

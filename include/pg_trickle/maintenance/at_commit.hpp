@@ -10,6 +10,8 @@ namespace pg_trickle::maintenance {
 // sources are then still as the active snapshot sees them.
 void start_captures_at_commit(const state::State& state, const std::set<capture::SourceId>& uncaptured,
                               bool close_gap);
+// For a table that has been given the state of another.
+void redirect_captures_at_commit(Oid from, Oid to);
 // Starts or repairs the capture of whatever the source's readers need.
 void start_capture_at_commit(capture::SourceId source);
 void do_at_commit(std::function<void()> task);

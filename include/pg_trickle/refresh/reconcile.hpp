@@ -30,5 +30,6 @@ void hide_stages(const catalog::Definition& definition);
 void match_publications(const catalog::Definition& definition);
 void drop_stages(const catalog::Definition& definition);
 bool is_row_index(Oid index);
+void drop_row_index(Oid table);
 
 }  // namespace pg_trickle::refresh

@@ -72,6 +72,8 @@ bool lost_unlogged_rows(const State& state);
 void plant_crash_sentinel(Oid table);
 // Removes all that is kept for the table in ledgers.
 void forget(Oid table);
+// Makes that of `to` a copy of that of `from`, without a queue. The history of `to` stays as it is.
+void copy_bookkeeping(Oid from, Oid to);
 // Above READ COMMITTED, a state newer than the snapshot is a serialization failure.
 void require_current_state(Oid table);
 

@@ -80,13 +80,28 @@ Node* parse_as_owner(Oid table, const std::string& sql) {
   });
 }
 
+void set_for_restoring(const pg::LocalSettings& settings) {
+  // What was anywhere else is moved there by a statement of its own.
+  pg::print_exactly(settings.set("default_tablespace", ""));
+}
+
 }  // namespace
 
 void Attachment::restore(Oid table, Oid role) const {
-  // What was anywhere else is moved there by a statement of its own.
   const pg::LocalSettings settings;
-  pg::print_exactly(settings.set("default_tablespace", ""));
+  set_for_restoring(settings);
   pg::execute_internal(grantor != InvalidOid ? grantor : role, statement, parse_as_owner(table, statement));
+}
+
+void Attachment::copy_to(Oid table) const {
+  const pg::LocalSettings settings;
+  set_for_restoring(settings);
+  Node* parsed = parse_as_owner(table, statement);
+  if (!IsA(parsed, IndexStmt) && !IsA(parsed, AlterTableStmt)) return;
+  RangeVar* name = IsA(parsed, IndexStmt) ? castNode(IndexStmt, parsed)->relation
+                                          : castNode(AlterTableStmt, parsed)->relation;
+  name->schemaname = PG(get_namespace_name(get_rel_namespace(table)));
+  pg::execute_internal(pg::relation_owner(table), statement, parsed);
 }
 
 std::vector<Attachment> attachments(Oid relid) {

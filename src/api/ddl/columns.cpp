@@ -4,7 +4,12 @@
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
+
+extern "C" {
+#include <catalog/pg_policy.h>
+}
 
 namespace pg_trickle::api {
 namespace {
@@ -32,6 +37,22 @@ void refuse_if_referenced(Oid table) {
                   format("cannot change the columns of stream table {}", pg::relation_name(table)),
                   format("A foreign key of {} refers to it.", pg::relation_name(referrers.front())),
                   "Drop the foreign key, change the query, and add the key again.");
+}
+
+pg::Error dependants_in_the_way(Oid table, const std::string& detail) {
+  return {ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+          format("cannot change the columns of stream table {}", pg::relation_name(table)), detail,
+          "Drop what depends on them and create it again afterwards, or put new columns last."};
+}
+
+// The view or policy that `use` stands for. Empty for anything else, such as a stream table's query.
+std::string user_of_column(const FormData_pg_depend& use) {
+  if (use.classid == PolicyRelationId) return pg::described({use.classid, use.objid, 0});
+  if (use.classid != RewriteRelationId) return "";
+  const Oid view =
+      pg::forms<FormData_pg_rewrite>(RewriteRelationId, RewriteOidIndexId, {use.objid}).at(0).ev_class;
+  return PG(get_rel_namespace(view)) == pg::store_schema() ? ""
+                                                           : pg::described({RelationRelationId, view, 0});
 }
 
 bool has_lost_replica_identity(Oid table) {
@@ -71,7 +92,7 @@ std::vector<OutputColumn> out_of_place(const std::vector<OutputColumn>& present,
 // A column that must move keeps its values under another name, until its successor has taken them.
 std::string reshaping_sql(const std::string& table, const std::vector<OutputColumn>& present,
                           const std::vector<OutputColumn>& wanted, bool keep_rows) {
-  std::string before = keep_rows ? "" : format("TRUNCATE {}; ", table);
+  std::string before;
   std::string after;
   std::vector<std::string> steps;
   std::vector<std::string> copies;
@@ -117,9 +138,7 @@ void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted) {
   refuse_if_referenced(table);
   pg::execute_internal(owner, "TRUNCATE " + pg::relation_name(table));
   // It may not suit the new types, and is derived.
-  for (const Oid index : pg::indexes_of(table)) {
-    if (refresh::is_row_index(index)) pg::execute_internal(owner, "DROP INDEX " + pg::relation_name(index));
-  }
+  refresh::drop_row_index(table);
   retype(table, wanted, " USING NULL");
 }
 
@@ -129,21 +148,37 @@ std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColum
   return names;
 }
 
-void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows) {
+void check_reshaping(Oid table, const std::vector<OutputColumn>& wanted) {
+  if (columns_of(table) == wanted) return;
+  refuse_if_referenced(table);
+  const std::set<std::string> displaced = displaced_columns(table, wanted);
+  std::set<std::string> obstacles;
+  for (const auto& use : pg::dependants_of(RelationRelationId, table)) {
+    const char* column = PG(get_attname(table, static_cast<AttrNumber>(use.refobjsubid), true));
+    const std::string user = column != nullptr && displaced.contains(column) ? user_of_column(use) : "";
+    if (!user.empty()) obstacles.insert(format("{} depends on column {}", user, pg::quote_name(column)));
+  }
+  if (!obstacles.empty()) throw dependants_in_the_way(table, fmt::to_string(fmt::join(obstacles, "\n")));
+}
+
+void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows,
+             void (*execute)(Oid role, const std::string& sql)) {
   const std::vector<OutputColumn> present = columns_of(table);
   if (present == wanted) return;
-  const std::vector<Attachment> before = attachments(table);
+  // Listing them takes longer than adding a column.
+  const bool only_appends = out_of_place(present, wanted).empty();
+  const std::vector<Attachment> before = only_appends ? std::vector<Attachment>{} : attachments(table);
   const Oid owner = pg::relation_owner(table);
   const std::string name = pg::relation_name(table);
-  refuse_if_referenced(table);
+  // Its name says which positions it is on, and other columns may come to have those.
+  refresh::drop_row_index(table);
   try {
-    pg::execute_for_user(owner, reshaping_sql(name, present, wanted, keep_rows));
+    execute(owner, reshaping_sql(name, present, wanted, keep_rows));
   } catch (const pg::Error& error) {
     if (error.sqlstate() != ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST || error.data()->detail == nullptr) throw;
-    throw pg::Error(error.sqlstate(), format("cannot change the columns of stream table {}", name),
-                    error.data()->detail,
-                    "Drop what depends on them and create it again afterwards, or put new columns last.");
+    throw dependants_in_the_way(table, error.data()->detail);
   }
+  if (only_appends) return;
   const std::vector<Attachment> after = attachments(table);
   for (const Attachment& attachment : before) {
     if (std::ranges::count(after, attachment) > 0) continue;

@@ -57,13 +57,18 @@ bool try_in_order(Order order, Oid table, const std::vector<Oid>& readers) {
 
 }  // namespace
 
-void lock_with_readers(Oid table, const std::set<std::string>& columns) {
+std::vector<Oid> hold_readers(Oid table, const std::set<std::string>& columns) {
   std::set<Oid> seen;
   std::vector<Oid> readers;
   // Before the table, so that no writer waits while we wait for a refresh.
   for (const Oid reader : column_readers(table, columns))
     is_read_through(reader) ? add_downstream_first(reader, seen, readers) : lock_against_refreshes(reader);
   std::erase_if(readers, [](Oid reader) { return pg::holds_lock(reader, AccessExclusiveLock); });
+  return readers;
+}
+
+void lock_with_readers(Oid table, const std::set<std::string>& columns) {
+  const std::vector<Oid> readers = hold_readers(table, columns);
   for (int round = 0; round < kRoundsOfOrders && !readers.empty(); ++round) {
     for (const Order order : {Order::ReadersFirst, Order::WritersOutFirst, Order::TableFirst}) {
       if (try_in_order(order, table, readers)) return;

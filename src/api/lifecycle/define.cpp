@@ -1,10 +1,9 @@
 #include "pg_trickle/api/lifecycle/define.hpp"
 
 #include "pg_trickle/api/ddl/columns.hpp"
-#include "pg_trickle/api/ddl/frozen_columns.hpp"
-#include "pg_trickle/api/ddl/migration.hpp"
 #include "pg_trickle/api/ddl/statements.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
+#include "pg_trickle/api/lifecycle/new_query.hpp"
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
@@ -14,10 +13,10 @@
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/storage.hpp"
 #include "pg_trickle/refresh/consent.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 #include "pg_trickle/refresh/refresh.hpp"
-#include "pg_trickle/refresh/row_security.hpp"
 
 namespace pg_trickle::api {
 namespace {
@@ -75,7 +74,7 @@ void notice_publications(const refresh::Compiled& compiled) {
 }
 
 void notice_plan(const refresh::Compiled& compiled) {
-  const std::string name = pg::relation_name(compiled.definition.table);
+  const std::string name = pg::relation_name(pg::final_table(compiled.definition.table));
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
   for (size_t i = 0; i < stages.size() && compiled.definition.mode != catalog::Mode::Full; ++i) {
     const std::string part = stages.size() == 1 ? name : format("stage {} of {}", i + 1, name);
@@ -115,6 +114,8 @@ catalog::RelationNames names_in(Query* query) {
   return {names.begin(), names.end()};
 }
 
+}  // namespace
+
 void store_new_query(Definition& definition, Query* query) {
   definition.pinned_settings = catalog::settings_to_pin();
   definition.source_names = names_in(query);
@@ -126,46 +127,10 @@ void store_new_query(Definition& definition, Query* query) {
   refresh::accept_authors(definition);
 }
 
-// Without one, publishing the table would make its refreshes fail.
 void ensure_replica_identity(Oid table) {
   if (pg::CatalogRow<FormData_pg_class>(RELOID, table)->relreplident == REPLICA_IDENTITY_INDEX) return;
   pg::execute_for_user(GetUserId(), format("ALTER TABLE {} REPLICA IDENTITY FULL", pg::relation_name(table)));
 }
-
-// Its name could come to mean something else, such as a function of the whole row.
-void refuse_losing_used_columns(Oid table, const std::vector<OutputColumn>& wanted) {
-  for (const OutputColumn& column : columns_of(table)) {
-    if (std::ranges::count(wanted, column.name, &OutputColumn::name) > 0) continue;
-    for (const Oid reader : column_readers(table, {column.plain_name})) {
-      throw pg::Error(
-          ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
-          format("cannot remove column {} from stream table {}", column.name, pg::relation_name(table)),
-          format("Stream table {} reads it.", pg::relation_name(reader)),
-          "First give that table a query that does without it, with pgtrickle.alter_stream_table().");
-    }
-  }
-}
-
-void replace_query(Definition& definition, Query* query, bool fill, int64 frozen_rows) {
-  const std::vector<OutputColumn> columns = columns_of(query);
-  if (columns != columns_of(definition.table))
-    lock_with_readers(definition.table, displaced_columns(definition.table, columns));
-  refuse_losing_used_columns(definition.table, columns);
-  Migration migration("change the columns of " + pg::relation_name(definition.table));
-  migration.expect_reordering(definition.table);
-  migration.release_readers(definition.table, displaced_columns(definition.table, columns));
-  reshape(definition.table, columns, !definition.frozen_where.empty());
-  if (definition.query_view == InvalidOid) ensure_replica_identity(definition.table);
-  store_new_query(definition, query);
-  refuse_thawing(definition, frozen_rows);
-  state::record_gap(definition.table, {catalog::Gap::QueryReplaced});
-  migration.rebind_readers();
-  activate(definition, fill);
-  refresh::protect_rows(definition);
-  migration.refill_readers();
-}
-
-}  // namespace
 
 void create(RangeVar* name, Query* query, Definition& definition) {
   const Oid schema = PG(RangeVarGetCreationNamespace(name));
@@ -216,7 +181,7 @@ void redefine(const Definition& old, Definition wanted, Query* query, bool fill)
   if (new_query || new_condition) frozen::prepare_change(old, wanted);
   if (new_query) {
     // frozen::prepare_change() has checked them against another condition.
-    replace_query(wanted, query, fill, new_condition ? 0 : frozen::count_rows(old));
+    replace_query(old, wanted, query, fill, new_condition ? 0 : frozen::count_rows(old));
   } else if (properties(old) != properties(wanted)) {
     catalog::store_properties(wanted);
   }

@@ -2,6 +2,7 @@
 #include "pg_trickle/api/ddl/frozen_columns.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/api/lifecycle/new_query.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -19,13 +20,21 @@ using catalog::Definition;
 
 enum class IfExists { Fail, Skip, Replace };
 
-Definition lock_for_replacing(Oid table) {
+// A deployment that restates its queries should not have to wait for a vacuum.
+Definition lock_for_altering(const Definition& seen, const std::optional<std::string>& query) {
+  require_writable_server();
+  require_owner(seen.table);
+  if (query && *query != seen.typed_query) lock_for_new_query(seen.table);
+  return lock_stream_table(seen.table);
+}
+
+Definition lock_for_replacing(Oid table, const std::optional<std::string>& query) {
   if (can_be_adopted(table)) {
     require_owner(table);
     PG(LockRelationOid(table, AccessExclusiveLock));
     if (can_be_adopted(table)) return {.table = table};
   }
-  return lock_stream_table(stream_table(table).table);
+  return lock_for_altering(stream_table(table), query);
 }
 
 void protect_frozen_values(const Definition& old, const Definition& wanted, Query* query) {
@@ -44,7 +53,8 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
                                   pg::relation_name(stream_table(existing).table)));
   }
   const bool replacing = existing != InvalidOid && if_exists == IfExists::Replace;
-  const Definition old = replacing ? lock_for_replacing(existing) : Definition{};
+  const Definition old =
+      replacing ? lock_for_replacing(existing, pg::text_argument(fcinfo, 1)) : Definition{};
   Definition wanted = old;
   parse_schedule(pg::text_argument(fcinfo, 2).value_or("calculated"), wanted);
   parse_mode(pg::text_argument(fcinfo, 3).value_or("AUTO"), wanted);
@@ -102,14 +112,14 @@ PG_TRICKLE_FUNCTION(create_or_replace_stream_table) {
 }
 
 PG_TRICKLE_FUNCTION(alter_stream_table) {
-  const Definition old = locked_argument(fcinfo);
+  const auto text = pg::text_argument(fcinfo, 1);
+  const Definition old = lock_for_altering(named_stream_table(fcinfo), text);
   Definition wanted = old;
   int position = 2;
   for (const auto parse : {parse_schedule, parse_mode, parse_status, parse_visibility}) {
-    if (const auto text = pg::text_argument(fcinfo, position++)) parse(*text, wanted);
+    if (const auto value = pg::text_argument(fcinfo, position++)) parse(*value, wanted);
   }
   if (!PG_ARGISNULL(7)) wanted.rewrite = PG_GETARG_BOOL(7);
-  const auto text = pg::text_argument(fcinfo, 1);
   Query* query = text ? parse_query(*text) : nullptr;
   wanted.typed_query = text.value_or(old.typed_query);
   if (const auto condition = pg::text_argument(fcinfo, 6))

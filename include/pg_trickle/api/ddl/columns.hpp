@@ -23,8 +23,12 @@ void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted);
 // The names, unquoted, of the columns that reshape() would drop, if only to add them again.
 std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColumn>& wanted);
 // Gives the table these columns, keeping what users have attached to those that it had already.
-// It is emptied unless it is to `keep_rows`, whose values then go by their columns' names.
-void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows);
+// It must be empty unless it is to `keep_rows`, whose values then go by their columns' names. `execute`
+// decides whether users' event triggers hear of it.
+void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows,
+             void (*execute)(Oid role, const std::string& sql));
+// Throws what reshape() would for a key, view or policy that stands in its way, but takes no lock.
+void check_reshaping(Oid table, const std::vector<OutputColumn>& wanted);
 
 struct Attachment {
   std::string statement;
@@ -33,6 +37,8 @@ struct Attachment {
 
   // Attaches it to `table`, which now has the relation's name.
   void restore(Oid table, Oid role) const;
+  // The same for a table of that name in another schema, if it bears on how rows are stored or checked.
+  void copy_to(Oid table) const;
 };
 
 // In an order in which they can be restored.

@@ -57,9 +57,10 @@ class Migration {
   std::set<Oid> outdated_;
 };
 
-// Locks a table whose columns are about to change, without deadlocking with the reads of IMMEDIATE tables.
-// Locks `table` exclusively, with the IMMEDIATE tables that the change can reach, and keeps the columns'
-// other readers from being refreshed.
+// For columns that are about to change. Returns the IMMEDIATE tables that the change can reach, which are yet
+// to be locked, and keeps the columns' other readers from being refreshed.
+std::vector<Oid> hold_readers(Oid table, const std::set<std::string>& columns);
+// The same, and locks those and `table` exclusively, without deadlocking with their reads.
 void lock_with_readers(Oid table, const std::set<std::string>& columns);
 
 // Without the casts and the literals' types that the server chose: they suited the old columns, and could

@@ -9,6 +9,10 @@ namespace pg_trickle::api {
 void create(RangeVar* name, Query* query, catalog::Definition& definition);
 // The same for a table that exists, and has the query's columns.
 void define(catalog::Definition& definition, Query* query);
+// Stores the query with the session's settings, in place of any other.
+void store_new_query(catalog::Definition& definition, Query* query);
+// Without one, publishing the table would make its refreshes fail.
+void ensure_replica_identity(Oid table);
 // Checks the plan, tells the user what to expect of it, and with `fill` refreshes the table.
 void activate(const catalog::Definition& definition, bool fill, bool converting = false);
 // Moves the stream table from `old` to `wanted`, and to `query` if that is not null.
