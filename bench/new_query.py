@@ -10,7 +10,8 @@ import sys
 import threading
 import time
 
-import psycopg
+import psycopg2
+
 from common import Session, connect, fresh_database, report
 
 DATABASE = "new_query"
@@ -36,7 +37,7 @@ class Client(threading.Thread):
         try:
             while not self._until.wait(PAUSE_SECONDS):
                 self.times.append(self.session.timed(self._statement, random.choice(self._ids)))
-        except psycopg.Error as failure:
+        except psycopg2.Error as failure:
             self.failure = failure
 
 
