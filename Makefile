@@ -23,7 +23,7 @@ SERVER_BUILD_PACKAGES = bison flex bzip2 pkg-config libicu-dev liblz4-dev libxml
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 SERVER_MAJOR = $(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
-                       ruby-activerecord ruby-pg python3-alembic python3-psycopg2 \
+                       ruby-activerecord ruby-pg python3-alembic python3-django python3-psycopg2 \
                        postgresql-$(SERVER_MAJOR)-postgis-3
 
 WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
@@ -95,6 +95,7 @@ test-random: build-packages all
 	$(WITH_CLUSTER) test/random/immediate.py --seed 1 --seconds 30
 	$(WITH_CLUSTER) test/random/lifecycle.py --seed 1 --seconds 30
 	$(WITH_CLUSTER) test/random/series.py --seed 1 --seconds 15
+	$(WITH_CLUSTER) test/random/rewrite.py --seed 1 --pairs 8000
 
 test-oldest: test-$(OLDEST)
 
@@ -147,6 +148,7 @@ test-integration: build-packages all
 	$(WITH_CLUSTER) test/integration/postgis.sh
 	$(WITH_CLUSTER) test/integration/activerecord.sh
 	$(WITH_CLUSTER) test/integration/alembic.sh
+	$(WITH_CLUSTER) test/integration/helpdesk.sh
 	$(call build_for_conda,build-pgvector,postgresql=18 pgvector)
 	scripts/with-cluster.sh build-pgvector test/integration/pgvector.sh
 
