@@ -118,6 +118,59 @@ CREATE FUNCTION pgtrickle.explain_rewrite(query text)
 COMMENT ON FUNCTION pgtrickle.explain_rewrite IS
   'For each stream table that shares a source with a query, whether it would answer the query, or why not.';
 
+CREATE TYPE pgtrickle_store.aggregate_state;
+
+CREATE FUNCTION pgtrickle_store.aggregate_state_in(cstring) RETURNS pgtrickle_store.aggregate_state
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_aggregate_state_in';
+COMMENT ON FUNCTION pgtrickle_store.aggregate_state_in IS 'Gives a state that no aggregate accepts.';
+
+CREATE FUNCTION pgtrickle_store.aggregate_state_out(pgtrickle_store.aggregate_state) RETURNS cstring
+  LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_aggregate_state_out';
+COMMENT ON FUNCTION pgtrickle_store.aggregate_state_out IS 'Shows any state as empty text.';
+
+CREATE TYPE pgtrickle_store.aggregate_state
+  (INPUT = pgtrickle_store.aggregate_state_in, OUTPUT = pgtrickle_store.aggregate_state_out, STORAGE = extended);
+COMMENT ON TYPE pgtrickle_store.aggregate_state IS 'The state of an aggregate that has a combine function.';
+GRANT USAGE ON TYPE pgtrickle_store.aggregate_state TO PUBLIC;
+
+CREATE FUNCTION pgtrickle_store.add_row_to_state(internal, integer, VARIADIC "any") RETURNS internal
+  LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'pg_trickle_add_row_to_state';
+COMMENT ON FUNCTION pgtrickle_store.add_row_to_state IS 'The transition function of state_of.';
+
+CREATE FUNCTION pgtrickle_store.add_state_to_state(internal, integer, pgtrickle_store.aggregate_state, VARIADIC "any")
+  RETURNS internal LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'pg_trickle_add_state_to_state';
+COMMENT ON FUNCTION pgtrickle_store.add_state_to_state IS 'The transition function of sum_states.';
+
+CREATE FUNCTION pgtrickle_store.store_state(internal) RETURNS pgtrickle_store.aggregate_state
+  LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_store_state';
+COMMENT ON FUNCTION pgtrickle_store.store_state IS 'The final function of state_of and sum_states.';
+
+CREATE AGGREGATE pgtrickle_store.state_of(integer, VARIADIC "any")
+  (SFUNC = pgtrickle_store.add_row_to_state, STYPE = internal, FINALFUNC = pgtrickle_store.store_state,
+   FINALFUNC_MODIFY = SHAREABLE);
+COMMENT ON AGGREGATE pgtrickle_store.state_of(integer, VARIADIC "any") IS
+  'The state of the named aggregate over weighted rows.';
+
+CREATE AGGREGATE pgtrickle_store.sum_states(integer, pgtrickle_store.aggregate_state, VARIADIC "any")
+  (SFUNC = pgtrickle_store.add_state_to_state, STYPE = internal, FINALFUNC = pgtrickle_store.store_state,
+   FINALFUNC_MODIFY = SHAREABLE);
+COMMENT ON AGGREGATE pgtrickle_store.sum_states(integer, pgtrickle_store.aggregate_state, VARIADIC "any") IS
+  'Combines weighted states of the named aggregate.';
+
+CREATE FUNCTION pgtrickle_store.combine_states(pgtrickle_store.aggregate_state, pgtrickle_store.aggregate_state,
+                                               VARIADIC "any") RETURNS pgtrickle_store.aggregate_state
+  LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_trickle_combine_states';
+COMMENT ON FUNCTION pgtrickle_store.combine_states IS 'Combines two states of the named aggregate.';
+
+CREATE FUNCTION pgtrickle_store.result_of(pgtrickle_store.aggregate_state, anyelement, VARIADIC "any")
+  RETURNS anyelement LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_trickle_result_of';
+COMMENT ON FUNCTION pgtrickle_store.result_of IS 'The result of the named aggregate, from its state.';
+
+GRANT EXECUTE ON FUNCTION pgtrickle_store.aggregate_state_in, pgtrickle_store.aggregate_state_out,
+  pgtrickle_store.add_row_to_state, pgtrickle_store.add_state_to_state, pgtrickle_store.store_state,
+  pgtrickle_store.state_of, pgtrickle_store.sum_states, pgtrickle_store.combine_states, pgtrickle_store.result_of TO
+  PUBLIC;
+
 CREATE FUNCTION pgtrickle.recompute_frozen(name text, condition text DEFAULT 'true')
   RETURNS bigint
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_recompute_frozen';

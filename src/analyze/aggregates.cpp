@@ -1,4 +1,5 @@
 // Aggregate calls: what each computes, as far as a rule can use that.
+#include "pg_trickle/analyze/partial_aggregate.hpp"
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/translator.hpp"
 #include "pg_trickle/delta/moments.hpp"
@@ -218,6 +219,23 @@ void Translator::other_call(Level& level, Aggref* original, AggregateCall& resul
     resolved->aggfilter = reinterpret_cast<::Expr*>(placeholder(column(level, condition, rows)));
   }
   result.call = deparse(pg::node(resolved));
+  if (resolved->aggorder == NIL && resolved->aggdistinct == NIL && result.call.unstable.empty() &&
+      can_combine({call->aggfnoid, pg::oids(call->aggargtypes), call->inputcollid}))
+    describe_combined(*resolved, result);
+}
+
+void Translator::describe_combined(const Aggref& resolved, AggregateCall& result) {
+  result.kind = AggregateCall::Combined;
+  result.invocation = result.signature = {fmt::format(
+      "{}::pg_catalog.regprocedure", PG(quote_literal_cstr(format_procedure_qualified(resolved.aggfnoid))))};
+  for (Node* value : arguments_of(resolved)) {
+    TypeId id = type_of(value);
+    if (id.collation != InvalidOid) id.collation = resolved.inputcollid;
+    const delta::Type type = describe_type(id);
+    result.invocation = delta::sql("{}, {}", result.invocation, deparse(value));
+    result.signature = delta::sql("{}, {}", result.signature, type.null + type.collate);
+  }
+  if (resolved.aggfilter != nullptr) result.condition = deparse(pg::node(resolved.aggfilter));
 }
 
 }  // namespace pg_trickle::analyze

@@ -32,7 +32,11 @@ class Follower {
       return note_row(pg::CatalogRow<FormData_pg_namespace>(NAMESPACEOID, object).tuple());
     }
     for (const FormData_pg_depend& need : pg::needs_of(catalog, object)) {
-      if (need.deptype != DEPENDENCY_EXTENSION) visit(need.refclassid, need.refobjid, need.refobjsubid);
+      if (need.deptype != DEPENDENCY_EXTENSION) {
+        visit(need.refclassid, need.refobjid, need.refobjsubid);
+      } else if (catalog == ProcedureRelationId) {
+        note_extension(object, need.refobjid);
+      }
     }
   }
 
@@ -47,6 +51,16 @@ class Follower {
     if (row == nullptr) return;
     found_.catalog_version += hash_bytes_uint32_extended(HeapTupleHeaderGetRawXmin(row->t_data),
                                                          ItemPointerGetOffsetNumber(&row->t_self));
+  }
+
+  // Another version may read an aggregate's stored states differently.
+  void note_extension(Oid function, Oid extension) {
+    const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID, function);
+    if (!aggregate || aggregate->aggcombinefn == InvalidOid) return;
+    pg::scan(ExtensionRelationId, ExtensionOidIndexId, {extension}, nullptr, [&](Relation extensions, HeapTuple row) {
+      const Datum version = pg::field_of(extensions, row, Anum_pg_extension_extversion).value_or(0);
+      note({Dependency::Function, function}, pg::text_hash(pg::text_of(version)));
+    });
   }
 
   void for_each_column(Oid relid, const std::function<void(HeapTuple)>& each) {
@@ -138,6 +152,9 @@ class Follower {
     const std::string body = function.source();
     // The body too: replacing a function twice in one transaction leaves the same version.
     note({Dependency::Function, oid}, pg::text_hash(body) + function.version());
+    for (const Oid support : support_functions(oid)) {
+      if (is_left_volatile(support)) found_.taken_for_immutable.insert(support);
+    }
     if (function.is_in_c()) return;
     for (const std::string& word : pg::words(body)) {
       for (const auto& callee : pg::rows_named<FormData_pg_proc>(PROCNAMEARGSNSP, word))

@@ -151,6 +151,8 @@ std::string find_false_immutable(const Dependencies& dependencies) {
     const pg::Function function(seen.first);
     if (function && function->provolatile == PROVOLATILE_IMMUTABLE)
       found = fmt::format("{}() is marked IMMUTABLE, but {}", NameStr(function->proname), seen.second);
+    if (function && dependencies.taken_for_immutable.contains(seen.first))
+      found = fmt::format("{}() is part of an aggregate, but {}", NameStr(function->proname), seen.second);
   }
   // A function may have been mended. Only now, so that nothing is forgotten before it has been asked for.
   observations.has_caught_one = observations.has_caught_one || !found.empty();

@@ -143,11 +143,9 @@ class Checker {
       check_function(function, node);
       if (IsA(node, FuncExpr)) check_defaults(*castNode(FuncExpr, node));
       // A user's aggregate is always marked immutable, whatever it calls.
-      const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID,
-                                                            is_builtin(function) ? InvalidOid : function);
-      if (!aggregate) continue;
-      check_function(aggregate->aggtransfn, node);
-      if (aggregate->aggfinalfn != InvalidOid) check_function(aggregate->aggfinalfn, node);
+      for (const Oid support : support_functions(function)) {
+        if (!is_left_volatile(support)) check_function(support, node);
+      }
     }
   }
 
@@ -255,6 +253,17 @@ std::vector<Oid> functions_called_by(Node* node) {
   PG(check_functions_in_node(node, collect, &functions));
   return pg::oids(functions);
 }
+
+std::vector<Oid> support_functions(Oid function) {
+  const pg::CatalogRow<FormData_pg_aggregate> row(AGGFNOID, is_builtin(function) ? InvalidOid : function);
+  if (!row) return {};
+  std::vector<Oid> functions{row->aggtransfn,  row->aggcombinefn,   row->aggfinalfn,
+                             row->aggmtransfn, row->aggminvtransfn, row->aggmfinalfn};
+  std::erase(functions, InvalidOid);
+  return functions;
+}
+
+bool is_left_volatile(Oid support) { return !is_builtin(support) && PG(func_volatile(support)) == PROVOLATILE_VOLATILE; }
 
 std::vector<Node*> conjuncts(Node* condition) {
   PG(check_stack_depth());

@@ -15,6 +15,7 @@ class Chooser {
 
   void add(const AggregateCall& call) {
     if (call.is_extreme()) return add_extreme(call);
+    if (call.combines()) return add_combined(call);
     if (call.kind == AggregateCall::Moments) return add_statistic(call);
     if (call.kind == AggregateCall::MomentsShare || call.kind == AggregateCall::MomentsTotal) {
       add_moments(call, call.column);
@@ -173,6 +174,24 @@ class Chooser {
     keep(call.column, statistic_of(query_, call, whole)).merged = statistic_of(query_, call, merged);
   }
 
+  // Nothing can be taken out of such a state.
+  void add_combined(const AggregateCall& call) {
+    const bool has_result = call.kind == AggregateCall::Combined;
+    Accumulator& state = keep(has_result ? query_.add_column({state_type()}) : call.column, state_of(call, {"1"}));
+    state.doubt = reference(
+        over_changes(state, sql("bool_or({} < 0) FILTER (WHERE {})", state_.weight, call.condition)));
+    state.merged = sql("pgtrickle_store.combine_states({}, {}, {})", state.old,
+                       over_changes(state, state_of(call, reference(state_.weight))), call.signature);
+    const Accumulator stored = state;
+    const auto unless_doubted = [&](const Expr& value) {
+      return sql("CASE WHEN {} IS NOT TRUE THEN {} END", stored.doubt, value);
+    };
+    state.merged = unless_doubted(stored.merged);
+    if (!has_result) return;
+    keep(call.column, result_of_state(query_, call, stored.whole)).merged =
+        unless_doubted(result_of_state(query_, call, stored.merged));
+  }
+
   void add_extreme(const AggregateCall& call) {
     const char* pick = call.kind == AggregateCall::Least ? "least" : "greatest";
     Accumulator& state = keep(call.column, sql("pg_catalog.{}({})", call.function, call.arguments[0]));
@@ -217,6 +236,23 @@ Expr statistic_of(const Query& query, const AggregateCall& call, const Expr& mom
   const std::string& type = query.type(call.column).name;
   return sql("pgtrickle_store.statistic('{}{}', {})::{}", call.function,
              std::string(type == "real" ? Moments::kSinglePrecision : ""), moments, type);
+}
+
+Expr state_of(const AggregateCall& call, const Expr& weight) {
+  if (call.kind == AggregateCall::CombinedTotal)
+    return sql("pgtrickle_store.sum_states({}, {}, {})", weight, call.arguments[0], call.signature);
+  return sql("pgtrickle_store.state_of({}, {}) FILTER (WHERE {})", weight, call.invocation, call.condition);
+}
+
+Expr result_of_state(const Query& query, const AggregateCall& call, const Expr& state) {
+  const Type& type = query.type(call.column);
+  return sql("(pgtrickle_store.result_of({}, {}, {}){})", state, type.null, call.signature, type.collate);
+}
+
+Type state_type() {
+  return {.name = "pgtrickle_store.aggregate_state",
+          .null = "NULL::pgtrickle_store.aggregate_state",
+          .fixed_width = false};
 }
 
 bool can_accumulate(const AggregateCall& call) {

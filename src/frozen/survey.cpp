@@ -21,9 +21,11 @@ using changes::Extent;
 using changes::Origin;
 using Sources = decltype(refresh::Work::changed_sources);
 
-bool has_extremes(const delta::Stage& stage) {
+bool rereads_at_removals(const delta::Stage& stage) {
   const auto* aggregate = stage.body->as<delta::Aggregate>();
-  return aggregate != nullptr && std::ranges::any_of(aggregate->calls, &delta::AggregateCall::is_extreme);
+  return aggregate != nullptr && std::ranges::any_of(aggregate->calls, [](const delta::AggregateCall& call) {
+    return call.is_extreme() || call.combines();
+  });
 }
 
 // Many gaps spoil only the stages. Nothing if one hides changes, or a column may have changed type since they
@@ -308,7 +310,7 @@ class Surveyor {
     for (int i = 0; i < std::ssize(keys_.plan.stages); ++i) {
       const delta::Stage& stage = keys_.plan.stages[i];
       if (!stage.inputs.contains({delta::Input::Source, source})) continue;
-      if (!stage.rule.traits().adds_up || (removals_ && has_extremes(stage)) ||
+      if (!stage.rule.traits().adds_up || (removals_ && rereads_at_removals(stage)) ||
           (stage.inputs.size() > 1 && sources_.size() > 1) || !keys_.lineage.stages.contains(i))
         return false;
     }

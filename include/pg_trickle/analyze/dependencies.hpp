@@ -23,6 +23,7 @@ struct Dependencies {
   bool unlogged = false;  // a crash empties one of them
   // Of the partitioned ones. They are not among `versions`, since their coming and going are changes.
   std::map<Oid, std::shared_ptr<const Partitions>> partitions;
+  std::set<Oid> taken_for_immutable;  // support functions that were left VOLATILE
   pg::Watch watch;
 
   // Follow what the catalogs record, and the names in functions' bodies.

@@ -53,6 +53,11 @@ std::optional<std::pair<std::string, std::string>> argument_bounds(const RisingC
 std::vector<RangeTblEntry*> range_table(Node* node);
 // The functions that the node itself calls, be it a call, an operator or a cast; not those of its children.
 std::vector<Oid> functions_called_by(Node* node);
+// Those that compute the result of a user's aggregate; none for any other function.
+std::vector<Oid> support_functions(Oid function);
+// VOLATILE is the default, and the server ignores it on a support function. So we take such a one to be
+// immutable, and watch it as we do those that are marked so.
+bool is_left_volatile(Oid support);
 bool is_builtin(Oid object);
 std::string function_name(Oid function);
 bool ignores_row_order(const Aggref& call);

@@ -120,6 +120,7 @@ class Translator {
   // aggregates.cpp
   delta::AggregateCall aggregate_call(Level& level, Aggref* call, Rel& rows);
   void other_call(Level& level, Aggref* call, delta::AggregateCall& result, Rel& rows);
+  void describe_combined(const Aggref& resolved, delta::AggregateCall& result);
   bool distinct_call(Level& level, Aggref* call, delta::AggregateCall& result, Rel& rows);
   // `value`, or true for none, where `filter` holds; elsewhere NULL.
   ColumnId kept_argument(Level& level, Node* value, ::Expr* filter, Rel& rows);

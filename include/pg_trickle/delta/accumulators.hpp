@@ -30,6 +30,10 @@ Expr exact_variance(const std::string& function, const Expr& rows, const Expr& s
 // The state of a call over floats, for rows of that weight, and its result from such a state.
 Expr moments_of(const AggregateCall& call, const Expr& weight);
 Expr statistic_of(const Query& query, const AggregateCall& call, const Expr& moments);
+// The same two for a call that combines states. Rows of negative weight are left out.
+Expr state_of(const AggregateCall& call, const Expr& weight);
+Expr result_of_state(const Query& query, const AggregateCall& call, const Expr& state);
+Type state_type();
 
 bool can_accumulate(const AggregateCall& call);
 // Adds their columns to the query.

@@ -13,6 +13,8 @@ namespace pg_trickle::delta {
 std::optional<int> stage_holding_keys(const Node& node);
 // Whether its input is a union of stages that each have one row for a group of its keys.
 bool unites_groups(const Plan& plan, const Node& node);
+// Whether a key is so computed that no index on a source leads from it to its rows.
+bool has_unsearchable_keys(const Query& query, const Node& top);
 // Asks for the indexes that rederive_groups() needs.
 void index_groups(Plan& plan, const Stage& stage);
 

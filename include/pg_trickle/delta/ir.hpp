@@ -243,6 +243,8 @@ enum class Number { SmallInteger, BigInteger, FixedNumeric, Numeric, Money, Inte
 struct AggregateCall {
   // What the function computes, as far as that is known. Moments are the sums and statistics of floats.
   // A MomentsShare is the state that one is computed from, and a MomentsTotal the sum of such states.
+  // Combined is any other that has a combine function, and a state that can be stored. It has a share and a
+  // total too.
   enum Kind {
     Count,
     Sum,
@@ -251,6 +253,9 @@ struct AggregateCall {
     Moments,
     MomentsShare,
     MomentsTotal,
+    Combined,
+    CombinedShare,
+    CombinedTotal,
     Least,
     Greatest,
     All,
@@ -274,8 +279,13 @@ struct AggregateCall {
   // Of a Percentile.
   std::string fraction{};
   bool descending = false;
+  // Of one that combines states: the aggregate with its arguments, the same with NULLs for them, and its FILTER.
+  Expr invocation{};
+  Expr signature{};
+  Expr condition{"true"};
 
   [[nodiscard]] bool is_extreme() const { return kind == Least || kind == Greatest; }
+  [[nodiscard]] bool combines() const { return kind >= Combined && kind <= CombinedTotal; }
   [[nodiscard]] bool is_count() const { return kind == Count || function == "regr_count"; }
 };
 

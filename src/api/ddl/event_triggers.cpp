@@ -136,6 +136,8 @@ PG_TRICKLE_FUNCTION(after_ddl) {
   // Our own DDL runs restricted.
   if (InSecurityRestrictedOperation() || pg::store_schema() == InvalidOid) return 0;
   if (IsA(event.parsetree, GrantStmt)) restore_privileges(*castNode(GrantStmt, event.parsetree));
+  // Nothing else tells other sessions that the version of its aggregates has changed.
+  if (IsA(event.parsetree, AlterExtensionStmt)) PG(CacheInvalidateCatalog(ProcedureRelationId));
   const bool updated = IsA(event.parsetree, AlterExtensionStmt) &&
                        std::strcmp(castNode(AlterExtensionStmt, event.parsetree)->extname, "pg_trickle") == 0;
   if (updated || event.tag == CMDTAG_CREATE_PUBLICATION || event.tag == CMDTAG_ALTER_PUBLICATION)

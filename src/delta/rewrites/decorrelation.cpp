@@ -74,7 +74,8 @@ Rel wanted_rows(Query& query, const Correlated& inner, const Aggregate& aggregat
 
 bool is_worth_grouping(const Query& query, const Aggregate& aggregate, const Correlated& inner) {
   const auto keeps_state = [](const AggregateCall& call) {
-    return call.kind != AggregateCall::Other && call.call.unstable.empty();
+    // An aggregate that combines states need not give NULL for no rows.
+    return call.kind != AggregateCall::Other && !call.combines() && call.call.unstable.empty();
   };
   const auto key = source_key(query, inner.rows);
   // Extremes alone are an ordered probe where they stand.

@@ -43,6 +43,8 @@ class Divider {
         return variance(call);
       case AggregateCall::Moments:
         return statistic(call);
+      case AggregateCall::Combined:
+        return combined(call);
       default:  // The extreme of extremes, and the same for truth values.
         return reference(total(like(call.kind, call.function, {.arguments = {share(call, type)}}), type));
     }
@@ -76,6 +78,17 @@ class Divider {
     AggregateCall states{.kind = AggregateCall::MomentsTotal, .arguments = {share(state, types_.bytes)}};
     states.call = moments_of(states, {"1"});
     return statistic_of(query_, call, reference(total(states, types_.bytes)));
+  }
+
+  Expr combined(const AggregateCall& call) {
+    AggregateCall state = call;
+    state.kind = AggregateCall::CombinedShare;
+    state.call = state_of(state, {"1"});
+    AggregateCall states{.kind = AggregateCall::CombinedTotal,
+                         .arguments = {share(state, state_type())},
+                         .signature = call.signature};
+    states.call = state_of(states, {"1"});
+    return result_of_state(query_, call, reference(total(states, state_type())));
   }
 
   static AggregateCall like(AggregateCall::Kind kind, const std::string& function, AggregateCall call) {

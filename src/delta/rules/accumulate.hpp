@@ -2,8 +2,8 @@
 //
 // Invariant: each state column of a group equals its `whole` aggregate over the group's current rows. A delta
 // sums up the group's weighted changes and merges them into that. An extreme that is removed is replaced by
-// an ordered probe. Where another merged value cannot be trusted, as when a sum may have lost a NaN, the
-// group is evaluated again.
+// an ordered probe. Where another merged value cannot be trusted, as when a sum may have lost a NaN or
+// a sketch has lost a row, the group is evaluated again.
 #pragma once
 
 #include "basics.hpp"
@@ -38,7 +38,8 @@ class Accumulate : public Basics {
   static Rel arrange_input(Splitter& splitter, const Node& node) {
     const Aggregate& aggregate = *node.as<Aggregate>();
     const Rel& input = node.inputs[0];
-    if (!has_extremes(aggregate)) return splitter.linear(storing_least(splitter, input));
+    if (combines(node) && has_unsearchable_keys(splitter.query, node)) return splitter.store(input);
+    if (!has_extremes(aggregate)) return splitter.linear(combines(node) ? input : storing_least(splitter, input));
     // A monotone key is a range of the source, which is cheaper to read now and then than to keep a copy of.
     ColumnList keys = aggregate.keys;
     if (source_under(input))
@@ -58,6 +59,7 @@ class Accumulate : public Basics {
   void choose_indexes(Plan& plan, Stage& stage) const {
     stage.identity = stage.row_index = {Locator::KeyHash, group_keys(*stage.body)};
     index_inputs(plan, stage);
+    if (combines(*stage.body)) index_groups(plan, stage);
     for (const Accumulator& state : state_.all) {
       if (!state.first_of) continue;
       const Probe probe = probe_for(plan, stage, state);
@@ -74,6 +76,9 @@ class Accumulate : public Basics {
   }
 
   [[nodiscard]] Cost cost(const Plan& plan, const Stage& stage) const {
+    if (combines(*stage.body))
+      return {group_keys(*stage.body).empty() ? Cost::Input : Cost::Group,
+              "the changed rows, but all the rows of a group that loses one"};
     for (const Accumulator& state : state_.all) {
       Cost probing = state.first_of ? probe_for(plan, stage, state).cost("") : Cost{Cost::Change, ""};
       if (probing.extent == Cost::Change) continue;
@@ -139,13 +144,18 @@ class Accumulate : public Basics {
                     [&](const Rel& rows) { return with_state(stage, rows); });
   }
 
-  [[nodiscard]] static std::string explanation(const Stage& /*stage*/) {
+  [[nodiscard]] static std::string explanation(const Stage& stage) {
+    if (combines(*stage.body)) return "new rows are combined with each group's stored state";
     return "changes are added to each group's stored counts, sums and extremes";
   }
 
  private:
   static bool has_extremes(const Aggregate& aggregate) {
     return std::ranges::any_of(aggregate.calls, &AggregateCall::is_extreme);
+  }
+
+  static bool combines(const Node& node) {
+    return std::ranges::any_of(node.as<Aggregate>()->calls, &AggregateCall::combines);
   }
 
   static Probe probe_for(const Plan& plan, const Stage& stage, const Accumulator& state) {

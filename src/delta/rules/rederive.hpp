@@ -18,7 +18,7 @@ struct Rederive : Basics {
 
   static Rel arrange_input(Splitter& splitter, const Node& node) {
     const Rel& input = node.inputs[0];
-    if (computes_any(splitter.query, input, set_of(group_keys(node)))) return splitter.store(input);
+    if (has_unsearchable_keys(splitter.query, node)) return splitter.store(input);
     return group_keys(node).empty() ? splitter.stored(input) : splitter.linear(input);
   }
 
@@ -70,27 +70,6 @@ struct Rederive : Basics {
     return group_keys(*stage.body).empty()
                ? "it has no key, so any change evaluates it again over its stored input"
                : "the groups or partitions that changed are evaluated again";
-  }
-
- private:
-  // No index on a source leads from such a key to its rows.
-  static bool computes_any(const Query& query, const Rel& rel, ColumnSet keys) {
-    return std::ranges::any_of(nodes(rel), [&](const Node* node) {
-      if (const auto* all = node->as<Union>()) {
-        for (const ColumnList& branch : all->branches)
-          keys.merge(set_of(all->in_branch(branch, list_of(keys))));
-      }
-      if (node->is<Generate>()) return !node->free.empty() && !(node->columns & keys).empty();
-      const auto* map = node->as<Map>();
-      return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {
-               const Column& key = query.columns[computed.column];
-               const Scan* scan = scan_under(node->inputs[0]);
-               const bool indexable =
-                   (!key.source_name.empty() || (key.monotone && scan == scan_under(rel))) &&
-                   scan != nullptr && scan->input.kind == Input::Source;
-               return keys.contains(computed.column) && !computed.value.uses.empty() && !indexable;
-             });
-    });
   }
 };
 
