@@ -8,7 +8,8 @@ pg_trickle_table:
            failed_refreshes AS failed_refreshes_total, rows_changed AS rows_changed_total,
            refresh_seconds AS refresh_seconds_total, cpu_seconds AS cpu_seconds_total,
            wal_bytes AS wal_bytes_total, rows_read AS rows_read_total, table_bytes, stage_bytes,
-           reads_folded AS reads_folded_total, reads_by_query AS reads_by_query_total, rewrites AS rewrites_total
+           reads_folded AS reads_folded_total, reads_by_query AS reads_by_query_total, rewrites AS rewrites_total,
+           ignored_changes AS ignored_changes_total
     FROM pgtrickle.pg_stat_stream_tables
   metrics:
     - datname: {usage: LABEL, description: Database}
@@ -31,6 +32,7 @@ pg_trickle_table:
     - reads_folded_total: {usage: COUNTER, description: Reads answered from the stored rows and the pending changes}
     - reads_by_query_total: {usage: COUNTER, description: Reads that ran the table's query}
     - rewrites_total: {usage: COUNTER, description: Other queries that were answered from the table}
+    - ignored_changes_total: {usage: COUNTER, description: Inserts and updates that came too late for frozen rows}
 
 pg_trickle_health:
   query: |

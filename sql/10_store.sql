@@ -59,6 +59,12 @@ SELECT 0::oid AS stream_table, now() AS frozen_at, now() AS restored_at
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX watermarks_key ON pgtrickle_store.watermarks (stream_table);
 
+CREATE MATERIALIZED VIEW pgtrickle_store.ignored AS
+SELECT 0::oid AS stream_table, 0::bigint AS total, 0::bigint AS recent, now() AS last_at,
+       0 AS range_column, 0::oid AS range_type, '' AS lowest, '' AS highest
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX ignored_key ON pgtrickle_store.ignored (stream_table);
+
 CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
 SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
 WHERE false WITH NO DATA;
@@ -71,6 +77,7 @@ ALTER TABLE pgtrickle_store.crash_sentinels ENABLE ROW LEVEL SECURITY;
 
 -- These columns can quote data, which ANALYZE would copy to pg_stats.
 ALTER MATERIALIZED VIEW pgtrickle_store.states ALTER gap_detail SET STATISTICS 0, ALTER fault SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.ignored ALTER lowest SET STATISTICS 0, ALTER highest SET STATISTICS 0;
 ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
 ALTER MATERIALIZED VIEW pgtrickle_store.history
   ALTER error_message SET STATISTICS 0, ALTER refresh_reason SET STATISTICS 0;

@@ -75,7 +75,7 @@ CREATE FUNCTION pgtrickle.accept_frozen(name text)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_accept_frozen';
 COMMENT ON FUNCTION pgtrickle.accept_frozen IS
-  'Takes the rows that froze during a gap as they are, so that health_check() no longer names them.';
+  'Takes the frozen rows that may lack changes as they are, so that health_check() no longer names them.';
 
 CREATE FUNCTION pgtrickle.verify_stream_table(name text)
   RETURNS TABLE (missing_rows bigint, extra_rows bigint)

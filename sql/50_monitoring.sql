@@ -48,9 +48,10 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_sizes';
 COMMENT ON FUNCTION pgtrickle.stream_table_sizes IS 'The sizes in the view pg_stat_stream_tables.';
 
 CREATE FUNCTION pgtrickle.stream_table_bills()
-RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint)
+RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint, ignored_changes bigint)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_bills';
-COMMENT ON FUNCTION pgtrickle.stream_table_bills IS 'What refreshes have used, in the view pg_stat_stream_tables.';
+COMMENT ON FUNCTION pgtrickle.stream_table_bills IS
+  'What refreshes have used and ignored, in the view pg_stat_stream_tables.';
 
 CREATE FUNCTION pgtrickle.stream_table_reads()
 RETURNS TABLE (relid oid, reads_folded bigint, reads_by_query bigint, rewrites bigint)

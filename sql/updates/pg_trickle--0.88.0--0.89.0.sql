@@ -52,6 +52,12 @@ SELECT 0::oid AS stream_table, 0::oid AS source, 0::bigint AS digest, '{}'::bigi
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX partitions_key ON pgtrickle_store.partitions (stream_table, source);
 
+CREATE MATERIALIZED VIEW pgtrickle_store.ignored AS
+SELECT 0::oid AS stream_table, 0::bigint AS total, 0::bigint AS recent, now() AS last_at,
+       0 AS range_column, 0::oid AS range_type, '' AS lowest, '' AS highest
+WHERE false WITH NO DATA;
+CREATE UNIQUE INDEX ignored_key ON pgtrickle_store.ignored (stream_table);
+
 CREATE MATERIALIZED VIEW pgtrickle_store.queue AS
 SELECT 0::oid AS stream_table, 0::bigint AS batch, ''::bytea AS changes
 WHERE false WITH NO DATA;
@@ -64,6 +70,7 @@ ALTER TABLE pgtrickle_store.crash_sentinels ENABLE ROW LEVEL SECURITY;
 
 -- These columns can quote data, which ANALYZE would copy to pg_stats.
 ALTER MATERIALIZED VIEW pgtrickle_store.states ALTER gap_detail SET STATISTICS 0, ALTER fault SET STATISTICS 0;
+ALTER MATERIALIZED VIEW pgtrickle_store.ignored ALTER lowest SET STATISTICS 0, ALTER highest SET STATISTICS 0;
 ALTER MATERIALIZED VIEW pgtrickle_store.queue ALTER changes SET STATISTICS 0;
 
 -- The format of everything derived. The library touches none of it unless this is its own number.
@@ -181,7 +188,7 @@ CREATE FUNCTION pgtrickle.accept_frozen(name text)
   RETURNS void
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_accept_frozen';
 COMMENT ON FUNCTION pgtrickle.accept_frozen IS
-  'Takes the rows that froze during a gap as they are, so that health_check() no longer names them.';
+  'Takes the frozen rows that may lack changes as they are, so that health_check() no longer names them.';
 
 CREATE FUNCTION pgtrickle.accelerate(query text, name text DEFAULT NULL)
   RETURNS text
@@ -200,9 +207,10 @@ COMMENT ON FUNCTION pgtrickle.explain_query IS
   'What explain_st would say of a stream table with this query, or of the one that accelerate would create for a query with parameters. It changes nothing.';
 
 CREATE FUNCTION pgtrickle.stream_table_bills()
-RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint)
+RETURNS TABLE (relid oid, cpu_seconds float8, wal_bytes bigint, rows_read bigint, ignored_changes bigint)
 LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_stream_table_bills';
-COMMENT ON FUNCTION pgtrickle.stream_table_bills IS 'What refreshes have used, in the view pg_stat_stream_tables.';
+COMMENT ON FUNCTION pgtrickle.stream_table_bills IS
+  'What refreshes have used and ignored, in the view pg_stat_stream_tables.';
 
 CREATE FUNCTION pgtrickle.stream_table_reads()
 RETURNS TABLE (relid oid, reads_folded bigint, reads_by_query bigint, rewrites bigint)

@@ -30,6 +30,12 @@ bool rises_with_clock(Node* node) {
   return call && rises_with_clock(call->rising);
 }
 
+bool rises_with_column(Node* node) {
+  if (IsA(node, Var)) return true;
+  const auto call = as_rising_call(node);
+  return call && rises_with_column(call->rising);
+}
+
 // The lesser and the greater side of a comparison.
 std::optional<std::pair<Node*, Node*>> ordered_sides(Node* clause) {
   if (!IsA(clause, OpExpr) || list_length(castNode(OpExpr, clause)->args) != 2) return std::nullopt;
@@ -253,10 +259,10 @@ std::array<std::vector<Condition>, 2> Condition::thresholds() const {
     if (name == "=")
       sides = {pg::items(castNode(OpExpr, test)->args)[0], pg::items(castNode(OpExpr, test)->args)[1]};
     if (!sides) continue;
-    const bool is_upper = IsA(sides->first, Var);
+    const bool is_upper = rises_with_column(sides->first);
     Node* column = is_upper ? sides->first : sides->second;
     Node* bound = is_upper ? sides->second : sides->first;
-    if (!IsA(column, Var) || has_columns(bound) || PG(contain_volatile_functions(bound)) ||
+    if (!rises_with_column(column) || has_columns(bound) || PG(contain_volatile_functions(bound)) ||
         !pg::is_countable(PG(exprType(column))) || !pg::is_countable(PG(exprType(bound))))
       continue;
     const pg::Bindings names{{"k", column}, {"bound", pg::node(pg::evaluate(bound))}};

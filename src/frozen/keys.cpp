@@ -103,6 +103,12 @@ bool Keys::can_reopen() const {
   return !std::ranges::includes(delta::set_of(identity()), condition.positions());
 }
 
+pg::RowExpression Keys::test_changes(int source, const analyze::FrozenWhere& form,
+                                     const TupleTableSlot* changes) const {
+  const Restriction frozen{lineage, [&](const delta::ColumnList& keys) { return form.test_at(keys, refresh::kParameter); }};
+  return frozen.on_changes(plan.query, source, changes->tts_tupleDescriptor, TIMESTAMPTZOID);
+}
+
 Restriction Keys::frozen_in(const Periods& periods) const {
   const auto predicate = [this, periods](const delta::ColumnList& keys) {
     delta::Exprs alternatives;

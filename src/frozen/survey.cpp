@@ -2,6 +2,7 @@
 
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/frozen/erasures.hpp"
+#include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
 #include "pg_trickle/refresh/assess.hpp"
@@ -91,6 +92,10 @@ class Surveyor {
       if (changed != sources->end()) sources_[source] = changed->second.get();
     }
     if (!begin()) return;
+    for (const auto& [source, changes] : sources_) {
+      if (survey_.is_refresh && period_.from != 0 && keys_.is_in(source) && past_.can_undo(source))
+        count_ignored_changes(keys_, {source, *changes, period_, may_close()});
+    }
     const bool freezes = keys_.may_have_rows(period_);
     if (!freezes && !may_close()) return;
     const bool uncaptured =
@@ -172,11 +177,8 @@ class Surveyor {
     return refresh::change_slot(keys_.analysis.sources[source].relid, keys_.captured(source));
   }
 
-  // Whether a change's row meets that form of the condition, at the time that is given with it.
   [[nodiscard]] pg::RowExpression test(int source, const analyze::FrozenWhere& form) const {
-    const Restriction frozen{keys_.lineage,
-                             [&](const ColumnList& keys) { return form.test_at(keys, refresh::kParameter); }};
-    return frozen.on_changes(keys_.plan.query, source, slot_for(source)->tts_tupleDescriptor, TIMESTAMPTZOID);
+    return keys_.test_changes(source, form, slot_for(source));
   }
 
   // For a source whose rows tell their keys. A stream table's changes bear the time of its refresh, which

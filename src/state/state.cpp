@@ -11,8 +11,8 @@ namespace {
 using catalog::Integers;
 
 // With the queue and the history, these are all that have rows for a stream table.
-constexpr std::array kLedgers{"states",     "consents",   "dependencies",
-                              "partitions", "watermarks", "crash_sentinels"};
+constexpr std::array kLedgers{"states",     "consents", "dependencies",   "partitions",
+                              "watermarks", "ignored",  "crash_sentinels"};
 
 State read(catalog::LedgerRow& row) {
   State state{DatumGetObjectId(row.datum())};

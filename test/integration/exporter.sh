@@ -23,6 +23,7 @@ sql 'INSERT INTO t VALUES (0)'
 expect 1 metric 'pg_trickle_table_differential_refreshes_total.*public.good'
 expect 1 metric 'pg_trickle_table_in_error.*public.bad'
 expect 0 metric 'pg_trickle_table_in_error.*public.good'
+expect 0 metric 'pg_trickle_table_ignored_changes_total.*public.good'
 for counter in cpu_seconds wal_bytes rows_read; do
   metric "pg_trickle_table_${counter}_total.*public.good" | awk '$1 > 0 { billed = 1 } END { exit !billed }'
 done

@@ -11,7 +11,7 @@ TEST_F(Monitoring, HealthCheckAlwaysHasItsRows) {
   EXPECT_THAT(
       run("SELECT check_name FROM pgtrickle.health_check()"),
       ElementsAre("scheduler_running", "error_tables", "stale_tables", "buffer_growth", "scheduler_load",
-                  "memory_budget", "recomputed_tables", "frozen_rows", "immediate_reads"));
+                  "memory_budget", "recomputed_tables", "frozen_rows", "immediate_reads", "dead_rows"));
   wait_for_health("scheduler_running", "severity = 'OK'");
   wait_for_health("memory_budget", "detail ~ '^[a-z_]+ is at [0-9]+% of its ceiling'");
   EXPECT_EQ(

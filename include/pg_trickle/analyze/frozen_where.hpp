@@ -16,7 +16,8 @@ class Condition {
   [[nodiscard]] const std::vector<int>& positions() const { return positions_; }
   // With those columns called `keys`.
   [[nodiscard]] delta::Expr test(const delta::ColumnList& keys) const;
-  // Conditions "column < constant": its rows fail each of the first list, and meet each of the second.
+  // Conditions "column < constant": its rows fail each of the first list, and meet each of the second. A
+  // value that rises with a column, such as its date, may stand for it.
   [[nodiscard]] std::array<std::vector<Condition>, 2> thresholds() const;
 
  protected:

@@ -61,6 +61,9 @@ class Keys : pg::Scope {
   // Whether a row can cease to meet the condition in the sources, and keep its identity.
   [[nodiscard]] bool can_reopen() const;
 
+  // Whether a row of the source's change_slot() meets that form of the condition, at the time given with it.
+  [[nodiscard]] pg::RowExpression test_changes(int source, const analyze::FrozenWhere& form,
+                                               const TupleTableSlot* changes) const;
   [[nodiscard]] Restriction frozen_in(const Periods& periods) const;
   // The same with bounds, which take a search to find.
   Restriction bounded(Period period);

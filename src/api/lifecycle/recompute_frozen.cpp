@@ -3,6 +3,7 @@
 #include "pg_trickle/catalog/watermark.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/frozen/freezing.hpp"
+#include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
@@ -46,6 +47,7 @@ PG_TRICKLE_FUNCTION(recompute_frozen) {
     if (!refresh::locate_stages(*compiled))
       throw pg::Error(ERRCODE_LOCK_NOT_AVAILABLE, "a stage of the stream table is locked", "", "Try again.");
     changed = frozen::recompute(*compiled, chosen);
+    frozen::settle_ignored_changes(table, chosen.text());
     const std::string doubted = frozen::doubted_rows(definition);
     settled = !doubted.empty() && frozen::count_where(table, doubted, chosen.text()) == 0;
   };
@@ -56,7 +58,9 @@ PG_TRICKLE_FUNCTION(recompute_frozen) {
 }
 
 PG_TRICKLE_FUNCTION(accept_frozen) {
-  catalog::forget_doubt(frozen_table_argument(fcinfo).table);
+  const Oid table = frozen_table_argument(fcinfo).table;
+  catalog::forget_doubt(table);
+  frozen::settle_ignored_changes(table);
   return 0;
 }
 

@@ -1,9 +1,11 @@
 // health_check() and memory_usage().
 #include "pg_trickle/api/ddl/statements.hpp"
+#include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/frozen/definition.hpp"
+#include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -202,17 +204,46 @@ Finding recomputed_tables(const Tables& tables) {
   return {"WARN", "rebuilt or recomputed at each refresh: " + abridged(found)};
 }
 
+// The range quotes data, so only the owner is told it.
+std::string ignored_changes(const TableStatus& table) {
+  const Oid relid = table.definition.table;
+  const frozen::IgnoredChanges ignored =
+      table.definition.frozen_where.empty() ? frozen::IgnoredChanges{} : frozen::find_ignored_changes(relid);
+  if (ignored.recent == 0) return "";
+  const std::string count = fmt::format("{} change{}", ignored.recent, ignored.recent == 1 ? "" : "s");
+  const std::string rows = owns(relid) ? ignored.rows(relid) : "";
+  if (rows.empty()) return count;
+  return fmt::format("{}: SELECT pgtrickle.recompute_frozen({}, {})", count, pg::quote_text(table.name),
+                     rows.find('$') == std::string::npos ? "$$" + rows + "$$" : pg::quote_text(rows));
+}
+
 Finding frozen_rows(const Tables& tables) {
-  std::vector<std::string> found;
+  std::vector<std::string> doubted;
   for (const TableStatus& table : tables) {
     if (const std::string rows = frozen::doubted_rows(table.definition); !rows.empty())
-      found.push_back(fmt::format("{} where {}", table.name, rows));
+      doubted.push_back(fmt::format("{} where {}", table.name, rows));
   }
-  if (found.empty()) return {"OK", "no gap has left a frozen row in doubt"};
-  return {"WARN",
-          "these rows froze during a gap, and may lack changes; call recompute_frozen() with the "
-          "condition if their source rows are all there, or else accept_frozen(): " +
-              abridged(found)};
+  std::vector<std::string> parts;
+  if (const std::vector<std::string> late = tables_with(tables, ignored_changes); !late.empty()) {
+    parts.push_back(
+        "changes to rows that had frozen were ignored; call recompute_frozen() if the source rows of those are "
+        "all there, or else accept_frozen(): " + abridged(late));
+  }
+  if (!doubted.empty()) {
+    parts.push_back(
+        "these rows froze during a gap, and may lack changes; call recompute_frozen() with the "
+        "condition if their source rows are all there, or else accept_frozen(): " + abridged(doubted));
+  }
+  if (parts.empty()) return {"OK", "no frozen row is known to lack a change"};
+  return {"WARN", fmt::to_string(fmt::join(parts, ". Also, "))};
+}
+
+Finding dead_rows(const Tables& tables) {
+  std::map<Oid, std::string> causes = why_not_vacuumed(tables);
+  const std::vector<std::string> found =
+      tables_with(tables, [&](const TableStatus& table) { return causes[table.definition.table]; });
+  if (found.empty()) return {"OK", "nothing keeps stream tables or their stages from being vacuumed"};
+  return {"WARN", "these or their stages cannot be vacuumed, and grow until you end what is named: " + abridged(found)};
 }
 
 Finding immediate_reads(const Tables& tables) {
@@ -307,6 +338,7 @@ PG_TRICKLE_FUNCTION(health_check) {
   add("recomputed_tables", recomputed_tables(tables));
   add("frozen_rows", frozen_rows(tables));
   add("immediate_reads", immediate_reads(tables));
+  add("dead_rows", dead_rows(tables));
   return 0;
 }
 

@@ -1,6 +1,7 @@
 // The monitoring functions that list facts. health.cpp judges them.
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/api/monitoring/sizes.hpp"
+#include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/refresh/progress.hpp"
@@ -142,7 +143,8 @@ PG_TRICKLE_FUNCTION(stream_table_bills) {
     if (!may_see_status(definition.table)) continue;
     const pg::Bill bill = state::find_state(definition.table).value_or(state::State{}).bill;
     rows.add({ObjectIdGetDatum(definition.table), Float8GetDatum(bill.cpu_seconds),
-              Int64GetDatum(bill.wal_bytes), Int64GetDatum(bill.rows_read)});
+              Int64GetDatum(bill.wal_bytes), Int64GetDatum(bill.rows_read),
+Int64GetDatum(frozen::find_ignored_changes(definition.table).total)});
   }
   return 0;
 }

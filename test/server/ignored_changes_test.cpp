@@ -1,0 +1,112 @@
+// A backfill into frozen rows is counted and named, and recomputing them reads no more than it must.
+#include "support/database.hpp"
+
+namespace pg_trickle::test {
+namespace {
+
+class IgnoredChanges : public DatabaseTest {
+ protected:
+  void freeze(const std::string& name, const std::string& query, const std::string& condition,
+              const std::string& mode = "AUTO") {
+    run(fmt::format("SELECT pgtrickle.create_stream_table('{}', {}, 'manual', '{}', frozen_where => {})", name,
+                    literal(query), mode, literal(condition)));
+  }
+  std::int64_t ignored_after_refresh(const std::string& name) {
+    refresh(name);
+    return number(fmt::format(
+        "SELECT ignored_changes FROM pgtrickle.pg_stat_stream_tables WHERE relid = '{}'::regclass", name));
+  }
+  static std::string health(Session& session) {
+    return session.value("SELECT severity, detail FROM pgtrickle.health_check() WHERE check_name = 'frozen_rows'");
+  }
+  std::string health() { return health(db()); }
+
+  void make_events() {
+    run(R"(SET TimeZone = 'UTC';
+           CREATE TABLE event(at timestamptz, n int, note text); CREATE INDEX ON event(at);
+           INSERT INTO event SELECT timestamptz '2020-01-01' + i * interval '10 min', 1 FROM generate_series(0, 14399) i;
+           ANALYZE event)");
+  }
+  static constexpr const char* kHourly =
+      "SELECT date_trunc('hour', at) AS hour, sum(n) FROM event WHERE n > 0 GROUP BY 1";
+  static constexpr const char* kOld = "hour < now() - interval '2 days'";
+};
+
+TEST_F(IgnoredChanges, AreNamedUntilTheirRowsAreRecomputedOrAccepted) {
+  make_events();
+  Session reader = connect_as_new_role("backfill_reader");
+  for (const std::string mode : {"AUTO", "FULL", "IMMEDIATE"}) {
+    freeze("hourly", kHourly, kOld, mode);
+    run("GRANT SELECT ON hourly TO PUBLIC");
+    // Retention, a row in time, and two changes that the query cannot see.
+    run("DELETE FROM event WHERE at = (SELECT min(at) FROM event); INSERT INTO event VALUES (now(), 1), ('2020-02-01', 0);"
+        "UPDATE event SET note = clock_timestamp() WHERE at = '2020-02-02'");
+    EXPECT_EQ(ignored_after_refresh("hourly"), 0) << mode;
+    EXPECT_THAT(health(), testing::StartsWith("OK"));
+
+    run("INSERT INTO event VALUES ('2020-03-01 10:15', 5), ('2020-03-01 12:15', 5)");
+    EXPECT_EQ(ignored_after_refresh("hourly"), 2) << mode;
+    run("UPDATE event SET n = n + 1 WHERE at = '2020-03-01 08:00'");
+    EXPECT_EQ(ignored_after_refresh("hourly"), 3) << mode;
+    const std::string call =
+        "SELECT pgtrickle.recompute_frozen('public.hourly', "
+        "$$hour BETWEEN '2020-03-01 08:00:00+00' AND '2020-03-01 12:00:00+00'$$)";
+    EXPECT_THAT(health(), testing::AllOf(testing::StartsWith("WARN"), HasSubstr("(3 changes: " + call + ")")));
+    EXPECT_THAT(health(reader), testing::EndsWith("public.hourly (3 changes)"));
+    run("SELECT pgtrickle.recompute_frozen('hourly', $$hour = '2020-03-01 10:00'$$)");
+    EXPECT_THAT(health(), testing::StartsWith("WARN"));
+    EXPECT_EQ(number(call), 2) << mode;
+    EXPECT_THAT(health(), testing::StartsWith("OK"));
+
+    run("INSERT INTO event VALUES ('2019-01-01', 1)");
+    EXPECT_EQ(ignored_after_refresh("hourly"), 4) << mode;
+    EXPECT_THAT(health(), HasSubstr("(1 change: SELECT pgtrickle.recompute_frozen('public.hourly', $$hour = '2019"));
+    run("SELECT pgtrickle.accept_frozen('hourly')");
+    EXPECT_THAT(health(), testing::StartsWith("OK"));
+    run("DROP TABLE hourly");
+  }
+}
+
+TEST_F(IgnoredChanges, IncludeAnAttachedPartitionButNoClosing) {
+  run(R"(CREATE TABLE ticket(id int PRIMARY KEY, status text, n int); INSERT INTO ticket VALUES (1, 'open', 1);
+         CREATE TABLE reading(day date, n int) PARTITION BY RANGE (day);
+         CREATE TABLE found AS SELECT date '2019-01-01' + i AS day, 1 AS n FROM generate_series(0, 2) i)");
+  freeze("tickets", "TABLE ticket", "status = 'closed'");
+  freeze("daily", "SELECT day, sum(n) FROM reading GROUP BY 1", "day < current_date");
+  run("UPDATE ticket SET status = 'closed'; INSERT INTO ticket VALUES (2, 'closed', 1)");
+  EXPECT_EQ(ignored_after_refresh("tickets"), 0);
+  run("UPDATE ticket SET n = 2 WHERE id = 1; UPDATE ticket SET status = 'open' WHERE id = 2");
+  EXPECT_EQ(ignored_after_refresh("tickets"), 2);
+  run("ALTER TABLE reading ATTACH PARTITION found FOR VALUES FROM ('2019-01-01') TO ('2020-01-01')");
+  EXPECT_EQ(ignored_after_refresh("daily"), 3);
+  EXPECT_THAT(health(), HasSubstr("$$day BETWEEN '2019-01-01' AND '2019-01-03'$$"));
+  run("SELECT pgtrickle.recompute_frozen('daily'), pgtrickle.accept_frozen('tickets')");
+  EXPECT_THAT(health(), testing::StartsWith("OK"));
+}
+
+TEST_F(IgnoredChanges, RecomputingADayReadsItsSourceRowsAndNoOthers) {
+  make_events();
+  freeze("hourly", kHourly, kOld);
+  create("daily", "SELECT hour::date AS day, sum(sum) FROM hourly GROUP BY 1");
+  const std::string rows_read =
+      "SELECT pg_stat_get_xact_tuples_returned('event'::regclass) + "
+      "pg_stat_get_xact_tuples_returned('event_at_idx'::regclass)";
+  int of_the_day = 144;
+  for (const char* day : {"hour >= '2020-03-01' AND hour < '2020-03-02'", "hour::date = '2020-03-01'",
+                          "hour BETWEEN '2020-03-01 00:00' AND '2020-03-01 23:00'",
+                          "date_trunc('day', hour) = '2020-03-01'"}) {
+    run("INSERT INTO event VALUES ('2020-03-01 10:15', 5), ('2020-03-02 10:15', 5)");
+    refresh("daily");
+    run("BEGIN");
+    const auto before = number(rows_read);
+    EXPECT_EQ(number(fmt::format("SELECT pgtrickle.recompute_frozen('hourly', {})", literal(day))), 1) << day;
+    EXPECT_EQ(number(rows_read) - before, ++of_the_day) << day;
+    run("COMMIT");
+    EXPECT_TRUE(refreshes("daily"));
+    EXPECT_EQ(run("SELECT sum FROM daily WHERE day IN ('2020-03-01', '2020-03-02') ORDER BY day"),
+              (Rows{std::to_string(144 + 5 * (of_the_day - 144)), "144"}));
+  }
+}
+
+}  // namespace
+}  // namespace pg_trickle::test
