@@ -22,7 +22,7 @@ TEST_PACKAGES = libgtest-dev libgmock-dev libpq-dev python3 $(PGAUDIT_PACKAGE)
 SERVER_BUILD_PACKAGES = bison flex bzip2 pkg-config libicu-dev liblz4-dev libxml2-dev zlib1g-dev
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 SERVER_MAJOR = $(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)
-SKETCH_PACKAGES = postgresql-$(SERVER_MAJOR)-hll postgresql-$(SERVER_MAJOR)-tdigest
+EXTENSION_PACKAGES = $(addprefix postgresql-$(SERVER_MAJOR)-,hll tdigest repack)
 INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
                        ruby-activerecord ruby-pg python3-alembic python3-django python3-psycopg2 \
                        postgresql-$(SERVER_MAJOR)-postgis-3
@@ -43,7 +43,7 @@ STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
         test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
-        test-partman test-sketches fuzz ci-packages bench-packages bench bench-released gate test-assertions \
+        test-partman test-extensions fuzz ci-packages bench-packages bench bench-released gate test-assertions \
         test-oldest module-assertions modules-for-ci
 .NOTPARALLEL:
 
@@ -141,9 +141,10 @@ test-partman: build-packages all
 	@scripts/install-packages.sh postgresql-$(SERVER_MAJOR)-partman
 	$(WITH_CLUSTER) test/integration/partman.sh
 
-test-sketches: build-packages all
-	@scripts/install-packages.sh $(SKETCH_PACKAGES)
+test-extensions: build-packages all
+	@scripts/install-packages.sh $(EXTENSION_PACKAGES)
 	$(WITH_CLUSTER) test/integration/sketches.sh
+	$(WITH_CLUSTER) test/integration/repack.sh
 
 # Debian has no pgvector, so that check runs on conda-forge's server.
 test-integration: build-packages all
@@ -173,7 +174,7 @@ fuzz: test-packages
 	cd build-fuzz && test/fuzz_record -max_total_time=$(FUZZ_SECONDS)
 
 ci-packages: bench-packages
-	@scripts/install-packages.sh $(LINT_PACKAGES) $(SERVER_BUILD_PACKAGES) $(SKETCH_PACKAGES) postgresql-$(SERVER_MAJOR)-partman
+	@scripts/install-packages.sh $(LINT_PACKAGES) $(SERVER_BUILD_PACKAGES) $(EXTENSION_PACKAGES) postgresql-$(SERVER_MAJOR)-partman
 
 bench-packages: build-packages
 	@scripts/install-packages.sh python3-psycopg2 valgrind

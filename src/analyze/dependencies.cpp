@@ -57,10 +57,11 @@ class Follower {
   void note_extension(Oid function, Oid extension) {
     const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID, function);
     if (!aggregate || aggregate->aggcombinefn == InvalidOid) return;
-    pg::scan(ExtensionRelationId, ExtensionOidIndexId, {extension}, nullptr, [&](Relation extensions, HeapTuple row) {
-      const Datum version = pg::field_of(extensions, row, Anum_pg_extension_extversion).value_or(0);
-      note({Dependency::Function, function}, pg::text_hash(pg::text_of(version)));
-    });
+    pg::scan(ExtensionRelationId, ExtensionOidIndexId, {extension}, nullptr,
+             [&](Relation extensions, HeapTuple row) {
+               const Datum version = pg::field_of(extensions, row, Anum_pg_extension_extversion).value_or(0);
+               note({Dependency::Function, function}, pg::text_hash(pg::text_of(version)));
+             });
   }
 
   void for_each_column(Oid relid, const std::function<void(HeapTuple)>& each) {

@@ -1,7 +1,7 @@
 // A deserialization function trusts its input, since the server gives it only what its own workers have just
-// made. So a stored state must be beyond forgery, and must never be read by other code than wrote it. No input
-// function or cast makes a value of aggregate_state, and each begins with a digest of all that decides its
-// format. A state with another digest is an error, after which a refresh recomputes its stage.
+// made. So a stored state must be beyond forgery, and must never be read by other code than wrote it. No
+// input function or cast makes a value of aggregate_state, and each begins with a digest of all that decides
+// its format. A state with another digest is an error, after which a refresh recomputes its stage.
 #include "pg_trickle/analyze/partial_aggregate.hpp"
 
 #include <dlfcn.h>
@@ -44,8 +44,9 @@ Oid storable_state(AggregateSignature aggregate) {
   if (!row || row->aggkind != AGGKIND_NORMAL || row->aggcombinefn == InvalidOid ||
       resolved_result(aggregate) == InvalidOid)
     return InvalidOid;
-  const Oid type = PG(resolve_aggregate_transtype(aggregate.function, row->aggtranstype, aggregate.arguments.data(),
-                                                  static_cast<int>(aggregate.arguments.size())));
+  const Oid type =
+      PG(resolve_aggregate_transtype(aggregate.function, row->aggtranstype, aggregate.arguments.data(),
+                                     static_cast<int>(aggregate.arguments.size())));
   if (type != INTERNALOID) return is_pseudo_type(type) ? InvalidOid : type;
   // The server's own are sums, which have better rules, and lists, whose state is as large as their group.
   return row->aggserialfn != InvalidOid && !is_builtin(aggregate.function) ? type : InvalidOid;
@@ -57,7 +58,8 @@ int64 library_size(const FmgrInfo& function) {
   static auto* sizes = new std::map<void*, int64>;
   Dl_info library;
   struct stat file {};
-  if (function.fn_addr == nullptr || dladdr(reinterpret_cast<void*>(function.fn_addr), &library) == 0) return 0;
+  if (function.fn_addr == nullptr || dladdr(reinterpret_cast<void*>(function.fn_addr), &library) == 0)
+    return 0;
   const auto [known, is_new] = sizes->try_emplace(library.dli_fbase);
   if (is_new && stat(library.dli_fname, &file) == 0) known->second = file.st_size;
   return known->second;
@@ -94,7 +96,8 @@ PartialAggregate::PartialAggregate(const AggregateSignature& aggregate)
     : function_(aggregate.function), collation_(aggregate.collation), result_type_(InvalidOid) {
   const Oid type = storable_state(aggregate);
   if (type == InvalidOid)
-    throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, "no aggregate with a state that can be stored takes these arguments");
+    throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
+                    "no aggregate with a state that can be stored takes these arguments");
   if (!PG(pg::compat::may_execute(function_, GetUserId())))
     PG(aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_AGGREGATE, get_func_name(function_)));
   result_type_ = resolved_result(aggregate);
@@ -105,8 +108,8 @@ PartialAggregate::PartialAggregate(const AggregateSignature& aggregate)
   const int count = static_cast<int>(inputs.size());
   Oid part = type;
   ::Expr* expression = nullptr;
-  PG(build_aggregate_transfn_expr(inputs.data(), count, 0, false, type, collation_, row->aggtransfn, InvalidOid,
-                                  &expression, nullptr));
+  PG(build_aggregate_transfn_expr(inputs.data(), count, 0, false, type, collation_, row->aggtransfn,
+                                  InvalidOid, &expression, nullptr));
   look_up(row->aggtransfn, expression, transition_);
   PG(build_aggregate_transfn_expr(&part, 1, 0, false, type, collation_, row->aggcombinefn, InvalidOid,
                                   &expression, nullptr));
@@ -132,24 +135,28 @@ PartialAggregate::PartialAggregate(const AggregateSignature& aggregate)
     });
   }
 
-  std::string format = fmt::format("{} {} {} {} {} {}", PG_VERSION_NUM / 10000, function_, fmt::join(inputs, ","),
-                                   row->aggtransfn, row->aggdeserialfn, library_size(deserialize_));
+  std::string format =
+      fmt::format("{} {} {} {} {} {}", PG_VERSION_NUM / 10000, function_, fmt::join(inputs, ","),
+                  row->aggtransfn, row->aggdeserialfn, library_size(deserialize_));
   for_each_type_within(type, [&](Oid within) { format += fmt::format(" {}", within); });
   const Datum described = pg::text_datum(format);
-  std::memcpy(format_.data(), VARDATA(DatumGetPointer(PG(DirectFunctionCall1(sha256_bytea, described)))), format_.size());
+  std::memcpy(format_.data(), VARDATA(DatumGetPointer(PG(DirectFunctionCall1(sha256_bytea, described)))),
+              format_.size());
 }
 
 NullableDatum PartialAggregate::call(FmgrInfo& function, Node* caller, NullableDatum first,
                                      std::span<const NullableDatum> rest) const {
   LOCAL_FCINFO(arguments, FUNC_MAX_ARGS);
-  InitFunctionCallInfoData(*arguments, &function, static_cast<short>(1 + rest.size()), collation_, caller, nullptr);
+  InitFunctionCallInfoData(*arguments, &function, static_cast<short>(1 + rest.size()), collation_, caller,
+                           nullptr);
   arguments->args[0] = first;
   std::ranges::copy(rest, arguments->args + 1);
   const Datum value = PG(FunctionCallInvoke(arguments));
   return {value, arguments->isnull};
 }
 
-// A function may change its state in place, or give back an expanded value that is in the right memory already.
+// A function may change its state in place, or give back an expanded value that is in the right memory
+// already.
 void PartialAggregate::replace(Node* caller, State& state, NullableDatum next) const {
   const NullableDatum old = std::exchange(state, {next, true}).datum;
   if (by_value_ || (!old.isnull && !next.isnull && next.value == old.value)) return;
@@ -196,12 +203,14 @@ void PartialAggregate::add_stored(Node* caller, State& state, Datum stored) {
 pg::Value PartialAggregate::store(Node* caller, const State& state) {
   if (!state.started) return std::nullopt;
   const bool serializes = serialize_.fn_oid != InvalidOid;
-  NullableDatum datum = serializes && !state.datum.isnull ? call(serialize_, caller, state.datum, {}) : state.datum;
+  NullableDatum datum =
+      serializes && !state.datum.isnull ? call(serialize_, caller, state.datum, {}) : state.datum;
   const int length = serializes ? -1 : length_;
   const bool by_value = !serializes && by_value_;
   return pg::call([&] {
     if (length == -1 && !datum.isnull) datum.value = PointerGetDatum(PG_DETOAST_DATUM(datum.value));
-    const Size size = VARHDRSZ + format_.size() + datumEstimateSpace(datum.value, datum.isnull, by_value, length);
+    const Size size =
+        VARHDRSZ + format_.size() + datumEstimateSpace(datum.value, datum.isnull, by_value, length);
     void* stored = palloc(size);
     SET_VARSIZE(stored, size);
     char* rest = std::ranges::copy(format_, VARDATA(stored)).out;
@@ -212,14 +221,16 @@ pg::Value PartialAggregate::store(Node* caller, const State& state) {
 
 NullableDatum PartialAggregate::load(Node* caller, Datum stored) {
   varlena* bytes = PG(PG_DETOAST_DATUM_PACKED(stored));
-  if (VARSIZE_ANY_EXHDR(bytes) <= format_.size() || !std::equal(format_.begin(), format_.end(), VARDATA_ANY(bytes)))
-    throw pg::Error(ERRCODE_DATA_EXCEPTION,
-                    fmt::format("a stored state was not made by this version of {}()", function_name(function_)));
+  if (VARSIZE_ANY_EXHDR(bytes) <= format_.size() ||
+      !std::equal(format_.begin(), format_.end(), VARDATA_ANY(bytes)))
+    throw pg::Error(ERRCODE_DATA_EXCEPTION, fmt::format("a stored state was not made by this version of {}()",
+                                                        function_name(function_)));
   char* rest = VARDATA_ANY(bytes) + format_.size();
   NullableDatum datum{};
   datum.value = PG(datumRestore(&rest, &datum.isnull));
   const NullableDatum unused{0, false};
-  return deserialize_.fn_oid == InvalidOid || datum.isnull ? datum : call(deserialize_, caller, datum, {&unused, 1});
+  return deserialize_.fn_oid == InvalidOid || datum.isnull ? datum
+                                                           : call(deserialize_, caller, datum, {&unused, 1});
 }
 
 pg::Value PartialAggregate::combine(pg::Value first, pg::Value second) {
@@ -247,7 +258,8 @@ bool PartialAggregate::has_neutral_start() {
   const auto compare = [&](Node* caller) -> pg::Value {
     State twice = start(caller);
     add_part(caller, twice, start(caller).datum);
-    return BoolGetDatum(!twice.datum.isnull && PG(datum_image_eq(twice.datum.value, initial_.value, by_value_, length_)));
+    return BoolGetDatum(!twice.datum.isnull &&
+                        PG(datum_image_eq(twice.datum.value, initial_.value, by_value_, length_)));
   };
   return initial_.isnull || DatumGetBool(pg::as_aggregate(BOOLOID, compare).value_or(0));
 }

@@ -263,7 +263,9 @@ std::vector<Oid> support_functions(Oid function) {
   return functions;
 }
 
-bool is_left_volatile(Oid support) { return !is_builtin(support) && PG(func_volatile(support)) == PROVOLATILE_VOLATILE; }
+bool is_left_volatile(Oid support) {
+  return !is_builtin(support) && PG(func_volatile(support)) == PROVOLATILE_VOLATILE;
+}
 
 std::vector<Node*> conjuncts(Node* condition) {
   PG(check_stack_depth());

@@ -177,7 +177,8 @@ class Chooser {
   // Nothing can be taken out of such a state.
   void add_combined(const AggregateCall& call) {
     const bool has_result = call.kind == AggregateCall::Combined;
-    Accumulator& state = keep(has_result ? query_.add_column({state_type()}) : call.column, state_of(call, {"1"}));
+    Accumulator& state =
+        keep(has_result ? query_.add_column({state_type()}) : call.column, state_of(call, {"1"}));
     state.doubt = reference(
         over_changes(state, sql("bool_or({} < 0) FILTER (WHERE {})", state_.weight, call.condition)));
     state.merged = sql("pgtrickle_store.combine_states({}, {}, {})", state.old,

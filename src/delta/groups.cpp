@@ -24,26 +24,25 @@ std::optional<int> stage_holding_keys(const Node& node) {
   return holds ? std::optional(scan->input.index) : std::nullopt;
 }
 
-  bool has_unsearchable_keys(const Query& query, const Node& top) {
-const Rel& rel = top.inputs[0];
-ColumnSet keys = set_of(group_keys(top));
-    return std::ranges::any_of(nodes(rel), [&](const Node* node) {
-      if (const auto* all = node->as<Union>()) {
-        for (const ColumnList& branch : all->branches)
-          keys.merge(set_of(all->in_branch(branch, list_of(keys))));
-      }
-      if (node->is<Generate>()) return !node->free.empty() && !(node->columns & keys).empty();
-      const auto* map = node->as<Map>();
-      return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {
-               const Column& key = query.columns[computed.column];
-               const Scan* scan = scan_under(node->inputs[0]);
-               const bool indexable =
-                   (!key.source_name.empty() || (key.monotone && scan == scan_under(rel))) &&
-                   scan != nullptr && scan->input.kind == Input::Source;
-               return keys.contains(computed.column) && !computed.value.uses.empty() && !indexable;
-             });
-    });
-  }
+bool has_unsearchable_keys(const Query& query, const Node& top) {
+  const Rel& rel = top.inputs[0];
+  ColumnSet keys = set_of(group_keys(top));
+  return std::ranges::any_of(nodes(rel), [&](const Node* node) {
+    if (const auto* all = node->as<Union>()) {
+      for (const ColumnList& branch : all->branches)
+        keys.merge(set_of(all->in_branch(branch, list_of(keys))));
+    }
+    if (node->is<Generate>()) return !node->free.empty() && !(node->columns & keys).empty();
+    const auto* map = node->as<Map>();
+    return map != nullptr && std::ranges::any_of(map->columns, [&](const Computed& computed) {
+             const Column& key = query.columns[computed.column];
+             const Scan* scan = scan_under(node->inputs[0]);
+             const bool indexable = (!key.source_name.empty() || (key.monotone && scan == scan_under(rel))) &&
+                                    scan != nullptr && scan->input.kind == Input::Source;
+             return keys.contains(computed.column) && !computed.value.uses.empty() && !indexable;
+           });
+  });
+}
 
 void index_groups(Plan& plan, const Stage& stage) {
   const ColumnList& keys = group_keys(*stage.body);

@@ -14,9 +14,10 @@ using changes::Origin;
 
 void store_ignored(Oid table, const IgnoredChanges& ignored) {
   catalog::Ledger("ignored").put(
-      {table}, {ObjectIdGetDatum(table), Int64GetDatum(ignored.total), Int64GetDatum(ignored.recent),
-                TimestampTzGetDatum(ignored.last_at), Int32GetDatum(ignored.column), ObjectIdGetDatum(ignored.type),
-                pg::text_datum(ignored.lowest), pg::text_datum(ignored.highest)});
+      {table},
+      {ObjectIdGetDatum(table), Int64GetDatum(ignored.total), Int64GetDatum(ignored.recent),
+       TimestampTzGetDatum(ignored.last_at), Int32GetDatum(ignored.column), ObjectIdGetDatum(ignored.type),
+       pg::text_datum(ignored.lowest), pg::text_datum(ignored.highest)});
 }
 
 // Which of the source's rows the query keeps, as far as a row tells that by itself.
@@ -47,7 +48,8 @@ class LateTally {
   LateTally(const Keys& keys, const ChangesToJudge& pending, TupleDesc changes)
       : table_(keys.compiled.definition.table),
         position_(range_position(keys, pending.period.to)),
-        is_kept_(rows_kept(keys, pending.source).on_changes(keys.plan.query, pending.source, changes, InvalidOid)),
+        is_kept_(
+            rows_kept(keys, pending.source).on_changes(keys.plan.query, pending.source, changes, InvalidOid)),
         key_(range_key(keys).on_changes(keys.plan.query, pending.source, changes, InvalidOid)),
         type_(PG(lookup_type_cache(getBaseType(key_.type()), TYPECACHE_CMP_PROC_FINFO))),
         has_range_(type_->cmp_proc != InvalidOid) {
@@ -100,8 +102,8 @@ class LateTally {
     if (!value || !has_range_) return;
     for (const int end : {0, 1}) {
       const int order = is_empty_ ? 0
-                                  : DatumGetInt32(PG(FunctionCall2Coll(&type_->cmp_proc_finfo, collation_, *value,
-                                                                       range_.at(end))));
+                                  : DatumGetInt32(PG(FunctionCall2Coll(&type_->cmp_proc_finfo, collation_,
+                                                                       *value, range_.at(end))));
       if (!is_empty_ && (end == 0 ? order >= 0 : order <= 0)) continue;
       if (!is_empty_ && !type_->typbyval) pfree(DatumGetPointer(range_.at(end)));
       const pg::AllocateIn lasting(memory_);
@@ -156,9 +158,12 @@ IgnoredChanges find_ignored_changes(Oid table) {
   IgnoredChanges found;
   catalog::Ledger("ignored").find({table}, [&](catalog::LedgerRow& row) {
     row.value();
-    found = {DatumGetInt64(row.datum()),       DatumGetInt64(row.datum()),
-             DatumGetTimestampTz(row.datum()), static_cast<AttrNumber>(DatumGetInt32(row.datum())),
-             DatumGetObjectId(row.datum()),    row.text(),
+    found = {DatumGetInt64(row.datum()),
+             DatumGetInt64(row.datum()),
+             DatumGetTimestampTz(row.datum()),
+             static_cast<AttrNumber>(DatumGetInt32(row.datum())),
+             DatumGetObjectId(row.datum()),
+             row.text(),
              row.text()};
   });
   return GetCurrentTimestamp() - found.last_at < USECS_PER_DAY ? found : IgnoredChanges{found.total};
@@ -176,13 +181,15 @@ void count_ignored_changes(const Keys& keys, const ChangesToJudge& pending) {
   // A key need not be defined for rows that the query leaves out.
   pg::succeeds([&] {
     const pg::RowExpression is_frozen = keys.test_changes(source, keys.condition, slot);
-    const auto is_closed = keys.condition.tests_state()
-                               ? std::optional(keys.test_changes(source, keys.condition.without_bounds(), slot))
-                               : std::nullopt;
+    const auto is_closed =
+        keys.condition.tests_state()
+            ? std::optional(keys.test_changes(source, keys.condition.without_bounds(), slot))
+            : std::nullopt;
     bool was_late = false;
     pending.changes.read(slot, changes::Extent::Delta, [&](TupleTableSlot* row, const Origin& origin) {
       if (origin.kind == Origin::Deleted) return;
-      bool late = is_frozen.holds(row, std::clamp(std::max(origin.time, origin.filled), pending.period.from, latest));
+      bool late =
+          is_frozen.holds(row, std::clamp(std::max(origin.time, origin.filled), pending.period.from, latest));
       if (origin.kind == Origin::Old) {
         was_late = late;
       } else if (origin.kind == Origin::New) {

@@ -105,7 +105,8 @@ bool Keys::can_reopen() const {
 
 pg::RowExpression Keys::test_changes(int source, const analyze::FrozenWhere& form,
                                      const TupleTableSlot* changes) const {
-  const Restriction frozen{lineage, [&](const delta::ColumnList& keys) { return form.test_at(keys, refresh::kParameter); }};
+  const Restriction frozen{
+      lineage, [&](const delta::ColumnList& keys) { return form.test_at(keys, refresh::kParameter); }};
   return frozen.on_changes(plan.query, source, changes->tts_tupleDescriptor, TIMESTAMPTZOID);
 }
 

@@ -25,8 +25,8 @@ using Sources = decltype(refresh::Work::changed_sources);
 bool rereads_at_removals(const delta::Stage& stage) {
   const auto* aggregate = stage.body->as<delta::Aggregate>();
   return aggregate != nullptr && std::ranges::any_of(aggregate->calls, [](const delta::AggregateCall& call) {
-    return call.is_extreme() || call.combines();
-  });
+           return call.is_extreme() || call.combines();
+         });
 }
 
 // Many gaps spoil only the stages. Nothing if one hides changes, or a column may have changed type since they

@@ -25,9 +25,19 @@ constexpr double kUnstoredRows = 1;
 // A generic plan locks every partition. This keeps a prepared statement that could prune many from taking it.
 constexpr Cost kCostOfSource = 0.25;
 
+// pg_repack copies a table with INSERT ... SELECT, and then puts the copy's file in its place. That must hold
+// the stored rows, or the next refresh would apply their backlog a second time.
+bool is_being_repacked(const PlannerInfo* root, Oid table) {
+  while (root->parent_root != nullptr) root = root->parent_root;
+  if (root->parse->commandType != CMD_INSERT) return false;
+  const Oid copy = rt_fetch(root->parse->resultRelation, root->parse->rtable)->relid;
+  return pg::relation_name(copy) == fmt::format("repack.table_{}", table) &&
+         PG(get_extension_oid("pg_repack", true)) != InvalidOid && may_see_stored_rows(table);
+}
+
 [[gnu::hot]] bool has_overlay(const PlannerInfo* root, const RelOptInfo* rows, Oid table) {
   if (refresh::overlay_of_stage(table) != nullptr) return true;
-  return pg::entry([&] { return is_immediate(table); }) &&
+  return pg::entry([&] { return is_immediate(table) && !is_being_repacked(root, table); }) &&
          !bms_is_member(static_cast<int>(rows->relid), root->all_result_relids);
 }
 

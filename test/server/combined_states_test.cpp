@@ -42,7 +42,8 @@ TEST_F(CombinedStates, FollowEveryKindOfChange) {
       "CREATE TABLE kind AS SELECT i % 5 AS g, i % 2 AS parity FROM generate_series(1, 20) i");
   // Those of the first list take an insert without reading a group.
   const std::vector<std::string> cheap{
-      "SELECT g, distinct_of(v % 9), mean(v), tally(*), count(*), sum(v), max(v), bit_xor(v) FROM src GROUP BY g",
+      "SELECT g, distinct_of(v % 9), mean(v), tally(*), count(*), sum(v), max(v), bit_xor(v) FROM src GROUP "
+      "BY g",
       "SELECT distinct_of(v % 9), mean(v), tally(*), unless_huge(v) FROM src",
       R"(SELECT g, distinct_of(60 / v) FILTER (WHERE v > 3), tally(*) FILTER (WHERE v = 77), unless_huge(v),
                 latest(v::text COLLATE "POSIX") AS t, latest(v) FROM src GROUP BY g HAVING tally(*) > 1)",
@@ -65,19 +66,22 @@ TEST_F(CombinedStates, FollowEveryKindOfChange) {
   for (const char* change :
        {"INSERT INTO src VALUES (402, 9, NULL), (403, NULL, 0), (404, NULL, 4), (405, 2, 4), (406, 2, 4)",
         "INSERT INTO src VALUES (407, 3, 1), (408, 3, 9000); INSERT INTO kind VALUES (1, 1), (1, 1), (9, 3)",
-        "INSERT INTO src VALUES (409, 3, 2), (410, 9, 8)", "UPDATE src SET g = 4, v = v + 1 WHERE id % 50 = 8",
+        "INSERT INTO src VALUES (409, 3, 2), (410, 9, 8)",
+        "UPDATE src SET g = 4, v = v + 1 WHERE id % 50 = 8",
         "DELETE FROM src WHERE g = 1 OR id = 404; INSERT INTO src VALUES (411, 2, 4), (412, 2, 4)",
         "DELETE FROM src", "INSERT INTO src VALUES (1, 1, 5), (2, 1, 5)"}) {
     run(change);
     EXPECT_TRUE(is_right("current")) << change;
-    for (size_t i = 0; i < all.size(); ++i) EXPECT_TRUE(refreshes(fmt::format("t{}", i))) << change << "\n" << all[i];
+    for (size_t i = 0; i < all.size(); ++i)
+      EXPECT_TRUE(refreshes(fmt::format("t{}", i))) << change << "\n" << all[i];
   }
 }
 
 TEST_F(CombinedStates, OneEventReadsLittleOfAHierarchy) {
   run(R"(CREATE TABLE event(at timestamp, visitor int);
          INSERT INTO event SELECT timestamp '2024-01-01' + i * interval '30 min', i % 11 FROM generate_series(0, 4000) i)");
-  create("hourly", "SELECT date_trunc('hour', at) AS hour, distinct_of(visitor) AS seen FROM event GROUP BY 1");
+  create("hourly",
+         "SELECT date_trunc('hour', at) AS hour, distinct_of(visitor) AS seen FROM event GROUP BY 1");
   create("daily", "SELECT date_trunc('day', hour) AS day, union_of(seen) AS seen FROM hourly GROUP BY 1");
   create("monthly", "SELECT date_trunc('month', day) AS month, union_of(seen) AS seen FROM daily GROUP BY 1");
   run("INSERT INTO event VALUES ('2024-01-20 10:10', 99)");
@@ -98,10 +102,12 @@ TEST_F(CombinedStates, OutlastPartitionsAndKeepFrozenRows) {
          CREATE TABLE rest PARTITION OF event FOR VALUES FROM ('2020-01-01') TO (MAXVALUE);
          INSERT INTO event SELECT '2019-01-01', i % 2, 100 + i FROM generate_series(1, 4) i;
          INSERT INTO event SELECT '2999-01-01', i % 2, i % 3 FROM generate_series(1, 300) i)");
-  create("by_group", "SELECT g, distinct_of(v), mean(v), tally(*) FILTER (WHERE v > 100), sum(v) FROM event GROUP BY g");
+  create("by_group",
+         "SELECT g, distinct_of(v), mean(v), tally(*) FILTER (WHERE v > 100), sum(v) FROM event GROUP BY g");
   run(R"(SELECT pgtrickle.create_stream_table('daily', 'SELECT day, distinct_of(v) FROM event GROUP BY 1', 'manual',
                                               frozen_where => 'day < current_date'))");
-  for (const char* change : {"INSERT INTO event VALUES ('2019-01-01', 1, 7), ('2999-01-01', 1, 8)", "DROP TABLE old"}) {
+  for (const char* change :
+       {"INSERT INTO event VALUES ('2019-01-01', 1, 7), ('2999-01-01', 1, 8)", "DROP TABLE old"}) {
     run(change);
     for (const char* table : {"by_group", "daily"}) {
       EXPECT_LT(cost_of_refresh(table), kFewRows) << table << ": " << change;
@@ -116,7 +122,8 @@ TEST_F(CombinedStates, OutlastPartitionsAndKeepFrozenRows) {
 }
 
 TEST_F(CombinedStates, AnUpdateOfTheirExtensionIsAGap) {
-  if (!db().is_true("SELECT count(*) = 1 FROM pg_available_extension_versions WHERE name = 'citext' AND version = '1.5'"))
+  if (!db().is_true("SELECT count(*) = 1 FROM pg_available_extension_versions WHERE name = 'citext' AND "
+                    "version = '1.5'"))
     GTEST_SKIP() << "the server lacks citext";
   run("CREATE EXTENSION citext VERSION '1.5'; ALTER EXTENSION citext ADD AGGREGATE mean(numeric)");
   create("means", "SELECT g, mean(v) FROM src GROUP BY g");
@@ -164,8 +171,10 @@ TEST_F(CombinedStates, OnlyTheirOwnAggregateReadsThem) {
   EXPECT_EQ(value(result(of_mean, "numeric", mean)), value("SELECT avg(v) FROM src"));
   EXPECT_TRUE(fails(db(), result(of_mean, "text", mean), "42804"));
   EXPECT_TRUE(fails(db(), result(of_mean, "bigint", "'tally()'::regprocedure"), "22000"));
-  EXPECT_TRUE(fails(db(), result(of_mean + "::text::pgtrickle_store.aggregate_state", "numeric", mean), "22000"));
-  for (const char* other : {"'mean(numeric)'::regprocedure, 1", "'abs(int)'::regprocedure, 1", "0::regprocedure"})
+  EXPECT_TRUE(
+      fails(db(), result(of_mean + "::text::pgtrickle_store.aggregate_state", "numeric", mean), "22000"));
+  for (const char* other :
+       {"'mean(numeric)'::regprocedure, 1", "'abs(int)'::regprocedure, 1", "0::regprocedure"})
     EXPECT_TRUE(fails(db(), result("NULL", "numeric", other), "42809")) << other;
   run("REVOKE EXECUTE ON FUNCTION mean FROM PUBLIC; GRANT SELECT ON src TO PUBLIC");
   Session other = connect_as_new_role("not_a_sketcher");

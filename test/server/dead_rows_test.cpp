@@ -16,7 +16,8 @@ class DeadRows : public DatabaseTest {
     run("SELECT pg_stat_force_next_flush()");
   }
   static std::string health(Session& session) {
-    return session.value("SELECT severity, detail FROM pgtrickle.health_check() WHERE check_name = 'dead_rows'");
+    return session.value(
+        "SELECT severity, detail FROM pgtrickle.health_check() WHERE check_name = 'dead_rows'");
   }
 };
 
@@ -31,14 +32,16 @@ TEST_F(DeadRows, TheTransactionThatKeepsThemIsNamed) {
   churn();
   EXPECT_THAT(health(db()), testing::StartsWith("OK")) << "no vacuum has met it yet";
   run("VACUUM");
-  EXPECT_THAT(health(reader), HasSubstr("public.sums (2400 dead rows, kept by the transaction of process " + pid + ")"));
+  EXPECT_THAT(health(reader),
+              HasSubstr("public.sums (2400 dead rows, kept by the transaction of process " + pid + ")"));
   report.run("COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()");
   churn();
   EXPECT_THAT(health(db()), testing::StartsWith("OK")) << "this one began after the vacuum";
 
   report.run("PREPARE TRANSACTION 'forgotten'");
   run("VACUUM");
-  EXPECT_THAT(health(db()), testing::AllOf(testing::StartsWith("WARN"), HasSubstr("prepared transaction 'forgotten'")));
+  EXPECT_THAT(health(db()),
+              testing::AllOf(testing::StartsWith("WARN"), HasSubstr("prepared transaction 'forgotten'")));
   run("ROLLBACK PREPARED 'forgotten'");
   EXPECT_THAT(health(db()), testing::StartsWith("OK"));
 }

@@ -8,8 +8,8 @@ class IgnoredChanges : public DatabaseTest {
  protected:
   void freeze(const std::string& name, const std::string& query, const std::string& condition,
               const std::string& mode = "AUTO") {
-    run(fmt::format("SELECT pgtrickle.create_stream_table('{}', {}, 'manual', '{}', frozen_where => {})", name,
-                    literal(query), mode, literal(condition)));
+    run(fmt::format("SELECT pgtrickle.create_stream_table('{}', {}, 'manual', '{}', frozen_where => {})",
+                    name, literal(query), mode, literal(condition)));
   }
   std::int64_t ignored_after_refresh(const std::string& name) {
     refresh(name);
@@ -17,7 +17,8 @@ class IgnoredChanges : public DatabaseTest {
         "SELECT ignored_changes FROM pgtrickle.pg_stat_stream_tables WHERE relid = '{}'::regclass", name));
   }
   static std::string health(Session& session) {
-    return session.value("SELECT severity, detail FROM pgtrickle.health_check() WHERE check_name = 'frozen_rows'");
+    return session.value(
+        "SELECT severity, detail FROM pgtrickle.health_check() WHERE check_name = 'frozen_rows'");
   }
   std::string health() { return health(db()); }
 
@@ -39,7 +40,8 @@ TEST_F(IgnoredChanges, AreNamedUntilTheirRowsAreRecomputedOrAccepted) {
     freeze("hourly", kHourly, kOld, mode);
     run("GRANT SELECT ON hourly TO PUBLIC");
     // Retention, a row in time, and two changes that the query cannot see.
-    run("DELETE FROM event WHERE at = (SELECT min(at) FROM event); INSERT INTO event VALUES (now(), 1), ('2020-02-01', 0);"
+    run("DELETE FROM event WHERE at = (SELECT min(at) FROM event); INSERT INTO event VALUES (now(), 1), "
+        "('2020-02-01', 0);"
         "UPDATE event SET note = clock_timestamp() WHERE at = '2020-02-02'");
     EXPECT_EQ(ignored_after_refresh("hourly"), 0) << mode;
     EXPECT_THAT(health(), testing::StartsWith("OK"));
@@ -51,7 +53,8 @@ TEST_F(IgnoredChanges, AreNamedUntilTheirRowsAreRecomputedOrAccepted) {
     const std::string call =
         "SELECT pgtrickle.recompute_frozen('public.hourly', "
         "$$hour BETWEEN '2020-03-01 08:00:00+00' AND '2020-03-01 12:00:00+00'$$)";
-    EXPECT_THAT(health(), testing::AllOf(testing::StartsWith("WARN"), HasSubstr("(3 changes: " + call + ")")));
+    EXPECT_THAT(health(),
+                testing::AllOf(testing::StartsWith("WARN"), HasSubstr("(3 changes: " + call + ")")));
     EXPECT_THAT(health(reader), testing::EndsWith("public.hourly (3 changes)"));
     run("SELECT pgtrickle.recompute_frozen('hourly', $$hour = '2020-03-01 10:00'$$)");
     EXPECT_THAT(health(), testing::StartsWith("WARN"));
@@ -60,7 +63,8 @@ TEST_F(IgnoredChanges, AreNamedUntilTheirRowsAreRecomputedOrAccepted) {
 
     run("INSERT INTO event VALUES ('2019-01-01', 1)");
     EXPECT_EQ(ignored_after_refresh("hourly"), 4) << mode;
-    EXPECT_THAT(health(), HasSubstr("(1 change: SELECT pgtrickle.recompute_frozen('public.hourly', $$hour = '2019"));
+    EXPECT_THAT(health(),
+                HasSubstr("(1 change: SELECT pgtrickle.recompute_frozen('public.hourly', $$hour = '2019"));
     run("SELECT pgtrickle.accept_frozen('hourly')");
     EXPECT_THAT(health(), testing::StartsWith("OK"));
     run("DROP TABLE hourly");
@@ -92,9 +96,9 @@ TEST_F(IgnoredChanges, RecomputingADayReadsItsSourceRowsAndNoOthers) {
       "SELECT pg_stat_get_xact_tuples_returned('event'::regclass) + "
       "pg_stat_get_xact_tuples_returned('event_at_idx'::regclass)";
   int of_the_day = 144;
-  for (const char* day : {"hour >= '2020-03-01' AND hour < '2020-03-02'", "hour::date = '2020-03-01'",
-                          "hour BETWEEN '2020-03-01 00:00' AND '2020-03-01 23:00'",
-                          "date_trunc('day', hour) = '2020-03-01'"}) {
+  for (const char* day :
+       {"hour >= '2020-03-01' AND hour < '2020-03-02'", "hour::date = '2020-03-01'",
+        "hour BETWEEN '2020-03-01 00:00' AND '2020-03-01 23:00'", "date_trunc('day', hour) = '2020-03-01'"}) {
     run("INSERT INTO event VALUES ('2020-03-01 10:15', 5), ('2020-03-02 10:15', 5)");
     refresh("daily");
     run("BEGIN");

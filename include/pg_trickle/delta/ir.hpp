@@ -279,7 +279,8 @@ struct AggregateCall {
   // Of a Percentile.
   std::string fraction{};
   bool descending = false;
-  // Of one that combines states: the aggregate with its arguments, the same with NULLs for them, and its FILTER.
+  // Of one that combines states: the aggregate with its arguments, the same with NULLs for them, and its
+  // FILTER.
   Expr invocation{};
   Expr signature{};
   Expr condition{"true"};

@@ -17,8 +17,8 @@ void replace_view_query(Oid view, Query* query);
 // the table has no domain. The caller has checked the privileges.
 std::optional<uint64> copy_unchecked_nulls(Relation table, const CopyStmt& statement);
 
-// Runs `steps`, which call an aggregate's support functions outside any aggregation, and must name `caller` as
-// their context. All that they allocate is freed, once their result has been copied.
+// Runs `steps`, which call an aggregate's support functions outside any aggregation, and must name `caller`
+// as their context. All that they allocate is freed, once their result has been copied.
 Value as_aggregate(Oid result_type, const std::function<Value(Node* caller)>& steps);
 
 // As in_subtransaction(). On a standby, a signal from the server rolls `body` back and is handled only then.

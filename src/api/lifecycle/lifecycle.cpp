@@ -194,8 +194,8 @@ PG_TRICKLE_FUNCTION(verify_stream_table) {
   if (unstable) {
     pg::notice(
         "the query's own result can depend on the order of rows or differ from run to run",
-        "A difference need not mean that the stream table is wrong. An estimate, such as a t-digest gives, can "
-        "also depend on the order in which rows arrived.",
+        "A difference need not mean that the stream table is wrong. An estimate, such as a t-digest gives, "
+        "can also depend on the order in which rows arrived.",
         "Order aggregates, windows and LIMIT completely, and sum numeric rather than floating-point values.");
   }
   pg::ResultSet(fcinfo).add({Int64GetDatum(difference.missing), Int64GetDatum(difference.extra)});

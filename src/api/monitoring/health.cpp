@@ -226,13 +226,15 @@ Finding frozen_rows(const Tables& tables) {
   std::vector<std::string> parts;
   if (const std::vector<std::string> late = tables_with(tables, ignored_changes); !late.empty()) {
     parts.push_back(
-        "changes to rows that had frozen were ignored; call recompute_frozen() if the source rows of those are "
-        "all there, or else accept_frozen(): " + abridged(late));
+        "changes to rows that had frozen were ignored; call recompute_frozen() if the source rows of those "
+        "are all there, or else accept_frozen(): " +
+        abridged(late));
   }
   if (!doubted.empty()) {
     parts.push_back(
         "these rows froze during a gap, and may lack changes; call recompute_frozen() with the "
-        "condition if their source rows are all there, or else accept_frozen(): " + abridged(doubted));
+        "condition if their source rows are all there, or else accept_frozen(): " +
+        abridged(doubted));
   }
   if (parts.empty()) return {"OK", "no frozen row is known to lack a change"};
   return {"WARN", fmt::to_string(fmt::join(parts, ". Also, "))};
@@ -243,7 +245,8 @@ Finding dead_rows(const Tables& tables) {
   const std::vector<std::string> found =
       tables_with(tables, [&](const TableStatus& table) { return causes[table.definition.table]; });
   if (found.empty()) return {"OK", "nothing keeps stream tables or their stages from being vacuumed"};
-  return {"WARN", "these or their stages cannot be vacuumed, and grow until you end what is named: " + abridged(found)};
+  return {"WARN", "these or their stages cannot be vacuumed, and grow until you end what is named: " +
+                      abridged(found)};
 }
 
 Finding immediate_reads(const Tables& tables) {

@@ -144,7 +144,7 @@ PG_TRICKLE_FUNCTION(stream_table_bills) {
     const pg::Bill bill = state::find_state(definition.table).value_or(state::State{}).bill;
     rows.add({ObjectIdGetDatum(definition.table), Float8GetDatum(bill.cpu_seconds),
               Int64GetDatum(bill.wal_bytes), Int64GetDatum(bill.rows_read),
-Int64GetDatum(frozen::find_ignored_changes(definition.table).total)});
+              Int64GetDatum(frozen::find_ignored_changes(definition.table).total)});
   }
   return 0;
 }

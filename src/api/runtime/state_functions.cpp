@@ -19,12 +19,13 @@ Datum returned(FunctionCallInfo fcinfo, pg::Value value) {
 PartialAggregate& aggregate_at(FunctionCallInfo fcinfo, int position) {
   FmgrInfo* call = fcinfo->flinfo;
   auto* known = static_cast<PartialAggregate*>(call->fn_extra);
-  if ((known == nullptr && PG(get_fn_expr_argtype(call, position)) != REGPROCEDUREOID) || PG_ARGISNULL(position) ||
-      (known != nullptr && known->function() != PG_GETARG_OID(position)))
+  if ((known == nullptr && PG(get_fn_expr_argtype(call, position)) != REGPROCEDUREOID) ||
+      PG_ARGISNULL(position) || (known != nullptr && known->function() != PG_GETARG_OID(position)))
     throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "the aggregate must be a constant of type regprocedure");
   if (known != nullptr) return *known;
   analyze::AggregateSignature signature{PG_GETARG_OID(position), {}, PG_GET_COLLATION()};
-  for (int i = position + 1; i < PG_NARGS(); ++i) signature.arguments.push_back(PG(get_fn_expr_argtype(call, i)));
+  for (int i = position + 1; i < PG_NARGS(); ++i)
+    signature.arguments.push_back(PG(get_fn_expr_argtype(call, i)));
   const pg::AllocateIn lasting(call->fn_mcxt);
   call->fn_extra = known = new (PG(palloc(sizeof(PartialAggregate)))) PartialAggregate(signature);
   return *known;

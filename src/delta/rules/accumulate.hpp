@@ -39,7 +39,8 @@ class Accumulate : public Basics {
     const Aggregate& aggregate = *node.as<Aggregate>();
     const Rel& input = node.inputs[0];
     if (combines(node) && has_unsearchable_keys(splitter.query, node)) return splitter.store(input);
-    if (!has_extremes(aggregate)) return splitter.linear(combines(node) ? input : storing_least(splitter, input));
+    if (!has_extremes(aggregate))
+      return splitter.linear(combines(node) ? input : storing_least(splitter, input));
     // A monotone key is a range of the source, which is cheaper to read now and then than to keep a copy of.
     ColumnList keys = aggregate.keys;
     if (source_under(input))

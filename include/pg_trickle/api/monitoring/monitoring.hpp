@@ -61,7 +61,8 @@ struct SourceWrites {
   double in_place = 0;
   double deletes = 0;
 };
-// For those whose dead rows outnumber the live ones and have outlasted a vacuum: how many, and what keeps them.
+
+// The tables whose many dead rows have outlasted a vacuum: how many, and what keeps them.
 std::map<Oid, std::string> why_not_vacuumed(const std::vector<TableStatus>& tables);
 
 struct IndexAdvice {
