@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 TABLES = "abc"
 COLUMNS = """(id int PRIMARY KEY, tenant int, ref int, k smallint, s text, v varchar(8), n numeric(8, 2), u numeric,
-             at timestamptz, hidden boolean NOT NULL)"""
+             at timestamptz, hidden boolean NOT NULL, f float8, ch char(3), i text COLLATE caseless)"""
 # The values of each column that a condition may name, as literals. Some are in no row.
 VALUES = {
     "tenant": ["1", "2", "3", "7"],
@@ -14,6 +14,11 @@ VALUES = {
     "s": ["'p'", "'q'", "'Q'", "'z'"],
     "v": ["'p'", "'q'", "'z'"],
     "n": ["1", "2.50", "3"],
+    # Equal values of these can be spelled differently, so only conditions use them.
+    "u": ["1", "1.00", "2.5", "7"],
+    "f": ["0", "'-0'", "'NaN'", "0.5"],
+    "ch": ["'p'", "'p '", "'q'"],
+    "i": ["'p'", "'P'", "'q'", "NULL"],
 }
 # Their aliases are x, y and z.
 FROMS = [
@@ -31,7 +36,15 @@ FROMS = [
     "a x LEFT JOIN (b y JOIN c z ON z.id = y.k) ON y.ref = x.id",
     "a x LEFT JOIN (b y LEFT JOIN c z ON z.id = y.k) ON y.ref = x.id",
     "a x LEFT JOIN b y ON y.ref = x.id LEFT JOIN c z ON z.id = y.k",
+    "a x LEFT JOIN b y ON y.ref = x.id AND y.k = ?k?", "b y RIGHT JOIN a x ON y.ref = x.id AND y.s = ?s?",
+    "a x LEFT JOIN (SELECT * FROM b WHERE u = ?u?) y ON y.ref = x.id",
+    "a x JOIN (SELECT * FROM b WHERE k = ?k? ORDER BY n, id LIMIT 3) y ON y.ref = x.ref",
+    "(SELECT * FROM a WHERE i = ?i? ORDER BY n, id LIMIT 4 OFFSET 1) x",
+    "(SELECT DISTINCT ON (ref) * FROM a WHERE tenant = ?tenant? ORDER BY ref, id) x",
+    "(SELECT * FROM a WHERE k = ?k? UNION ALL SELECT * FROM c WHERE k = ??k?) x",
+    "a x JOIN (SELECT sum(n) AS total FROM b WHERE k = ?k?) t ON t.total IS DISTINCT FROM x.n",
 ]  # fmt: skip
+COLLATION = "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
 VIEWS = """
 CREATE VIEW plain WITH (security_invoker) AS SELECT * FROM c WHERE k IS DISTINCT FROM 3;
 CREATE VIEW tenants_own AS SELECT * FROM a WHERE tenant = current_setting('app.tenant')::int;
@@ -134,6 +147,7 @@ def draw(rng):
     tables = rng.choice(FROMS)
     conditions = some(rng, FILTERS, tables, [0, 0, 1, 1, 2])
     conditions += tuple(parameter(rng, tables) for _ in range(rng.choice([0, 1, 1, 2])))
+    conditions += tuple(f"x.{column} = ??{column}?" for column in dict.fromkeys(re.findall(r"\?(\w+)\?", tables)))
     question = Question(tables, conditions, some(rng, KEYS, tables, [0, 1, 1, 2, 2, 3]), (), rng.choice(SHAPES))
     if not question.is_grouped:
         # Equal values of u can be spelled differently, and a choice among them is open.
@@ -166,6 +180,7 @@ def changed(rng, q):
         lambda: replace(q, conditions=(*q.conditions, pick(rng, FILTERS, q.tables))),
         lambda: replace(q, conditions=(*q.conditions, parameter(rng, q.tables))),
         lambda: replace(q, conditions=without_one(rng, q.conditions)),
+        lambda: replace(q, conditions=tuple(condition.replace("??", "?") for condition in q.conditions)),
         lambda: replace(q, conditions=q.conditions[::-1], keys=q.keys[::-1]),
         lambda: replace(q, keys=without_one(rng, q.keys)),
         lambda: replace(q, keys=without_one(rng, q.keys)),
@@ -228,7 +243,7 @@ def row(rng, number):
     at = f"'2027-01-0{rng.randint(1, 2)} {rng.choice([0, 5, 18, 23])}:{rng.choice(['10', '45'])}+00'"
     fields = [value(VALUES["tenant"][:3]), value(range(1, 13)), value(range(4)), value(VALUES["s"][:3]),
               value(VALUES["v"][:2]), value(["1", "2.5", "3", "0.25"]), value(["1", "1.0", "2.50", "0.125"]),
-              value([at]), rng.random() < 0.2]  # fmt: skip
+              value([at]), rng.random() < 0.2, *(value(VALUES[column]) for column in ("f", "ch", "i"))]  # fmt: skip
     return f"({number}, {', '.join(map(str, fields))})"
 
 

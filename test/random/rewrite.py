@@ -36,6 +36,10 @@ POLICIES = [
     [f"USING (tenant = {TENANT} OR hidden)"],
     [],
 ]
+LAYOUTS = [""] * 8 + [
+    "PARTITION BY RANGE (id); CREATE TABLE {0}1 PARTITION OF {0} FOR VALUES FROM (0) TO (9); CREATE TABLE {0}2 PARTITION OF {0} DEFAULT",
+    "; CREATE TABLE {0}1 () INHERITS ({0}); INSERT INTO {0}1 (id, tenant, ref, k, hidden) VALUES (50, 1, 1, 1, false)",
+]
 # Within a scene, so that prepared statements meet them. {0} is a source, and {1} a stream table.
 MIGRATIONS = [
     "DROP POLICY IF EXISTS later ON {0}; CREATE POLICY later ON {0} AS RESTRICTIVE USING (k > 0)",
@@ -102,10 +106,11 @@ class Comparison:
     def create_sources(self, rng):
         oracle.execute(self.main, "DROP SCHEMA IF EXISTS s CASCADE")
         self.script, self.tables = [], []
-        self.run("CREATE SCHEMA s; GRANT USAGE ON SCHEMA s TO PUBLIC")
+        self.run(f"CREATE SCHEMA s; GRANT USAGE ON SCHEMA s TO PUBLIC; {near.COLLATION}")
         protected = rng.random() < 0.55
         for table in near.TABLES:
-            self.run(f"CREATE TABLE {table} {near.COLUMNS}; {near.fill(rng, table)}; ANALYZE {table}")
+            layout = rng.choice(LAYOUTS).format(table)
+            self.run(f"CREATE TABLE {table} {near.COLUMNS} {layout}; {near.fill(rng, table)}; ANALYZE {table}")
             policies = rng.choice(POLICIES) if protected else []
             for number, policy in enumerate(policies):
                 self.run(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY; CREATE POLICY p{number} ON {table} {policy}")
