@@ -224,10 +224,10 @@ Oid plan_withdrawals(const Compiled& compiled, Work& work) {
 void notice_partitions(const Compiled& compiled) {
   const std::string name = pg::relation_name(compiled.definition.table);
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
-  bool says_history =
-      compiled.definition.frozen_where.empty() && std::ranges::any_of(stages, [](const delta::Stage& stage) {
-        return stage.body->is<delta::Aggregate>();
-      });
+  bool says_history = compiled.definition.frozen_where.empty() && !compiled.definition.rewrite &&
+                      std::ranges::any_of(stages, [](const delta::Stage& stage) {
+                        return stage.body->is<delta::Aggregate>();
+                      });
   for (const auto& entry : compiled.plan().captured) {
     const capture::SourceId source = compiled.analysis.sources[entry.first];
     if (source.only || !is_range_partitioned(source.relid)) continue;

@@ -91,6 +91,11 @@ TEST_F(Accelerate, ParametersBecomeKeys) {
        "JOIN people p ON p.id = assignee ORDER BY 1",
        one},
       {"SELECT id FROM tickets WHERE tenant = $1 EXCEPT SELECT ticket FROM notes WHERE tenant = $1", one},
+      {"SELECT EXISTS (SELECT FROM tickets t JOIN notes ON ticket = t.id WHERE assignee = $1)", one},
+      {"WITH page AS (SELECT status, count(*) FROM tickets WHERE assignee = $1 GROUP BY 1 ORDER BY 1 LIMIT "
+       "$2) "
+       "SELECT count(p), json_agg(p) FROM (SELECT * FROM page) p",
+       two},
       {"WITH mine AS (SELECT * FROM tickets WHERE assignee = $1) SELECT count(*) FROM mine JOIN notes USING "
        "(id)",
        one},
@@ -132,6 +137,15 @@ TEST_F(Accelerate, MakesOneIndexedTableForAQueryHoweverItIsSpelled) {
     EXPECT_THAT(run(std::string("EXPLAIN ") + query), testing::Contains(HasSubstr("Index Cond"))) << query;
 }
 
+TEST_F(Accelerate, PutsTheTableBesideItsSourceAndHidesNoName) {
+  run(R"(CREATE SCHEMA api; CREATE SCHEMA later; CREATE TABLE later.totals_accelerated ();
+    CREATE VIEW api.totals AS SELECT status, sum(hours) FROM tickets GROUP BY 1; SET search_path = api)");
+  EXPECT_EQ(accelerate("TABLE totals"), "public.totals_accelerated_2");
+  EXPECT_THAT(db().take_notices(), Not(HasSubstr("only copies")));
+  accelerate("SELECT id FROM public.notes WHERE ticket = $1");
+  EXPECT_THAT(db().take_notices(), HasSubstr("only copies"));
+}
+
 TEST_F(Accelerate, RefusesWithTheCure) {
   for (const auto& [query, words] : std::vector<std::pair<std::string, std::string>>{
            {"SELECT count(*) FROM tickets WHERE assignee = $1 AND day > $2", "Give its value in place of $2"},
@@ -150,6 +164,13 @@ TEST_F(Accelerate, RefusesWithTheCure) {
            {"SELECT $1", "names no table"}})
     EXPECT_TRUE(fails(db(), accelerate_call(query), "0A000", words));
   EXPECT_TRUE(fails(db(), "SELECT pgtrickle.accelerate(NULL)", "22004"));
+  for (const char* query : {"tickets", "SELECT count(*) FROM tickets WHERE assignee = ?"})
+    EXPECT_TRUE(fails(db(), accelerate_call(query), "42601", "with $1, $2 and so on"));
+  for (const char* scope : {"ALL TABLES", "TABLES IN SCHEMA public"}) {
+    run(fmt::format("CREATE PUBLICATION feed FOR {}", scope));
+    EXPECT_TRUE(fails(db(), accelerate_call("SELECT count(*) FROM notes"), "0A000", "publication feed"));
+    run("DROP PUBLICATION feed");
+  }
   EXPECT_TRUE(fails(db(), "SELECT pgtrickle.accelerate('SELECT count(*) FROM notes', 'people')", "42P07"));
 
   Session other = connect_as_new_role("accelerating_other");

@@ -25,18 +25,47 @@ void require_owner_of_sources(Query* level) {
   }
 }
 
-RangeVar* unused_name(std::string stem) {
-  RangeVar* name = PG(makeRangeVar(nullptr, pstrdup("unnamed"), -1));
-  const Oid schema = PG(RangeVarGetCreationNamespace(name));
+Query* parse_application_query(const std::string& text) {
+  try {
+    return parse_with_parameters(text);
+  } catch (const pg::Error& error) {
+    if (error.sqlstate() != ERRCODE_SYNTAX_ERROR || error.data()->hint != nullptr) throw;
+    error.data()->hint =
+        PG(pstrdup("Give a SELECT with $1, $2 and so on for its parameters, or TABLE and a view's name."));
+    throw;
+  }
+}
+
+// In any schema, since it must not hide what an application finds further along its search path.
+bool is_taken(const std::string& name) {
+  const pg::RunAs caller(GetUserId());
+  return !pg::select_latest(format("SELECT FROM pg_class WHERE relname = {0} UNION ALL SELECT FROM pg_type "
+                                   "WHERE typname = {0}",
+                                   pg::quote_text(name)))
+              .empty();
+}
+
+// It lies beside its first source, as an index does. A grant on all tables of another schema, such as one
+// of views, would give away rows that the grantee could not read before.
+RangeVar* unused_name(const Proposal& proposal) {
+  const Oid source = sources_of(proposal.level).front();
+  const Oid schema = PG(get_rel_namespace(source));
+  std::string stem = proposal.name_stem;
   constexpr int kRoomForNumber = 8;
   stem.resize(PG(pg_mbcliplen(stem.c_str(), static_cast<int>(stem.size()), NAMEDATALEN - kRoomForNumber)));
   std::string choice = stem;
-  // Nor may it hide a table that the application finds further along its search path.
-  for (int number = 2; PG(RelnameGetRelid(choice.c_str())) != InvalidOid ||
-                       PG(TypenameGetTypid(choice.c_str())) != InvalidOid;
-       ++number)
-    choice = format("{}_{}", stem, number);
+  for (int number = 2; is_taken(choice); ++number) choice = format("{}_{}", stem, number);
   return PG(makeRangeVar(get_namespace_name(schema), pstrdup(choice.c_str()), -1));
+}
+
+void require_unpublished(const RangeVar* name) {
+  const std::string publication = publication_of_new_tables(PG(RangeVarGetCreationNamespace(name)));
+  if (publication.empty()) return;
+  throw pg::Error(
+      ERRCODE_FEATURE_NOT_SUPPORTED,
+      format("cannot accelerate the query because publication {} would include its table", publication),
+      "A subscriber stops at the first change to a table that it lacks.",
+      "Publish a list of tables instead, or give accelerate a name in a schema that is not published.");
 }
 
 // It holds every key's rows, and its readers need no privilege on it.
@@ -76,7 +105,7 @@ PG_TRICKLE_FUNCTION(accelerate) {
   require_writable_server();
   const auto given_name = pg::text_argument(fcinfo, 1);
   RangeVar* name = given_name ? pg::parse_name(*given_name) : nullptr;
-  Query* query = parse_with_parameters(required_text(fcinfo, 0, "query"));
+  Query* query = parse_application_query(required_text(fcinfo, 0, "query"));
   const Proposal proposal = propose(query);
   require_owner_of_sources(proposal.level);
   for (Query* level : {as_readers_see_it(query), proposal.level}) {
@@ -84,10 +113,12 @@ PG_TRICKLE_FUNCTION(accelerate) {
       return pg::text_datum(pg::relation_name(existing));
   }
 
+  if (name == nullptr) name = unused_name(proposal);
+  require_unpublished(name);
   catalog::Definition definition{.schedule = "calculated", .mode = catalog::Mode::Immediate};
   definition.rewrite = true;
   definition.typed_query = proposal.sql;
-  create(name != nullptr ? name : unused_name(proposal.name_stem), parse_query(proposal.sql), definition);
+  create(name, parse_query(proposal.sql), definition);
   activate(definition, true);
   keep_private(definition);
   require_answer(proposal, definition.table);
@@ -95,6 +126,10 @@ PG_TRICKLE_FUNCTION(accelerate) {
   const std::string table = pg::relation_name(definition.table);
   if (!proposal.index.empty() && !has_index_on(definition.table, proposal.index_columns))
     pg::execute_for_user(GetUserId(), format("CREATE INDEX ON {} {}", table, proposal.index));
+  if (proposal.is_copy) {
+    pg::notice(table + " only copies columns of its source", "",
+               "An index on the source may serve as well, and costs less.");
+  }
   return pg::text_datum(table);
 }
 

@@ -18,7 +18,9 @@ UnkeyedParameter unkeyed(const Param& parameter) {
       format("cannot accelerate the query because parameter ${} cannot become a key", parameter.paramid),
       "A parameter becomes a key where the query equates it with a column of a table that every row of the "
       "result has. Otherwise it may only filter or shape the finished rows.",
-      format("Give its value in place of ${}.", parameter.paramid)};
+      format("Give its value in place of ${}. Or group by the column that it filters, or accelerate only the "
+             "subquery that has it.",
+             parameter.paramid)};
 }
 
 [[noreturn]] void refuse_obstacle(Node* obstacle) {
@@ -87,10 +89,17 @@ void choose_index(const lifting::Keyed& keyed, Proposal& proposal) {
   if (!names.empty()) proposal.index = format("USING {} ({})", method, fmt::join(names, ", "));
 }
 
+size_t count_tables(Query* level) {
+  return std::ranges::count_if(pg::relations_in(pg::node(level)),
+                               [](Oid relid) { return PG(get_rel_relkind(relid)) != RELKIND_VIEW; });
+}
+
 Proposal proposal_for(Query* level, const lifting::Keyed& keyed, const std::string& subject) {
   Proposal proposal{level, sql_of_merged(keyed.query), subject + "_accelerated"};
   if (!keyed.keys.empty())
     proposal.name_stem = format("{}_by_{}", subject, column_at(keyed.query, keyed.keys.back())->resname);
+  proposal.is_copy = count_tables(keyed.query) == 1 && matching::sublevels(keyed.query).empty() &&
+                     lifting::only_picks_columns(keyed.query);
   choose_index(keyed, proposal);
   return proposal;
 }
@@ -107,11 +116,23 @@ void add_keys_of_reader(const lifting::Keyed& reader, lifting::Keyed& keyed) {
   }
 }
 
+// The one that reads all of the level's tables, as in SELECT EXISTS (...); null if none does.
+Query* sublevel_with_all_tables(Query* level) {
+  for (Query* sublevel : level->hasRecursive ? std::vector<Query*>{} : matching::sublevels(level)) {
+    if (count_tables(sublevel) == count_tables(level) && !PG(contain_vars_of_level(pg::node(sublevel), 1)))
+      return sublevel;
+  }
+  return nullptr;
+}
+
 Proposal propose_for(Query* level, const std::string& subject, const lifting::Keyed* reader) {
   PG(check_stack_depth());
   lifting::Keyed keyed = lifting::keyed(level);
   Query* subquery = level->cteList == NIL ? lifting::only_subquery(level) : nullptr;
-  if (subquery != nullptr && keyed.query == nullptr) return propose_for(subquery, subject, nullptr);
+  if (keyed.query == nullptr) {
+    if (Query* part = subquery != nullptr ? subquery : sublevel_with_all_tables(level))
+      return propose_for(part, subject, nullptr);
+  }
   // A table for the subquery then costs no more, and answers other queries of that view too.
   if (subquery != nullptr && lifting::only_picks_columns(keyed.query) &&
       lifting::keyed(subquery).query != nullptr)

@@ -137,13 +137,12 @@ void require_table_can_replace(Oid view) {
 }
 
 void require_unpublished(Oid view) {
-  const std::vector<Oid> publications =
-      pg::oids(PG(list_concat(GetAllTablesPublications(), GetSchemaPublications(get_rel_namespace(view)))));
-  if (publications.empty()) return;
+  const std::string publication = publication_of_new_tables(PG(get_rel_namespace(view)));
+  if (publication.empty()) return;
   throw pg::Error(
       ERRCODE_FEATURE_NOT_SUPPORTED,
       format("cannot convert {} because publication {} would include it", pg::relation_name(view),
-             pg::quote_name(PG(get_publication_name(publications.front(), false)))),
+             publication),
       "A subscriber stops at the first change to a relation that is not a table there.",
       "Publish a list of tables instead, or create a stream table and give each subscriber a table for it.");
 }

@@ -132,6 +132,12 @@ void ensure_replica_identity(Oid table) {
   pg::execute_for_user(GetUserId(), format("ALTER TABLE {} REPLICA IDENTITY FULL", pg::relation_name(table)));
 }
 
+std::string publication_of_new_tables(Oid schema) {
+  List* publications = PG(list_concat(GetAllTablesPublications(), GetSchemaPublications(schema)));
+  return publications == NIL ? ""
+                             : pg::quote_name(PG(get_publication_name(linitial_oid(publications), false)));
+}
+
 void create(RangeVar* name, Query* query, Definition& definition) {
   const Oid schema = PG(RangeVarGetCreationNamespace(name));
   check_schema(schema);

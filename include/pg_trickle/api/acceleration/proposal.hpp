@@ -14,6 +14,7 @@ struct Proposal {
   Query* level;     // the part of the application's query that the table is for, with its readers' policies
   std::string sql;  // the table's query
   std::string name_stem;
+  bool is_copy = false;  // of some columns of one table
   // What follows the table's name in CREATE INDEX, and the positions of its columns; empty if none would
   // help.
   std::string index{};

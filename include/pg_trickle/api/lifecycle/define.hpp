@@ -13,6 +13,8 @@ void define(catalog::Definition& definition, Query* query);
 void store_new_query(catalog::Definition& definition, Query* query);
 // Without one, publishing the table would make its refreshes fail.
 void ensure_replica_identity(Oid table);
+// The quoted name of a publication that would take in a new table of the schema; empty if there is none.
+std::string publication_of_new_tables(Oid schema);
 // Checks the plan, tells the user what to expect of it, and with `fill` refreshes the table.
 void activate(const catalog::Definition& definition, bool fill, bool converting = false);
 // Moves the stream table from `old` to `wanted`, and to `query` if that is not null.
