@@ -6,20 +6,32 @@
 
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/matching/attempt.hpp"
+#include "pg_trickle/matching/fingerprint.hpp"
 #include "pg_trickle/matching/search.hpp"
 
 namespace pg_trickle::matching {
 namespace {
 
-struct Memory {
-  std::vector<Oid> tables;
-  bool turns_on_constants = false;
+// What is known of the statements that differ only in their constants.
+struct Shape {
+  std::vector<Oid> tables;        // all that could match any of them
+  std::vector<uint32> constants;  // the hashes of those tables', in order
 };
 
-// By the hash of a statement.
-std::unordered_map<uint64, Memory>& memories() {
-  static auto* all = new std::unordered_map<uint64, Memory>;
-  return *all;
+struct Survey {
+  std::vector<Oid> matching;
+  std::vector<Oid> undecided;  // they might match with other constants
+};
+
+// By hashes of statements.
+struct Memory {
+  std::unordered_map<uint64, std::shared_ptr<const Shape>> shapes;
+  std::unordered_map<uint64, Survey> surveys;
+};
+
+Memory& memory() {
+  static auto* known = new Memory;
+  return *known;
 }
 
 // The tables that read one source, and have the rewrite property.
@@ -44,18 +56,13 @@ std::shared_ptr<const Readers> load_readers(Oid source, pg::Watch& watch) {
     });
   }
   if (readers->tables.empty()) return nullptr;
-  memories().clear();
+  memory() = {};
   return readers;
 }
 
 [[gnu::hot]] std::shared_ptr<const Readers> readers_of_source(Oid source) {
   static auto& cache = *new pg::Cache<Oid, std::shared_ptr<const Readers>>;
   return cache.get(source, [&](pg::Watch& watch) { return load_readers(source, watch); });
-}
-
-template <class State>
-pg::compat::Walker as_walker(bool (*walker)(Node*, State*)) {
-  return reinterpret_cast<pg::compat::Walker>(reinterpret_cast<void (*)()>(walker));
 }
 
 struct Glance {
@@ -87,125 +94,62 @@ struct Glance {
   return !is_plain && query_tree_walker(query, as_walker(glance_at), glance, QTW_IGNORE_JOINALIASES);
 }
 
-// Many drivers send literals. A constant that no table has counts only for which others it equals.
-struct Hashes {
-  static constexpr uint64 kPrime = 0x100000001b3;
-
-  void add(uint64 value) { of_shape = (of_shape ^ value) * kPrime + (of_shape >> 32); }
-  void add(uint64 first, uint64 second) { add(first << 32 | second); }
-
-  void add_constant(const Const& constant) {
-    const uint32 hash = hash_of_constant(constant);
-    of_constants = (of_constants ^ hash) * kPrime;
-    auto* const end = seen.begin() + count;
-    const auto* const found = std::find(seen.begin(), end, hash);
-    if (found == end && count < seen.size()) seen[count++] = hash;
-    add(constant.consttype, is_stored_constant(hash) ? hash : found - seen.begin());
-  }
-
-  uint64 of_shape = 0;
-  uint64 of_constants = 1;
-  std::array<uint32, 16> seen;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  size_t count = 0;
-};
-
-// What the node says beside its tag and its children.
-[[gnu::hot]] uint64 detail_of(const Node* node) {
-  switch (nodeTag(node)) {
-    case T_TargetEntry:
-      return castNode(TargetEntry, node)->ressortgroupref * 2 +
-             (castNode(TargetEntry, node)->resjunk ? 1 : 0);
-    case T_OpExpr:
-      return castNode(OpExpr, node)->opno;
-    case T_ScalarArrayOpExpr:
-      return castNode(ScalarArrayOpExpr, node)->opno * 2 + (castNode(ScalarArrayOpExpr, node)->useOr ? 1 : 0);
-    case T_FuncExpr:
-      return castNode(FuncExpr, node)->funcid;
-    case T_Aggref:
-      return castNode(Aggref, node)->aggfnoid;
-    case T_WindowFunc:
-      return castNode(WindowFunc, node)->winfnoid;
-    case T_BoolExpr:
-      return castNode(BoolExpr, node)->boolop;
-    case T_NullTest:
-      return castNode(NullTest, node)->nulltesttype;
-    case T_BooleanTest:
-      return castNode(BooleanTest, node)->booltesttype;
-    case T_MinMaxExpr:
-      return castNode(MinMaxExpr, node)->op;
-    case T_CoerceViaIO:
-      return castNode(CoerceViaIO, node)->resulttype;
-    case T_CollateExpr:
-      return castNode(CollateExpr, node)->collOid;
-    case T_FieldSelect:
-      return castNode(FieldSelect, node)->fieldnum;
-    case T_SQLValueFunction:
-      return castNode(SQLValueFunction, node)->op;
-    case T_Param:
-      return castNode(Param, node)->paramid;
-    case T_SubLink:
-      return castNode(SubLink, node)->subLinkType;
-    case T_JoinExpr:
-      return castNode(JoinExpr, node)->jointype;
-    case T_SetOperationStmt:
-      return castNode(SetOperationStmt, node)->op * 2 + (castNode(SetOperationStmt, node)->all ? 1 : 0);
-    case T_SortGroupClause:
-      return castNode(SortGroupClause, node)->sortop * 2 +
-             (castNode(SortGroupClause, node)->nulls_first ? 1 : 0) +
-             (castNode(SortGroupClause, node)->tleSortGroupRef << 24);
-    case T_WindowClause:
-      return castNode(WindowClause, node)->frameOptions;
-    default:
-      return 0;
-  }
-}
-
-[[gnu::hot]] bool add_to_hashes(Node* node, Hashes* hashes) {
-  if (node == nullptr) return false;
-  if (IsA(node, Var)) {
-    const Var* column = castNode(Var, node);
-    hashes->add(column->varno + (column->varlevelsup << 16), static_cast<uint16>(column->varattno));
-  } else if (IsA(node, Const)) {
-    hashes->add_constant(*castNode(Const, node));
-  } else if (IsA(node, List)) {
-    const List* list = castNode(List, node);
-    hashes->add(list->length);
-    for (int i = 0; i < list->length; ++i)
-      add_to_hashes(static_cast<Node*>(list->elements[i].ptr_value), hashes);
-  } else if (IsA(node, RangeTblEntry)) {
-    hashes->add(castNode(RangeTblEntry, node)->relid, castNode(RangeTblEntry, node)->inh ? 1 : 0);
-  } else if (IsA(node, Query)) {
-    Query* query = castNode(Query, node);
-    hashes->add(list_length(query->groupClause) + (list_length(query->groupingSets) << 16),
-                list_length(query->distinctClause) + (list_length(query->rowMarks) << 16));
-    query_tree_walker(query, as_walker(add_to_hashes), hashes,
-                      QTW_IGNORE_JOINALIASES | QTW_EXAMINE_RTES_BEFORE | QTW_EXAMINE_SORTGROUP);
-  } else {
-    hashes->add(nodeTag(node), detail_of(node));
-    expression_tree_walker(node, as_walker(add_to_hashes), hashes);
-  }
-  return false;
-}
-
-Memory survey(Query* statement) {
-  Memory memory;
-  if (!only_reads(statement)) return memory;
+// All that the statement's tables could match, with whatever constants. A table that has a condition on some
+// column can only answer a query that has one too.
+std::shared_ptr<const Shape> shape_of(Query* statement) {
+  auto shape = std::make_shared<Shape>();
+  if (!only_reads(statement)) return shape;
   std::set<Oid> tables;
   for (const Oid source : tables_in(statement)) {
     if (const auto readers = readers_of_source(source))
       tables.insert(readers->tables.begin(), readers->tables.end());
   }
+  std::set<uint32> constants;
+  attempt([&] {
+    Query* plain = pg::copy(statement);
+    normalize(plain, Barriers::Ignored);
+    ColumnSet tested;
+    bool is_complete = true;
+    pg::walk(pg::node(plain), [&](Node* node, int) {
+      if (IsA(node, Query) && !add_tested_columns(castNode(Query, node), tested)) is_complete = false;
+      return true;
+    });
+    for (const Oid table : tables) {
+      const auto stored = stored_query_of(table);
+      if (stored == nullptr || (is_complete && !std::ranges::includes(tested, stored->tested))) continue;
+      shape->tables.push_back(table);
+      constants.insert(stored->constants.begin(), stored->constants.end());
+    }
+  });
+  shape->constants.assign(constants.begin(), constants.end());
+  return shape;
+}
+
+Survey survey(Query* statement, const std::vector<Oid>& tables) {
+  Survey result;
   std::optional<Search> search;
-  if (attempt([&] { search.emplace(statement, false); })) return memory;
+  if (attempt([&] { search.emplace(statement, false); })) return result;
   for (const Oid table : tables) {
     attempt([&] {
       const auto stored = stored_query_of(table);
       const Match found = stored != nullptr ? search->best_for(*stored) : Match{};
-      if (found.replacement != nullptr) memory.tables.push_back(table);
-      if (found.replacement == nullptr && found.turns_on_constants) memory.turns_on_constants = true;
+      if (found.replacement != nullptr) result.matching.push_back(table);
+      if (found.replacement == nullptr && found.turns_on_constants) result.undecided.push_back(table);
     });
   }
-  return memory;
+  return result;
+}
+
+// Finding out may make us forget, so nothing refers to the memory meanwhile.
+template <class Value, class Find>
+[[gnu::hot]] Value recalled(std::unordered_map<uint64, Value>& known, uint64 hash, Find find) {
+  constexpr size_t kMaxKnown = 4096;
+  if (const auto found = known.find(hash); found != known.end()) return found->second;
+  const pg::Arena arena;
+  const pg::AllocateIn scratch(arena.get());
+  Value value = find();
+  if (known.size() >= kMaxKnown) known.clear();
+  return known[hash] = std::move(value);
 }
 
 }  // namespace
@@ -217,20 +161,17 @@ Memory survey(Query* statement) {
 }
 
 [[gnu::hot]] std::vector<Oid> tables_worth_trying(Query* statement) {
-  constexpr size_t kMaxMemories = 4096;
-  Hashes hashes;
-  PG(add_to_hashes(pg::node(statement), &hashes));
-  const uint64 whole = hashes.of_shape + hashes.of_constants;
-  auto known = memories().find(hashes.of_shape);
-  if (known != memories().end() && known->second.turns_on_constants) known = memories().find(whole);
-  if (known != memories().end()) return known->second.tables;
-  const pg::Arena arena;
-  const pg::AllocateIn scratch(arena.get());
-  const Memory memory = survey(statement);
-  if (memories().size() >= kMaxMemories) memories().clear();
-  if (memories().try_emplace(hashes.of_shape, memory).first->second.turns_on_constants)
-    memories()[whole] = memory;
-  return memory.tables;
+  const Fingerprint print(statement);
+  const auto shape = recalled(memory().shapes, print.of_shape(), [&] { return shape_of(statement); });
+  if (shape->tables.empty()) return {};
+  Survey alike = recalled(memory().surveys, print.telling_apart(shape->constants),
+                          [&] { return survey(statement, shape->tables); });
+  if (!alike.undecided.empty()) {
+    const Survey exact =
+        recalled(memory().surveys, print.of_all(), [&] { return survey(statement, alike.undecided); });
+    alike.matching.insert(alike.matching.end(), exact.matching.begin(), exact.matching.end());
+  }
+  return std::move(alike.matching);
 }
 
 }  // namespace pg_trickle::matching

@@ -1,17 +1,11 @@
 #include "pg_trickle/matching/stored_query.hpp"
 
-#include <unordered_set>
-
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/matching/fingerprint.hpp"
 
 namespace pg_trickle::matching {
 namespace {
-
-std::unordered_set<uint32>& stored_constants() {
-  static auto* hashes = new std::unordered_set<uint32>;
-  return *hashes;
-}
 
 // The table's column for each output, where it has the same type.
 std::vector<AttrNumber> columns_for(Oid table, const Query& query) {
@@ -71,14 +65,15 @@ std::shared_ptr<const StoredQuery> load_query(const catalog::Definition& definit
   stored->views = {definition.query_view, definition.properties_view};
   stored->version = ++versions;
   stored->watch = watch;
-  pg::walk(pg::node(query), [](Node* node, int) {
-    if (IsA(node, Const)) stored_constants().insert(hash_of_constant(*castNode(Const, node)));
+  pg::walk(pg::node(query), [&](Node* node, int) {
+    if (IsA(node, Const)) stored->constants.insert(hash_of_constant(*castNode(Const, node)));
     return true;
   });
   const pg::AllocateIn lasting(stored->memory.get());
   stored->forms.push_back({definition.table, Level(pg::copy(query)), columns,
                            zone != definition.pinned_settings.end() ? zone->second : ""});
   while (auto inner = form_within(stored->forms.back())) stored->forms.push_back(std::move(*inner));
+  add_tested_columns(stored->forms.back().level.query, stored->tested);
   return stored;
 }
 
@@ -125,15 +120,20 @@ std::set<Oid> tables_in(Query* level) {
   return tables;
 }
 
-[[gnu::hot]] uint32 hash_of_constant(const Const& value) {
-  if (value.constisnull) return 0;
-  if (value.constbyval) return murmurhash32(static_cast<uint32>(value.constvalue));
-  constexpr size_t kBytesHashed = 64;
-  const size_t size = datumGetSize(value.constvalue, false, value.constlen);
-  return hash_bytes(reinterpret_cast<const unsigned char*>(DatumGetPointer(value.constvalue)),
-                    static_cast<int>(std::min(size, kBytesHashed)));
+bool add_tested_columns(Query* level, ColumnSet& columns) {
+  bool only_of_tables = true;
+  const auto add = [&](Node* node, int depth) {
+    const Var* column = IsA(node, Var) ? castNode(Var, node) : nullptr;
+    if (column == nullptr || static_cast<int>(column->varlevelsup) != depth) return true;
+    const RangeTblEntry* entry = rt_fetch(column->varno, level->rtable);
+    if (entry->rtekind == RTE_RELATION) columns.emplace(entry->relid, column->varattno);
+    only_of_tables = only_of_tables && entry->rtekind == RTE_RELATION;
+    return true;
+  };
+  pg::walk(pg::node(level->jointree), add);
+  for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(level->rtable))
+    pg::walk(pg::node(entry->securityQuals), add);
+  return only_of_tables;
 }
-
-[[gnu::hot]] bool is_stored_constant(uint32 hash) { return stored_constants().contains(hash); }
 
 }  // namespace pg_trickle::matching

@@ -15,12 +15,17 @@ struct Form {
   std::string zone;                 // the table's TimeZone
 };
 
+// Columns of tables.
+using ColumnSet = std::set<std::pair<Oid, AttrNumber>>;
+
 struct StoredQuery {
   Oid table = InvalidOid;
   // The query, and then each subquery from which the one before only selects.
   std::vector<Form> forms;
   std::set<Oid> sources;
-  std::vector<Oid> views;  // those of its definition
+  ColumnSet tested;            // by its conditions
+  std::set<uint32> constants;  // their hashes
+  std::vector<Oid> views;      // those of its definition
   // Changes whenever the table, its indexes or its query may have.
   int version = 0;
   pg::Watch watch;
@@ -34,9 +39,7 @@ std::shared_ptr<const StoredQuery> stored_query_of(Oid table);
 Query* expanded_query(Oid view, pg::Watch& watch);
 // The tables at or below a level.
 std::set<Oid> tables_in(Query* level);
-
-uint32 hash_of_constant(const Const& value);
-// Whether a query that has been loaded may have a constant with this hash.
-bool is_stored_constant(uint32 hash);
+// Adds those that the level's ON, WHERE and policies name. False if they name any other, as of a subquery.
+bool add_tested_columns(Query* level, ColumnSet& columns);
 
 }  // namespace pg_trickle::matching
