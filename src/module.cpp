@@ -111,6 +111,7 @@ fmgr_hook_type next_call = nullptr;
                                 VariableStatData* facts) {
   return ((relation->rtekind == RTE_CTE || relation->rtekind == RTE_NAMEDTUPLESTORE) &&
           refresh::give_statistics(*relation, column, *facts)) ||
+         immediate::is_veiled(*relation) ||
          (next_statistics != nullptr && next_statistics(root, relation, column, facts));
 }
 

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/unstored_rows.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
@@ -18,8 +19,11 @@ namespace {
 // A nested loop has a new one for each key. The two halves of a scan in order must find the same.
 constexpr size_t kAnswersKept = 8;
 
+struct Scanning;
+
 // What one scan holds that needs destroying.
 struct Asking {
+  Scanning* scan = nullptr;
   Conditions asked;
   std::shared_ptr<const Answer> answer;  // null until it is known
   std::optional<UnstoredRows> unstored;
@@ -69,6 +73,7 @@ struct Scanning {
   // For EXPLAIN.
   int64 changes_folded;
   bool has_folded;
+  bool is_discreet;  // it counts no rows but those that it gives
   const char* why_query;
 };
 
@@ -240,13 +245,19 @@ void begin_scan(CustomScanState* node, EState* statement, int flags) {
   while (original->es_epq_active != nullptr) original = original->es_epq_active->parentestate;
   scan.read = &read_of(original, node->ss.ss_currentRelation->rd_id);
   scan.asking = pg::entry([&] { return &scan.read->scans.emplace_back(); });
+  scan.asking->scan = &scan;
+  scan.is_discreet =
+      statement->es_instrument != 0 &&
+      is_veiled(*exec_rt_fetch(castNode(CustomScan, node->ss.ps.plan)->scan.scanrelid, statement));
   if ((flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_WITH_NO_DATA)) != 0 || statement != original) return;
   pg::entry([&] { decide_early(scan); });
   if (!scan.read->stored_only) scan.sources = open_sources(scan);
 }
 
 TupleTableSlot* run_scan(CustomScanState* node) {
-  return ExecScan(&node->ss, next_row, [](ScanState*, TupleTableSlot*) { return true; });
+  TupleTableSlot* row = ExecScan(&node->ss, next_row, [](ScanState*, TupleTableSlot*) { return true; });
+  if (scanning(node).is_discreet) node->ss.ps.instrument->nfiltered1 = 0;
+  return row;
 }
 
 void end_scan(CustomScanState* node) {
@@ -270,7 +281,8 @@ void explain_scan(CustomScanState* node, List* /*ancestors*/, ExplainState* outp
   if (scan.part != Part::Whole)
     ExplainPropertyText("Part", scan.part == Part::Stored ? "stored rows" : "pending rows", output);
   if (scan.part == Part::Stored || scan.read->stored_only) return;
-  if (scan.has_folded) ExplainPropertyInteger("Changes Folded", nullptr, scan.changes_folded, output);
+  if (scan.has_folded && !scan.is_discreet)
+    ExplainPropertyInteger("Changes Folded", nullptr, scan.changes_folded, output);
   if (scan.why_query != nullptr) ExplainPropertyText("Query Run Because", scan.why_query, output);
 }
 
@@ -293,6 +305,12 @@ Node* create_scan(CustomScan* plan) {
 }  // namespace
 
 const CustomScanMethods kScanMethods{kScanName, create_scan};
+
+void fold_without_keys(const EState* statement, Oid table) {
+  for (const Asking& asking : read_of(statement, table).scans) {
+    if (!asking.answer) decide(*asking.scan, false);
+  }
+}
 
 std::string why_it_runs_query(const EState* statement) {
   for (const Read* read = reads; read != nullptr; read = read->next) {

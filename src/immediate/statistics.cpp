@@ -28,6 +28,14 @@ void hide_statistics(PlannerInfo* root, RelOptInfo* rows) {
     root->glob->maxParallelHazard = PROPARALLEL_RESTRICTED;
 }
 
+// The server uses this flag for subqueries only.
+void mark_as_stand_in(RangeTblEntry& table) { table.security_barrier = true; }
+
+[[gnu::hot]] bool is_veiled(const RangeTblEntry& table) {
+  return table.security_barrier && table.rtekind == RTE_RELATION &&
+         !pg::entry([&] { return may_see_stored_rows(table.relid); });
+}
+
 PG_TRICKLE_FUNCTION(may_see_stored_rows) { return BoolGetDatum(may_see_stored_rows(PG_GETARG_OID(0))); }
 
 }  // namespace pg_trickle::immediate

@@ -17,7 +17,7 @@ Obstacle obstacle_to(Oid table, Query* statement) {
     obstacle = only_reads(statement) ? Search(statement, false).best_for(*stored).obstacle
                                      : Obstacle{Obstacle::Writes};
   });
-  return failure ? failure : obstacle ? obstacle : permit_of(table)->obstacle;
+  return failure ? failure : obstacle ? obstacle : permit_of(table)->obstacle_to(statement);
 }
 
 // It is started, so that its scans fold, but not run. They cannot fold for a parameter that has no value.

@@ -161,8 +161,7 @@ class Matcher {
       Node* column = is_stored_key ? columns.find(value) : nullptr;
       keys[pairing_.asked_terms.of(value)] = column != nullptr ? column : columns.of_each_row(value);
     }
-    if (asked_.groupingSets != NIL && std::ssize(keys) < list_length(asked_.groupClause))
-      return {.obstacle = {Obstacle::Grouping}};
+    if (pairing_.asked_terms.blurs_keys_of_sets()) return {.obstacle = {Obstacle::Grouping}};
     const Columns::Translation of_group = [&](Node* node) {
       if (IsA(node, Query) || IsA(node, List)) return columns.from_parts(node, of_group);
       if (const auto key = keys.find(pairing_.asked_terms.of(node)); key != keys.end())

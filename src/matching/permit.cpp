@@ -1,5 +1,6 @@
 #include "pg_trickle/matching/permit.hpp"
 
+#include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/analyze/session_use.hpp"
 #include "pg_trickle/catalog/format.hpp"
 #include "pg_trickle/matching/attempt.hpp"
@@ -52,6 +53,32 @@ bool counts_on_order(Query* query) {
   return shows_order(level, level.relations, false) || std::ranges::any_of(sublevels(query), counts_on_order);
 }
 
+// Sums of integers and of numerics are too wide to overflow.
+bool never_fails(Oid function, Node* call) {
+  if (!analyze::is_builtin(function)) return false;
+  const std::string name = analyze::function_name(function);
+  const Oid result = PG(exprType(call));
+  if (name == "sum" || name == "avg") return result == INT8OID || result == NUMERICOID;
+  return PG(get_func_leakproof(function)) ||
+         pg::is_among(name, {"count", "min", "max", "bool_and", "bool_or", "row_number", "rank", "dense_rank",
+                             "enum_eq", "enum_ne", "numeric_eq", "numeric_ne", "numeric_lt", "numeric_le",
+                             "numeric_gt", "numeric_ge"});
+}
+
+bool may_raise_error(Node* node, int /*depth*/) {
+  if (IsA(node, SubLink)) return castNode(SubLink, node)->subLinkType > ANY_SUBLINK;
+  const bool is_plain = IsA(node, Query) || IsA(node, List) || IsA(node, FromExpr) || IsA(node, JoinExpr) ||
+                        IsA(node, RangeTblRef) || IsA(node, TargetEntry) || IsA(node, Var) ||
+                        IsA(node, Const) || IsA(node, Param) || IsA(node, RelabelType) ||
+                        IsA(node, BoolExpr) || IsA(node, NullTest) || IsA(node, BooleanTest) ||
+                        IsA(node, CoalesceExpr) || IsA(node, CaseExpr) || IsA(node, CommonTableExpr) ||
+                        IsA(node, SetOperationStmt);
+  if (is_plain) return false;
+  const std::vector<Oid> functions = analyze::functions_called_by(node);
+  return functions.empty() ||
+         !std::ranges::all_of(functions, [&](Oid function) { return never_fails(function, node); });
+}
+
 void judge(const catalog::Definition& definition, pg::Watch& watch, Needs& needs, Permit& permit) {
   catalog::require_usable_store();
   watch.add(analyze::dependencies_of(definition.query_view)->watch);
@@ -77,6 +104,7 @@ void judge(const catalog::Definition& definition, pg::Watch& watch, Needs& needs
   }
   normalize(query, Barriers::Ignored);
   if (counts_on_order(query)) permit.obstacle = {Obstacle::Order};
+  permit.can_fail = pg::contains(pg::node(query), may_raise_error);
   permit.functions = needs.functions;
   std::ranges::copy_if(definition.pinned_settings, std::back_inserter(permit.settings),
                        [&](const auto& pinned) { return needs.settings.erase(pinned.first) > 0; });
@@ -93,6 +121,11 @@ bool has_value(const std::string& name, std::string_view pinned) {
 }
 
 }  // namespace
+
+Obstacle Permit::obstacle_to(Query* statement) const {
+  if (obstacle || settings.empty() || !PG(contain_volatile_functions(pg::node(statement)))) return obstacle;
+  return {Obstacle::Volatile};
+}
 
 Obstacle Permit::obstacle_now() const {
   if (obstacle) return obstacle;

@@ -26,7 +26,7 @@ using Tables = std::vector<std::shared_ptr<const StoredQuery>>;
 
 // Those that may answer, the most promising first. A cached plan outlasts a SET, so a table that the
 // session's settings rule out is kept unless there is another.
-Tables ranked(const std::vector<Oid>& tables) {
+Tables ranked(const std::vector<Oid>& tables, Query* statement) {
   std::multimap<std::tuple<int64, bool, float>, Oid> ranks;
   for (const Oid table : tables) {
     const auto stored = stored_query_of(table);
@@ -42,7 +42,7 @@ Tables ranked(const std::vector<Oid>& tables) {
   Tables later;
   for (const auto& [rank, table] : ranks) {
     const auto permit = permit_of(table);
-    if (permit->obstacle || !try_to_lock(table)) continue;
+    if (permit->obstacle_to(statement) || !try_to_lock(table)) continue;
     // Under the lock, so that its version is that of what we plan for.
     if (auto stored = stored_query_of(table))
       (permit->obstacle_now() ? later : now).push_back(std::move(stored));
@@ -105,7 +105,7 @@ PlannedStmt* plan_both(planner_hook_type planner, Query* query, const char* text
   const Planning plan = [&](Query* rewritten) { return PG(planner(rewritten, text, options, parameters)); };
   std::optional<Alternative> best;
   const Obstacle failure =
-      attempt([&] { find_alternative(statement, ranked(tables), is_cursor, plan, limit, best); });
+      attempt([&] { find_alternative(statement, ranked(tables, statement), is_cursor, plan, limit, best); });
   planning_obstacle() = failure ? failure : Obstacle{Obstacle::Cost};
   if (failure || !best) return original;
   pg::compat::waive_privileges(best->plan);

@@ -1,6 +1,7 @@
 #include "pg_trickle/matching/replacement.hpp"
 
 #include "pg_trickle/analyze/scalar.hpp"
+#include "pg_trickle/immediate/paths.hpp"
 
 namespace pg_trickle::matching {
 namespace {
@@ -21,6 +22,7 @@ RangeTblEntry* entry_for(Oid table) {
     entry->rellockmode = AccessShareLock;
     entry->inFromCl = true;
     entry->eref = makeAlias(name != nullptr ? name : "dropped", NIL);
+    immediate::mark_as_stand_in(*entry);
     return entry;
   });
 }

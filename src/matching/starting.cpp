@@ -95,6 +95,10 @@ Obstacle start_alternative(const Alternative& alternative, ExecutorStart_hook_ty
   if (Obstacle obstacle = unless_usable(alternative)) return obstacle;
   statement->plannedstmt = alternative.plan;
   PG(start(statement, flags));
+  for (const Oid table : pg::oids((flags & EXEC_FLAG_EXPLAIN_ONLY) == 0 ? alternative.tables : NIL)) {
+    // Later on, the scan could only run the table's query, which may fail where the reader's does not.
+    if (permit_of(table)->can_fail) immediate::fold_without_keys(statement->estate, table);
+  }
   const std::string why = immediate::why_it_runs_query(statement->estate);
   if (why.empty()) return {};
   PG(standard_ExecutorFinish(statement));

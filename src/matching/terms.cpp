@@ -201,12 +201,28 @@ Term Terms::of_grouping_sets(const List* sets) {
 Term Terms::of_grouping() {
   const Query& query = *level_.query;
   if (!is_aggregated(query)) return 0;
-  const TermSet keys = of_keys(query.groupClause);
-  // Grouping sets can make one of two equal keys NULL.
-  if (query.groupingSets != NIL && std::ssize(keys) < list_length(query.groupClause))
-    return dictionary_.unique();
-  return dictionary_.term(
-      {Groups, of_set(Keys, keys), of_grouping_sets(query.groupingSets), query.groupDistinct ? 1 : 0});
+  if (blurs_keys_of_sets()) return dictionary_.unique();
+  return dictionary_.term({Groups, of_set(Keys, of_keys(query.groupClause)),
+                           of_grouping_sets(query.groupingSets), query.groupDistinct ? 1 : 0});
+}
+
+bool Terms::blurs_keys_of_sets() {
+  const Query& query = *level_.query;
+  if (query.groupingSets == NIL) return false;
+  std::map<Term, Node*> keys;
+  for (Node* key : pg::items(PG(get_sortgrouplist_exprs(query.groupClause, query.targetList)))) {
+    if (!keys.emplace(of(key), key).second) return true;
+  }
+  bool blurs = false;
+  for (Node* tree : {pg::node(query.targetList), query.havingQual}) {
+    pg::walk(tree, [&](Node* node, int) {
+      if (IsA(node, Query) || IsA(node, Aggref)) return false;
+      const auto key = keys.find(of(node));
+      if (key != keys.end() && !PG(equal(key->second, node))) blurs = true;
+      return key == keys.end();
+    });
+  }
+  return blurs;
 }
 
 Term Terms::of_set_returning() {

@@ -1,27 +1,8 @@
-// When a stream table that matches is used: the costs, the reader's rights and settings, and falling back.
-#include "support/rewrites.hpp"
+// When a stream table that matches is used: the costs, the reader's settings, and falling back.
+#include "support/events.hpp"
 
 namespace pg_trickle::test {
 namespace {
-
-const std::string kTotals = "SELECT tenant, kind, sum(n) FROM events GROUP BY tenant, kind";
-
-class Rewrites : public DatabaseTest {
- protected:
-  void SetUp() override {
-    DatabaseTest::SetUp();
-    run(R"(
-      SET TimeZone = 'UTC';
-      CREATE TABLE events (id int PRIMARY KEY, tenant int, kind text, n int, at timestamptz);
-      INSERT INTO events SELECT g, g % 3, 'k' || g % 2, g % 7, timestamptz '2024-01-01' + g * interval '1 hour'
-      FROM generate_series(1, 90) g)");
-  }
-
-  std::int64_t rewrites(const std::string& table) {
-    return number("SELECT rewrites FROM pgtrickle.pg_stat_stream_tables WHERE relid = '" + table +
-                  "'::regclass");
-  }
-};
 
 TEST_F(Rewrites, ThePropertyIsKeptAndChecked) {
   EXPECT_TRUE(fails(db(), "SELECT pgtrickle.create_stream_table('t', 'TABLE events', rewrite => true)",
@@ -69,86 +50,10 @@ TEST_F(Rewrites, TheCheapestPlanIsChosen) {
   run(offer_call("large", "SELECT at, n FROM events WHERE n > 10"));
   EXPECT_TRUE(is_answered(db(), "SELECT at FROM events WHERE n > 3", ""));
   EXPECT_TRUE(is_answered(db(), "SELECT at FROM events WHERE n > 30", "large"));
-}
-
-TEST_F(Rewrites, TheReadersRightsAreThoseOnTheSources) {
-  Session reader = connect_as_new_role("rewrite_reader");
-  run("CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN $1 * 2");
-  const std::string doubled = "SELECT kind, sum(twice(n)) FROM events GROUP BY kind";
-  run(offer_call("totals", kTotals) + ";" + offer_call("doubled", doubled));
-  reader.run("SET pg_trickle.rewrite = always; PREPARE q AS " + kTotals + "; PREPARE d AS " + doubled);
-  for (const std::string& query :
-       {kTotals, "EXPLAIN " + kTotals, "SELECT pgtrickle.explain_rewrite(" + literal(kTotals) + ")"})
-    EXPECT_TRUE(fails(reader, query, "42501", "permission denied for table events"));
-  run("GRANT SELECT (tenant, kind) ON events TO rewrite_reader");
-  EXPECT_TRUE(fails(reader, "EXECUTE q", "42501", "table events"));
-  EXPECT_TRUE(is_answered(reader, "SELECT DISTINCT tenant, kind FROM events", "totals"));
-  run("GRANT SELECT ON events TO rewrite_reader");
-  EXPECT_TRUE(is_answered(reader, "EXECUTE q", "totals"));
-  EXPECT_TRUE(is_answered(reader, "EXECUTE d", "doubled"));
-  EXPECT_TRUE(fails(reader, "TABLE totals", "42501"));
-  run("REVOKE EXECUTE ON FUNCTION twice FROM PUBLIC");
-  EXPECT_TRUE(fails(reader, "EXECUTE d", "42501", "function twice"));
-
-  // A plan that one role has made is checked for the next.
-  run("REVOKE SELECT ON events FROM rewrite_reader; SET pg_trickle.rewrite = always; PREPARE q AS " +
-      kTotals + "; EXECUTE q");
-  EXPECT_TRUE(fails(db(), "SET LOCAL ROLE rewrite_reader; EXECUTE q", "42501", "table events"));
-
-  // The table's owner must own the sources.
-  run("GRANT SELECT, TRIGGER ON events TO rewrite_reader");
-  const std::string latest = "SELECT max(at) FROM events";
-  reader.run(offer_call("foreign_owned", latest));
-  EXPECT_TRUE(is_answered(db(), latest, ""));
-  EXPECT_EQ(verdict_on(db(), latest, "foreign_owned"), "its owner does not own public.events");
-  run("ALTER TABLE events OWNER TO rewrite_reader");
-  refresh("foreign_owned");
-  run("PREPARE l AS " + latest);
-  EXPECT_TRUE(is_answered(db(), "EXECUTE l", "foreign_owned"));
-  run("ALTER TABLE events OWNER TO postgres");
-  EXPECT_FALSE(reads_table(executed_plan(db(), "EXECUTE l"), ""));
-}
-
-TEST_F(Rewrites, PoliciesMeetKeysAndComeFirst) {
-  Session reader = connect_as_new_role("rewrite_tenant");
-  run(R"(
-    CREATE TABLE labels AS SELECT DISTINCT tenant, kind, kind || tenant AS label FROM events WHERE id < 6;
-    ALTER TABLE events ENABLE ROW LEVEL SECURITY;
-    ALTER TABLE labels ENABLE ROW LEVEL SECURITY;
-    CREATE POLICY own ON events USING (tenant = current_setting('app.tenant')::int);
-    CREATE POLICY own ON labels USING (tenant = current_setting('app.tenant')::int);
-    CREATE VIEW mine AS SELECT kind, sum(n) FROM events WHERE tenant::text = current_setting('app.tenant') GROUP BY kind;
-    CREATE VIEW barred WITH (security_barrier) AS SELECT kind, n FROM events WHERE tenant = current_setting('app.tenant')::int;
-    GRANT SELECT ON events, labels, mine, barred TO rewrite_tenant)");
-  run(offer_call("totals", kTotals));
-  run(offer_call(
-      "inner_labels",
-      "SELECT e.tenant, label, max(n) FROM events e JOIN labels l USING (tenant, kind) GROUP BY 1, 2"));
-  run(offer_call(
-      "outer_labels",
-      "SELECT e.tenant, label, min(n) FROM events e LEFT JOIN labels l USING (tenant, kind) GROUP BY 1, 2"));
-  run(offer_call("everyones", "SELECT kind, count(*) FROM events GROUP BY kind"));
-  reader.run(R"(
-    CREATE FUNCTION shown(anyelement) RETURNS boolean STABLE COST 0.0001 LANGUAGE plpgsql
-    AS 'BEGIN RAISE NOTICE ''%'', $1; RETURN true; END';
-    PREPARE q AS SELECT kind, sum(n) FROM events GROUP BY kind)");
-  for (const char* tenant : {"0", "2", "7"}) {
-    reader.run(fmt::format("SET app.tenant = {}", tenant));
-    EXPECT_TRUE(is_answered(reader, "EXECUTE q", "totals"));
-    EXPECT_TRUE(is_answered(reader, "SELECT label, max(n) FROM events JOIN labels USING (kind) GROUP BY 1",
-                            "inner_labels"));
-    EXPECT_TRUE(is_answered(
-        reader, "SELECT label, min(n) FROM events LEFT JOIN labels USING (kind) GROUP BY 1", "outer_labels"));
-    EXPECT_TRUE(is_answered(reader, "SELECT kind, sum(n) FROM barred GROUP BY 1", "totals"));
-    EXPECT_TRUE(is_answered(reader, "SELECT kind, count(*) FROM events GROUP BY kind", ""));
-  }
-  // That tenant has no rows, so a function of the reader's must be shown none.
-  for (const char* query :
-       {"SELECT DISTINCT kind FROM events WHERE shown(tenant)", "SELECT * FROM mine WHERE shown(sum)",
-        "SELECT kind FROM events GROUP BY tenant, kind HAVING shown(sum(n))"}) {
-    EXPECT_TRUE(reads_table(executed_plan(reader, query), "")) << query;
-    EXPECT_EQ(reader.take_notices(), "") << query;
-  }
+  run(offer_call("early", "SELECT min(at) FROM events WHERE id = 7") +
+      "; CREATE VIEW renamed(x, y) AS SELECT id, at FROM events");
+  EXPECT_TRUE(is_answered(db(), "SELECT min(y) FROM renamed WHERE x = 8", ""));
+  EXPECT_TRUE(is_answered(db(), "SELECT min(y) FROM renamed WHERE x = 7", "early"));
 }
 
 TEST_F(Rewrites, ACachedPlanFallsBackAsItStarts) {
@@ -165,6 +70,8 @@ TEST_F(Rewrites, ACachedPlanFallsBackAsItStarts) {
   EXPECT_EQ(verdict_on(db(), days, "days"), "it was created under another TimeZone");
   run("SET TimeZone = 'Etc/UTC'");
   EXPECT_TRUE(serves("EXECUTE d"));
+  EXPECT_FALSE(
+      serves("SELECT set_config('TimeZone', 'Asia/Tokyo', true), (SELECT max(at::date) FROM events)"));
 
   run("BEGIN ISOLATION LEVEL SERIALIZABLE");
   EXPECT_FALSE(serves("EXECUTE q"));
@@ -191,6 +98,22 @@ TEST_F(Rewrites, ACachedPlanFallsBackAsItStarts) {
   EXPECT_THAT(verdict_on(db(), kTotals, "totals"), HasSubstr("rebuild"));
   refresh("totals");
   EXPECT_TRUE(serves("EXECUTE q"));
+}
+
+TEST_F(Rewrites, AKeyThatComesLateCannotMakeAQueryFail) {
+  run(offer_call("totals", kTotals) + ";" +
+      offer_call("shares", "SELECT tenant, count(*), sum(100 / (n + 1)) FROM events GROUP BY 1"));
+  const auto for_each_tenant = [](const std::string& aggregate) {
+    return "SELECT (SELECT " + aggregate + " FROM events WHERE tenant = g) FROM generate_series(1, 2) g";
+  };
+  run("UPDATE events SET n = 5 WHERE id < 4");
+  EXPECT_TRUE(is_answered(db(), for_each_tenant("count(*)"), "shares"));
+  run("UPDATE events SET n = -1 WHERE id = 1");
+  EXPECT_TRUE(is_answered(db(), for_each_tenant("count(*)"), ""));
+  // A query that cannot fail waits for its key, and leaves the other keys' changes alone.
+  run("UPDATE events SET n = 0 WHERE tenant = 0; SET pg_trickle.rewrite = always");
+  EXPECT_THAT(executed_plan(db(), "SELECT sum(n) FROM events WHERE tenant = (SELECT 2)"),
+              HasSubstr("Changes Folded: 1\n"));
 }
 
 TEST_F(Rewrites, SnapshotsWritesAndCursorsSeeWhatTheyDid) {
@@ -220,6 +143,8 @@ TEST_F(Rewrites, SnapshotsWritesAndCursorsSeeWhatTheyDid) {
   EXPECT_EQ(value("FETCH PRIOR FROM sums"), rows.back());
   run("COMMIT");
   run(offer_call("copied", "SELECT id, n FROM events"));
+  EXPECT_TRUE(is_answered(db(), "SELECT id FROM events FOR UPDATE", ""));
+  EXPECT_TRUE(is_answered(db(), "SELECT id, ctid FROM events", ""));
   run("BEGIN; DECLARE each_row CURSOR FOR SELECT id FROM events; FETCH each_row; DELETE FROM events WHERE "
       "CURRENT OF each_row; COMMIT");
 

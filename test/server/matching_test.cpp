@@ -99,6 +99,23 @@ TEST_F(Matching, EqualValuesAreNotSwapped) {
   check("SELECT s.id, shop FROM sales s JOIN shops h ON h.id = shop",
         {"SELECT h.id FROM sales JOIN shops h ON h.id = shop"},
         {"SELECT h.id FROM sales JOIN shops h ON h.boss = shop"});
+  check("SELECT s.id, shop FROM sales s JOIN shops ON rate = shop",
+        {"SELECT shop FROM sales JOIN shops ON rate = shop"},
+        {"SELECT rate FROM sales JOIN shops ON rate = shop"});
+  // Only the key as it is spelled is NULL outside of its set.
+  const std::string sets = " FROM sales GROUP BY GROUPING SETS ((shop, n), (shop + n))";
+  check("SELECT shop, n FROM sales GROUP BY 1, 2", {"SELECT shop + n" + sets}, {"SELECT n + shop" + sets});
+  check("SELECT shop + n" + sets, {"SELECT shop + n" + sets}, {"SELECT n + shop" + sets});
+  if (!has_icu()) return;
+  run(R"(
+    CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+    CREATE TABLE tags (id int, tag text COLLATE any_case);
+    INSERT INTO tags VALUES (1, 'a'), (2, 'A'))");
+  check("SELECT tag, count(*) FROM tags GROUP BY tag", {"SELECT count(*) FROM tags WHERE tag = 'A'"},
+        {"SELECT count(*) FROM tags WHERE tag = 'A' COLLATE \"C\"",
+         "SELECT count(*) FROM tags WHERE ascii(tag) = 65"});
+  check("SELECT a.id, a.tag FROM tags a JOIN tags b ON a.tag = b.tag", {},
+        {"SELECT a.id, b.tag FROM tags a JOIN tags b ON a.tag = b.tag"});
 }
 
 TEST_F(Matching, JoinsTakeFurtherConditionsAndTables) {

@@ -20,4 +20,11 @@ PlannedStmt* plan_query(planner_hook_type planner, Query* query, const char* tex
 // Gives a scan of pg_statistic a condition that leaves out the tables whose stored rows the role may not see.
 void hide_statistics(PlannerInfo* root, RelOptInfo* rows);
 
+// For an entry that the reader's statement did not name, and on which it needs no privilege.
+void mark_as_stand_in(RangeTblEntry& table);
+// Whether it is such an entry, and the role may not see all that lies behind it. The planner then gets no
+// statistics of it, and EXPLAIN does not count the rows that it holds back. Either would give away their
+// values.
+bool is_veiled(const RangeTblEntry& table);
+
 }  // namespace pg_trickle::immediate

@@ -33,5 +33,7 @@ extern const CustomScanMethods kScanMethods;
 // In words, why one of the statement's scans has found that no fold serves it; empty if none has. Each knows
 // that once it has been initialised, unless its key is yet to come, as from a nested loop.
 std::string why_it_runs_query(const EState* statement);
+// Makes the statement's scans of the table find that out now, without the keys that are yet to come.
+void fold_without_keys(const EState* statement, Oid table);
 
 }  // namespace pg_trickle::immediate

@@ -10,7 +10,10 @@ struct Permit {
   Obstacle obstacle{};                 // if it may not at all
   catalog::PinnedSettings settings{};  // those that matter to its query
   std::set<Oid> functions{};           // that its query calls, at any depth
+  bool can_fail = true;                // whether some rows might make its query raise an error
 
+  // Also if the statement could change a setting that matters, once it has begun.
+  [[nodiscard]] Obstacle obstacle_to(Query* statement) const;
   // For the current role, under the current settings.
   [[nodiscard]] Obstacle obstacle_now() const;
 };

@@ -42,6 +42,8 @@ class Terms {
   TermSet of_keys(const List* keys);
   TermSet of_conjuncts(Node* condition);
   Term of_grouping();
+  // Grouping sets make a key NULL only where it is spelled as in GROUP BY. Whether a term would hide that.
+  bool blurs_keys_of_sets();
   Term of_set_returning();
   Term of_distinct();
   Term of_order(const List* keys);
