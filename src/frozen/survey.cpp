@@ -5,6 +5,7 @@
 #include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
+#include "pg_trickle/pg/storage.hpp"
 #include "pg_trickle/refresh/assess.hpp"
 #include "pg_trickle/refresh/freshness.hpp"
 #include "pg_trickle/refresh/running_writes.hpp"
@@ -271,7 +272,7 @@ class Surveyor {
     }
     if (!tests_state_ || uncaptured || !(is_gap || lost_closings_)) return;
     pg::warn(
-        fmt::format("stream table {} may lack frozen rows", pg::relation_name(compiled_.definition.table)),
+        fmt::format("stream table {} may lack frozen rows", pg::final_name(compiled_.definition.table)),
         "A gap hides changes to its sources. A row that came to meet frozen_where since the last refresh, "
         "and whose source rows have gone, cannot be derived. Without a key, nor can one that might be an "
         "earlier frozen row with new values.",

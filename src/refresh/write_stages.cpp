@@ -2,6 +2,7 @@
 #include "pg_trickle/frozen/freezing.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/spi.hpp"
+#include "pg_trickle/pg/storage.hpp"
 #include "pg_trickle/refresh/cursor.hpp"
 #include "pg_trickle/refresh/failing_row.hpp"
 #include "pg_trickle/refresh/merger.hpp"
@@ -107,7 +108,7 @@ Done write_stages(Compiled& compiled, const Work& work, const Request& request) 
   // Only now, since an error that the query itself raises is not ours.
   if (!done.fault.empty()) {
     pg::warn(fmt::format("pg_trickle generated faulty SQL for {}, and recomputed it instead",
-                         compiled.plan().stages.back().table),
+                         pg::final_name(compiled.definition.table)),
              done.fault, "Please report this, with the output of pgtrickle.explain_st().");
   }
   return done;

@@ -116,6 +116,10 @@ TEST_F(NewQuery, AFailureOrACancelLeavesTheOldTable) {
   Session changer = connect();
   reader.run("BEGIN; TABLE s");
   EXPECT_TRUE(fails(db(), alter_call("SELECT id, g FROM t"), "2BP01", "view notes"));
+  EXPECT_TRUE(fails(db(),
+                    "CREATE FUNCTION top() RETURNS int RETURN (SELECT max(g) FROM s); " +
+                        alter_call("SELECT id, note FROM t"),
+                    "2BP01", "function top()"));
   EXPECT_TRUE(fails(db(), "SET lock_timeout = 20; " + alter_call(kAppended), "55P03"));
   changer.send(alter_call(kAppended));
   wait_for_event(changer, "virtualxid");
@@ -229,6 +233,36 @@ TEST_F(NewQuery, ATriggerIsLeftWithTheNewRowsAndNoOthers) {
   expect_a_delta();
 }
 
+TEST_F(NewQuery, ACachedPlanThatTheTableAnswersNeitherWaitsNorGoesWrong) {
+  const std::string counts = "SELECT g, count(*) FROM t GROUP BY g";
+  create("s", counts, "IMMEDIATE");
+  run("SELECT pgtrickle.alter_stream_table('s', rewrite => true)");
+  Session application = impatient();
+  application.run("SET pg_trickle.rewrite = always; PREPARE counts AS " + counts + " ORDER BY g");
+  const auto is_answered = [&] {
+    return fmt::to_string(fmt::join(application.run("EXPLAIN EXECUTE counts"), " ")).find(" on s ") !=
+           std::string::npos;
+  };
+  const Rows expected = application.run("EXECUTE counts");
+  EXPECT_TRUE(is_answered());
+  for (const std::string where : {"WHERE id > 20", ""}) {
+    run("BEGIN; " + alter_call(fmt::format("SELECT sum(id) AS {}, count(*), g FROM t {} GROUP BY g",
+                                           where.empty() ? "total" : "part", where)));
+    EXPECT_EQ(application.run("EXECUTE counts"), expected);
+    run("COMMIT");
+    EXPECT_EQ(application.run("EXECUTE counts"), expected);
+    EXPECT_EQ(is_answered(), where.empty());
+  }
+}
+
+TEST_F(NewQuery, AWarningNamesTheTableThatTheUserKnows) {
+  create("s", "SELECT id, note FROM t");
+  run("SELECT pgtrickle.alter_stream_table('s', frozen_where => $$note = 'closed'$$)");
+  db().take_notices();
+  alter("SELECT id, note, g FROM t");
+  EXPECT_THAT(db().take_notices(), HasSubstr("stream table public.s may lack frozen rows"));
+}
+
 TEST_F(NewQuery, AnIndexOnTheWholeRowIsBuiltInPlace) {
   create("s", kOld);
   run("CREATE FUNCTION id_of(s) RETURNS int IMMUTABLE RETURN $1.id; CREATE INDEX whole ON s (id_of(s))");
@@ -246,19 +280,31 @@ TEST_F(NewQueryOnItsOwn, IsDecodedWithoutATruncateAndSurvivesACrash) {
   const std::string wide =
       "SELECT id, (SELECT string_agg(md5(i::text), '') FROM generate_series(id, 300) i) FROM t";
   run("CREATE TABLE t AS SELECT generate_series(1, 3) AS id");
-  create("published", "TABLE t");
-  create("private", "TABLE t", "AUTO");
+  const auto notices_of = [&](const char* table, const std::string& query) {
+    db().take_notices();
+    run(fmt::format("SELECT pgtrickle.alter_stream_table('{}', {})", table, literal(query)));
+    return db().take_notices();
+  };
+  for (const char* table : {"published", "private", "decoded"}) create(table, "TABLE t", "AUTO");
   run("CREATE PUBLICATION feed FOR TABLE published; CREATE INDEX ON private (id)");
-  run("SELECT pg_create_logical_replication_slot('slot', 'test_decoding')");
-  run("SELECT pgtrickle.alter_stream_table('published', 'SELECT id, -id AS minus FROM t WHERE id = 1')");
-  run(fmt::format("SELECT pgtrickle.alter_stream_table('private', {})", literal(wide)));
+  run("SELECT pg_create_logical_replication_slot('subscriber', 'pgoutput')");
+  const std::string narrow = "SELECT id, -id AS minus FROM t WHERE id = 1";
+  EXPECT_THAT(notices_of("private", wide), Not(HasSubstr("will wait")));
+  EXPECT_THAT(notices_of("published", narrow), HasSubstr("must reach publication feed"));
+  EXPECT_EQ(value(R"(SELECT string_agg(chr(get_byte(data, 0)), '') FROM pg_logical_slot_get_binary_changes(
+                       'subscriber', NULL, NULL, 'proto_version', '1', 'publication_names', 'feed')
+                     WHERE chr(get_byte(data, 0)) IN ('I', 'U', 'D', 'T'))"),
+            "DDDI");
+
+  run("SELECT pg_create_logical_replication_slot('everything', 'test_decoding')");
+  EXPECT_THAT(notices_of("decoded", narrow), HasSubstr("must reach replication slot everything"));
   EXPECT_EQ(
-      run("SELECT data FROM pg_logical_slot_get_changes('slot', NULL, NULL) "
+      run("SELECT data FROM pg_logical_slot_get_changes('everything', NULL, NULL) "
           "WHERE data ~ '^table ' AND data !~ '^table pgtrickle_store'"),
-      (Rows{"table public.published: DELETE: id[integer]:1", "table public.published: DELETE: id[integer]:2",
-            "table public.published: DELETE: id[integer]:3",
-            "table public.published: INSERT: id[integer]:1 minus[integer]:-1"}));
-  run("SELECT pg_drop_replication_slot('slot')");
+      (Rows{"table public.decoded: DELETE: id[integer]:1", "table public.decoded: DELETE: id[integer]:2",
+            "table public.decoded: DELETE: id[integer]:3",
+            "table public.decoded: INSERT: id[integer]:1 minus[integer]:-1"}));
+  run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
   cluster().crash();
   cluster().start();
   reconnect();

@@ -10,6 +10,8 @@ namespace pg_trickle::pg {
 void mark_as_successor(Oid successor, Oid table);
 // The table of which it is the successor; any other is itself.
 Oid final_table(Oid table);
+// For messages, since no user knows of a successor.
+std::string final_name(Oid table);
 
 // The latest rows, into a table with the same columns and no indexes. `options` are those of an insert.
 void copy_rows(Oid from, Oid to, int options = 0);

@@ -45,9 +45,11 @@ pg::Error dependants_in_the_way(Oid table, const std::string& detail) {
           "Drop what depends on them and create it again afterwards, or put new columns last."};
 }
 
-// The view or policy that `use` stands for. Empty for anything else, such as a stream table's query.
+// The view, policy or function that `use` stands for. Empty for anything else, such as a stream table's
+// query.
 std::string user_of_column(const FormData_pg_depend& use) {
-  if (use.classid == PolicyRelationId) return pg::described({use.classid, use.objid, 0});
+  if (use.classid == PolicyRelationId || use.classid == ProcedureRelationId)
+    return pg::described({use.classid, use.objid, 0});
   if (use.classid != RewriteRelationId) return "";
   const Oid view =
       pg::forms<FormData_pg_rewrite>(RewriteRelationId, RewriteOidIndexId, {use.objid}).at(0).ev_class;

@@ -74,7 +74,7 @@ void notice_publications(const refresh::Compiled& compiled) {
 }
 
 void notice_plan(const refresh::Compiled& compiled) {
-  const std::string name = pg::relation_name(pg::final_table(compiled.definition.table));
+  const std::string name = pg::final_name(compiled.definition.table);
   const std::vector<delta::Stage>& stages = compiled.plan().stages;
   for (size_t i = 0; i < stages.size() && compiled.definition.mode != catalog::Mode::Full; ++i) {
     const std::string part = stages.size() == 1 ? name : format("stage {} of {}", i + 1, name);

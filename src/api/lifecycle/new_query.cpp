@@ -54,7 +54,12 @@ std::string find_consumer(Oid table) {
                                    PG(GetSchemaPublications(get_rel_namespace(table)))}) {
     if (publications != NIL) return pg::described({PublicationRelationId, linitial_oid(publications), 0});
   }
-  return "";
+  // Only the server's own plugin is known to keep to publications.
+  const pg::RunAs reader(pg::store_owner());
+  const pg::TextRows slots = pg::select_latest(
+      "SELECT slot_name FROM pg_replication_slots WHERE database = current_database() AND plugin <> "
+      "'pgoutput'");
+  return slots.empty() ? "" : "replication slot " + slots[0][0];
 }
 
 // Why a successor could not stand in for the table, or nothing.

@@ -4,6 +4,7 @@
 
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
+#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
 
@@ -97,6 +98,8 @@ Oid final_table(Oid table) {
   const CatalogRow<FormData_pg_class> row(RELOID, table);
   return row && row->relrewrite != InvalidOid ? row->relrewrite : table;
 }
+
+std::string final_name(Oid table) { return relation_name(final_table(table)); }
 
 void copy_rows(Oid from, Oid to, int options) {
   const OpenRelation target(to, AccessExclusiveLock);
