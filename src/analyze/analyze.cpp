@@ -2,6 +2,7 @@
 
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/translator.hpp"
+#include "pg_trickle/delta/keys.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::analyze {
@@ -110,7 +111,7 @@ Analysis analyze(Query* rewritten, const std::string& sql, const std::vector<std
   Dependencies implicit;
   Query* query = with_functions_inlined(rewritten, implicit);
   const delta::Reason hidden = why_hidden(query);
-  std::string why = hidden.empty() ? whole : hidden.words;
+  std::string why = hidden.words;
   const auto has_path = [](Node* node, int) {
     return IsA(node, CommonTableExpr) && (castNode(CommonTableExpr, node)->search_clause != nullptr ||
                                           castNode(CommonTableExpr, node)->cycle_clause != nullptr);
@@ -125,11 +126,13 @@ Analysis analyze(Query* rewritten, const std::string& sql, const std::vector<std
       analysis.plan = delta::plan(Translator(analysis).translate(simplified(query)), output_names);
     } catch (const Unsupported& construct) {
       why = construct.what();
-      analysis = {};
     }
   }
+  if (hidden.empty() && !whole.empty()) why = whole;
   if (!why.empty()) {
+    const delta::Plan in_stages = std::exchange(analysis, {}).plan;
     analysis.plan = delta::plan(Translator(analysis).translate_whole(query, sql, why, hidden), output_names);
+    if (!in_stages.stages.empty()) delta::borrow_key(in_stages.stages.back(), analysis.plan.stages.back());
   }
   analysis.implicit = std::move(implicit);
   inspect(query, analysis);

@@ -137,6 +137,13 @@ void choose_locators(const Plan& plan, Stage& stage) {
   stage.identity = stage.row_index = identity(plan, stage);
 }
 
+void borrow_key(const Stage& from, Stage& to) {
+  if (!from.unique_key) return;
+  ColumnList key;
+  for (const ColumnId column : *from.unique_key) key.push_back(to.columns[from.position(column)]);
+  to.identity = to.row_index = {Locator::RowHash, key};
+}
+
 std::optional<ColumnList> result_key(const Plan& plan, const std::map<int, std::vector<int>>& more_keys) {
   Dependencies dependencies{.rules = {}, .parts = {}, .more_keys = more_keys};
   gather_values(plan.query, plan.as_written, dependencies);

@@ -8,6 +8,9 @@ namespace pg_trickle::delta {
 // Sets the stage's unique key, and from it the locators that its rule starts with. They only make refreshes
 // cheaper: a wrong one could not make them wrong.
 void choose_locators(const Plan& plan, Stage& stage);
+// Has a stage that runs its query whole locate rows by the key that another plan found for them, so that a
+// changed row is updated.
+void borrow_key(const Stage& from, Stage& to);
 
 // What a row of the result stands for: a key without the columns that the rest of it determine, as a ticket's
 // number does its status. `more_keys` are attribute numbers, by source.
