@@ -28,7 +28,13 @@ expect_delta() {
 
 # Runs a server program until the check ends.
 serve() {
-  "$@" >"$PGHOST/served.log" 2>&1 &
-  served=$!
-  trap '(($? == 0)) || tail "$PGHOST/served.log" >&2; kill "$served"' EXIT
+  "$@" >>"$PGHOST/served.log" 2>&1 &
+  served+=("$!")
+  trap '(($? == 0)) || tail "$PGHOST/served.log" >&2; kill "${served[@]}"' EXIT
+}
+
+# Prints the examples in LANGUAGE of a Markdown PAGE, or only the Nth.
+examples() {
+  awk -v fence="\`\`\`$1" -v wanted="${3:-0}" \
+    '/^```/ { inside = $0 == fence && (++seen == wanted || !wanted); next } inside' "$2"
 }

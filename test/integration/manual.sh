@@ -5,8 +5,7 @@ source "$(dirname "$0")/common.sh"
 
 : "${1:?usage: manual.sh FILE...}"
 for page in "$@"; do
-  # shellcheck disable=SC2016
-  examples=$(sed -n '/^```sql$/,/^```$/{/^```/!p}' "$page")
+  examples=$(examples sql "$page")
   : "${examples:?$page has no SQL examples}"
   createdb examples
   psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --output=/dev/null examples <<<"$examples"
