@@ -61,7 +61,8 @@ add_dependencies(pg_trickle install_script)
 install(TARGETS pg_trickle LIBRARY DESTINATION ${pg_pkglibdir})
 file(GLOB update_scripts CONFIGURE_DEPENDS sql/updates/*.sql)
 install(FILES pg_trickle.control ${install_script} ${update_scripts} DESTINATION ${pg_sharedir}/extension)
-install(FILES LICENSE monitoring/alerts.yml monitoring/queries.yml DESTINATION ${pg_sharedir}/pg_trickle)
+install(FILES LICENSE monitoring/alerts.yml monitoring/dashboard.json monitoring/queries.yml
+        DESTINATION ${pg_sharedir}/pg_trickle)
 include(cmake/packaging.cmake)
 
 if(PG_TRICKLE_TESTS)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The shipped queries in the real exporter, as a pg_monitor role, and the alert rules in promtool.
+# The shipped queries in the real exporter, as a pg_monitor role, the alert rules in promtool, and the
+# dashboard's queries in Prometheus.
 # shellcheck source=test/integration/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -36,4 +37,19 @@ metrics=$(scrape)
 grep --only-matching 'pg_trickle_[a-z_]*' "$monitoring/alerts.yml" | while read -r name; do
   grep --quiet "^$name{" <<<"$metrics" || { echo "the alerts use $name, which is not exported" >&2 && exit 1; }
 done
-echo "Exporter and alert rules: metrics follow"
+
+prometheus=127.0.0.1:${PG_TRICKLE_PROMETHEUS_PORT:-19090}
+cat >"$PGHOST/prometheus.yml" <<SETTINGS
+scrape_configs: [{job_name: postgres, scrape_interval: 1s, static_configs: [{targets: ["$address"]}]}]
+SETTINGS
+serve prometheus --config.file="$PGHOST/prometheus.yml" --storage.tsdb.path="$PGHOST/series" --web.listen-address="$prometheus"
+
+has_series() {
+  curl --silent --fail --noproxy '*' "http://$prometheus/api/v1/query" --data-urlencode "query=$1" | jq '.data.result | length > 0'
+}
+# As Grafana sends them with every database and table chosen. A variable asks for the series that have its label.
+queries=$(jq --raw-output '.panels[].targets[]?.expr,
+    (.templating.list[].query | capture("label_values[(](?<series>.*), (?<label>.*)[)]") | "count by (\(.label)) (\(.series)) unless on (\(.label)) vector(0)")
+  | gsub("[$](database|table)"; ".*") | gsub("[$]__rate_interval"; "1m")' "$monitoring/dashboard.json")
+while read -r query; do expect true has_series "$query"; done <<<"$queries"
+echo "Exporter, alert rules and the dashboard's $(wc -l <<<"$queries") queries: metrics follow"
