@@ -23,8 +23,8 @@ SERVER_BUILD_PACKAGES = bison flex bzip2 pkg-config libicu-dev liblz4-dev libxml
 LINT_PACKAGES = git clang-format clang-tidy shellcheck mypy python3-typeshed
 SERVER_MAJOR = $(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)
 EXTENSION_PACKAGES = $(addprefix postgresql-$(SERVER_MAJOR)-,hll tdigest repack)
-INTEGRATION_PACKAGES = curl pgbouncer prometheus prometheus-postgres-exporter \
-                       ruby-activerecord ruby-pg python3-alembic python3-django python3-psycopg2 \
+INTEGRATION_PACKAGES = curl git jq pgbouncer prometheus prometheus-postgres-exporter \
+                       ruby-activerecord ruby-pg python3-alembic python3-django python3-psycopg2 python3-venv \
                        postgresql-$(SERVER_MAJOR)-postgis-3
 
 WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
@@ -155,6 +155,10 @@ test-integration: build-packages all
 	$(WITH_CLUSTER) test/integration/activerecord.sh
 	$(WITH_CLUSTER) test/integration/alembic.sh
 	$(WITH_CLUSTER) test/integration/helpdesk.sh
+	$(WITH_CLUSTER) test/integration/django.sh
+	$(WITH_CLUSTER) test/integration/drizzle.sh
+	$(WITH_CLUSTER) test/integration/dbt.sh
+	$(WITH_CLUSTER) test/integration/pushing.sh
 	$(call build_for_conda,build-pgvector,postgresql=18 pgvector)
 	scripts/with-cluster.sh build-pgvector test/integration/pgvector.sh
 
