@@ -11,7 +11,7 @@
 {# The query and the properties of a stream table, as the server prints them. Nothing for any other relation. #}
 {% macro definition_of(table) %}
   {% set rows = run_query(
-      "select defining_query, array[schedule, refresh_mode, frozen_where, to_jsonb(pgt_stream_tables)->>'rewrite']::text
+      "select defining_query, array[schedule, refresh_mode, frozen_where, rewrite::text]::text
        from pgtrickle.pgt_stream_tables where pgt_relid = to_regclass(" ~ pg_trickle.name_of(table) ~ ")").rows %}
   {{ return({'query': rows[0][0], 'properties': rows[0][1]} if rows else none) }}
 {% endmacro %}

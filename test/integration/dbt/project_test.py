@@ -12,7 +12,7 @@ MODELS = {
     "staged.sql": "select * from {{ ref('orders') }} where customer <> 'it''s 100%'",
     "daily.sql": "{{ config(materialized='stream_table', schedule='manual', frozen_where=\"day < '2020-01-01'\") }}"
     + DAILY,
-    "totals.sql": """{{ config(materialized='stream_table', refresh_mode='immediate',
+    "totals.sql": """{{ config(materialized='stream_table', refresh_mode='immediate', rewrite=true,
                                pre_hook='create table if not exists {{ this.schema }}.hooks (n int)',
                                post_hook='insert into {{ this.schema }}.hooks select count(*) from {{ this }}') }}
                      select customer, sum(cents) as cents, count(*) as n from {{ ref('orders') }} group by 1 -- the end""",
