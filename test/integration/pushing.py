@@ -40,7 +40,7 @@ class Replica:
 
     def __init__(self):
         recipe = {}
-        exec(examples("python")[0], recipe)
+        exec(examples("python")[0], recipe)  # noqa: S102 - the manual's own code is what is tested
         first_rows = io.StringIO()
         self.feed = recipe["follow_totals"]("", first_rows)
         self.rows = Counter(tuple(line.split("\t")) for line in first_rows.getvalue().splitlines())
