@@ -46,7 +46,7 @@ TEST_F(Planning, HelperStateStaysOutOfTheStreamTable) {
 TEST_F(Planning, AVolatileColumnRecomputesOnlyItsOwnStage) {
   const Rel groups = make(Aggregate{{1}, {}}, {source()});
   const ColumnId noise = integer();
-  const Plan result = planned(make(Map{{{noise, {"random()", {}, "random()"}}}}, {groups}), {1, noise});
+  const Plan result = planned(make(Map{{{noise, {"random()", {}, {"random()"}}}}}, {groups}), {1, noise});
   ASSERT_EQ(result.stages.size(), 2);
   EXPECT_EQ(result.stages[0].rule.traits().name, "accumulate");
   EXPECT_EQ(result.stages[1].rule.traits().name, "recompute");

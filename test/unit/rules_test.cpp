@@ -117,7 +117,7 @@ TEST_F(Rules, Clock) {
 
 TEST_F(Rules, Recompute) {
   expect_as_shown("recompute", "SELECT id FROM orders WHERE random() < 0.5",
-                  filter(orders, {{"random() < 0.5", {}, "random()"}}), {0});
+                  filter(orders, {{"random() < 0.5", {}, {"random()"}}}), {0});
 }
 
 }  // namespace
