@@ -34,6 +34,7 @@ POLICIES = [
     [f"USING (tenant = {TENANT})", "AS RESTRICTIVE USING (NOT hidden)"],
     [f"TO app USING (tenant = {TENANT})", "TO boss USING (true)"],
     [f"USING (tenant = {TENANT} OR hidden)"],
+    [f"USING (tenant IN ({TENANT}, 3))"],
     [],
 ]
 LAYOUTS = [""] * 8 + [

@@ -72,6 +72,7 @@ TEST_F(Accelerate, ParametersBecomeKeys) {
        two},
       {"SELECT status FROM tickets WHERE assignee = $1 GROUP BY 1 HAVING sum(hours) > $2", two},
       {"SELECT status, avg(hours), count(*) FROM tickets WHERE assignee IN ($1, $2) GROUP BY 1", two},
+      {"SELECT count(DISTINCT day), sum(hours) FROM tickets WHERE assignee IN ($1, $2)", two},
       {"SELECT min(hours), count(*) FROM tickets WHERE assignee = ANY ($1)", {"('{1,2,2}')", "('{}')"}},
       {"SELECT status, sum(hours) FROM tickets WHERE assignee = $1 GROUP BY ROLLUP (status)", one},
       {"SELECT day, count(*) FROM tickets WHERE day >= $1 GROUP BY day", {"('2027-01-03')"}},
@@ -151,7 +152,7 @@ TEST_F(Accelerate, RefusesWithTheCure) {
            {"SELECT count(*) FROM tickets WHERE assignee = $1 AND day > $2", "Give its value in place of $2"},
            {"SELECT count(*) FROM tickets WHERE assignee = $1 OR tenant = 1", "parameter $1"},
            {"SELECT sum(hours * $1) FROM tickets", "parameter $1"},
-           {"SELECT count(DISTINCT day) FROM tickets WHERE assignee IN ($1, $2)", "parameter $1"},
+           {"SELECT stddev(hours) FROM tickets WHERE assignee IN ($1, $2)", "parameter $1"},
            {"SELECT count(n.id) FROM tickets t LEFT JOIN notes n ON ticket = t.id AND n.tenant = $1",
             "parameter $1"},
            {"SELECT count(*) FROM tickets WHERE id IN (SELECT ticket FROM notes WHERE tenant = $1)",
@@ -219,6 +220,20 @@ TEST_F(Accelerate, PoliciesBecomeKeysAndShieldOtherTenants) {
                 AS $$BEGIN RAISE NOTICE 'saw %', tenant; RETURN true; END$$)");
   EXPECT_TRUE(is_answered(reader, noted, "SELECT * FROM noted WHERE peek(owner)"));
   EXPECT_THAT(reader.take_notices(), testing::AllOf(HasSubstr("saw 1"), Not(HasSubstr("saw 0"))));
+}
+
+TEST_F(Accelerate, AForcedPolicyThatListsTenantsFiltersTheFinerGroups) {
+  Session owner = connect_as_new_role("forced_owner");
+  protect("tickets", "assignee = ANY (current_setting('app.people')::int[])");
+  run("ALTER TABLE tickets FORCE ROW LEVEL SECURITY, OWNER TO forced_owner");
+  const std::string query = "SELECT status, count(*), avg(hours) FROM tickets GROUP BY 1";
+  EXPECT_TRUE(fails(owner, accelerate_call(query), "42501", "BYPASSRLS"));
+  EXPECT_TRUE(fails(db(), accelerate_call("SELECT stddev(hours) FROM tickets"), "0A000", "policy own"));
+  const std::string table = accelerate(query);
+  for (const char* people : {"{1,2}", "{3}", "{}"}) {
+    owner.run(fmt::format("SET app.people = '{}'", people));
+    EXPECT_TRUE(is_answered(owner, table, query));
+  }
 }
 
 TEST_F(Accelerate, ExplainQueryDescribesTheTable) {

@@ -48,6 +48,9 @@ TEST_F(Advise, WeighsEachQueryAgainstTheWritesToItsSources) {
 
   run(value("SELECT statement FROM pgtrickle.advise() WHERE statement IS NOT NULL"));
   EXPECT_EQ(number("SELECT count(statement) FROM pgtrickle.advise()"), 0);
+
+  run("ALTER TABLE quiet ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY, OWNER TO advised_app");
+  EXPECT_THAT(value("SELECT note FROM pgtrickle.advise() WHERE query ~ 'theirs'"), HasSubstr("bypasses it"));
 }
 
 }  // namespace

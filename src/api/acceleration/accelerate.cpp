@@ -25,6 +25,17 @@ void require_owner_of_sources(Query* level) {
   }
 }
 
+void require_all_rows_visible(Query* level) {
+  const Oid source = source_restricted_for(GetUserId(), level);
+  if (source == InvalidOid) return;
+  throw pg::Error(
+      ERRCODE_INSUFFICIENT_PRIVILEGE,
+      "cannot accelerate the query because row security is forced on the owner of " +
+          pg::relation_name(source),
+      "The stream table must hold the rows of every reader.",
+      "Call pgtrickle.accelerate() as a superuser, or as a member of the owner that has BYPASSRLS.");
+}
+
 Query* parse_application_query(const std::string& text) {
   try {
     return parse_with_parameters(text);
@@ -92,7 +103,6 @@ void require_answer(const Proposal& proposal, Oid table) {
     if (!verdict.obstacle) return;
     why = verdict.obstacle.words();
   }
-  if (proposal.unless_rolled_up) throw UnkeyedParameter(*proposal.unless_rolled_up);
   throw pg::Error(
       ERRCODE_FEATURE_NOT_SUPPORTED, "cannot accelerate the query because no table could answer it",
       format("One was tried: {}.", why),
@@ -113,6 +123,7 @@ PG_TRICKLE_FUNCTION(accelerate) {
       return pg::text_datum(pg::relation_name(existing));
   }
 
+  require_all_rows_visible(proposal.level);
   if (name == nullptr) name = unused_name(proposal);
   require_unpublished(name);
   catalog::Definition definition{.schedule = "calculated", .mode = catalog::Mode::Immediate};

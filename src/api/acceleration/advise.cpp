@@ -167,8 +167,7 @@ double upkeep_of(const RecordedWorkload& workload, const std::vector<Oid>& sourc
 }
 
 bool does_real_work(Query* expanded) {
-  return pg::relations_in(pg::node(expanded)).size() > 1 ||
-         pg::contains(pg::node(expanded), [](Node* node, int) {
+  return count_tables(expanded) > 1 || pg::contains(pg::node(expanded), [](Node* node, int) {
            const Query* level = IsA(node, Query) ? castNode(Query, node) : nullptr;
            return level != nullptr && (level->hasAggs || level->hasWindowFuncs || level->groupClause != NIL ||
                                        level->distinctClause != NIL);
@@ -192,15 +191,22 @@ std::optional<Suggestion> weigh(const RecordedWorkload& workload, Suggestion sug
   }
   const pg::RunAs as_owner(owner, namespace_search_path);
   if (matching::answering_table(expanded) != InvalidOid) return std::nullopt;
+  const Proposal proposal = propose(query);
+  if (const Oid forced = source_restricted_for(owner, expanded)) {
+    suggestion.note = format(
+        "Row security is forced on the owner of {}. Give the query to pgtrickle.accelerate() as a role that "
+        "bypasses it.",
+        pg::relation_name(forced));
+    return suggestion;
+  }
   bool can_be_kept = false;
-  with_draft(parse_query(propose(query).sql), catalog::Mode::Immediate,
-             [&](const refresh::Compiled& compiled) {
-               can_be_kept = std::ranges::none_of(compiled.plan().stages, &delta::Stage::is_recomputed);
-               suggestion.upkeep = upkeep_of(workload, sources, compiled.plan().stages.size());
-               if (!can_be_kept || suggestion.gain() <= 0) return;
-               suggestion.bytes = 0;
-               for (const int64 bytes : estimated_bytes(compiled)) *suggestion.bytes += bytes;
-             });
+  with_draft(parse_query(proposal.sql), catalog::Mode::Immediate, [&](const refresh::Compiled& compiled) {
+    can_be_kept = std::ranges::none_of(compiled.plan().stages, &delta::Stage::is_recomputed);
+    suggestion.upkeep = upkeep_of(workload, sources, compiled.plan().stages.size());
+    if (!can_be_kept || suggestion.gain() <= 0) return;
+    suggestion.bytes = 0;
+    for (const int64 bytes : estimated_bytes(compiled)) *suggestion.bytes += bytes;
+  });
   return can_be_kept ? std::optional(suggestion) : std::nullopt;
 }
 

@@ -89,11 +89,6 @@ void choose_index(const lifting::Keyed& keyed, Proposal& proposal) {
   if (!names.empty()) proposal.index = format("USING {} ({})", method, fmt::join(names, ", "));
 }
 
-size_t count_tables(Query* level) {
-  return std::ranges::count_if(pg::relations_in(pg::node(level)),
-                               [](Oid relid) { return PG(get_rel_relkind(relid)) != RELKIND_VIEW; });
-}
-
 Proposal proposal_for(Query* level, const lifting::Keyed& keyed, const std::string& subject) {
   Proposal proposal{level, sql_of_merged(keyed.query), subject + "_accelerated"};
   if (!keyed.keys.empty())
@@ -144,10 +139,7 @@ Proposal propose_for(Query* level, const std::string& subject, const lifting::Ke
   Query* finest = lifting::finest_groups(level);
   const lifting::Keyed parts = finest != nullptr ? lifting::keyed(finest) : keyed;
   if (parts.query == nullptr) refuse_obstacle(parts.obstacle);
-  Proposal proposal = proposal_for(level, parts, subject);
-  if (keyed.obstacle != nullptr && IsA(keyed.obstacle, Param))
-    proposal.unless_rolled_up = unkeyed(*castNode(Param, keyed.obstacle));
-  return proposal;
+  return proposal_for(level, parts, subject);
 }
 
 }  // namespace
@@ -167,6 +159,18 @@ std::vector<Oid> sources_of(Query* expanded) {
       sources.push_back(relid);
   }
   return sources;
+}
+
+size_t count_tables(Query* expanded) {
+  return std::ranges::count_if(pg::relations_in(pg::node(expanded)),
+                               [](Oid relid) { return PG(get_rel_relkind(relid)) != RELKIND_VIEW; });
+}
+
+Oid source_restricted_for(Oid role, Query* expanded) {
+  for (const Oid source : sources_of(expanded)) {
+    if (PG(check_enable_rls(source, role, true)) == RLS_ENABLED) return source;
+  }
+  return InvalidOid;
 }
 
 Proposal propose(Query* query) {

@@ -19,8 +19,6 @@ struct Proposal {
   // help.
   std::string index{};
   std::vector<AttrNumber> index_columns{};
-  // For a table whose groups the reader must add up: what to say if it turns out that they cannot be.
-  std::optional<UnkeyedParameter> unless_rolled_up{};
 };
 
 // These take what parse_with_parameters() gave, and lock the query's tables.
@@ -30,5 +28,10 @@ Query* as_readers_see_it(Query* query);
 Proposal propose(Query* query);
 // The tables in what as_readers_see_it() gave, each once, in the query's order.
 std::vector<Oid> sources_of(Query* expanded);
+// The same tables, each as often as it is named.
+size_t count_tables(Query* expanded);
+// One of them whose policies apply to `role`, so that a stream table of that role could not hold all rows; or
+// InvalidOid.
+Oid source_restricted_for(Oid role, Query* expanded);
 
 }  // namespace pg_trickle::api
