@@ -54,7 +54,7 @@ CREATE UNIQUE INDEX partitions_key ON pgtrickle_store.partitions (stream_table, 
 
 CREATE MATERIALIZED VIEW pgtrickle_store.ignored AS
 SELECT 0::oid AS stream_table, 0::bigint AS total, 0::bigint AS recent, now() AS last_at,
-       0 AS range_column, 0::oid AS range_type, '' AS lowest, '' AS highest
+       '' AS range_column, 0::oid AS range_type, '' AS lowest, '' AS highest
 WHERE false WITH NO DATA;
 CREATE UNIQUE INDEX ignored_key ON pgtrickle_store.ignored (stream_table);
 

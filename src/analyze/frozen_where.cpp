@@ -110,6 +110,30 @@ Node* parsed_frozen_where(const std::string& text, TupleDesc columns) {
       error->sqlstate());
 }
 
+// A comparison of a constant with a value that rises with a column.
+struct ColumnBound {
+  Node* column;
+  Node* bound;
+  bool is_lower;
+  bool is_upper;
+  bool strict;
+};
+
+std::optional<ColumnBound> as_column_bound(Node* test) {
+  if (!IsA(test, OpExpr) || !is_builtin(castNode(OpExpr, test)->opno)) return std::nullopt;
+  auto sides = ordered_sides(test);
+  const std::string name = PG(get_opname(castNode(OpExpr, test)->opno));
+  if (name == "=")
+    sides = {pg::items(castNode(OpExpr, test)->args)[0], pg::items(castNode(OpExpr, test)->args)[1]};
+  if (!sides) return std::nullopt;
+  const bool is_upper = rises_with_column(sides->first);
+  Node* column = is_upper ? sides->first : sides->second;
+  Node* bound = is_upper ? sides->second : sides->first;
+  if (!rises_with_column(column) || has_columns(bound) || PG(contain_volatile_functions(bound)))
+    return std::nullopt;
+  return ColumnBound{column, bound, !is_upper || name == "=", is_upper || name == "=", !name.ends_with('=')};
+}
+
 }  // namespace
 
 void refuse_frozen_where(const std::string& cause, int sqlstate) {
@@ -253,27 +277,25 @@ std::array<std::vector<Condition>, 2> Condition::thresholds() const {
   settings.set("search_path", "pg_catalog, pg_temp");
   Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(tree_))));
   for (Node* test : conjuncts(flat)) {
-    if (!IsA(test, OpExpr) || !is_builtin(castNode(OpExpr, test)->opno)) continue;
-    auto sides = ordered_sides(test);
-    const std::string name = PG(get_opname(castNode(OpExpr, test)->opno));
-    if (name == "=")
-      sides = {pg::items(castNode(OpExpr, test)->args)[0], pg::items(castNode(OpExpr, test)->args)[1]};
-    if (!sides) continue;
-    const bool is_upper = rises_with_column(sides->first);
-    Node* column = is_upper ? sides->first : sides->second;
-    Node* bound = is_upper ? sides->second : sides->first;
-    if (!rises_with_column(column) || has_columns(bound) || PG(contain_volatile_functions(bound)) ||
-        !pg::is_countable(PG(exprType(column))) || !pg::is_countable(PG(exprType(bound))))
+    const std::optional<ColumnBound> limit = as_column_bound(test);
+    if (!limit || !pg::is_countable(PG(exprType(limit->column))) ||
+        !pg::is_countable(PG(exprType(limit->bound))))
       continue;
-    const pg::Bindings names{{"k", column}, {"bound", pg::node(pg::evaluate(bound))}};
+    const pg::Bindings names{{"k", limit->column}, {"bound", pg::node(pg::evaluate(limit->bound))}};
     const auto threshold = [&](const char* comparison) {
       return Condition(pg::parse_expression(fmt::format("k {} bound", comparison), names), columns_);
     };
-    const bool strict = !name.ends_with('=');
-    if (!is_upper || name == "=") found[0].push_back(threshold(strict ? "<=" : "<"));
-    if (is_upper || name == "=") found[1].push_back(threshold(strict ? "<" : "<="));
+    if (limit->is_lower) found[0].push_back(threshold(limit->strict ? "<=" : "<"));
+    if (limit->is_upper) found[1].push_back(threshold(limit->strict ? "<" : "<="));
   }
   return found;
+}
+
+bool Condition::is_range_of(const std::string& column) const {
+  if (positions_.size() != 1 || column != NameStr(TupleDescAttr(columns_, positions_[0])->attname))
+    return false;
+  Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(tree_))));
+  return std::ranges::all_of(conjuncts(flat), [](Node* test) { return as_column_bound(test).has_value(); });
 }
 
 }  // namespace pg_trickle::analyze

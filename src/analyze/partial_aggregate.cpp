@@ -65,6 +65,21 @@ int64 library_size(const FmgrInfo& function) {
   return known->second;
 }
 
+// Those that the parser and the executor would ask for.
+void require_privileges(Oid aggregate) {
+  const pg::Function function(aggregate);
+  if (!PG(pg::compat::may_use_schema(function->pronamespace, GetUserId())))
+    PG(aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SCHEMA, get_namespace_name(function->pronamespace)));
+  if (!PG(pg::compat::may_execute(aggregate, GetUserId())))
+    PG(aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_AGGREGATE, NameStr(function->proname)));
+  const AggregateRow row(AGGFNOID, aggregate);
+  for (const Oid support :
+       {row->aggtransfn, row->aggcombinefn, row->aggserialfn, row->aggdeserialfn, row->aggfinalfn}) {
+    if (support != InvalidOid && !PG(pg::compat::may_execute(support, function->proowner)))
+      PG(aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, get_func_name(support)));
+  }
+}
+
 void look_up(Oid function, ::Expr* expression, FmgrInfo& info) {
   pg::call([&] {
     InvokeFunctionExecuteHook(function);
@@ -98,8 +113,7 @@ PartialAggregate::PartialAggregate(const AggregateSignature& aggregate)
   if (type == InvalidOid)
     throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE,
                     "no aggregate with a state that can be stored takes these arguments");
-  if (!PG(pg::compat::may_execute(function_, GetUserId())))
-    PG(aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_AGGREGATE, get_func_name(function_)));
+  require_privileges(function_);
   result_type_ = resolved_result(aggregate);
   PG(get_typlenbyval(type, &length_, &by_value_));
 
@@ -187,13 +201,19 @@ void PartialAggregate::add_row(Node* caller, State& state, std::span<const Nulla
   replace(caller, state, call(transition_, caller, state.datum, arguments));
 }
 
+// The combine function is called only for two states that both matter. The server may never have run it, so
+// it need not be ready for the NULL of a group without rows.
 void PartialAggregate::add_part(Node* caller, State& state, NullableDatum part) {
-  // Once a strict transition function has given NULL, that is the state of the whole group.
-  if (transition_.fn_strict && (part.isnull || (state.started && state.datum.isnull)))
-    return replace(caller, state, {0, true});
-  if (part.isnull && (combine_.fn_strict || serialize_.fn_oid != InvalidOid)) return;
-  replace(caller, state,
-          combine_.fn_strict && state.datum.isnull ? part : call(combine_, caller, state.datum, {&part, 1}));
+  const bool serializes = serialize_.fn_oid != InvalidOid;
+  // Only the combine function can copy an internal state to lasting memory.
+  if (!state.started && !serializes) return replace(caller, state, part);
+  if (part.isnull || (state.datum.isnull && !serializes)) {
+    // Where a group begins with NULL, that part is as good as empty. Otherwise NULL is its result.
+    if (initial_.isnull && !transition_.fn_strict)
+      return replace(caller, state, part.isnull ? state.datum : part);
+    if (transition_.fn_strict || combine_.fn_strict) return replace(caller, state, {0, true});
+  }
+  replace(caller, state, call(combine_, caller, state.datum, {&part, 1}));
 }
 
 void PartialAggregate::add_stored(Node* caller, State& state, Datum stored) {
@@ -236,16 +256,15 @@ NullableDatum PartialAggregate::load(Node* caller, Datum stored) {
 pg::Value PartialAggregate::combine(pg::Value first, pg::Value second) {
   if (!first || !second) return first ? first : second;
   return pg::as_aggregate(BYTEAOID, [&](Node* caller) {
-    State state = start(caller);
+    State state;
     for (const Datum stored : {*first, *second}) add_stored(caller, state, stored);
     return store(caller, state);
   });
 }
 
-// The final function is given a state that the combine function has made, as in a parallel query.
 pg::Value PartialAggregate::result(pg::Value stored) {
   return pg::as_aggregate(result_type_, [&](Node* caller) {
-    State state = start(caller);
+    State state = stored ? State{} : start(caller);
     if (stored) add_stored(caller, state, *stored);
     NullableDatum value = state.datum;
     if (final_.fn_oid != InvalidOid && !(final_.fn_strict && value.isnull))

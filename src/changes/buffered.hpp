@@ -48,7 +48,8 @@ class RowDecoder {
     if (!std::exchange(located_, true)) locate_columns();
     for (capture::Change change{}; complete_ && (change = reader_.next()) != capture::Change::None;) {
       const bool update = change == capture::Change::Update;
-      if (update && extent_ == Extent::Delta && leaves_wanted_columns()) continue;
+      origin->cancels_out = update && leaves_wanted_columns();
+      if (origin->cancels_out && extent_ == Extent::Delta) continue;
       origin->kind = update ? Origin::Old : Origin::Deleted;
       if (change != capture::Change::Insert) emit(reader_.before(), -1, *origin);
       origin->kind = update ? Origin::New : Origin::Inserted;

@@ -16,7 +16,7 @@ void store_ignored(Oid table, const IgnoredChanges& ignored) {
   catalog::Ledger("ignored").put(
       {table},
       {ObjectIdGetDatum(table), Int64GetDatum(ignored.total), Int64GetDatum(ignored.recent),
-       TimestampTzGetDatum(ignored.last_at), Int32GetDatum(ignored.column), ObjectIdGetDatum(ignored.type),
+       TimestampTzGetDatum(ignored.last_at), pg::text_datum(ignored.column), ObjectIdGetDatum(ignored.type),
        pg::text_datum(ignored.lowest), pg::text_datum(ignored.highest)});
 }
 
@@ -55,14 +55,16 @@ class LateTally {
         has_range_(type_->cmp_proc != InvalidOid) {
     const pg::OpenRelation table(table_, NoLock);
     const auto* column = TupleDescAttr(pg::live_columns(table.get()), position_);
-    column_ = PG(get_attnum(table_, NameStr(column->attname)));
+    column_ = NameStr(column->attname);
     collation_ = column->attcollation;
   }
 
-  void add(TupleTableSlot* row) {
-    if (!is_kept_.holds(row)) return;
-    ++count_;
+  // Returns false if the query leaves the row out.
+  bool add(TupleTableSlot* row, bool is_counted_already) {
+    if (!is_kept_.holds(row)) return false;
+    if (!is_counted_already) ++count_;
     widen(key_.value(row));
+    return true;
   }
 
   void store() {
@@ -138,17 +140,29 @@ class LateTally {
   TypeCacheEntry* type_;
   bool has_range_;
   bool is_empty_ = true;
-  AttrNumber column_ = 0;
+  std::string column_;
   Oid collation_ = InvalidOid;
   int64 count_ = 0;
   std::array<Datum, 2> range_{};
 };
 
+// Such as "hour::date = '2024-03-01'", for which the planner has no proof.
+bool spans(const analyze::Condition& chosen, const IgnoredChanges& ignored) {
+  const auto holds_at = [&](const std::string& end) {
+    const std::string value = pg::quote_text(end) + "::" + PG(format_type_be_qualified(ignored.type));
+    const Const* result = pg::evaluate(
+        pg::parse_expression(chosen.text(), {{ignored.column, pg::parse_expression(value, {})}}));
+    return !result->constisnull && DatumGetBool(result->constvalue);
+  };
+  return chosen.is_range_of(ignored.column) && holds_at(ignored.lowest) && holds_at(ignored.highest);
+}
+
 }  // namespace
 
 std::string IgnoredChanges::rows(Oid table) const {
-  if (column == 0 || PG(get_atttype(table, column)) == InvalidOid) return "";
-  const std::string name = pg::quote_name(PG(get_attname(table, column, false)));
+  const Oid present = PG(get_atttype(table, get_attnum(table, column.c_str())));
+  if (present == InvalidOid || PG(getBaseType(present)) != type) return "";
+  const std::string name = pg::quote_name(column);
   return lowest == highest
              ? fmt::format("{} = {}", name, pg::quote_text(lowest))
              : fmt::format("{} BETWEEN {} AND {}", name, pg::quote_text(lowest), pg::quote_text(highest));
@@ -161,7 +175,7 @@ IgnoredChanges find_ignored_changes(Oid table) {
     found = {DatumGetInt64(row.datum()),
              DatumGetInt64(row.datum()),
              DatumGetTimestampTz(row.datum()),
-             static_cast<AttrNumber>(DatumGetInt32(row.datum())),
+             row.text(),
              DatumGetObjectId(row.datum()),
              row.text(),
              row.text()};
@@ -185,30 +199,39 @@ void count_ignored_changes(const Keys& keys, const ChangesToJudge& pending) {
         keys.condition.tests_state()
             ? std::optional(keys.test_changes(source, keys.condition.without_bounds(), slot))
             : std::nullopt;
+    // Of the old row of an update, which counts once whichever of its rows is late.
     bool was_late = false;
-    pending.changes.read(slot, changes::Extent::Delta, [&](TupleTableSlot* row, const Origin& origin) {
-      if (origin.kind == Origin::Deleted) return;
-      bool late =
-          is_frozen.holds(row, std::clamp(std::max(origin.time, origin.filled), pending.period.from, latest));
-      if (origin.kind == Origin::Old) {
-        was_late = late;
-      } else if (origin.kind == Origin::New) {
-        late = late && !was_late && !pending.may_close;
-      } else {
-        late = late && !(is_closed && is_closed->holds(row, pending.period.to));
-      }
-      if (!late) return;
+    bool was_counted = false;
+    pending.changes.read(slot, changes::Extent::History, [&](TupleTableSlot* row, const Origin& origin) {
+      const auto frozen_at = [&](TimestampTz time) {
+        return is_frozen.holds(row, std::clamp(time, pending.period.from, latest));
+      };
+      if (origin.kind != Origin::New) was_late = was_counted = false;
+      if (origin.kind == Origin::Deleted || origin.cancels_out || origin.left != 0) return;
+      // A partition that came too late shows all of its rows, so its records would count them again.
+      if ((origin.filled != 0 && frozen_at(origin.filled)) != (origin.kind == Origin::Present)) return;
+      if (!frozen_at(std::max(origin.time, origin.filled))) return;
+      const bool closes = origin.kind == Origin::New ? pending.may_close && !was_late
+                                                     : origin.kind != Origin::Old && is_closed &&
+                                                           is_closed->holds(row, pending.period.to);
+      if (closes) return;
       if (!tally) {
         const pg::AllocateIn lasting(memory);
         tally.emplace(keys, pending, slot->tts_tupleDescriptor);
       }
-      tally->add(row);
+      was_late = true;
+      was_counted = tally->add(row, was_counted);
     });
   });
   if (tally) tally->store();
 }
 
-void settle_ignored_changes(Oid table, const std::string& condition) {
+void accept_ignored_changes(Oid table) {
+  if (const IgnoredChanges ignored = find_ignored_changes(table); ignored.recent > 0)
+    store_ignored(table, {ignored.total});
+}
+
+void settle_ignored_changes(Oid table, const analyze::Condition& recomputed) {
   const IgnoredChanges ignored = find_ignored_changes(table);
   if (ignored.recent == 0) return;
   const pg::Bindings columns = pg::columns_by_name(pg::live_columns(pg::OpenRelation(table, NoLock).get()));
@@ -216,11 +239,15 @@ void settle_ignored_changes(Oid table, const std::string& condition) {
     Node* tree = pg::parse_expression(text.empty() ? "true" : text, columns);
     return pg::list_of(analyze::conjuncts(PG(eval_const_expressions(nullptr, tree))));
   };
-  List* chosen = clauses(condition);
-  List* rows = NIL;
-  // The column may have changed type since.
-  if (chosen != NIL) pg::succeeds([&] { rows = clauses(ignored.rows(table)); });
-  if (PG(predicate_implied_by(chosen, rows, false))) store_ignored(table, {ignored.total});
+  const std::string rows = ignored.rows(table);
+  bool covered = false;
+  // A value of the range may be unreadable by now, as is a label that has been renamed.
+  pg::succeeds([&] {
+    List* chosen = clauses(recomputed.text());
+    List* late = chosen != NIL ? clauses(rows) : NIL;
+    covered = PG(predicate_implied_by(chosen, late, false)) || (!rows.empty() && spans(recomputed, ignored));
+  });
+  if (covered) accept_ignored_changes(table);
 }
 
 }  // namespace pg_trickle::frozen

@@ -18,7 +18,8 @@ Node* bound_column(ParseState* parser, ColumnRef* reference) {
 }
 
 Node* raw_expression(const std::string& text) {
-  const List* parsed = PG(raw_parser(text.c_str(), RAW_PARSE_PLPGSQL_EXPR));
+  const std::string bare = text.substr(0, text.find_last_not_of("; \t\r\n") + 1);
+  const List* parsed = PG(raw_parser(bare.c_str(), RAW_PARSE_PLPGSQL_EXPR));
   const auto* select = castNode(SelectStmt, linitial_node(RawStmt, parsed)->stmt);
   const std::initializer_list<const void*> clauses{
       select->distinctClause, select->fromClause,   select->whereClause, select->groupClause,

@@ -49,6 +49,12 @@ expect "$(sql "${queries[current]} ORDER BY id")" sql 'TABLE current ORDER BY id
 for table in sums current; do expect_refresh "$table" REINITIALIZE; done
 expect_refresh notes DIFFERENTIAL
 
+# The rows of a repacked partition are no backfill.
+sql "SELECT pgtrickle.create_stream_table('kept', 'SELECT id, v FROM part', 'manual', frozen_where => 'id < 5')" >/dev/null
+repack part_1
+expect_refresh kept DIFFERENTIAL
+expect 0 sql 'SELECT sum(ignored_changes) FROM pgtrickle.pg_stat_stream_tables'
+
 write
 pg_repack --elevel=warning --only-indexes --table=sums --table=item
 pg_repack --elevel=error --schema=pgtrickle_store

@@ -15,7 +15,7 @@ rollup() {
         FROM $3 GROUP BY 1, 2"
 }
 
-sql "CREATE EXTENSION pg_trickle; CREATE EXTENSION hll; CREATE EXTENSION tdigest;
+sql "CREATE EXTENSION pg_trickle; CREATE EXTENSION hll; CREATE EXTENSION tdigest VERSION '1.2.0';
      CREATE TABLE event(at timestamptz NOT NULL, site int NOT NULL, visitor int, ms float8);
      INSERT INTO event SELECT timestamptz '2024-01-01' + i * interval '1 minute', i % 3, i * 7 % 5003, i * 13 % 1000
      FROM generate_series(0, 60 * 24 * 60 - 1) i; ANALYZE event"
@@ -64,4 +64,11 @@ refresh monthly
 expect_months
 
 expect 1 bash -c "PGOPTIONS= psql -Xc \"SELECT pgtrickle.verify_stream_table('hourly')\" 2>&1 | grep -c 't-digest'"
+
+sql 'ALTER EXTENSION tdigest UPDATE'
+refresh monthly
+expect REINITIALIZE sql "SELECT action FROM pgtrickle.get_refresh_history('hourly', 1)"
+sql "INSERT INTO event VALUES ('2024-01-02', 1, 900002, 5)"
+refresh monthly
+expect_months
 echo "sketches: hll and tdigest follow"

@@ -24,6 +24,9 @@ constexpr const char* kAggregates = R"(
     CREATE FUNCTION capped(int, int) RETURNS int LANGUAGE sql IMMUTABLE STRICT
       AS 'SELECT CASE WHEN $2 < 5000 THEN greatest($1, $2) END';
     CREATE AGGREGATE unless_huge(int) (SFUNC = capped, STYPE = int, COMBINEFUNC = int4larger);
+    CREATE FUNCTION plus(int, int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1 + $2';
+    CREATE AGGREGATE unless_null(int) (SFUNC = plus, STYPE = int, COMBINEFUNC = int4pl, INITCOND = 0);
+    CREATE AGGREGATE added(int) (SFUNC = int4pl, STYPE = int, COMBINEFUNC = plus);
     CREATE AGGREGATE from_ten(int) (SFUNC = int4pl, STYPE = int, COMBINEFUNC = int4pl, INITCOND = 10))";
 
 class CombinedStates : public ImmediateTest {
@@ -42,8 +45,8 @@ TEST_F(CombinedStates, FollowEveryKindOfChange) {
       "CREATE TABLE kind AS SELECT i % 5 AS g, i % 2 AS parity FROM generate_series(1, 20) i");
   // Those of the first list take an insert without reading a group.
   const std::vector<std::string> cheap{
-      "SELECT g, distinct_of(v % 9), mean(v), tally(*), count(*), sum(v), max(v), bit_xor(v) FROM src GROUP "
-      "BY g",
+      R"(SELECT g, distinct_of(v % 9), mean(v), tally(*), count(*), sum(v), max(v), bit_xor(v), unless_null(v),
+                added(v) FROM src GROUP BY g)",
       "SELECT distinct_of(v % 9), mean(v), tally(*), unless_huge(v) FROM src",
       R"(SELECT g, distinct_of(60 / v) FILTER (WHERE v > 3), tally(*) FILTER (WHERE v = 77), unless_huge(v),
                 latest(v::text COLLATE "POSIX") AS t, latest(v) FROM src GROUP BY g HAVING tally(*) > 1)",
@@ -179,6 +182,15 @@ TEST_F(CombinedStates, OnlyTheirOwnAggregateReadsThem) {
   run("REVOKE EXECUTE ON FUNCTION mean FROM PUBLIC; GRANT SELECT ON src TO PUBLIC");
   Session other = connect_as_new_role("not_a_sketcher");
   EXPECT_TRUE(fails(other, result(of_mean, "numeric", mean), "42501"));
+  const std::string added = value("SELECT 'added(int)'::regprocedure::oid") + "::regprocedure, 1";
+  other.run(result("NULL", "int", added));
+  for (const char* revocation :
+       {"CREATE SCHEMA hidden; ALTER AGGREGATE added(int) SET SCHEMA hidden",
+        "GRANT USAGE ON SCHEMA hidden TO PUBLIC; REVOKE EXECUTE ON FUNCTION plus FROM PUBLIC;"
+        "ALTER AGGREGATE hidden.added(int) OWNER TO not_a_sketcher"}) {
+    run(revocation);
+    EXPECT_TRUE(fails(other, result("NULL", "int", added), "42501")) << revocation;
+  }
 }
 
 TEST_F(CombinedStates, AreRebuiltAfterARestore) {

@@ -35,13 +35,14 @@ class IgnoredChanges : public DatabaseTest {
 
 TEST_F(IgnoredChanges, AreNamedUntilTheirRowsAreRecomputedOrAccepted) {
   make_events();
+  create("notes", "SELECT count(note) FROM event");
   Session reader = connect_as_new_role("backfill_reader");
   for (const std::string mode : {"AUTO", "FULL", "IMMEDIATE"}) {
     freeze("hourly", kHourly, kOld, mode);
     run("GRANT SELECT ON hourly TO PUBLIC");
     // Retention, a row in time, and two changes that the query cannot see.
-    run("DELETE FROM event WHERE at = (SELECT min(at) FROM event); INSERT INTO event VALUES (now(), 1), "
-        "('2020-02-01', 0);"
+    run("DELETE FROM event WHERE at = (SELECT min(at) FROM event);"
+        "INSERT INTO event VALUES (now(), 1), ('2020-02-01', 0);"
         "UPDATE event SET note = clock_timestamp() WHERE at = '2020-02-02'");
     EXPECT_EQ(ignored_after_refresh("hourly"), 0) << mode;
     EXPECT_THAT(health(), testing::StartsWith("OK"));
@@ -69,6 +70,42 @@ TEST_F(IgnoredChanges, AreNamedUntilTheirRowsAreRecomputedOrAccepted) {
     EXPECT_THAT(health(), testing::StartsWith("OK"));
     run("DROP TABLE hourly");
   }
+}
+
+TEST_F(IgnoredChanges, AnUpdateCountsOnceAndNamesBothOfItsRows) {
+  make_events();
+  run("INSERT INTO event VALUES ('2020-02-01 10:15', 0)");
+  freeze("hourly", kHourly, kOld);
+  run("UPDATE event SET n = 1 WHERE n = 0");
+  EXPECT_EQ(ignored_after_refresh("hourly"), 1);
+  run("UPDATE event SET at = '2020-02-03 05:00' WHERE at = '2020-02-02 00:00'");
+  EXPECT_EQ(ignored_after_refresh("hourly"), 2);
+  EXPECT_THAT(health(), HasSubstr("hour BETWEEN '2020-02-01 10:00:00+00' AND '2020-02-03 05:00:00+00'"));
+
+  const auto recompute = [](const std::string& condition) {
+    return fmt::format("SELECT pgtrickle.recompute_frozen('hourly', {})", literal(condition));
+  };
+  EXPECT_TRUE(fails(db(), recompute(""), "42601"));
+  EXPECT_EQ(number(recompute("hour::date IN ('2020-02-01', '2020-02-03')")), 2);
+  EXPECT_EQ(number(recompute("hour::date = '2020-02-01'")), 0);
+  EXPECT_THAT(health(), testing::StartsWith("WARN"));
+  EXPECT_EQ(number(recompute(" HOUR::date between '2020-02-01' and '2020-02-03'; ")), 1);
+  EXPECT_THAT(health(), testing::StartsWith("OK"));
+}
+
+TEST_F(IgnoredChanges, PassDownAChainOfFrozenTables) {
+  make_events();
+  freeze("hourly", kHourly, kOld);
+  freeze("daily", "SELECT date_trunc('day', hour) AS day, sum(sum) FROM hourly GROUP BY 1",
+         "day < now() - interval '5 days'");
+  create("total", "SELECT sum(sum) FROM daily");
+  run("INSERT INTO event VALUES ('2020-03-01 10:15', 5); SELECT pgtrickle.recompute_frozen('hourly')");
+  EXPECT_EQ(ignored_after_refresh("daily"), 1);
+  EXPECT_THAT(health(), HasSubstr("recompute_frozen('public.daily', $$day = '2020-03-01 00:00:00+00'$$)"));
+  run("SELECT pgtrickle.recompute_frozen('daily', $$day = '2020-03-01'$$)");
+  EXPECT_TRUE(refreshes("total"));
+  EXPECT_EQ(number("TABLE total"), 14405);
+  EXPECT_THAT(health(), testing::StartsWith("OK"));
 }
 
 TEST_F(IgnoredChanges, IncludeAnAttachedPartitionButNoClosing) {

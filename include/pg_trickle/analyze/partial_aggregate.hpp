@@ -30,6 +30,7 @@ class PartialAggregate {
   [[nodiscard]] Oid function() const { return function_; }
   [[nodiscard]] Oid result_type() const { return result_type_; }
 
+  // Rows are added to this, and stored states to a State that has not started.
   State start(Node* caller) const;
   void add_row(Node* caller, State& state, std::span<const NullableDatum> arguments);
   void add_stored(Node* caller, State& state, Datum stored);

@@ -45,6 +45,7 @@ struct Origin {
   TimestampTz filled = 0;  // when its partition was attached, if that had rows then and has stayed since
   bool in_delta = true;
   int64 transaction = 0;
+  bool cancels_out = false;  // an update of other columns than those asked for
 
   [[nodiscard]] bool is_removal() const { return kind == Deleted || kind == Old; }
 };

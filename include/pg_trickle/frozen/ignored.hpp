@@ -12,8 +12,9 @@ struct IgnoredChanges {
   // Those since the user last recomputed or accepted their rows, or since a day went by without any.
   int64 recent = 0;
   TimestampTz last_at = 0;
-  // The range of their rows, in one column of the stream table; 0 if there is none to give.
-  AttrNumber column = 0;
+  // The range of their rows, in one column of the stream table; empty if there is none to give. A new
+  // query may number the columns differently.
+  std::string column{};
   Oid type = InvalidOid;
   std::string lowest{}, highest{};
 
@@ -32,7 +33,9 @@ struct ChangesToJudge {
 };
 // As the owner.
 void count_ignored_changes(const Keys& keys, const ChangesToJudge& pending);
-// Clears the recent ones, if the rows that meet the condition are sure to include theirs.
-void settle_ignored_changes(Oid table, const std::string& condition = "true");
+// Clears the recent ones.
+void accept_ignored_changes(Oid table);
+// The same, if the recomputed rows are sure to include theirs. As the owner.
+void settle_ignored_changes(Oid table, const analyze::Condition& recomputed);
 
 }  // namespace pg_trickle::frozen

@@ -13,13 +13,18 @@ namespace {
 // It is read under the caller's settings.
 analyze::Condition chosen_rows(Oid table, const std::string& text) {
   TupleDesc columns = pg::live_columns(pg::OpenRelation(table, NoLock).get());
-  Node* tree = pg::parse_expression(text, pg::columns_by_name(columns));
+  constexpr const char* kHint =
+      "Name columns of the stream table, as in: day >= '2024-03-01' AND day < '2024-03-08'";
+  Node* tree = nullptr;
+  if (const auto error =
+          pg::query_error_in([&] { tree = pg::parse_expression(text, pg::columns_by_name(columns)); }))
+    throw pg::Error(error->sqlstate(), fmt::format("the condition cannot be read: {}", error->what()), "",
+                    kHint);
   if (PG(exprType(tree)) == BOOLOID &&
       !pg::contains(tree, [](Node* node, int) { return IsA(node, SubLink); }))
     return {tree, columns};
   throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                  "the condition must be of type boolean, and have no subquery", "",
-                  "Name columns of the stream table, as in: day >= '2024-03-01' AND day < '2024-03-08'");
+                  "the condition must be of type boolean, and have no subquery", "", kHint);
 }
 
 catalog::Definition frozen_table_argument(FunctionCallInfo fcinfo) {
@@ -47,7 +52,7 @@ PG_TRICKLE_FUNCTION(recompute_frozen) {
     if (!refresh::locate_stages(*compiled))
       throw pg::Error(ERRCODE_LOCK_NOT_AVAILABLE, "a stage of the stream table is locked", "", "Try again.");
     changed = frozen::recompute(*compiled, chosen);
-    frozen::settle_ignored_changes(table, chosen.text());
+    frozen::settle_ignored_changes(table, chosen);
     const std::string doubted = frozen::doubted_rows(definition);
     settled = !doubted.empty() && frozen::count_where(table, doubted, chosen.text()) == 0;
   };
@@ -60,7 +65,7 @@ PG_TRICKLE_FUNCTION(recompute_frozen) {
 PG_TRICKLE_FUNCTION(accept_frozen) {
   const Oid table = frozen_table_argument(fcinfo).table;
   catalog::forget_doubt(table);
-  frozen::settle_ignored_changes(table);
+  frozen::accept_ignored_changes(table);
   return 0;
 }
 

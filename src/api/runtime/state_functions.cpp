@@ -44,7 +44,7 @@ Datum add_to_group(FunctionCallInfo fcinfo, int aggregate_position, const Add& a
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "this function is part of an aggregate");
   PartialAggregate& aggregate = aggregate_at(fcinfo, aggregate_position);
   auto* group = PG_ARGISNULL(0) ? new (PG(MemoryContextAlloc(memory, sizeof(GroupState))))
-                                      GroupState{aggregate, aggregate.start(fcinfo->context)}
+                                      GroupState{aggregate, {}}
                                 : reinterpret_cast<GroupState*>(PG_GETARG_POINTER(0));
   const int weight = PG_ARGISNULL(1) ? 0 : PG_GETARG_INT32(1);
   if (weight > 0) add(*group);
@@ -72,6 +72,7 @@ PG_TRICKLE_FUNCTION(add_row_to_state) {
     fcinfo->args[i].value = MakeExpandedObjectReadOnly(PG_GETARG_DATUM(i), PG_ARGISNULL(i), length);
   }
   return add_to_group(fcinfo, 2, [&](GroupState& group) {
+    if (!group.state.started) group.state = group.aggregate.start(fcinfo->context);
     group.aggregate.add_row(fcinfo->context, group.state, std::span(fcinfo->args, PG_NARGS()).subspan(3));
   });
 }
