@@ -87,10 +87,21 @@ class SafetyCheck {
            std::ranges::count(kKeyTypes, castNode(Var, key)->vartype) > 0;
   }
 
+  // A driver may send a key as a decimal or a float, and the column is then cast to meet it.
+  bool is_widened_key(Node* operand) const {
+    static constexpr std::array<Oid, 9> kCasts{F_INT4_INT2,    F_INT8_INT2,    F_INT8_INT4,
+                                               F_NUMERIC_INT2, F_NUMERIC_INT4, F_NUMERIC_INT8,
+                                               F_FLOAT8_INT2,  F_FLOAT8_INT4,  F_FLOAT8_INT8};
+    return IsA(operand, FuncExpr) && std::ranges::count(kCasts, castNode(FuncExpr, operand)->funcid) > 0 &&
+           column_in(static_cast<Node*>(linitial(castNode(FuncExpr, operand)->args))) != nullptr;
+  }
+
   bool compares(Oid op, Oid collation, void* operand, void* value) const {
     if (!is_value(static_cast<Node*>(value))) return false;
     if (is_text_of_key(static_cast<Node*>(operand)))
       return collation == DEFAULT_COLLATION_OID && sorts(op, TEXTOID);
+    if (is_widened_key(static_cast<Node*>(operand)))
+      return sorts(op, PG(exprType(static_cast<Node*>(operand))));
     const Var* column = column_in(static_cast<Node*>(operand));
     return column != nullptr && collation == column->varcollid && sorts(op, column->vartype);
   }

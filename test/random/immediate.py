@@ -83,7 +83,7 @@ class Reads(run.Run):
     def define(self, case, rng):
         """A part of the tables read their sources through other IMMEDIATE tables, and a part are on a schedule."""
         query = re.sub(r"\b(t\d)\b", r"all_\1", case.query) if rng.random() < 0.2 else case.query
-        if case.is_fragile and rng.random() < 0.4:
+        if case.is_fragile and keys.IS_KEY_OF_CHECKED.match(case.query) and rng.random() < 0.5:
             query = case.query.replace(f"({keys.CHECKED})", "checked")
         schedule = rng.choice(["manual", "manual", "100ms"])
         try:
@@ -130,7 +130,9 @@ class Reads(run.Run):
         self.actions["query" if how[2] else "stored" if how[1] == "0" else "folded"] += 1
         if how[2]:
             self.reasons[re.sub(r"(?<=all_t)\d", "N", how[2])].append(case.query)
-        if wrong or (how[2] and not EXPECTED.search(how[2])):
+        # A stage can hold a spoilt row that the query never looks up.
+        is_excused = not how[2] or EXPECTED.search(how[2]) or (case.is_fragile and "a stage failed" in how[2])
+        if wrong or not is_excused:
             self.drop_out(case, f"{how[0]}; differences: {wrong[:5]}")
 
     def prepare(self, case):

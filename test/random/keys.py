@@ -1,5 +1,6 @@
 """Reads that ask for some keys of a table, and queries that fail on the rows of some keys."""
 
+import re
 from collections import namedtuple
 
 import oracle
@@ -26,6 +27,8 @@ FRAGILE = [
     "SELECT a AS c0, (SELECT sum(b)::int FROM {} x WHERE x.id = y.id) AS c1 FROM t2 y",
     "SELECT c0, max(c1) AS c1 FROM (SELECT a AS c0, sum(b)::int AS c1 FROM {} x GROUP BY a, id % 2) y GROUP BY c0",
 ]
+# Only then does a key narrow the fold of an IMMEDIATE source. Otherwise a view over that source fails too.
+IS_KEY_OF_CHECKED = re.compile(r"(?!.* FROM t2 y)(?!.*a % 3)")
 KEYS = "SELECT * FROM {} r WHERE "
 BY_PARAMETER = ["c0 = $1"] * 3 + ["c0 IN ($1, $1 + 2)", "c0 >= $1", "c0 IS NOT DISTINCT FROM $1"]
 

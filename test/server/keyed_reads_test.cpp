@@ -52,6 +52,8 @@ TEST_F(KeyedReads, FoldOnlyTheChangesOfTheirKeys) {
   for (const auto& [condition, changes] :
        std::vector<std::pair<std::string, int>>{{"g = 1", 1},
                                                 {"2::bigint = g", 2},
+                                                {"g = 2.0", 2},
+                                                {"g < 1.5::float8 AND g > 0.5", 1},
                                                 {"g = 7", 0},
                                                 {"g::text = '2'", 2},
                                                 {"g IS NOT DISTINCT FROM 2", 2},
