@@ -27,6 +27,14 @@ PinnedSettings settings_to_pin() {
   return pinned;
 }
 
+bool session_has(const std::string& name, std::string_view pinned) {
+  if (name == "search_path") return settings_to_pin().front().second == pinned;
+  const std::string_view value = PG(GetConfigOption(name.c_str(), false, false));
+  // Drivers ask for the one, and servers are set up with the other.
+  const auto is_utc = [](std::string_view zone) { return zone == "UTC" || zone == "Etc/UTC"; };
+  return value == pinned || (name == "TimeZone" && is_utc(value) && is_utc(pinned));
+}
+
 void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings) {
   Assert(pg::is_confined());
   for (const auto& pinned : definition.pinned_settings) {

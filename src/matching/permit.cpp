@@ -112,14 +112,6 @@ void judge(const catalog::Definition& definition, pg::Watch& watch, Needs& needs
   if (!needs.settings.empty()) permit.obstacle = {Obstacle::Setting, *needs.settings.begin()};
 }
 
-bool has_value(const std::string& name, std::string_view pinned) {
-  if (name == "search_path") return catalog::settings_to_pin().front().second == pinned;
-  const std::string_view value = PG(GetConfigOption(name.c_str(), false, false));
-  // Drivers ask for the one, and servers are set up with the other.
-  const auto is_utc = [](std::string_view zone) { return zone == "UTC" || zone == "Etc/UTC"; };
-  return value == pinned || (name == "TimeZone" && is_utc(value) && is_utc(pinned));
-}
-
 }  // namespace
 
 Obstacle Permit::obstacle_to(Query* statement) const {
@@ -130,7 +122,7 @@ Obstacle Permit::obstacle_to(Query* statement) const {
 Obstacle Permit::obstacle_now() const {
   if (obstacle) return obstacle;
   for (const auto& [name, value] : settings) {
-    if (!has_value(name, value)) return {Obstacle::Setting, name};
+    if (!catalog::session_has(name, value)) return {Obstacle::Setting, name};
   }
   for (const Oid function : functions) {
     if (Obstacle refused = unless_executable(function)) return refused;

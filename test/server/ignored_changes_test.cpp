@@ -93,6 +93,18 @@ TEST_F(IgnoredChanges, AnUpdateCountsOnceAndNamesBothOfItsRows) {
   EXPECT_THAT(health(), testing::StartsWith("OK"));
 }
 
+TEST_F(IgnoredChanges, RecomputingTakesNoDayOfAnotherZone) {
+  make_events();
+  freeze("hourly", kHourly, kOld);
+  run("UPDATE event SET n = 2 WHERE at >= '2020-03-01' AND at < '2020-03-04'; SET TimeZone = "
+      "'America/New_York'");
+  for (const char* day : {"hour::date = '2020-03-02'", "date_trunc('day', hour) = '2020-03-02'"})
+    EXPECT_TRUE(
+        fails(db(), fmt::format("SELECT pgtrickle.recompute_frozen('hourly', {})", literal(day)), "22023"));
+  run("SELECT pgtrickle.recompute_frozen('hourly', $$hour >= '2020-03-02' AND hour < '2020-03-03'$$)");
+  EXPECT_EQ(run("SELECT hour::date, count(*) FROM hourly WHERE sum = 12 GROUP BY 1"), Rows{"2020-03-02|24"});
+}
+
 TEST_F(IgnoredChanges, PassDownAChainOfFrozenTables) {
   make_events();
   freeze("hourly", kHourly, kOld);

@@ -85,6 +85,8 @@ void replan_readers_of_sources(const Definition& definition);
 
 // The session's values of the settings to pin.
 PinnedSettings settings_to_pin();
+// Whether the setting now has that value, or one that means the same.
+bool session_has(const std::string& name, std::string_view pinned);
 void apply_pinned_settings(const Definition& definition, const pg::LocalSettings& settings);
 
 // What policy::parse_schedule() reads, and whatever else the server reads as an interval. Throws as that

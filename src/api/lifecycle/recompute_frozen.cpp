@@ -10,9 +10,22 @@
 namespace pg_trickle::api {
 namespace {
 
-// It is read under the caller's settings.
-analyze::Condition chosen_rows(Oid table, const std::string& text) {
-  TupleDesc columns = pg::live_columns(pg::OpenRelation(table, NoLock).get());
+// Its constants are read in the caller's zone, and the rest is evaluated in the table's.
+void require_one_zone(const catalog::Definition& definition, Node* condition) {
+  for (const auto& [name, zone] : definition.pinned_settings) {
+    if (name != "TimeZone" || catalog::session_has(name, zone) || !PG(contain_mutable_functions(condition)))
+      continue;
+    throw pg::Error(
+        ERRCODE_INVALID_PARAMETER_VALUE,
+        "the condition can depend on the time zone, and the stream table has another than this session",
+        "It would choose other rows than it does in a query here.",
+        fmt::format("Compare a column with quoted times, or first run: SET TimeZone = {}",
+                    pg::quote_text(zone)));
+  }
+}
+
+analyze::Condition chosen_rows(const catalog::Definition& definition, const std::string& text) {
+  TupleDesc columns = pg::live_columns(pg::OpenRelation(definition.table, NoLock).get());
   constexpr const char* kHint =
       "Name columns of the stream table, as in: day >= '2024-03-01' AND day < '2024-03-08'";
   Node* tree = nullptr;
@@ -20,11 +33,11 @@ analyze::Condition chosen_rows(Oid table, const std::string& text) {
           pg::query_error_in([&] { tree = pg::parse_expression(text, pg::columns_by_name(columns)); }))
     throw pg::Error(error->sqlstate(), fmt::format("the condition cannot be read: {}", error->what()), "",
                     kHint);
-  if (PG(exprType(tree)) == BOOLOID &&
-      !pg::contains(tree, [](Node* node, int) { return IsA(node, SubLink); }))
-    return {tree, columns};
-  throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                  "the condition must be of type boolean, and have no subquery", "", kHint);
+  if (PG(exprType(tree)) != BOOLOID || pg::contains(tree, [](Node* node, int) { return IsA(node, SubLink); }))
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                    "the condition must be of type boolean, and have no subquery", "", kHint);
+  require_one_zone(definition, tree);
+  return {tree, columns};
 }
 
 catalog::Definition frozen_table_argument(FunctionCallInfo fcinfo) {
@@ -42,8 +55,9 @@ catalog::Definition frozen_table_argument(FunctionCallInfo fcinfo) {
 }  // namespace
 
 PG_TRICKLE_FUNCTION(recompute_frozen) {
-  const Oid table = frozen_table_argument(fcinfo).table;
-  const analyze::Condition chosen = chosen_rows(table, required_text(fcinfo, 1, "condition"));
+  const catalog::Definition named = frozen_table_argument(fcinfo);
+  const Oid table = named.table;
+  const analyze::Condition chosen = chosen_rows(named, required_text(fcinfo, 1, "condition"));
   int64 changed = 0;
   bool settled = false;
   const auto recompute = [&] {
