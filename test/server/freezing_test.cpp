@@ -83,7 +83,7 @@ TEST_F(Freezing, ChangesInTimeArriveAndLateOnesDoNot) {
   EXPECT_EQ(after_refresh("copy"), (Rows{"1|2", "1|4", "1|10", "2|10", "9|2"}));
   run(kWrite);
   EXPECT_EQ(after_refresh("sums"), sums);
-  EXPECT_THAT(health(), HasSubstr("OK"));
+  EXPECT_THAT(health(), testing::AllOf(HasSubstr("public.copy (2 changes"), testing::Not(HasSubstr("gap"))));
 }
 
 TEST_F(Freezing, SoDoChangesToATableThatIsJoinedIn) {
@@ -111,7 +111,7 @@ TEST_F(Freezing, APartitionThatGoesLateLeavesItsChanges) {
   run("CREATE TABLE passing AS SELECT at, 1 AS device, 100 AS n, '' AS note FROM moment;"
       "ALTER TABLE tick ATTACH PARTITION passing DEFAULT; UPDATE passing SET n = 0");
   EXPECT_EQ(after_refresh("sums"), (Rows{"1|7", "2|10", "9|3"}));
-  EXPECT_THAT(health(), HasSubstr("OK"));
+  EXPECT_THAT(health(), testing::AllOf(HasSubstr("public.sums (1 change"), testing::Not(HasSubstr("gap"))));
 }
 
 TEST_F(Freezing, OneThatGoesInTimeTakesItsRows) {
