@@ -18,6 +18,7 @@ constexpr std::array kRandomDmlShapes{
     "SELECT count(*), sum(n), min(n) FROM positive",
     "SELECT k.s, sum(b.n) FROM keyed k JOIN bag b USING (g) GROUP BY k.s HAVING count(*) > 2",
     "SELECT g, string_agg(s, ',' ORDER BY s), bit_or(n) FROM bag GROUP BY g",
+    "SELECT g, bit_xor(n), bit_or(n) FILTER (WHERE s IS NOT NULL), count(*) FROM bag GROUP BY g",
     "WITH top AS (SELECT g, max(n) AS n FROM bag GROUP BY g) SELECT id FROM keyed JOIN top USING (g, n)",
     "SELECT size, count(*) FROM (SELECT count(*) AS size FROM keyed GROUP BY g) groups GROUP BY size",
 };
