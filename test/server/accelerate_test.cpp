@@ -186,6 +186,10 @@ TEST_F(Accelerate, RefusesWithTheCure) {
       fails(db(), accelerate_call("SELECT count(*) FROM tickets"), "0A000", "policy own on public.tickets"));
   EXPECT_TRUE(
       fails(db(), accelerate_call("SELECT count(*) FROM people"), "0A000", "policy own on public.people"));
+  EXPECT_TRUE(fails(db(),
+                    accelerate_call("SELECT count(*) FROM notes n WHERE ticket IN ($1, $2) AND EXISTS "
+                                    "(SELECT FROM notes WHERE id = n.ticket)"),
+                    "0A000", "parameter $1"));
   run("ALTER TABLE tickets DISABLE ROW LEVEL SECURITY");
   EXPECT_TRUE(fails(db(), accelerate_call("SELECT count(*) FROM tickets t LEFT JOIN notes ON ticket = t.id"),
                     "0A000", "policy own on public.notes"));

@@ -8,6 +8,7 @@
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/refresh/ranges.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
 #include "pg_trickle/refresh/row_security.hpp"
 
 namespace pg_trickle::api {
@@ -103,6 +104,7 @@ void require_answer(const Proposal& proposal, Oid table) {
     if (!verdict.obstacle) return;
     why = verdict.obstacle.words();
   }
+  if (proposal.obstacle != nullptr) refuse_obstacle(proposal.obstacle);
   throw pg::Error(
       ERRCODE_FEATURE_NOT_SUPPORTED, "cannot accelerate the query because no table could answer it",
       format("One was tried: {}.", why),
@@ -130,9 +132,10 @@ PG_TRICKLE_FUNCTION(accelerate) {
   definition.rewrite = true;
   definition.typed_query = proposal.sql;
   create(name, parse_query(proposal.sql), definition);
-  activate(definition, true);
-  keep_private(definition);
+  activate(definition, false);
   require_answer(proposal, definition.table);
+  refresh::refresh(definition.table, {.defining = true});
+  keep_private(definition);
   refresh::notice_partitions(*refresh::compile(stream_table(definition.table)));
   const std::string table = pg::relation_name(definition.table);
   if (!proposal.index.empty() && !has_index_on(definition.table, proposal.index_columns))

@@ -23,22 +23,6 @@ UnkeyedParameter unkeyed(const Param& parameter) {
              parameter.paramid)};
 }
 
-[[noreturn]] void refuse_obstacle(Node* obstacle) {
-  if (obstacle == nullptr) {
-    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "cannot accelerate the query as a whole",
-                    "It has a subquery in its LIMIT, or a policy under a FULL JOIN.",
-                    "Accelerate each of its subqueries.");
-  }
-  if (IsA(obstacle, Param)) throw unkeyed(*castNode(Param, obstacle));
-  blame_policy(obstacle);
-  throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
-                  format("cannot accelerate the query because {} cannot become a key",
-                         PG(deparse_expression(obstacle, NIL, false, false))),
-                  "It can differ from reader to reader, and the query does not equate it with a column of a "
-                  "table that every row of the result has.",
-                  "Give its value in its place.");
-}
-
 const TargetEntry* column_at(const Query* query, AttrNumber position) {
   return list_nth_node(TargetEntry, query->targetList, position - 1);
 }
@@ -139,10 +123,28 @@ Proposal propose_for(Query* level, const std::string& subject, const lifting::Ke
   Query* finest = lifting::finest_groups(level);
   const lifting::Keyed parts = finest != nullptr ? lifting::keyed(finest) : keyed;
   if (parts.query == nullptr) refuse_obstacle(parts.obstacle);
-  return proposal_for(level, parts, subject);
+  Proposal proposal = proposal_for(level, parts, subject);
+  proposal.obstacle = keyed.obstacle;
+  return proposal;
 }
 
 }  // namespace
+
+void refuse_obstacle(Node* obstacle) {
+  if (obstacle == nullptr) {
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "cannot accelerate the query as a whole",
+                    "It has a subquery in its LIMIT, or a policy under a FULL JOIN.",
+                    "Accelerate each of its subqueries.");
+  }
+  if (IsA(obstacle, Param)) throw unkeyed(*castNode(Param, obstacle));
+  blame_policy(obstacle);
+  throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
+                  format("cannot accelerate the query because {} cannot become a key",
+                         PG(deparse_expression(obstacle, NIL, false, false))),
+                  "It can differ from reader to reader, and the query does not equate it with a column of a "
+                  "table that every row of the result has.",
+                  "Give its value in its place.");
+}
 
 Query* as_readers_see_it(Query* query) {
   check_only_reads(query);

@@ -15,11 +15,15 @@ struct Proposal {
   std::string sql;  // the table's query
   std::string name_stem;
   bool is_copy = false;  // of some columns of one table
-  // What follows the table's name in CREATE INDEX, and the positions of its columns; empty if none would
-  // help.
+  // What follows the table's name in CREATE INDEX, and its columns' positions; empty if none would help.
   std::string index{};
   std::vector<AttrNumber> index_columns{};
+  // For a table whose groups the reader must add up, the value that could not become a key.
+  Node* obstacle = nullptr;
 };
+
+// Throws an error that names the parameter or policy. It must be of the latest proposal.
+[[noreturn]] void refuse_obstacle(Node* obstacle);
 
 // These take what parse_with_parameters() gave, and lock the query's tables.
 // With its views expanded, and under the policies that a reader other than the tables' owner has.
