@@ -173,13 +173,16 @@ void Lifter::tie_conditions(Node** place, const Equalities& known, int depth) {
   for (Node*& condition : conditions) {
     const std::optional<Equality> equality = known.empty() ? std::nullopt : as_equality(condition);
     if (!equality || !openness_.is_open(condition)) continue;
+    Node* best = nullptr;
     for (const Equality& anchor : known) {
       Node* tied = tie(*equality, anchor, depth);
-      if (tied == nullptr) continue;
-      condition = tied;
-      ++ties_;
-      break;
+      // A literal may equal those of several anchors by chance.
+      if (tied != nullptr && (best == nullptr || (!openness_.is_stored(best) && openness_.is_stored(tied))))
+        best = tied;
     }
+    if (best == nullptr) continue;
+    condition = best;
+    ++ties_;
   }
   *place = conjunction_of(conditions);
 }

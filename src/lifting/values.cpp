@@ -194,7 +194,9 @@ Node* tie(const Equality& tied, const Equality& anchor, int depth) {
   return nullptr;
 }
 
-Openness::Outline::Outline(Node* condition, bool in_having) {
+Openness::Outline::Outline(Node* condition, bool in_having)
+    : equates(IsA(condition, OpExpr) &&
+              PG(get_mergejoin_opfamilies(castNode(OpExpr, condition)->opno)) != NIL) {
   pg::walk(condition, [&](Node* node, int) {
     if (IsA(node, Const)) constants.push_back(node);
     // From PostgreSQL 18 on, a stored HAVING numbers the grouping columns in a way of its own.
@@ -211,7 +213,7 @@ Openness::Openness(Query* stored) : matching_(stored != nullptr) {
 bool Openness::is_stored(Node* condition, bool in_having) const {
   const Outline outline(condition, in_having);
   return std::ranges::any_of(stored_, [&](const Outline& other) {
-    return outline.columns == other.columns &&
+    return outline.equates == other.equates && outline.columns == other.columns &&
            std::ranges::equal(outline.constants, other.constants,
                               [](Node* a, Node* b) { return PG(equal(a, b)); });
   });

@@ -56,6 +56,7 @@ class Openness {
  private:
   struct Outline {
     Outline(Node* condition, bool in_having);
+    bool equates;
     std::vector<Node*> constants;
     std::multiset<AttrNumber> columns;
   };

@@ -70,10 +70,15 @@ Match Search::Candidate::match_with(const StoredQuery& table) {
   for (const Form& form : table.forms) {
     if (best.replacement == nullptr) best.consider(match(level, form));
   }
+  // With keys, the table may also answer the subqueries that this has left to their sources.
+  const bool is_whole = best.replacement != nullptr && tables_in(best.replacement).size() == 1;
+  if (is_whole || !std::ranges::includes(table.sources, tables)) return best;
+  Match keyed;
   for (const Form& form : table.forms) {
-    if (best.replacement == nullptr && std::ranges::includes(table.sources, tables))
-      best.consider(match_with_keys(form));
+    if (keyed.replacement == nullptr) keyed.consider(match_with_keys(form));
   }
+  if (keyed.replacement != nullptr) best.replacement = nullptr;
+  best.consider(keyed);
   return best;
 }
 

@@ -138,6 +138,17 @@ TEST_F(Accelerate, MakesOneIndexedTableForAQueryHoweverItIsSpelled) {
     EXPECT_THAT(run(std::string("EXPLAIN ") + query), testing::Contains(HasSubstr("Index Cond"))) << query;
 }
 
+TEST_F(Accelerate, ALiteralThatEqualsAnotherByChanceIsStillAKey) {
+  const auto query = [](const char* tenant, const char* assignee) {
+    return fmt::format(
+        "SELECT count(n.id) FROM tickets t LEFT JOIN notes n ON ticket = t.id AND n.id = {1} "
+        "WHERE t.tenant = {0} AND assignee = {1} AND assignee <> 1",
+        tenant, assignee);
+  };
+  const std::string table = accelerate(query("$1", "$2"));
+  for (const char* value : {"0", "1"}) EXPECT_TRUE(is_answered(db(), table, query(value, value)));
+}
+
 TEST_F(Accelerate, PutsTheTableBesideItsSourceAndHidesNoName) {
   run(R"(CREATE SCHEMA api; CREATE SCHEMA later; CREATE TABLE later.totals_accelerated ();
     CREATE VIEW api.totals AS SELECT status, sum(hours) FROM tickets GROUP BY 1; SET search_path = api)");
@@ -217,6 +228,9 @@ TEST_F(Accelerate, PoliciesBecomeKeysAndShieldOtherTenants) {
     EXPECT_TRUE(
         is_answered(reader, workload, "SELECT sum FROM workload WHERE name = $1", {"('p1')", "('p2')"}));
   }
+  const std::string counted = "SELECT id, (SELECT count(*) FROM notes WHERE ticket = t.id) FROM tickets t";
+  reader.run("SET app.tenant = 1");
+  EXPECT_TRUE(is_answered(reader, accelerate(counted), counted));
   EXPECT_TRUE(fails(reader, "TABLE " + noted, "42501"));
 
   reader.run(

@@ -97,9 +97,9 @@ bool has_index_on(Oid table, const std::vector<AttrNumber>& columns) {
   });
 }
 
-void require_answer(const Proposal& proposal, Oid table) {
+void require_answer(Query* statement, const Proposal& proposal, Oid table) {
   std::string why;
-  for (const matching::Verdict& verdict : matching::verdicts(proposal.level)) {
+  for (const matching::Verdict& verdict : matching::verdicts(statement)) {
     if (verdict.table != table) continue;
     if (!verdict.obstacle) return;
     why = verdict.obstacle.words();
@@ -120,7 +120,8 @@ PG_TRICKLE_FUNCTION(accelerate) {
   Query* query = parse_application_query(required_text(fcinfo, 0, "query"));
   const Proposal proposal = propose(query);
   require_owner_of_sources(proposal.level);
-  for (Query* level : {as_readers_see_it(query), proposal.level}) {
+  Query* statement = as_readers_see_it(query);
+  for (Query* level : {statement, proposal.level}) {
     if (const Oid existing = matching::answering_table(level))
       return pg::text_datum(pg::relation_name(existing));
   }
@@ -133,7 +134,7 @@ PG_TRICKLE_FUNCTION(accelerate) {
   definition.typed_query = proposal.sql;
   create(name, parse_query(proposal.sql), definition);
   activate(definition, false);
-  require_answer(proposal, definition.table);
+  require_answer(statement, proposal, definition.table);
   refresh::refresh(definition.table, {.defining = true});
   keep_private(definition);
   refresh::notice_partitions(*refresh::compile(stream_table(definition.table)));
