@@ -87,6 +87,15 @@ TEST_F(Matching, GroupsRollUp) {
          "SELECT max(1) FROM sales WHERE n > 50", "SELECT count(*) FROM sales"});
 }
 
+// Before 18, the server itself loses the totals under this plan.
+TEST_F(Matching, AFixedKeyOfGroupingSetsIsNoConstant) {
+  run(offer_call("pairs", "SELECT shop, item FROM sales GROUP BY 1, 2"));
+  run("SET pg_trickle.rewrite = always; SET enable_hashagg = off");
+  EXPECT_EQ(run("SELECT DISTINCT item, shop FROM sales WHERE shop = 1 AND item < 'i1' GROUP BY ROLLUP (item, "
+                "shop)"),
+            (Rows{"i0|1", "i0|", "|"}));
+}
+
 TEST_F(Matching, EqualValuesAreNotSwapped) {
   check(
       "SELECT price, count(*) FROM sales GROUP BY price",
