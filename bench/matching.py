@@ -19,6 +19,8 @@ from harness.workloads import PGBENCH, read_questions
 FOLDER = Path(__file__).parent
 TABLES = 200
 PLANNINGS = 21
+# Without the first run, the second would pay for reading the definitions, and the tables would seem to save work.
+LENGTHS = 300, 100, 600
 ROWS = """
 CREATE TABLE tickets (id int PRIMARY KEY, queue int, status int, minutes int, title text);
 INSERT INTO tickets SELECT n, n % 250, n % 7, n % 90, 'ticket ' || n FROM generate_series(1, 5000) n;
@@ -31,9 +33,14 @@ SHAPES = (
 )
 STREAM_TABLES = {f"queue_{number}": SHAPES[number % 2].format(number) for number in range(TABLES)}
 MATCHING = SHAPES[0].format(TABLES - 2)
+BY_KEY = "SELECT * FROM tickets WHERE id = :id"
+OF_TEN = "SELECT status, max(title) FROM tickets WHERE id BETWEEN :id AND :id + 9 GROUP BY 1"
+# Each with pgbench's protocol. The simple one sends literals.
 UNMATCHED = {
-    "a row by its key": "SELECT * FROM tickets WHERE id = :id",
-    "an aggregate of ten rows": "SELECT status, max(title) FROM tickets WHERE id BETWEEN :id AND :id + 9 GROUP BY 1",
+    "a row by its key": (BY_KEY, "prepared"),
+    "a row by its key, as a literal": (BY_KEY, "simple"),
+    "an aggregate of ten rows": (OF_TEN, "prepared"),
+    "a row of a queue that has no table": (f"{BY_KEY} AND queue = {TABLES + 1}", "prepared"),
 }
 
 
@@ -101,12 +108,13 @@ def misses() -> bool:
     templates = Templates(1, workload, maintainer=Offerer())
     replanning = {"plan_cache_mode": "force_custom_plan"}
     met = True
-    for label, query in UNMATCHED.items():
+    for label, (query, protocol) in UNMATCHED.items():
         templates.workload = replace(workload, script=f"\\set id random(1, 5000)\n{query};\n")
         without, among = (
-            instructions.per_transaction(templates, Configuration(template, template, replanning), lengths=(100, 600))
+            instructions.per_transaction(templates, Configuration(template, template, replanning), LENGTHS, protocol)
             for template in ("installed", "streams")
         )
+        print(f"Instructions to plan and run {label}: {without:.0f} with no table, {among:.0f} with {TABLES}")
         percent = 100 * (among / without - 1)
         met = report(f"Percent of instructions that {TABLES} tables add to {label}", percent, 2, False) and met
     return met

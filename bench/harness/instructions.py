@@ -8,7 +8,10 @@ from harness.servers import Configuration, Templates, call
 LENGTHS = 200, 1200
 
 
-def per_transaction(templates: Templates, configuration: Configuration, lengths: tuple[int, int] = LENGTHS) -> float:
+def per_transaction(
+    templates: Templates, configuration: Configuration, lengths: tuple[int, ...] = LENGTHS, protocol: str = "prepared"
+) -> float:
+    """The last two runs are compared. Any before them bring pages into memory."""
     with templates.stopped_copy(configuration) as server:
         # After an asynchronous commit, the work of setting hint bits would depend on the WAL writer's timing.
         server.configure({"autovacuum": "off", "synchronous_commit": "on", "log_connections": "on"})
@@ -22,8 +25,9 @@ def per_transaction(templates: Templates, configuration: Configuration, lengths:
         program.chmod(0o755)
         with server.running("-p", program, stop="smart"):
             for transactions in lengths:
-                call(*server.pgbench(f"--transactions={transactions}", f"--random-seed={transactions}"))
+                options = f"--transactions={transactions}", f"--random-seed={transactions}", f"--protocol={protocol}"
+                call(*server.pgbench(*options))
         # Each run connects twice: to look at the tables, and then to work.
-        _, short, _, long = re.findall(r"\[(\d+)\].* connection authorized.*=pgbench", server.log.read_text())
+        *_, short, _, long = re.findall(r"\[(\d+)\].* connection authorized.*=pgbench", server.log.read_text())
         totals = [(server.directory / f"callgrind.{pid}").read_text().split()[-1] for pid in (short, long)]
-    return (int(totals[1]) - int(totals[0])) / (lengths[1] - lengths[0])
+    return (int(totals[1]) - int(totals[0])) / (lengths[-1] - lengths[-2])
