@@ -1,6 +1,7 @@
 // A hash table of stream tables, in shared memory that grows with their number. Needs the library preloaded.
 #pragma once
 
+#include "pg_trickle/pg/compat.hpp"
 #include "pg_trickle/scheduler/shared.hpp"
 
 namespace pg_trickle::scheduler {
