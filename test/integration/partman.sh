@@ -58,9 +58,9 @@ for ((hours = 12; hours <= days * 24; hours += 12)); do
   keep_history
 done
 
-kill -0 "$served"
+kill -0 "${served[0]}"
 trap - EXIT
-kill "$served"
+kill "${served[0]}"
 expect 0 sql "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'"
 
 expect "$(sql 'SELECT at::date, count(*), sum(n), max(n) FROM ever_written GROUP BY 1 ORDER BY 1')" \
