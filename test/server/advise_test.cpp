@@ -30,6 +30,8 @@ TEST_F(Advise, WeighsEachQueryAgainstTheWritesToItsSources) {
     app.run("SELECT max(n) FROM quiet WHERE at > now() - interval '1 day'");
     app.run("SELECT min(theirs(k)) FROM quiet WHERE n = 7");
     app.run("SELECT k FROM quiet WHERE n = 7");
+    app.run("SELECT k FROM quiet WHERE at > now() + interval '1 day'");
+    app.run("SELECT date_trunc('hour', at), sum(n) FROM quiet GROUP BY date_trunc('hour', at)");
   }
   const std::string objects = "SELECT count(*) FROM pg_class";
   const std::int64_t before = number(objects);
@@ -37,10 +39,12 @@ TEST_F(Advise, WeighsEachQueryAgainstTheWritesToItsSources) {
       run("SELECT query, calls, bytes > 0, statement IS NULL, note ~ 'real text', note ~ 'function theirs' "
           "FROM "
           "pgtrickle.advise() WHERE seconds_saved > seconds_of_upkeep"),
-      testing::UnorderedElementsAre("SELECT sum(n) FROM quiet WHERE k = $1|5|t|f||",
-                                    "SELECT date_trunc($1, at), count(*) FROM quiet GROUP BY 1|5||t|t|f",
-                                    "SELECT max(n) FROM quiet WHERE at > now() - interval $1|5||t|t|f",
-                                    "SELECT min(theirs(k)) FROM quiet WHERE n = $1|5||t|f|t"));
+      testing::UnorderedElementsAre(
+          "SELECT sum(n) FROM quiet WHERE k = $1|5|t|f||",
+          "SELECT date_trunc($1, at), count(*) FROM quiet GROUP BY 1|5||t|t|f",
+          "SELECT max(n) FROM quiet WHERE at > now() - interval $1|5||t|t|f",
+          testing::MatchesRegex("SELECT date_trunc..1, at., sum.*[|]5[|][|]t[|]t[|]f"),
+          "SELECT min(theirs(k)) FROM quiet WHERE n = $1|5||t|f|t"));
   EXPECT_THAT(db().take_notices(), Not(HasSubstr("ran")));
   EXPECT_EQ(number(objects), before);
   EXPECT_EQ(number("SELECT count(*) FROM pgtrickle.advise(2)"), 2);

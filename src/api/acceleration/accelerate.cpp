@@ -70,7 +70,7 @@ RangeVar* unused_name(const Proposal& proposal) {
   return PG(makeRangeVar(get_namespace_name(schema), pstrdup(choice.c_str()), -1));
 }
 
-void require_unpublished(const RangeVar* name) {
+void require_schema_unpublished(const RangeVar* name) {
   const std::string publication = publication_of_new_tables(PG(RangeVarGetCreationNamespace(name)));
   if (publication.empty()) return;
   throw pg::Error(
@@ -128,7 +128,7 @@ PG_TRICKLE_FUNCTION(accelerate) {
 
   require_all_rows_visible(proposal.level);
   if (name == nullptr) name = unused_name(proposal);
-  require_unpublished(name);
+  require_schema_unpublished(name);
   catalog::Definition definition{.schedule = "calculated", .mode = catalog::Mode::Immediate};
   definition.rewrite = true;
   definition.typed_query = proposal.sql;

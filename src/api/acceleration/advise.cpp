@@ -229,21 +229,32 @@ bool comes_of_lost_constant(const pg::Error& error) {
          std::ranges::count(kStates, error.sqlstate()) > 0;
 }
 
+// For a statement that cannot be analysed, only its words tell whether it reads our tables and does real
+// work.
+std::optional<Suggestion> weigh_words(const RecordedWorkload& workload, const LoggedStatement& statement) {
+  const std::vector<Oid> tables = tables_named_in(statement.text);
+  const bool does_work =
+      tables.size() > 1 || std::ranges::any_of(pg::tokens_of(statement.text), [](const std::string& word) {
+        return pg::is_among(word, {"group", "distinct", "over", "join", "count", "sum", "avg", "min", "max"});
+      });
+  if (!does_work || statement.text.find('$') == std::string::npos || common_owner(tables) == InvalidOid)
+    return std::nullopt;
+  return Suggestion{statement, upkeep_of(workload, tables, 2), std::nullopt, kNeedsRealText};
+}
+
 std::optional<Suggestion> consider(const RecordedWorkload& workload, const LoggedStatement& statement) {
-  // It is rolled back, so that we keep no lock on the tables of a query that we pass over.
   std::optional<Suggestion> suggestion;
   try {
+    // It is rolled back, so that we keep no lock on the tables of a query that we pass over.
     tentatively([&] {
-      if (!has_literal(statement.text))
-        suggestion = weigh(workload, {statement}, parse_with_parameters(statement.text));
+      // A literal stays where GROUP BY or ORDER BY repeats a selected expression, which has lost its own.
+      suggestion = has_literal(statement.text)
+                       ? weigh_words(workload, statement)
+                       : weigh(workload, {statement}, parse_with_parameters(statement.text));
     });
   } catch (const pg::Error& error) {
     if (!pg::is_query_error(error)) throw;
-    const std::vector<Oid> tables = tables_named_in(statement.text);
-    if (!comes_of_lost_constant(error) || statement.text.find('$') == std::string::npos ||
-        common_owner(tables) == InvalidOid)
-      return std::nullopt;
-    suggestion = {statement, upkeep_of(workload, tables, 2), std::nullopt, kNeedsRealText};
+    if (comes_of_lost_constant(error)) suggestion = weigh_words(workload, statement);
   }
   return suggestion && suggestion->gain() > 0 ? suggestion : std::nullopt;
 }
