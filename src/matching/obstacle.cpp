@@ -27,6 +27,8 @@ const char* pattern_of(Obstacle::Cause cause) {
       return "it lacks a column from which to compute {}";
     case Obstacle::Aggregate:
       return "{}() cannot be computed from its columns";
+    case Obstacle::Guards:
+      return "one of the query's policies or security barriers could reveal the rows that another hides";
     case Obstacle::NotEnabled:
       return "its rewrite property is off";
     case Obstacle::Owner:

@@ -2,6 +2,7 @@
 
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/immediate/paths.hpp"
+#include "pg_trickle/matching/guards.hpp"
 
 namespace pg_trickle::matching {
 namespace {
@@ -142,6 +143,8 @@ void Replacement::place_conditions(const Join& rest) {
       (named.size() > 1 ? of_several : of_one).push_back(test);
     }
   }
+  if (pairing_.covered.size() > 1 && !order_guards(security, pairing_.asked.query))
+    columns.fail({Obstacle::Guards});
   for (const auto* tests : {&of_one, &of_several}) {
     if (!tests->empty()) security.push_back(all_of(*tests));
   }

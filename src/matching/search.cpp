@@ -1,6 +1,6 @@
 #include "pg_trickle/matching/search.hpp"
 
-#include "pg_trickle/lifting/keyed.hpp"
+#include "pg_trickle/matching/guards.hpp"
 #include "pg_trickle/matching/replacement.hpp"
 
 namespace pg_trickle::matching {
@@ -50,6 +50,7 @@ Match Search::Candidate::match_with_keys(const Form& form) const {
   Match found = match(Level(as_join(keyed.query)), form, true);
   if (found.replacement == nullptr) return found;
   if (!only_selects(*found.replacement)) return {.turns_on_constants = found.turns_on_constants};
+  if (!order_guards(keyed, level.query, *found.replacement)) return {.obstacle = {Obstacle::Guards}};
   // As in any replacement, the levels above must not see another key's rows.
   std::vector<Node*> early;
   std::vector<Node*> late;

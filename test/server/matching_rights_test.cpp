@@ -75,10 +75,13 @@ TEST_F(Rewrites, PoliciesMeetKeysAndComeFirst) {
     EXPECT_TRUE(is_answered(reader, "SELECT kind, sum(n) FROM barred GROUP BY 1", "totals"));
     EXPECT_TRUE(is_answered(reader, "SELECT kind, count(*) FROM events GROUP BY kind", ""));
   }
+  run(offer_call("labelled",
+                 "SELECT e.tenant, id, label FROM events e LEFT JOIN labels l USING (tenant, kind)"));
   // That tenant has no rows, so a function of the reader's must be shown none.
-  for (const char* query :
-       {"SELECT DISTINCT kind FROM events WHERE shown(tenant)", "SELECT * FROM mine WHERE shown(sum)",
-        "SELECT kind FROM events GROUP BY tenant, kind HAVING shown(sum(n))"}) {
+  for (const char* query : {"SELECT DISTINCT kind FROM events WHERE shown(tenant)",
+                            "SELECT label FROM events LEFT JOIN labels USING (kind) WHERE shown(id)::int = 1",
+                            "SELECT * FROM mine WHERE shown(sum)",
+                            "SELECT kind FROM events GROUP BY tenant, kind HAVING shown(sum(n))"}) {
     EXPECT_TRUE(reads_table(executed_plan(reader, query), "")) << query;
     EXPECT_EQ(reader.take_notices(), "") << query;
   }
@@ -111,6 +114,33 @@ TEST_F(Rewrites, HiddenRowsReachNoFunctionOfTheReaders) {
     EXPECT_EQ(reader.run("SELECT FROM pg_stats WHERE tablename = " + literal(table)), Rows{});
   }
   EXPECT_TRUE(fails(reader, "TABLE as_reader", "42501", "table events"));
+}
+
+// A condition of the reader's own, in a place where it counts as a guard, could count the rows that it joins.
+TEST_F(Rewrites, AReadersOwnBarrierOrPolicyLearnsNothingOfAJoin) {
+  Session reader = connect_as_new_role("rewrite_joiner");
+  run(R"(
+    CREATE TABLE numbers AS SELECT generate_series(1, 9) AS number;
+    CREATE VIEW unseen WITH (security_barrier) AS SELECT id FROM events WHERE tenant % 9 > 5;
+    ALTER TABLE events ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY few ON events USING (tenant % 9 > 5);
+    GRANT SELECT ON events, numbers, unseen TO rewrite_joiner)");
+  run(offer_call("joined", "SELECT number, tenant FROM numbers JOIN events ON id = number * 30"));
+  reader.run(R"(
+    CREATE FUNCTION shown(int, int) RETURNS boolean STABLE LANGUAGE plpgsql AS 'BEGIN RAISE NOTICE ''%'', $1; RETURN true; END';
+    CREATE TEMP VIEW probe WITH (security_barrier) AS SELECT number FROM numbers WHERE shown(number, 1))");
+  const auto joined_to = [](const std::string& left, const std::string& right) {
+    return "SELECT number FROM " + left + " JOIN " + right + " ON id = number * 30";
+  };
+  EXPECT_TRUE(is_answered(reader, joined_to("numbers", "events"), "joined"));
+  EXPECT_TRUE(is_answered(reader, joined_to("numbers", "unseen"), "joined"));
+  EXPECT_TRUE(is_answered(reader, joined_to("probe", "events"), ""));
+  EXPECT_TRUE(is_answered(reader, joined_to("probe", "unseen"), ""));
+  run(R"(
+    ALTER TABLE numbers OWNER TO rewrite_joiner, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+    CREATE POLICY probe ON numbers USING (shown(number, 1)))");
+  refresh("joined");
+  EXPECT_TRUE(is_answered(reader, joined_to("numbers", "events"), ""));
 }
 
 TEST_F(Rewrites, PlansTellNothingOfOtherTenants) {

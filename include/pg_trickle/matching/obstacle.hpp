@@ -19,6 +19,7 @@ struct Obstacle {
     Order,
     Column,
     Aggregate,
+    Guards,
     // The table may answer nothing.
     NotEnabled,
     Owner,
