@@ -158,6 +158,19 @@ TEST_F(Accelerate, PutsTheTableBesideItsSourceAndHidesNoName) {
   EXPECT_THAT(db().take_notices(), HasSubstr("only copies"));
 }
 
+TEST_F(Accelerate, AdoptsTheTableThatASchemaToolRestores) {
+  const std::string query = "SELECT count(*) FROM tickets WHERE status = $1";
+  const std::string call = fmt::format("SELECT pgtrickle.accelerate({}, 'counts')", literal(query));
+  const std::string indexes = "SELECT indexdef FROM pg_indexes WHERE tablename = 'counts'";
+  run(call);
+  const Rows definitions = run(indexes);
+  run("DROP TABLE counts; CREATE TABLE counts (status text, count bigint)");
+  for (const std::string& definition : definitions) run(definition);
+  EXPECT_EQ(value(call), "public.counts");
+  EXPECT_TRUE(is_answered(db(), "public.counts", query, {"('open')", "('none')"}));
+  EXPECT_EQ(run(indexes).size(), definitions.size());
+}
+
 TEST_F(Accelerate, RefusesWithTheCure) {
   for (const auto& [query, words] : std::vector<std::pair<std::string, std::string>>{
            {"SELECT count(*) FROM tickets WHERE assignee = $1 AND day > $2", "Give its value in place of $2"},

@@ -2,6 +2,7 @@
 #include "pg_trickle/api/acceleration/proposal.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/matching/explain.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -80,6 +81,23 @@ void require_schema_unpublished(const RangeVar* name) {
       "Publish a list of tables instead, or give accelerate a name in a schema that is not published.");
 }
 
+// A schema tool such as that of Rails restores the table as a plain one, which is then adopted.
+catalog::Definition define_unfilled(RangeVar* name, const std::string& sql) {
+  catalog::Definition definition{.schedule = "calculated", .mode = catalog::Mode::Immediate};
+  definition.rewrite = true;
+  definition.typed_query = sql;
+  const Oid existing = PG(get_relname_relid(name->relname, RangeVarGetCreationNamespace(name)));
+  if (existing != InvalidOid && lock_for_adopting(existing)) {
+    definition.table = existing;
+    frozen::check_adoption(definition);
+    redefine({.table = existing}, definition, parse_query(sql), false);
+  } else {
+    create(name, parse_query(sql), definition);
+    activate(definition, false);
+  }
+  return stream_table(definition.table);
+}
+
 // It holds every key's rows, and its readers need no privilege on it.
 void keep_private(const catalog::Definition& definition) {
   pg::revoke_all(definition.table);
@@ -88,11 +106,13 @@ void keep_private(const catalog::Definition& definition) {
       GetUserId(), format("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", pg::relation_name(definition.table)));
 }
 
-bool has_index_on(Oid table, const std::vector<AttrNumber>& columns) {
+bool has_its_index(Oid table, const Proposal& proposal) {
+  const std::vector<AttrNumber>& columns = proposal.index_columns;
+  const Oid method = PG(get_index_am_oid(proposal.index_method, false));
   return std::ranges::any_of(pg::indexes_of(table), [&](Oid oid) {
     const pg::OpenRelation index(oid, AccessShareLock);
     const std::span keys(index->rd_index->indkey.values, index->rd_index->indnkeyatts);
-    return index->rd_rel->relam == BTREE_AM_OID && keys.size() >= columns.size() &&
+    return index->rd_rel->relam == method && keys.size() >= columns.size() &&
            std::ranges::equal(keys.first(columns.size()), columns);
   });
 }
@@ -129,17 +149,13 @@ PG_TRICKLE_FUNCTION(accelerate) {
   require_all_rows_visible(proposal.level);
   if (name == nullptr) name = unused_name(proposal);
   require_schema_unpublished(name);
-  catalog::Definition definition{.schedule = "calculated", .mode = catalog::Mode::Immediate};
-  definition.rewrite = true;
-  definition.typed_query = proposal.sql;
-  create(name, parse_query(proposal.sql), definition);
-  activate(definition, false);
+  const catalog::Definition definition = define_unfilled(name, proposal.sql);
   require_answer(statement, proposal, definition.table);
   refresh::refresh(definition.table, {.defining = true});
   keep_private(definition);
   refresh::notice_partitions(*refresh::compile(stream_table(definition.table)));
   const std::string table = pg::relation_name(definition.table);
-  if (!proposal.index.empty() && !has_index_on(definition.table, proposal.index_columns))
+  if (!proposal.index.empty() && !has_its_index(definition.table, proposal))
     pg::execute_for_user(GetUserId(), format("CREATE INDEX ON {} {}", table, proposal.index));
   if (proposal.is_copy) {
     pg::notice(table + " only copies columns of its source", "",

@@ -57,7 +57,7 @@ void choose_index(const lifting::Keyed& keyed, Proposal& proposal) {
       columns.push_back(position);
   };
   for (const AttrNumber key : keyed.keys) add(key);
-  const char* method = "btree";
+  const char*& method = proposal.index_method;
   if (columns.empty() && !keyed.keys.empty()) {
     method = index_method_for(column_at(keyed.query, keyed.keys[0]));
     if (method != nullptr) columns = {keyed.keys[0]};

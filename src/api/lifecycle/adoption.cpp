@@ -1,6 +1,7 @@
 // Tables that were stream tables where they were dumped, and have come back without their definitions.
 #include "pg_trickle/api/lifecycle/define.hpp"
 
+#include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
@@ -16,6 +17,13 @@ bool awaits_definition(Oid table) {
 
 bool can_be_adopted(Oid table) {
   return awaits_definition(table) || (frozen::has_guard(table) && refresh::could_take_definition(table));
+}
+
+bool lock_for_adopting(Oid table) {
+  if (!can_be_adopted(table)) return false;
+  require_owner(table);
+  PG(LockRelationOid(table, AccessExclusiveLock));
+  return can_be_adopted(table);
 }
 
 std::set<Oid> tables_awaiting_definition() {

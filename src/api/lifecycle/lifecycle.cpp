@@ -29,11 +29,7 @@ Definition lock_for_altering(const Definition& seen, const std::optional<std::st
 }
 
 Definition lock_for_replacing(Oid table, const std::optional<std::string>& query) {
-  if (can_be_adopted(table)) {
-    require_owner(table);
-    PG(LockRelationOid(table, AccessExclusiveLock));
-    if (can_be_adopted(table)) return {.table = table};
-  }
+  if (lock_for_adopting(table)) return {.table = table};
   return lock_for_altering(stream_table(table), query);
 }
 

@@ -18,6 +18,7 @@ struct Proposal {
   // What follows the table's name in CREATE INDEX, and its columns' positions; empty if none would help.
   std::string index{};
   std::vector<AttrNumber> index_columns{};
+  const char* index_method = "btree";
   // For a table whose groups the reader must add up, the value that could not become a key.
   Node* obstacle = nullptr;
 };

@@ -28,6 +28,8 @@ Query* stored_query(Oid view);
 bool awaits_definition(Oid table);
 // That, or one that has outlived its query for the sake of its frozen rows.
 bool can_be_adopted(Oid table);
+// Whether it still can once it is locked. Throws unless the caller owns such a table.
+bool lock_for_adopting(Oid table);
 std::set<Oid> tables_awaiting_definition();
 
 }  // namespace pg_trickle::api
