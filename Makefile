@@ -135,7 +135,7 @@ module-%: build-packages
 
 test-manual: all
 	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md docs/immediate.md docs/rollups.md \
-	  docs/multi-tenant.md docs/accelerating.md)
+	  docs/frozen-rows.md docs/migrations.md docs/multi-tenant.md docs/accelerating.md)
 
 test-partman: build-packages all
 	@scripts/install-packages.sh postgresql-$(SERVER_MAJOR)-partman
