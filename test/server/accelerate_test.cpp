@@ -186,7 +186,10 @@ TEST_F(Accelerate, RefusesWithTheCure) {
            {"SELECT count(*) FROM tickets TABLESAMPLE SYSTEM (5)", "cannot answer other queries"},
            {"SELECT id FROM tickets FOR UPDATE", "must not lock rows"},
            {"DELETE FROM tickets WHERE id = $1", "must be a SELECT"},
-           {"SELECT $1", "names no table"}})
+           {"SELECT (SELECT count(*) FROM tickets WHERE id > s.n) FROM (SELECT $1::int AS n) s",
+            "parameter $1"},
+           {"SELECT 1 FROM (SELECT (SELECT count(*) FROM tickets)) s", "reads no table"},
+           {"SELECT $1", "reads no table"}})
     EXPECT_TRUE(fails(db(), accelerate_call(query), "0A000", words));
   EXPECT_TRUE(fails(db(), "SELECT pgtrickle.accelerate(NULL)", "22004"));
   for (const char* query : {"tickets", "SELECT count(*) FROM tickets WHERE assignee = ?"})

@@ -108,6 +108,7 @@ Proposal propose_for(Query* level, const std::string& subject, const lifting::Ke
   PG(check_stack_depth());
   lifting::Keyed keyed = lifting::keyed(level);
   Query* subquery = level->cteList == NIL ? lifting::only_subquery(level) : nullptr;
+  if (subquery != nullptr && count_tables(subquery) == 0) subquery = nullptr;
   if (keyed.query == nullptr) {
     if (Query* part = subquery != nullptr ? subquery : sublevel_with_all_tables(level))
       return propose_for(part, subject, nullptr);
@@ -177,8 +178,9 @@ Oid source_restricted_for(Oid role, Query* expanded) {
 
 Proposal propose(Query* query) {
   Query* expanded = as_readers_see_it(query);
-  if (sources_of(expanded).empty()) {
-    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "cannot accelerate a query that names no table", "",
+  matching::normalize(expanded, matching::Barriers::Ignored);
+  if (count_tables(expanded) == 0) {
+    throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED, "cannot accelerate a query that reads no table", "",
                     "If it calls a function that reads tables, accelerate the queries in that function.");
   }
   if (PG(contain_volatile_functions(pg::node(expanded)))) {
@@ -188,7 +190,6 @@ Proposal propose(Query* query) {
         "Accelerate the subquery that does not, or declare the function STABLE or IMMUTABLE if it is.");
   }
   const std::string subject = PG(get_rel_name(pg::relations_in(pg::node(query)).front()));
-  matching::normalize(expanded, matching::Barriers::Ignored);
   return propose_for(expanded, subject, nullptr);
 }
 
