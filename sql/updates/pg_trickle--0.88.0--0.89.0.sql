@@ -221,6 +221,43 @@ CREATE OR REPLACE VIEW pgtrickle.pg_stat_stream_tables AS
 SELECT * FROM pgtrickle.stream_table_stats() LEFT JOIN pgtrickle.stream_table_sizes() USING (relid)
   LEFT JOIN pgtrickle.stream_table_bills() USING (relid) LEFT JOIN pgtrickle.stream_table_reads() USING (relid);
 
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.relid IS 'The table''s OID.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.name IS 'Its name, with its schema.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.status IS 'INITIALIZING, ACTIVE, SUSPENDED or ERROR.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.staleness_seconds IS 'How far it is behind its sources.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.target_lag_seconds IS 'The lag that its schedule aims at.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.pending_rows IS 'Captured changes that it has yet to apply.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.consecutive_errors IS 'Scheduled refreshes that have failed in a row.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.differential_refreshes IS 'Refreshes by deltas alone.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.full_refreshes IS 'Fills, recomputes and rebuilds.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.failed_refreshes IS 'Refreshes that failed.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.rows_changed IS 'Rows that refreshes wrote to it.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.refresh_seconds IS 'The time that its refreshes took.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.table_bytes IS 'Its size on disk, with indexes.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.stage_bytes IS 'The size of its stages, with indexes.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.cpu_seconds IS 'The CPU time of its refreshes.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.wal_bytes IS 'The WAL that its refreshes wrote.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.rows_read IS 'Rows and index entries that its refreshes read.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.ignored_changes IS 'Changes too late for its frozen rows.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.reads_folded IS 'IMMEDIATE reads that used its stored rows.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.reads_by_query IS 'IMMEDIATE reads that ran its query.';
+COMMENT ON COLUMN pgtrickle.pg_stat_stream_tables.rewrites IS 'Queries on its sources that it answered.';
+
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.pgt_relid IS 'The table''s OID.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.pgt_schema IS 'Its schema, without quotes.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.pgt_name IS 'Its name, without quotes.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.defining_query IS 'Its query, as PostgreSQL prints it.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.schedule IS 'How often it is refreshed.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.refresh_mode IS 'AUTO, DIFFERENTIAL, IMMEDIATE or FULL.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.visibility IS 'Whether a refresh is atomic or progressive.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.frozen_where IS 'The condition under which a row freezes.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.status IS 'INITIALIZING, ACTIVE, SUSPENDED or ERROR.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.is_populated IS 'Whether it has been filled.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.data_timestamp IS 'The time as of which its rows are right.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.last_refresh_at IS 'When its last completed refresh ended.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.consecutive_errors IS 'Scheduled refreshes that have failed in a row.';
+COMMENT ON COLUMN pgtrickle.pgt_stream_tables.rewrite IS 'Whether the planner may answer queries from it.';
+
 -- Each function that this update has made, also on its way from an earlier release, gets the owner and privileges
 -- of its nearest relative. GRANT would record them as the extension's own, and a dump would then leave them out.
 DO $$

@@ -7,6 +7,17 @@ using Monitoring = ScheduledTest;
 using HealthOfOwnCluster = ScheduledOwnClusterTest;
 using testing::ElementsAre;
 
+TEST_F(Monitoring, EveryPublicFunctionViewAndColumnHasADescription) {
+  EXPECT_EQ(value(R"(
+      SELECT coalesce(string_agg(name, ', '), '') FROM (
+        SELECT proname, pronamespace, obj_description(oid, 'pg_proc') FROM pg_proc
+        UNION ALL SELECT relname, relnamespace, obj_description(oid, 'pg_class') FROM pg_class
+        UNION ALL SELECT attname, relnamespace, col_description(attrelid, attnum)
+        FROM pg_attribute JOIN pg_class c ON c.oid = attrelid) objects(name, schema, description)
+      WHERE schema = 'pgtrickle'::regnamespace AND description IS NULL)"),
+            "");
+}
+
 TEST_F(Monitoring, HealthCheckAlwaysHasItsRows) {
   EXPECT_THAT(
       run("SELECT check_name FROM pgtrickle.health_check()"),
