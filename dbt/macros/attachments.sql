@@ -28,12 +28,19 @@
       {% do constraints.append(dict(constraint, columns=[pg_trickle.quoted_column(column)])) %}
     {% endfor %}
   {% endfor %}
-  {% for constraint in constraints if constraint.type != 'not_null' %}
-    {% for definition in adapter.render_raw_model_constraints([dict(constraint, name=none)]) %}
+  {% for constraint in constraints %}
+    {# NOT NULL can bear no mark, so a check stands beside it. #}
+    {% set required = constraint.columns if constraint.type == 'not_null' else [] %}
+    {% set rule = {'type': 'check', 'expression': 'num_nulls(' ~ required | join(', ') ~ ') = 0'} if required else constraint %}
+    {% for definition in adapter.render_raw_model_constraints([dict(rule, name=none)]) %}
       {% set name = constraint.name or 'dbt_' ~ local_md5(table ~ definition) %}
-      {% set mark = 'dbt: ' ~ name ~ ' ' ~ definition %}
-      {% do wanted.update({mark: 'alter table ' ~ table ~ ' add constraint ' ~ name ~ ' ' ~ definition
-                                 ~ '; comment on constraint ' ~ name ~ ' on ' ~ table ~ ' is ' ~ pg_trickle.literal(mark)}) %}
+      {% set mark = 'dbt: ' ~ ('not null ' if required else '') ~ name ~ ' ' ~ definition %}
+      {% set create %}
+        alter table {{ table }} {% for column in required %} alter {{ column }} set not null, {% endfor %}
+          add constraint {{ name }} {{ definition }};
+        comment on constraint {{ name }} on {{ table }} is {{ pg_trickle.literal(mark) }}
+      {% endset %}
+      {% do wanted.update({mark: create}) %}
     {% endfor %}
   {% endfor %}
   {{ return(wanted) }}
@@ -55,23 +62,15 @@
 {% endmacro %}
 
 
-{# Makes the columns' NOT NULL agree with the contract, in one direction: 'set' or 'drop'. #}
-{% macro change_nullability(table, direction) %}
-  {% if config.get('contract').enforced %}
-    {% set statements %}
-      select format('alter table %s alter %I {{ direction }} not null', attrelid::regclass, attname)
-      from pg_attribute, lateral (select attname = any (array[
-          {%- for column in model.columns.values() if 'not_null' in column.constraints | map(attribute='type') %}
-          (parse_ident({{ pg_trickle.literal(pg_trickle.quoted_column(column)) }}))[1]{{ ',' if not loop.last }}
-          {%- endfor %}]::text[])
-        or exists (select from pg_constraint where conrelid = attrelid and contype = 'p' and attnum = any (conkey))) rule(wanted)
-      where attrelid = to_regclass({{ pg_trickle.name_of(table) }}) and attnum > 0 and not attisdropped
-        and attnotnull <> wanted and wanted = {{ direction == 'set' }}
-    {% endset %}
-    {% for row in run_query(statements).rows %}
-      {% do run_query(row[0]) %}
-    {% endfor %}
-  {% endif %}
+{# The columns that are NOT NULL for a primary key, or for the contract. They stay so when the constraint goes. #}
+{% macro required_columns(table) %}
+  {% set required %}
+    select distinct quote_ident(attname)
+    from pg_constraint join pg_attribute on attrelid = conrelid and attnum = any (conkey)
+    where conrelid = to_regclass({{ pg_trickle.name_of(table) }})
+      and (contype = 'p' or starts_with(obj_description(pg_constraint.oid, 'pg_constraint'), 'dbt: not null '))
+  {% endset %}
+  {{ return(run_query(required).rows | map('first') | list) }}
 {% endmacro %}
 
 
@@ -79,10 +78,13 @@
 {% macro drop_unwanted_attachments(table) %}
   {% set wanted = pg_trickle.wanted_attachments(table) %}
   {% set present = pg_trickle.present_attachments(table) %}
+  {% set required = pg_trickle.required_columns(table) %}
   {% for mark, drop in present.items() if mark not in wanted %}
     {% do run_query(drop) %}
   {% endfor %}
-  {% do pg_trickle.change_nullability(table, 'drop') %}
+  {% for column in required | reject('in', pg_trickle.required_columns(table)) %}
+    {% do run_query('alter table ' ~ table ~ ' alter ' ~ column ~ ' drop not null') %}
+  {% endfor %}
   {{ return(wanted | sort != present | sort) }}
 {% endmacro %}
 
@@ -92,5 +94,4 @@
   {% for mark, create in pg_trickle.wanted_attachments(table).items() if mark not in present %}
     {% do run_query(create) %}
   {% endfor %}
-  {% do pg_trickle.change_nullability(table, 'set') %}
 {% endmacro %}

@@ -1,5 +1,9 @@
 {% materialization stream_table, adapter='postgres' %}
   {% set table = this.incorporate(type='table') %}
+  {# dbt's cache does not know that a cascade from a source takes the table, and the views above it. #}
+  {% if load_cached_relation(table) and not pg_trickle.exists(table) %}
+    {% do adapter.cache_dropped(table) %}
+  {% endif %}
   {% set existing = load_cached_relation(table) %}
   {% set backup = make_backup_relation(table, existing.type if existing else 'table') %}
   {% do drop_relation_if_exists(load_cached_relation(backup)) %}
@@ -55,7 +59,7 @@
 
   {{ run_hooks(post_hooks, inside_transaction=True) }}
   {% do adapter.commit() %}
-  {% do pg_trickle.update_cache(dependants) %}
+  {% do pg_trickle.account_for(dependants) %}
   {% if replacing %}
     {% do adapter.drop_relation(backup) %}
   {% endif %}

@@ -8,13 +8,14 @@
     {% do run_query(pg_trickle.follow_swap_sql(relation, suffix)) %}
   {% endif %}
   {% do adapter.dispatch('drop_relation', 'dbt')(relation) %}
-  {% do pg_trickle.update_cache(dependants) %}
+  {% do pg_trickle.account_for(dependants) %}
 {% endmacro %}
 
 
-{# Pairs of a relation and a view or stream table that reads it. The view that holds a stream table's query is left out. #}
+{# Each column that a view or a stream table reads. The view that holds a stream table's query is left out. #}
 {% macro readers_sql() %}
-  select distinct refobjid as source, coalesce(holder.relid, ev_class) as reader, holder.relid is not null as is_stream_table
+  select refobjid as source, refobjsubid as source_column,
+         coalesce(holder.relid, ev_class) as reader, holder.relid is not null as is_stream_table
   from pg_depend join pg_rewrite on classid = 'pg_rewrite'::regclass and pg_rewrite.oid = objid
   left join (select objid as view, refobjid as relid from pg_depend join pg_class on pg_class.oid = objid
              where classid = 'pg_class'::regclass and refclassid = 'pg_class'::regclass and deptype in ('a', 'i')
@@ -39,24 +40,28 @@
 {% endmacro %}
 
 
-{# dbt's cache follows cascades by itself, but knows neither that a stream table reads its sources nor what we saved. #}
-{% macro update_cache(dependants) %}
+{# dbt's cache follows cascades by itself, but knows neither that a stream table reads its sources nor what we saved.
+   Nor does dbt say what a cascade took. #}
+{% macro account_for(dependants) %}
+  {% set relations = [] %}
   {% for dependant in dependants %}
     {% set relation = api.Relation.create(target.database, dependant.schema, dependant.identifier, dependant.type) %}
+    {% do relations.append(relation) %}
     {% do adapter.cache_dropped(relation) %}
-  {% endfor %}
-  {% for dependant in dependants %}
-    {% set relation = api.Relation.create(target.database, dependant.schema, dependant.identifier, dependant.type) %}
-    {% if run_query('select to_regclass(' ~ pg_trickle.name_of(relation) ~ ') is not null').rows[0][0] %}
-      {% do adapter.cache_added(relation) %}
+    {% if dependant.is_stream_table and not pg_trickle.is_stream_table(relation) %}
+      {% do log(relation ~ ' is no stream table until its model runs again, since a cascade took its query', info=true) %}
     {% endif %}
+  {% endfor %}
+  {% for relation in relations if pg_trickle.exists(relation) %}
+    {% do adapter.cache_added(relation) %}
   {% endfor %}
 {% endmacro %}
 
 
 {# Gives the stream tables that read the old relation, and the views through which they do, their queries again. The server
-   prints those while the old relation has its name back, in a sub-transaction that is then undone. A query that does not
-   suit the new relation is left to the cascade, and its own model makes the table again. #}
+   prints those while the old relation has its name back, in a sub-transaction that is then undone. A query that fails on
+   the new relation is left to the cascade, and its own model makes the table again. To fail here would leave the old relation,
+   which every later run drops before it builds another: the model could never be mended. Only what may pass is raised. #}
 {% macro follow_swap_sql(backup, suffix) %}
   {% set body %}
     declare
@@ -97,7 +102,9 @@
       foreach statement in array coalesce(statements, '{}') loop
         begin
           execute statement;
-        exception when syntax_error_or_access_rule_violation or dependent_objects_still_exist or feature_not_supported then
+        exception
+          when transaction_rollback or lock_not_available or insufficient_resources or system_error or internal_error then raise;
+          when others then
         end;
       end loop;
     end

@@ -119,7 +119,8 @@ class TestChanges(Project):
         constraints = """SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'totals'::regclass
                          AND contype <> 'n' UNION ALL
                          SELECT attname FROM pg_attribute WHERE attrelid = 'totals'::regclass AND attnotnull AND attnum > 0"""
-        assert analyst.rows(constraints) == [("CHECK ((cents >= 0))",), ("PRIMARY KEY (customer)",), ("cents",), ("customer",)]
+        checks = [("CHECK ((cents >= 0))",), ("CHECK ((num_nulls(cents) = 0))",)]
+        assert analyst.rows(constraints) == [*checks, ("PRIMARY KEY (customer)",), ("cents",), ("customer",)]
 
         analyst.edit("daily.sql", "as cents", "as cents, count(*) as n")
         analyst.edit("totals.sql", ", count(*) as n", "")
@@ -133,9 +134,70 @@ class TestChanges(Project):
         assert analyst.identities() == identities
         assert analyst.rows(constraints) == [("PRIMARY KEY (customer)",), ("customer",)]
         assert analyst.rows("SELECT n FROM daily WHERE customer = 'bob'") == [(1,)]
+        # No refresh follows the new query while the table is locked.
+        assert analyst.rows("SELECT refresh_reason FROM pgtrickle.get_refresh_history('daily', 1)") == [("the query was replaced",)]
         analyst.expect_following()
+
+        analyst.edit("schema.yml", "enforced: true", "enforced: false")
+        run_dbt(["run", "--select", "totals"])
+        assert analyst.rows(constraints) == []
 
         run_dbt(["test"])
         analyst.run("DELETE FROM orders")
         analyst.edit("schema.yml", "1 hour", "1 ms")
         run_dbt(["test"], expect_pass=False)
+
+
+def stream_table(query, settings=""):
+    return f"{{{{ config(materialized='stream_table', schedule='manual', {settings}) }}}} {query}"
+
+
+class TestCascades:
+    @pytest.fixture(scope="class")
+    def models(self):
+        return {
+            "base.sql": "{{ config(materialized='table') }} select 1 as id, 2 as n",
+            "ratios.sql": stream_table("select id, 6 / n as ratio from {{ ref('base') }}"),
+            "highest.sql": stream_table("select max(ratio) from {{ ref('ratios') }}"),
+            "ids.sql": stream_table("select id from {{ ref('ratios') }} group by 1", "frozen_where='id = 1'"),
+            "names.sql": "{{ config(materialized='incremental') }} select 'ada'::varchar(5) as name",
+            "stored.sql": "{{ config(materialized='materialized_view') }} select 1 as id",
+            "pairs.sql": stream_table("select * from {{ ref('names') }}, {{ ref('stored') }}"),
+            "report.sql": "select * from {{ ref('pairs') }}",
+        }
+
+    @pytest.fixture
+    def analyst(self, project):
+        run_dbt(["run"])
+        return Analyst(project)
+
+    def test_a_column_is_renamed_along_a_chain(self, analyst):
+        before = analyst.identities()
+        analyst.edit("ratios.sql", "as ratio", "as share")
+        analyst.edit("highest.sql", "(ratio)", "(share)")
+        run_dbt(["run", "--select", "ratios+"])
+        assert analyst.rows("TABLE highest") == [(3,)]
+        assert [name for name, _ in set(analyst.identities()) - set(before)] == ["highest"]
+
+        # This would take frozen rows.
+        before = analyst.identities()
+        analyst.edit("ratios.sql", "select id,", "select")
+        _, log = run_dbt_and_capture(["run", "--select", "ratios"], expect_pass=False)
+        assert "cannot remove column id" in log
+        assert analyst.identities() == before
+        analyst.edit("ratios.sql", "select", "select id,")
+
+    def test_rows_that_fail_a_query_do_not_keep_their_model_from_being_mended(self, analyst):
+        analyst.edit("base.sql", "2 as n", "0 as n")
+        _, log = run_dbt_and_capture(["run", "--select", "base+"], expect_pass=False)
+        assert '"ratios" is no stream table until its model runs again' in log
+        assert "division by zero" in log
+        analyst.edit("base.sql", "0 as n", "2 as n")
+        run_dbt(["run", "--select", "base+"])
+        assert analyst.rows("TABLE highest") == [(3,)]
+
+    def test_a_run_makes_again_what_its_own_cascades_took(self, analyst):
+        analyst.edit("names.sql", "varchar(5)", "varchar(9)")
+        for command in ("run --select names+", "run --full-refresh --select stored+"):
+            run_dbt(command.split())
+            assert analyst.rows("TABLE report") == analyst.rows("SELECT * FROM names, stored")
