@@ -73,6 +73,11 @@ class Replica:
 
 
 class Recipes(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        for example in examples("sql"):
+            sql(example)
+
     def refresh(self, statement):
         """Returns what the listener, the outbox and the slot got, once each of the last two has the table's rows."""
         sql(statement)
@@ -94,8 +99,6 @@ class Recipes(unittest.TestCase):
         return notified, "".join(action[0] for action, _, _ in taken), decoded
 
     def test_each_consumer(self):
-        for example in examples("sql"):
-            sql(example)
         self.take_batch = re.search(r"WITH taken.*?;", PAGE, re.DOTALL)[0]
         sql("""SELECT pgtrickle.alter_stream_table('totals', schedule => 'manual', refresh_mode => 'IMMEDIATE');
                CREATE TABLE marker(); ALTER PUBLICATION totals_feed ADD TABLE marker;
@@ -120,11 +123,11 @@ class Recipes(unittest.TestCase):
         self.assertEqual(sql("SELECT customer, total FROM alerts ORDER BY 1"), [("ada", 1100), ("cy", 2000)])
 
         other_columns = alter.format("customer, sum(amount) AS total, count(*) AS n", "customer <> 'cy'")
-        self.assertEqual(self.refresh(other_columns)[0], ["ada", "cy"])
+        self.assertEqual(self.refresh(other_columns), (["ada", "cy"], "DDI", "DDI"))
         self.assertEqual(self.replica.relations, {sql("SELECT 'totals'::regclass::oid")[0][0]})
 
     def test_keyed_rows_change_by_one_update(self):
-        sql("""CREATE TABLE people (id int PRIMARY KEY, team int NOT NULL, score int);
+        sql("""CREATE TABLE people (id int PRIMARY KEY, team int NOT NULL, score int, joined timestamptz DEFAULT now());
                CREATE TABLE teams (id int PRIMARY KEY, name text);
                INSERT INTO people VALUES (1, 1, 10), (2, 1, 20), (3, 2, 30); INSERT INTO teams VALUES (1, 'a'), (2, 'b')""")
         joined = "FROM people p {} JOIN teams t ON t.id = p.team"
@@ -142,8 +145,9 @@ class Recipes(unittest.TestCase):
             "SELECT p.id, t.name, score " + joined.format(""),
             "SELECT p.id, t.name, score " + joined.format("LEFT"),
             "SELECT t.name, sum(score) " + joined.format("") + " GROUP BY 1",
+            "SELECT id, score FROM people WHERE joined > now() - interval '1 day'",
         ]
-        for mode in ("DIFFERENTIAL", "FULL"):
+        for mode in ("AUTO", "DIFFERENTIAL", "IMMEDIATE", "FULL"):
             for query in queries:
                 with self.subTest(mode=mode, query=query):
                     sql("BEGIN")
@@ -157,6 +161,17 @@ class Recipes(unittest.TestCase):
                         self.assertEqual([change[0] for change in changes], ["UPDATE"], json.dumps(changes))
                     finally:
                         sql("ROLLBACK")
+
+    def test_a_unique_index_puts_deletes_first(self):
+        sql("BEGIN")
+        self.addCleanup(sql, "ROLLBACK")
+        sql("""CREATE TABLE loose (name text, score int); INSERT INTO loose SELECT n, n FROM generate_series(1, 5) n;
+               SELECT pgtrickle.create_stream_table('unkeyed', 'TABLE loose', 'manual');
+               CREATE UNIQUE INDEX ON unkeyed (name);
+               CREATE TRIGGER t AFTER INSERT OR UPDATE OR DELETE ON unkeyed FOR EACH ROW EXECUTE FUNCTION fill_outbox();
+               UPDATE loose SET score = -score""")
+        sql("SELECT pgtrickle.refresh_stream_table('unkeyed')")
+        self.assertEqual(sql("SELECT action FROM outbox ORDER BY id"), [("DELETE",)] * 5 + [("INSERT",)] * 5)
 
 
 unittest.main()
