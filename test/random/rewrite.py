@@ -292,10 +292,10 @@ class Comparison:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--pairs", type=int, help="default: 3000, or no limit with --seconds")
+    parser.add_argument("--pairs", type=int, help="default: 8000, or no limit with --seconds")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no batch after this long")
     options = parser.parse_args()
-    pairs = options.pairs or (3000 if options.seconds == math.inf else math.inf)
+    pairs = options.pairs or (8000 if options.seconds == math.inf else math.inf)
     comparison, started, batches = Comparison(), time.monotonic(), 0
     while comparison.counts["pairs"] < pairs and time.monotonic() - started < options.seconds:
         comparison.batch(random.Random(f"{options.seed} {batches}"))
