@@ -21,16 +21,6 @@ const char* final_step(const Query& stored) {
   return stored.groupingSets != NIL ? "ROLLUP, CUBE or GROUPING SETS" : nullptr;
 }
 
-// Before 18, the planner takes a key that a condition has fixed for constant, though grouping sets make it
-// NULL. It then sorts wrongly, under some plans. Ours must not be among them.
-Node* unknown_to_planner(Node* key) {
-  CoalesceExpr* same = PG(makeNode(CoalesceExpr));
-  same->coalescetype = PG(exprType(key));
-  same->coalescecollid = PG(exprCollation(key));
-  same->args = pg::list_of<Node>({key});
-  return pg::node(same);
-}
-
 class Matcher {
  public:
   Matcher(Pairing& pairing, const Form& form)
@@ -163,19 +153,13 @@ class Matcher {
       const Columns::Done done{.windows = stored_.hasWindowFuncs && has_same_rows()};
       return result.finish([&](Node* value) { return columns.of_stored_row(value, done); });
     }
-    // A subquery can only refer to a key that is a plain column.
-    const bool hides_keys =
-        asked_.groupingSets != NIL &&
-        !PG(checkExprHasSubLink(pg::node(asked_.targetList)) || checkExprHasSubLink(asked_.havingQual));
     std::map<Term, Node*> keys;
     for (auto* key : pg::items<SortGroupClause>(asked_.groupClause)) {
       Node* value = PG(get_sortgroupclause_expr(key, asked_.targetList));
       const bool is_stored_key =
           pairing_.stored_terms.of_keys(stored_.groupClause).contains(pairing_.asked_terms.of_key(*key));
       Node* column = is_stored_key ? columns.find(value) : nullptr;
-      if (column == nullptr) column = columns.of_each_row(value);
-      keys[pairing_.asked_terms.of(value)] =
-          hides_keys && !columns.lack ? unknown_to_planner(column) : column;
+      keys[pairing_.asked_terms.of(value)] = column != nullptr ? column : columns.of_each_row(value);
     }
     if (pairing_.asked_terms.blurs_keys_of_sets()) return {.obstacle = {Obstacle::Grouping}};
     const Columns::Translation of_group = [&](Node* node) {

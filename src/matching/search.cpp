@@ -29,6 +29,31 @@ bool only_selects(const Query& query) {
          !PG(checkExprHasSubLink(pg::node(query.targetList)));
 }
 
+// Before 18, the planner takes a key that a condition has fixed for constant, though grouping sets make it
+// NULL. It then sorts wrongly, under some plans. Ours must not be among them, so each key gets a COALESCE.
+void hide_keys_of_sets(Query* level) {
+  // These can only refer to a key that is a plain column.
+  const auto needs_columns = [](Node* node, int) {
+    return IsA(node, SubLink) || (IsA(node, Aggref) && castNode(Aggref, node)->aggdirectargs != NIL);
+  };
+  if (level->groupingSets == NIL || level->hasTargetSRFs ||
+      pg::contains(pg::node(level->targetList), needs_columns) ||
+      pg::contains(level->havingQual, needs_columns))
+    return;
+  const List* keys = PG(get_sortgrouplist_exprs(level->groupClause, level->targetList));
+  const std::function<Node*(Node*)> hidden = [&](Node* node) {
+    if (node == nullptr || IsA(node, Aggref) || IsA(node, Const)) return node;
+    if (!PG(list_member(keys, node))) return pg::replace_children(node, hidden);
+    CoalesceExpr* same = PG(makeNode(CoalesceExpr));
+    same->coalescetype = PG(exprType(node));
+    same->coalescecollid = PG(exprCollation(node));
+    same->args = pg::list_of<Node>({node});
+    return pg::node(same);
+  };
+  level->havingQual = hidden(level->havingQual);
+  level->targetList = castNode(List, hidden(pg::node(level->targetList)));
+}
+
 }  // namespace
 
 bool only_reads(Query* statement) {
@@ -125,6 +150,7 @@ Search::Rewritten Search::rewritten(const std::vector<std::shared_ptr<const Stor
   }
   const std::function<void(Query*)> restore = [&](Query* level) {
     std::ranges::for_each(sublevels(level), restore);
+    hide_keys_of_sets(level);
     PG(pg::compat::restore_group_entry(level));
   };
   restore(result.statement);

@@ -94,6 +94,9 @@ TEST_F(Matching, AFixedKeyOfGroupingSetsIsNoConstant) {
   EXPECT_EQ(run("SELECT DISTINCT item, shop FROM sales WHERE shop = 1 AND item < 'i1' GROUP BY ROLLUP (item, "
                 "shop)"),
             (Rows{"i0|1", "i0|", "|"}));
+  EXPECT_EQ(run("SELECT DISTINCT item, shop FROM (SELECT DISTINCT shop, item FROM sales OFFSET 0) s "
+                "WHERE shop = 1 AND item < 'i1' GROUP BY ROLLUP (item, shop)"),
+            (Rows{"i0|1", "i0|", "|"}));
 }
 
 TEST_F(Matching, EqualValuesAreNotSwapped) {
