@@ -43,8 +43,8 @@ STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
         test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
-        test-partman test-extensions fuzz ci-packages bench-packages bench bench-released gate test-assertions \
-        test-oldest module-assertions modules-for-ci
+        test-partman test-extensions test-citus fuzz ci-packages bench-packages bench bench-released gate \
+        test-assertions test-oldest module-assertions modules-for-ci
 .NOTPARALLEL:
 
 all:
@@ -145,6 +145,11 @@ test-extensions: build-packages all
 	@scripts/install-packages.sh $(EXTENSION_PACKAGES)
 	$(WITH_CLUSTER) test/integration/sketches.sh
 	$(WITH_CLUSTER) test/integration/repack.sh
+
+# Neither Debian nor conda-forge has Citus, so the server of PG_CONFIG must have it already.
+test-citus: build-packages all
+	@scripts/install-packages.sh python3-psycopg2
+	PYTHONPATH=bench $(WITH_CLUSTER) $(PYTHON) test/integration/citus_test.py
 
 # Debian has no pgvector, so that check runs on conda-forge's server.
 test-integration: build-packages all

@@ -10,6 +10,11 @@ CREATE FUNCTION pgtrickle_store.guard() RETURNS trigger
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_guard';
 COMMENT ON FUNCTION pgtrickle_store.guard IS 'Refuses writes to a stream table, and notices those to its stages.';
 
+CREATE FUNCTION pgtrickle_store.distributed_definition() RETURNS trigger
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_distributed_definition';
+COMMENT ON FUNCTION pgtrickle_store.distributed_definition IS
+  'Carries the definition of a distributed stream table to its shards, in its arguments.';
+
 CREATE FUNCTION pgtrickle_store.after_ddl() RETURNS event_trigger
   LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_after_ddl';
 COMMENT ON FUNCTION pgtrickle_store.after_ddl IS 'Keeps stream tables in step with DDL.';

@@ -3,6 +3,7 @@
 #include "pg_trickle/api/ddl/statements.hpp"
 #include "pg_trickle/capture/position.hpp"
 #include "pg_trickle/capture/writer.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/matching/plans.hpp"
@@ -180,4 +181,5 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   capture::reserve_last_writers();
   refresh::reserve_progress_reports();
   scheduler::install();
+  citus::install();
 }

@@ -81,6 +81,12 @@ CREATE FUNCTION pgtrickle_store.may_see_stored_rows(oid) RETURNS boolean
 COMMENT ON FUNCTION pgtrickle_store.may_see_stored_rows IS 'Whether pg_stats may show the current role this table.';
 GRANT EXECUTE ON FUNCTION pgtrickle_store.may_see_stored_rows TO PUBLIC;
 
+CREATE FUNCTION pgtrickle_store.distributed_definition() RETURNS trigger
+  LANGUAGE c AS 'MODULE_PATHNAME', 'pg_trickle_distributed_definition';
+COMMENT ON FUNCTION pgtrickle_store.distributed_definition IS
+  'Carries the definition of a distributed stream table to its shards, in its arguments.';
+GRANT EXECUTE ON FUNCTION pgtrickle_store.distributed_definition TO PUBLIC;
+
 CREATE FUNCTION pgtrickle_store.watched_time(text) RETURNS text
   LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_watched_time';
 COMMENT ON FUNCTION pgtrickle_store.watched_time IS 'Notices text such as "today" on its way to a cast in a function.';

@@ -60,6 +60,14 @@ std::string kind_if_uncapturable(Oid relid) {
 
 }  // namespace
 
+bool is_distributed(Oid table) {
+  static pg::Cache<Oid, bool> cache;
+  return cache.get(table, [&](pg::Watch& watch) {
+    watch.relation(table);
+    return is_listed(table, kRegistries.front());
+  });
+}
+
 delta::Reason why_uncapturable(const std::vector<Oid>& members) {
   for (const Registry& registry : kRegistries) {
     if (!members.empty() && is_listed(members.front(), registry))

@@ -111,6 +111,13 @@ Definition take_store_objects(const Definition& old, Definition successor) {
   return successor;
 }
 
+Oid create_query_view(Oid table, Query* query) {
+  const pg::RunAs store_owner(pg::store_owner());
+  const Oid view = define_view(choose_name(table), pg::copy(query), pg::store_owner());
+  pg::revoke_all(view);
+  return view;
+}
+
 Definition draft_definition(Query* query) {
   const Oid caller = GetUserId();
   const pg::RunAs store_owner(pg::store_owner());

@@ -1,5 +1,6 @@
 #include "pg_trickle/immediate/paths.hpp"
 
+#include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/immediate/conditions.hpp"
 #include "pg_trickle/immediate/readers.hpp"
@@ -79,6 +80,9 @@ List* lock_sources_with_plan(PlannerInfo* root, Oid table, const List* condition
   return pg::call([&] {
     List* locked = NIL;
     for (const Oid source : sources) {
+      locked = lappend_oid(locked, source);
+      // Citus would take the statement for one that it has failed to distribute.
+      if (analyze::is_distributed(source)) continue;
       RangeTblEntry* entry = makeNode(RangeTblEntry);
       entry->rtekind = RTE_RELATION;
       entry->relid = source;
@@ -86,7 +90,6 @@ List* lock_sources_with_plan(PlannerInfo* root, Oid table, const List* condition
       entry->rellockmode = AccessShareLock;
       entry->eref = makeAlias("source", NIL);
       root->parse->rtable = lappend(root->parse->rtable, entry);
-      locked = lappend_oid(locked, source);
     }
     return locked;
   });

@@ -28,6 +28,7 @@ struct PendingWork {
   std::set<SourceId> to_start;
   std::vector<std::function<void()>> tasks;
   bool narrow = false;
+  bool commit_follows_prepare = false;
 };
 
 PendingWork& pending_work();
@@ -112,11 +113,14 @@ void before_commit(PendingWork due) {
 
 void on_transaction_event(XactEvent event, void* /*argument*/) {
   PendingWork& work = pending_work();
-  if (work.refreshes.empty() && work.to_start.empty() && work.tasks.empty() && !work.narrow) return;
+  if (work.refreshes.empty() && work.to_start.empty() && work.tasks.empty() && !work.narrow &&
+      !work.commit_follows_prepare)
+    return;
   pg::entry([&] {
     const PendingWork due = std::exchange(work, {});
     // A prepared transaction would keep those locks for as long as it stays prepared.
-    if (event == XACT_EVENT_PRE_COMMIT) before_commit(due);
+    if (event == XACT_EVENT_PRE_COMMIT || (event == XACT_EVENT_PRE_PREPARE && due.commit_follows_prepare))
+      before_commit(due);
     if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) return;
     for (const UncapturedRefresh& refresh : due.refreshes) {
       PG(UnregisterSnapshotFromOwner(refresh.snapshot, TopTransactionResourceOwner));
@@ -155,6 +159,8 @@ void do_at_commit(std::function<void()> task) { pending_work().tasks.push_back(s
 bool commit_waits_for_standby() {
   return SyncRepRequested() && SyncRepStandbyNames != nullptr && *SyncRepStandbyNames != '\0';
 }
+
+void expect_commit_after_prepare() { pending_work().commit_follows_prepare = true; }
 
 void narrow_at_commit() { pending_work().narrow = true; }
 

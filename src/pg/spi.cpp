@@ -12,6 +12,7 @@ void without_event_triggers(Oid role, const std::function<void()>& body) {
   const RunAs restricted(role);
   const LocalSettings settings;
   settings.set("session_replication_role", "replica");
+  for (const auto& [name, value] : internal_ddl_settings()) settings.set(name, value);
   body();
 }
 
@@ -38,6 +39,11 @@ void execute_internal(Oid role, const std::string& sql, Node* parsed) {
                       nullptr));
   });
   PG(CommandCounterIncrement());
+}
+
+std::vector<std::pair<const char*, const char*>>& internal_ddl_settings() {
+  static std::vector<std::pair<const char*, const char*>> settings;
+  return settings;
 }
 
 TextRows select(const std::string& sql) {

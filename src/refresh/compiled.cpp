@@ -59,6 +59,15 @@ int64 layout_of(const delta::Plan& plan) {
   return static_cast<int64>(pg::text_hash(text));
 }
 
+// A stage would be a local table to join with distributed ones, which takes their rows over the network.
+std::string why_whole(const Compiled& compiled) {
+  if (compiled.definition.mode == catalog::Mode::Full) return "refresh mode FULL";
+  for (const Oid table : compiled.dependencies->tables) {
+    if (analyze::is_distributed(table)) return analyze::why_uncapturable({table}).words;
+  }
+  return "";
+}
+
 std::shared_ptr<Compiled> build(const catalog::Definition& definition,
                                 const std::vector<std::string>& names) {
   auto compiled = std::make_shared<Compiled>(Compiled{definition, Plans(definition.query_view)});
@@ -66,8 +75,7 @@ std::shared_ptr<Compiled> build(const catalog::Definition& definition,
   // Before the analysis: if something changes in between, these are the ones out of date.
   compiled->dependencies = analyze::dependencies_of(definition.query_view);
   const AsOwner owner(definition);
-  compiled->analysis = analyze::analyze(definition.query_view, names,
-                                        definition.mode == catalog::Mode::Full ? "refresh mode FULL" : "");
+  compiled->analysis = analyze::analyze(definition.query_view, names, why_whole(*compiled));
   delta::Plan& plan = compiled->analysis.plan;
   const Oid store = pg::store_schema();
   for (size_t i = 0; i < plan.stages.size(); ++i) {

@@ -81,12 +81,12 @@ Oid exposed_source(const catalog::Definition& definition) {
   return exposed_among(tables_reaching(definition), definition);
 }
 
-void protect_rows(const catalog::Definition& definition) {
+void protect_rows(const catalog::Definition& definition, void (*execute)(Oid, const std::string&)) {
   const Oid source = exposed_source(definition);
   if (source == InvalidOid) return;
   const std::string name = pg::relation_name(definition.table);
-  pg::execute_internal(pg::relation_owner(definition.table),
-                       fmt::format("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", name));
+  execute(pg::relation_owner(definition.table),
+          fmt::format("ALTER TABLE {} ENABLE ROW LEVEL SECURITY", name));
   pg::notice(
       fmt::format("row security is enabled on {}, so other roles see none of its rows until it has a policy",
                   name),

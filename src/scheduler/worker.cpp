@@ -6,6 +6,7 @@
 #include "pg_trickle/pg/store.hpp"
 #include "pg_trickle/scheduler/courtesy.hpp"
 #include "pg_trickle/scheduler/jobs.hpp"
+#include "pg_trickle/scheduler/scheduler.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
@@ -97,14 +98,17 @@ class Worker {
 
   Report run_housekeeping(Job::Kind kind) {
     Report report;
+    std::vector<Oid> awaiting;
     PG(pgstat_report_activity(STATE_RUNNING, "pg_trickle: maintenance"));
     pg::in_transaction([&] {
       report.installed = pg::store_schema() != InvalidOid;
-      if (kind == Job::Kind::Discovery) report.has_tables = discover_tables();
+      awaiting = adoption().awaiting();
+      if (kind == Job::Kind::Discovery) report.has_tables = discover_tables() || !awaiting.empty();
     });
     if (kind == Job::Kind::Maintenance && report.installed) {
       const std::vector<Oid> urgent = maintenance::run_round();
       std::copy_n(urgent.begin(), std::min(urgent.size(), report.urgent.size()), report.urgent.begin());
+      for (const Oid table : awaiting) pg::in_transaction([&] { adoption().adopt(table); });
     }
     housekeeping_failed_ = false;
     report.result = policy::Result::Done;
@@ -140,6 +144,11 @@ class Worker {
 };
 
 }  // namespace
+
+Adoption& adoption() {
+  static Adoption chosen;
+  return chosen;
+}
 
 PG_TRICKLE_EXPORT void pg_trickle_worker_main(Datum slot) {
   pqsignal(SIGHUP, SignalHandlerForConfigReload);

@@ -71,11 +71,12 @@ TEST_F(Neighbours, StatStatementsAndAutoExplain) {
 
 using ForeignStorage = DatabaseTest;
 
-// The catalog is all that we know of Citus, and no package of it exists for the test servers.
+// The test servers have no package of either extension. citus_test.py runs against a real Citus.
 TEST_F(ForeignStorage, ATableThatAnExtensionHasTakenOverIsRecomputed) {
   run("CREATE TABLE t(n int); CREATE TABLE u(n int)");
   create("of_t", "SELECT sum(n) FROM t", "AUTO");
   create("of_u", "SELECT sum(n) FROM u", "AUTO");
+  create("now", "SELECT sum(n) FROM t", "IMMEDIATE");
   run(R"(SET allow_system_table_mods = on;
          CREATE TABLE pg_catalog.pg_dist_partition AS SELECT 't'::regclass AS logicalrelid;
          CREATE SCHEMA _timescaledb_catalog;
@@ -85,6 +86,10 @@ TEST_F(ForeignStorage, ATableThatAnExtensionHasTakenOverIsRecomputed) {
     EXPECT_TRUE(refreshes(name, "REINITIALIZE"));
     EXPECT_TRUE(refreshes(name, "FULL"));
   }
+  run("INSERT INTO t VALUES (7)");
+  EXPECT_EQ(number("TABLE now"), 7);
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.alter_stream_table('now', rewrite => true)", "0A000",
+                    "other queries of public.t"));
   EXPECT_TRUE(fails(db(), create_call("other", "TABLE t"), "0A000", "the distributed table public.t"));
   EXPECT_TRUE(fails(db(), create_call("other", "TABLE u"), "0A000", "the hypertable public.u"));
 }

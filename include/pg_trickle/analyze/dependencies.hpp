@@ -47,6 +47,8 @@ struct Dependencies {
 std::map<Dependency, uint64> retrace(const std::map<Dependency, uint64>& found);
 // What keeps changes to `members`, the tables that store a source, from being captured.
 delta::Reason why_uncapturable(const std::vector<Oid>& members);
+// Whether its rows are on other servers.
+bool is_distributed(Oid table);
 
 // Those of a view's query.
 std::shared_ptr<const Dependencies> dependencies_of(Oid view);

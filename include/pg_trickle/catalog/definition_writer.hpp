@@ -13,6 +13,8 @@ void store_properties(Definition& definition);
 Definition take_store_objects(const Definition& old, Definition successor);
 // The views, stages and whatever else the store holds for the table.
 std::vector<Oid> store_objects(Oid table);
+// A view in the store that is named after `table`, and granted to nobody.
+Oid create_query_view(Oid table, Query* query);
 // One that can be compiled for the current user, though it has no table: its view stands in. The caller must
 // roll it back.
 Definition draft_definition(Query* query);

@@ -23,5 +23,8 @@ void narrow_at_commit();
 // Starts and validates the capture now, if this transaction keeps out every writer that might miss it
 // anyway, as it does in a table that it has created. False if it does not.
 bool start_under_own_locks(capture::SourceId source, const capture::Columns& columns);
+// None of that is done for a transaction that is prepared, unless this says that it will be committed at
+// once.
+void expect_commit_after_prepare();
 
 }  // namespace pg_trickle::maintenance

@@ -25,6 +25,8 @@ void execute_for_user(Oid role, const std::string& sql);
 void execute_internal(Oid role, const std::string& sql);
 // The same, for one statement that has been parsed.
 void execute_internal(Oid role, const std::string& sql, Node* parsed);
+// What other extensions need to be told during such DDL, as names and values.
+std::vector<std::pair<const char*, const char*>>& internal_ddl_settings();
 // Runs a query on the active snapshot.
 TextRows select(const std::string& sql);
 // Runs a query on a new snapshot, whatever the isolation level.

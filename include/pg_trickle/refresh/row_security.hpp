@@ -5,6 +5,7 @@
 // stream tables too. Under a policy on the session's tenant it would empty them.
 #pragma once
 
+#include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/compiled.hpp"
 #include "pg_trickle/refresh/context.hpp"
 
@@ -13,7 +14,8 @@ namespace pg_trickle::refresh {
 // A table with row security whose rows reach this one, which has none; or InvalidOid. Locks nothing.
 Oid exposed_source(const catalog::Definition& definition);
 // If there is such a table, enables row security and says so. Call after the fill, if there is one.
-void protect_rows(const catalog::Definition& definition);
+void protect_rows(const catalog::Definition& definition,
+                  void (*execute)(Oid, const std::string&) = pg::execute_internal);
 
 // Lasts for one run of the query or its deltas, on the active snapshot, and sees which tables its functions
 // open. It refuses row security that has been forced since the last refresh, or that hides all of a source

@@ -2,6 +2,7 @@
 #include "pg_trickle/api/acceleration/proposal.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/matching/explain.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -86,13 +87,15 @@ catalog::Definition define_unfilled(RangeVar* name, const std::string& sql) {
   catalog::Definition definition{.schedule = "calculated", .mode = catalog::Mode::Immediate};
   definition.rewrite = true;
   definition.typed_query = sql;
+  Query* query = parse_query(sql);
+  citus::check_rewrite(definition, query);
   const Oid existing = PG(get_relname_relid(name->relname, RangeVarGetCreationNamespace(name)));
   if (existing != InvalidOid && lock_for_adopting(existing)) {
     definition.table = existing;
     frozen::check_adoption(definition);
-    redefine({.table = existing}, definition, parse_query(sql), false);
+    redefine({.table = existing}, definition, query, false);
   } else {
-    create(name, parse_query(sql), definition);
+    create(name, query, definition);
     activate(definition, false);
   }
   return stream_table(definition.table);

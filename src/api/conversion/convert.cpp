@@ -2,6 +2,7 @@
 #include "pg_trickle/api/conversion/checks.hpp"
 #include "pg_trickle/api/lifecycle/arguments.hpp"
 #include "pg_trickle/api/lifecycle/define.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/pg/internals.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
@@ -56,6 +57,7 @@ void populate_sources(Query* query) {
 
 void convert(Oid view, catalog::Definition& definition) {
   require_unpublished(view);
+  citus::check_conversion(view);
   const std::string name = pg::relation_name(view);
   Query* query = stored_query(view);
   if (const std::string lost = analyze::lost_in_print(query); !lost.empty()) {
@@ -72,7 +74,9 @@ void convert(Oid view, catalog::Definition& definition) {
                          fmt::format("ALTER VIEW {} RESET (security_barrier, security_invoker)", name));
   pg::turn_into_table(view);
   definition.table = view;
-  define(definition, query);
+  define(definition,
+         citus::through_partials(PG(get_rel_namespace(view)), PG(get_rel_name(view)), query, definition));
+  citus::settle_partials(view);
   activate(definition, true, /*converting=*/true);
 }
 

@@ -3,6 +3,7 @@
 #include "pg_trickle/api/ddl/statements.hpp"
 #include "pg_trickle/capture/buffer.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -182,7 +183,9 @@ PG_TRICKLE_FUNCTION(after_drop) {
     state::forget(table);
     maintenance::narrow_at_commit();
     catalog::announce_definition(table);
-    if (!refresh::has_guard(table) || frozen::outlive_query(table)) continue;
+    if (!refresh::has_guard(table) || citus::will_restore_definition(table) || frozen::outlive_query(table))
+      continue;
+    citus::settle_partials(table);
     pg::notice("drop cascades to stream table " + pg::relation_name(table));
     pg::execute_as_store_owner(format("DROP TABLE {} CASCADE", pg::relation_name(table)));
   }

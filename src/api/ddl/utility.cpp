@@ -2,6 +2,7 @@
 #include "pg_trickle/api/ddl/statements.hpp"
 
 #include "pg_trickle/capture/writer.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/maintenance/vacuum.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -40,7 +41,9 @@ bool dumps_stage(Node* statement) {
 bool refresh_as_materialized_view(const RefreshMatViewStmt& statement) {
   PG(AcceptInvalidationMessages());
   const Oid table = PG(RangeVarGetRelid(statement.relation, NoLock, true));
-  if (PG(get_rel_relkind(table)) != RELKIND_RELATION || !catalog::find_definition(table)) return false;
+  if (PG(get_rel_relkind(table)) != RELKIND_RELATION ||
+      !(catalog::find_definition(table) || citus::find_distributed(table)))
+    return false;
   if (statement.skipData) {
     throw pg::Error(ERRCODE_FEATURE_NOT_SUPPORTED,
                     fmt::format("cannot refresh stream table {} WITH NO DATA", pg::relation_name(table)),

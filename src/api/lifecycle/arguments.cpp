@@ -3,6 +3,7 @@
 #include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/pg/budget.hpp"
 #include "pg_trickle/pg/lock.hpp"
 #include "pg_trickle/pg/names.hpp"
@@ -190,6 +191,7 @@ void require_writable_server() {
 
 catalog::Definition stream_table(Oid relid) {
   if (auto definition = catalog::find_definition(relid)) return *definition;
+  if (auto definition = citus::find_distributed(relid)) return *definition;
   throw pg::Error(ERRCODE_WRONG_OBJECT_TYPE, format("\"{}\" is not a stream table", PG(get_rel_name(relid))),
                   "",
                   awaits_definition(relid) ? "It was loaded from a dump without its definition. Give it its "
@@ -220,7 +222,9 @@ catalog::Definition lock_stream_table(Oid relid) {
 }
 
 void lock_against_refreshes(Oid table) {
-  PG(LockRelationOid(table, RowExclusiveLock));
+  // Every change to a distributed one needs the stronger lock.
+  const LOCKMODE mode = citus::find_distributed(table) ? ShareRowExclusiveLock : RowExclusiveLock;
+  PG(LockRelationOid(table, mode));
   pg::lock(pg::Lock::Refresh, table);
 }
 

@@ -7,6 +7,7 @@
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/maintenance/at_commit.hpp"
 #include "pg_trickle/pg/lock.hpp"
@@ -46,24 +47,6 @@ void check_plan(const refresh::Compiled& compiled, bool converting) {
             ? "Such a table cannot answer other queries. Accelerate a subquery that does without that."
             : "Use refresh_mode 'AUTO', which recomputes only the part that needs it.");
   }
-}
-
-void check_properties(const Definition& definition) {
-  if (definition.rewrite && definition.mode != catalog::Mode::Immediate) {
-    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                    "only an IMMEDIATE stream table can answer other queries",
-                    "A table of another mode lags behind its sources.",
-                    "Use refresh_mode => 'IMMEDIATE', or rewrite => false.");
-  }
-  if (definition.rewrite && !definition.frozen_where.empty()) {
-    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
-                    "a stream table with frozen_where cannot answer other queries",
-                    "Its frozen rows no longer follow its sources.", "Use rewrite => false.");
-  }
-  if (definition.mode != catalog::Mode::Immediate || !definition.progressive) return;
-  throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot be progressive",
-                  "Its reads are always complete, and a progressive refresh shows a part at a time.",
-                  "Use visibility 'atomic', or another refresh_mode.");
 }
 
 void notice_publications(const refresh::Compiled& compiled) {
@@ -116,6 +99,24 @@ catalog::RelationNames names_in(Query* query) {
 
 }  // namespace
 
+void check_properties(const Definition& definition) {
+  if (definition.rewrite && definition.mode != catalog::Mode::Immediate) {
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                    "only an IMMEDIATE stream table can answer other queries",
+                    "A table of another mode lags behind its sources.",
+                    "Use refresh_mode => 'IMMEDIATE', or rewrite => false.");
+  }
+  if (definition.rewrite && !definition.frozen_where.empty()) {
+    throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE,
+                    "a stream table with frozen_where cannot answer other queries",
+                    "Its frozen rows no longer follow its sources.", "Use rewrite => false.");
+  }
+  if (definition.mode != catalog::Mode::Immediate || !definition.progressive) return;
+  throw pg::Error(ERRCODE_INVALID_PARAMETER_VALUE, "an IMMEDIATE stream table cannot be progressive",
+                  "Its reads are always complete, and a progressive refresh shows a part at a time.",
+                  "Use visibility 'atomic', or another refresh_mode.");
+}
+
 void store_new_query(Definition& definition, Query* query) {
   definition.pinned_settings = catalog::settings_to_pin();
   definition.source_names = names_in(query);
@@ -138,14 +139,18 @@ std::string publication_of_new_tables(Oid schema) {
                              : pg::quote_name(PG(get_publication_name(linitial_oid(publications), false)));
 }
 
-void create(RangeVar* name, Query* query, Definition& definition) {
+Oid create_table(RangeVar* name, Query* query) {
   const Oid schema = PG(RangeVarGetCreationNamespace(name));
   check_schema(schema);
   std::vector<std::string> columns;
   for (const OutputColumn& column : columns_of(query)) columns.push_back(column.name + " " + column.type);
   pg::execute_for_user(GetUserId(), format("CREATE TABLE {} ({})", pg::qualified_name(schema, name->relname),
                                            fmt::join(columns, ", ")));
-  definition.table = PG(get_relname_relid(name->relname, schema));
+  return PG(get_relname_relid(name->relname, schema));
+}
+
+void create(RangeVar* name, Query* query, Definition& definition) {
+  definition.table = create_table(name, query);
   define(definition, query);
 }
 
@@ -159,18 +164,21 @@ void define(Definition& definition, Query* query) {
 void activate(const Definition& definition, bool fill, bool converting) {
   catalog::refuse_cycles(definition);
   const auto compiled = refresh::compile(definition);
-  check_plan(*compiled, converting);
+  // Its deltas are those of the shards.
+  const bool combines = citus::combines_partials(definition);
+  if (!combines) check_plan(*compiled, converting);
   frozen::check_condition(*compiled);
   frozen::ensure_guard(definition);
   state::State state = state::find_state(definition.table).value_or(state::State{definition.table});
   refresh::reconcile(*compiled, state);
   state::save(state);
-  notice_plan(*compiled);
+  combines ? notice_publications(*compiled) : notice_plan(*compiled);
   if (fill) refresh::refresh(definition.table, {.defining = true});
 }
 
 void redefine(const Definition& old, Definition wanted, Query* query, bool fill) {
   check_properties(wanted);
+  if (citus::redefine(old, wanted, query, fill)) return;
   if (wanted.mode == catalog::Mode::Immediate && old.mode != wanted.mode) refuse_foreign_keys_to(old.table);
   // Plans that read the table depend on its mode.
   if (old.mode != wanted.mode) PG(CacheInvalidateRelcacheByRelid(old.table));

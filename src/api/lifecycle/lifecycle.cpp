@@ -4,6 +4,7 @@
 #include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/api/lifecycle/new_query.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/spi.hpp"
@@ -40,6 +41,17 @@ void protect_frozen_values(const Definition& old, const Definition& wanted, Quer
   refuse_losing_frozen_values(old.frozen_where.empty() ? wanted : old, columns);
 }
 
+void change(const Definition& old, const Definition& wanted, Query* query, bool fill) {
+  if (!old.rewrite) citus::check_rewrite(wanted, query);
+  if (query != nullptr) {
+    protect_frozen_values(old, wanted, query);
+    query =
+        citus::through_partials(PG(get_rel_namespace(old.table)), PG(get_rel_name(old.table)), query, wanted);
+  }
+  redefine(old, wanted, query, fill);
+  citus::settle_partials(old.table);
+}
+
 void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   require_writable_server();
   RangeVar* name = pg::parse_name(required_text(fcinfo, 0, "name"));
@@ -61,9 +73,12 @@ void create_from_arguments(FunctionCallInfo fcinfo, IfExists if_exists) {
   Query* query = parse_query(wanted.typed_query);
   if (const auto text = pg::text_argument(fcinfo, 6)) frozen::parse_condition(*text, query, wanted);
   if (replacing && old.query_view == InvalidOid) frozen::check_adoption(wanted);
-  if (replacing) protect_frozen_values(old, wanted, query);
-  if (replacing) return redefine(old, wanted, query, initialize);
-  create(name, query, wanted);
+  if (replacing) return change(old, wanted, query, initialize);
+  citus::check_rewrite(wanted, query);
+  if (citus::create(name, query, wanted, initialize)) return;
+  create(name, citus::through_partials(PG(RangeVarGetCreationNamespace(name)), name->relname, query, wanted),
+         wanted);
+  citus::settle_partials(wanted.table);
   activate(wanted, initialize);
   refresh::protect_rows(wanted);
   refresh::notice_partitions(*refresh::compile(stream_table(wanted.table)));
@@ -73,8 +88,18 @@ Definition locked_argument(FunctionCallInfo fcinfo) {
   return lock_stream_table(named_stream_table(fcinfo).table);
 }
 
+void set_suspended(FunctionCallInfo fcinfo, bool suspended) {
+  const Definition old = locked_argument(fcinfo);
+  Definition wanted = old;
+  wanted.suspended = suspended;
+  change(old, wanted, nullptr, false);
+  catalog::announce_definition(old.table);
+}
+
+}  // namespace
+
 // A refresh takes its own locks, in an order that cannot deadlock.
-void refresh_now(Oid table, const refresh::Request& request = {}) {
+void refresh_now(Oid table, const refresh::Request& request) {
   if (refresh::refresh(table, request) == refresh::Outcome::Gone)
     throw pg::Error(ERRCODE_UNDEFINED_TABLE, "the stream table was dropped while its refresh waited");
   // That ends a run of failures, and the scheduler's backing off.
@@ -82,15 +107,17 @@ void refresh_now(Oid table, const refresh::Request& request = {}) {
   if (record && record->consecutive_errors > 0) catalog::announce_definition(table);
 }
 
-void set_suspended(FunctionCallInfo fcinfo, bool suspended) {
-  const Definition old = locked_argument(fcinfo);
-  Definition wanted = old;
-  wanted.suspended = suspended;
-  redefine(old, wanted, nullptr, false);
-  catalog::announce_definition(old.table);
+void repair(Oid table) {
+  const Definition definition = lock_stream_table(table);
+  refresh::accept_authors(definition);
+  frozen::catch_up(definition);
+  state::State state = state::find_state(table).value_or(state::State{table});
+  state.gap = {catalog::Gap::RepairRequested};
+  state.layout = 0;
+  state::save(state);
+  refresh_now(table);
+  catalog::announce_definition(table);
 }
-
-}  // namespace
 
 PG_TRICKLE_FUNCTION(create_stream_table) {
   create_from_arguments(fcinfo, IfExists::Fail);
@@ -120,8 +147,7 @@ PG_TRICKLE_FUNCTION(alter_stream_table) {
   wanted.typed_query = text.value_or(old.typed_query);
   if (const auto condition = pg::text_argument(fcinfo, 6))
     frozen::parse_condition(*condition, text ? query : stored_query(old.query_view), wanted);
-  if (query != nullptr) protect_frozen_values(old, wanted, query);
-  redefine(old, wanted, query, true);
+  change(old, wanted, query, true);
   catalog::announce_definition(old.table);
   return 0;
 }
@@ -144,6 +170,7 @@ PG_TRICKLE_FUNCTION(refresh_stream_table) {
   require_writable_server();
   const Oid table = named_stream_table(fcinfo).table;
   if (!PG(pg::compat::may_maintain(table))) require_owner(table);
+  if (citus::refresh(table)) return 0;
   // A role with MAINTAIN need not have the right to read anything.
   immediate::hiding_errors(table, [&] { refresh_now(table); });
   return 0;
@@ -160,16 +187,8 @@ PG_TRICKLE_FUNCTION(resume_stream_table) {
 }
 
 PG_TRICKLE_FUNCTION(repair_stream_table) {
-  const Definition definition = locked_argument(fcinfo);
-  const Oid table = definition.table;
-  refresh::accept_authors(definition);
-  frozen::catch_up(definition);
-  state::State state = state::find_state(table).value_or(state::State{table});
-  state.gap = {catalog::Gap::RepairRequested};
-  state.layout = 0;
-  state::save(state);
-  refresh_now(table);
-  catalog::announce_definition(table);
+  const Oid table = locked_argument(fcinfo).table;
+  if (!citus::repair(table)) repair(table);
   return 0;
 }
 
@@ -177,6 +196,7 @@ PG_TRICKLE_FUNCTION(verify_stream_table) {
   require_writable_server();
   const Oid table = named_stream_table(fcinfo).table;
   require_owner(table);
+  if (citus::give_verification(fcinfo, table)) return 0;
   refresh::Difference difference;
   bool unstable = false;
   const auto compare = [&] {

@@ -8,6 +8,7 @@
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/catalog/definition_writer.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/delta/stage_sql.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -26,7 +27,7 @@ bool holds_anyway(const std::string& setting, const std::string& value) {
 }
 
 bool needs_search_path(const catalog::Definition& definition) {
-  const pg::OpenRelation view(definition.query_view, AccessShareLock);
+  const pg::OpenRelation view(citus::view_of_given_query(definition), AccessShareLock);
   return !analyze::lost_in_print(PG(get_view_query(view.get()))).empty();
 }
 
@@ -42,7 +43,7 @@ std::string query_text(const catalog::Definition& definition) {
   const pg::LocalSettings settings;
   pg::print_exactly(settings);
   return pg::select_latest(
-      format("SELECT btrim(pg_get_viewdef({}::oid), ' ;')", definition.query_view))[0][0];
+      format("SELECT btrim(pg_get_viewdef({}::oid), ' ;')", citus::view_of_given_query(definition)))[0][0];
 }
 
 using Properties = std::vector<std::pair<std::string, std::string>>;
@@ -56,6 +57,7 @@ Properties explain(const refresh::Compiled& compiled, const std::vector<std::opt
   const catalog::Definition& definition = compiled.definition;
   const delta::Plan& plan = compiled.plan();
   add("refresh_mode", catalog::mode_name(definition.mode));
+  if (const std::string how = citus::explain_distribution(definition); !how.empty()) add("distribution", how);
   for (const auto& entry : plan.captured) {
     add(format("source {}", entry.first + 1), plan.query.sources[entry.first].table);
   }
@@ -113,6 +115,7 @@ void with_draft(Query* query, catalog::Mode mode, const std::function<void(const
 
 PG_TRICKLE_FUNCTION(explain_st) {
   const catalog::Definition definition = watched_argument(fcinfo);
+  if (citus::give_explanation(fcinfo, definition.table)) return 0;
   const auto compiled = refresh::compile(definition);
   std::vector<std::optional<int64>> sizes;
   for (const Oid stage : refresh::stage_tables(definition)) sizes.push_back(bytes_on_disk(stage));
@@ -132,9 +135,11 @@ PG_TRICKLE_FUNCTION(explain_query) {
   };
   const auto proposal =
       pg::contains(pg::node(query), is_parameter) ? std::optional(propose(query)) : std::nullopt;
+  Query* stored = parse_query(proposal ? proposal->sql : text);
+  if (const std::string how = citus::explain_shards(stored); !how.empty())
+    return return_properties(fcinfo, {{"distribution", how}});
   Properties rows;
-  with_draft(parse_query(proposal ? proposal->sql : text),
-             proposal ? catalog::Mode::Immediate : catalog::Mode::Auto,
+  with_draft(stored, proposal ? catalog::Mode::Immediate : catalog::Mode::Auto,
              [&](const refresh::Compiled& compiled) {
                const std::vector<int64> sizes = estimated_bytes(compiled);
                rows = explain(compiled, {sizes.begin(), sizes.end()});

@@ -4,6 +4,7 @@
 #include "pg_trickle/api/lifecycle/define.hpp"
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/catalog/format.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/frozen/definition.hpp"
 #include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/budget.hpp"
@@ -170,7 +171,8 @@ Finding stale_tables(const Tables& tables) {
 
 // Why the table does without deltas and what to do about it; empty if it does not.
 std::string why_recomputing(const catalog::Definition& definition) {
-  if (definition.mode == catalog::Mode::Full || definition.suspended) return "";
+  if (definition.mode == catalog::Mode::Full || definition.suspended || citus::combines_partials(definition))
+    return "";
   const Oid owner = pg::relation_owner(definition.table);
   for (const Oid source : catalog::tables_read(definition)) {
     const char kind = PG(get_rel_relkind(source));
@@ -187,9 +189,11 @@ std::string why_recomputing(const catalog::Definition& definition) {
   if (state.recomputes_in_a_row < kInARow) return "";
   using catalog::Reason;
   const Reason reason{state.recompute_cause};
-  const char* cure = reason.cause == Reason::FalseImmutable ? "mend the function"
-                     : reason.cause == Reason::RowSecurity  ? "give it an owner with BYPASSRLS"
-                     : reason.cause == Reason::Cheaper      ? "refresh it more often"
+  const char* cure = std::ranges::any_of(catalog::tables_read(definition), analyze::is_distributed)
+                         ? "see the distribution in explain_st()"
+                     : reason.cause == Reason::FalseImmutable ? "mend the function"
+                     : reason.cause == Reason::RowSecurity    ? "give it an owner with BYPASSRLS"
+                     : reason.cause == Reason::Cheaper        ? "refresh it more often"
                      : reason.is_gap() && reason.cause != Reason::StageFailed
                          ? "keep that from recurring between refreshes"
                          : "change the query to avoid that";
@@ -328,7 +332,12 @@ Finding memory_budget(const Tables& tables) {
 
 PG_TRICKLE_FUNCTION(health_check) {
   const pg::ResultSet rows(fcinfo);
-  const auto add = [&](std::string_view name, const Finding& finding) {
+  const auto on_nodes = citus::check_nodes();
+  const auto add = [&](std::string_view name, Finding finding) {
+    if (const auto found = on_nodes.find(std::string(name)); found != on_nodes.end()) {
+      finding.detail = (finding.severity == "OK" ? "" : finding.detail + "; ") + found->second.detail;
+      if (finding.severity != "ERROR") finding.severity = found->second.severity;
+    }
     rows.add({pg::text_datum(name), pg::text_datum(finding.severity), pg::text_datum(finding.detail)});
   };
   const Tables tables = watched_tables();
@@ -342,6 +351,7 @@ PG_TRICKLE_FUNCTION(health_check) {
   add("frozen_rows", frozen_rows(tables));
   add("immediate_reads", immediate_reads(tables));
   add("dead_rows", dead_rows(tables));
+  if (on_nodes.contains("nodes")) add("nodes", {"OK", ""});
   return 0;
 }
 

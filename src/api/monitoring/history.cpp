@@ -5,6 +5,7 @@
 #include "pg_trickle/catalog/history.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/catalog/reason.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/pg/names.hpp"
 
 namespace pg_trickle::api {
@@ -101,6 +102,7 @@ std::string last_refresh_reason(Oid table) {
 PG_TRICKLE_FUNCTION(get_refresh_history) {
   const Oid table = named_stream_table(fcinfo).table;
   if (!may_watch(table)) require_owner(table);
+  if (citus::give_history(fcinfo, table, limit_argument(fcinfo, 1))) return 0;
   add_history(pg::ResultSet(fcinfo), {table}, limit_argument(fcinfo, 1), false);
   return 0;
 }

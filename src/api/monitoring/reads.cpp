@@ -1,6 +1,7 @@
 // What the monitoring functions say about the reads of IMMEDIATE tables.
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/pg/result_set.hpp"
 #include "pg_trickle/scheduler/read_counts.hpp"
 
@@ -60,6 +61,7 @@ PG_TRICKLE_FUNCTION(stream_table_reads) {
     rows.add({ObjectIdGetDatum(definition.table), Int64GetDatum(reads.folded), Int64GetDatum(reads.by_query),
               Int64GetDatum(reads.rewrites)});
   }
+  citus::add_rows(fcinfo, citus::Listing::Reads);
   return 0;
 }
 

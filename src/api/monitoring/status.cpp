@@ -1,6 +1,7 @@
 // The monitoring functions that list facts. health.cpp judges them.
 #include "pg_trickle/api/monitoring/monitoring.hpp"
 #include "pg_trickle/api/monitoring/sizes.hpp"
+#include "pg_trickle/citus/citus.hpp"
 #include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
@@ -103,6 +104,7 @@ PG_TRICKLE_FUNCTION(pgt_status) {
               pg::text_or_null(table.stale_reason()), blocker != 0 ? Int32GetDatum(blocker) : Value(),
               next_refresh_at(table), pg::text_or_null(table.last_error())});
   }
+  citus::add_rows(fcinfo, citus::Listing::Status);
   return 0;
 }
 
@@ -119,6 +121,7 @@ PG_TRICKLE_FUNCTION(stream_table_stats) {
               Int64GetDatum(table.record.failed_refreshes), Int64GetDatum(freshness.rows_changed),
               Float8GetDatum(freshness.refresh_seconds)});
   }
+  citus::add_rows(fcinfo, citus::Listing::Statistics);
   return 0;
 }
 
@@ -134,6 +137,7 @@ PG_TRICKLE_FUNCTION(stream_table_sizes) {
     rows.add({ObjectIdGetDatum(definition.table), bytes_or_null(bytes_on_disk(definition.table)),
               bytes_or_null(stages)});
   }
+  citus::add_rows(fcinfo, citus::Listing::Sizes);
   return 0;
 }
 
@@ -146,6 +150,7 @@ PG_TRICKLE_FUNCTION(stream_table_bills) {
               Int64GetDatum(bill.wal_bytes), Int64GetDatum(bill.rows_read),
               Int64GetDatum(frozen::find_ignored_changes(definition.table).total)});
   }
+  citus::add_rows(fcinfo, citus::Listing::Bills);
   return 0;
 }
 
@@ -162,6 +167,7 @@ PG_TRICKLE_FUNCTION(stream_table_definitions) {
               timestamp_or_null(last_refresh_at(definition.table)),
               Int32GetDatum(table.record.consecutive_errors), BoolGetDatum(definition.rewrite)});
   }
+  citus::add_rows(fcinfo, citus::Listing::Definitions);
   return 0;
 }
 

@@ -2,9 +2,14 @@
 #pragma once
 
 #include "pg_trickle/refresh/compiled.hpp"
+#include "pg_trickle/refresh/refresh.hpp"
 
 namespace pg_trickle::api {
 
+// Refuses properties that do not go together.
+void check_properties(const catalog::Definition& definition);
+// A plain table with the query's columns.
+Oid create_table(RangeVar* name, Query* query);
 // Makes the table and stores its definition; activate() must follow.
 void create(RangeVar* name, Query* query, catalog::Definition& definition);
 // The same for a table that exists, and has the query's columns.
@@ -19,6 +24,9 @@ std::string publication_of_new_tables(Oid schema);
 void activate(const catalog::Definition& definition, bool fill, bool converting = false);
 // Moves the stream table from `old` to `wanted`, and to `query` if that is not null.
 void redefine(const catalog::Definition& old, catalog::Definition wanted, Query* query, bool fill);
+// What refresh_stream_table() and repair_stream_table() do on this node. They check no privilege to refresh.
+void refresh_now(Oid table, const refresh::Request& request = {});
+void repair(Oid table);
 // A copy of the query of a view or materialized view, as if just parsed. Parsing its text again could run the
 // owner's code, in a domain's check.
 Query* stored_query(Oid view);
