@@ -145,7 +145,7 @@ Definition Successor::take_over() const {
   pg::discard_rows(table);
   refresh::drop_row_index(table);
   reshape(table, columns_of(table_), keep_rows_, pg::execute_for_user);
-  const Definition definition = catalog::take_store_objects(old_, stream_table(table_));
+  Definition definition = catalog::take_store_objects(old_, stream_table(table_));
   state::copy_bookkeeping(table_, table);
   catalog::copy_history(table_, table);
   maintenance::redirect_captures_at_commit(table_, table);

@@ -214,7 +214,7 @@ std::string ignored_changes(const TableStatus& table) {
   const frozen::IgnoredChanges ignored =
       table.definition.frozen_where.empty() ? frozen::IgnoredChanges{} : frozen::find_ignored_changes(relid);
   if (ignored.recent == 0) return "";
-  const std::string count = fmt::format("{} change{}", ignored.recent, ignored.recent == 1 ? "" : "s");
+  std::string count = fmt::format("{} change{}", ignored.recent, ignored.recent == 1 ? "" : "s");
   const std::string rows = owns(relid) ? ignored.rows(relid) : "";
   if (rows.empty()) return count;
   return fmt::format("{}: SELECT pgtrickle.recompute_frozen({}, {})", count, pg::quote_text(table.name),
