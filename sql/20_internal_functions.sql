@@ -175,5 +175,9 @@ CREATE FUNCTION pgtrickle_store.fixed_time(text) RETURNS text
   LANGUAGE c IMMUTABLE PARALLEL SAFE STRICT AS 'MODULE_PATHNAME', 'pg_trickle_fixed_time';
 COMMENT ON FUNCTION pgtrickle_store.fixed_time IS 'Refuses text such as "today", which names no fixed time.';
 
+CREATE FUNCTION pgtrickle_store.defining_query(oid) RETURNS text
+  LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pg_trickle_defining_query';
+COMMENT ON FUNCTION pgtrickle_store.defining_query IS 'Prints a stream table''s query, even while it is being replaced.';
+
 -- Writers and owners call these, whatever the default privileges say.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA pgtrickle_store TO PUBLIC;

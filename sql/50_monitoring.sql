@@ -94,8 +94,8 @@ COMMENT ON FUNCTION pgtrickle.stream_table_definitions IS 'The rows of the view 
 
 CREATE VIEW pgtrickle.pgt_stream_tables AS
 SELECT relid AS pgt_relid, nspname::text AS pgt_schema, relname::text AS pgt_name,
-       btrim(pg_get_viewdef(query_view), ' ;') AS defining_query, schedule, refresh_mode, visibility, frozen_where,
-       status, is_populated, data_timestamp, last_refresh_at, consecutive_errors, rewrite
+       btrim(pgtrickle_store.defining_query(relid), ' ;') AS defining_query, schedule, refresh_mode, visibility,
+       frozen_where, status, is_populated, data_timestamp, last_refresh_at, consecutive_errors, rewrite
 FROM pgtrickle.stream_table_definitions()
 JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace;
 COMMENT ON VIEW pgtrickle.pgt_stream_tables IS 'The definition and state of each stream table.';

@@ -118,10 +118,15 @@ UPDATE pg_proc SET proallargtypes = proallargtypes || 'boolean'::regtype::oid, p
                    proargnames = proargnames || 'rewrite'::text
 WHERE oid = 'pgtrickle.stream_table_definitions()'::regprocedure;
 
+CREATE FUNCTION pgtrickle_store.defining_query(oid) RETURNS text
+  LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pg_trickle_defining_query';
+COMMENT ON FUNCTION pgtrickle_store.defining_query IS 'Prints a stream table''s query, even while it is being replaced.';
+GRANT EXECUTE ON FUNCTION pgtrickle_store.defining_query TO PUBLIC;
+
 CREATE OR REPLACE VIEW pgtrickle.pgt_stream_tables AS
 SELECT relid AS pgt_relid, nspname::text AS pgt_schema, relname::text AS pgt_name,
-       btrim(pg_get_viewdef(query_view), ' ;') AS defining_query, schedule, refresh_mode, visibility, frozen_where,
-       status, is_populated, data_timestamp, last_refresh_at, consecutive_errors, rewrite
+       btrim(pgtrickle_store.defining_query(relid), ' ;') AS defining_query, schedule, refresh_mode, visibility,
+       frozen_where, status, is_populated, data_timestamp, last_refresh_at, consecutive_errors, rewrite
 FROM pgtrickle.stream_table_definitions()
 JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace;
 

@@ -115,6 +115,15 @@ std::optional<Definition> find_definition(Oid table) {
   });
 }
 
+std::optional<Definition> find_definition_to_print(Oid table) {
+  for (Oid locked = InvalidOid;;) {
+    auto definition = find_definition(table);
+    if (!definition || definition->query_view == locked) return definition;
+    locked = definition->query_view;
+    PG(LockRelationOid(locked, AccessShareLock));
+  }
+}
+
 std::vector<Definition> all_definitions() {
   static pg::Cache<Oid, std::optional<Definition>> by_view;
   std::vector<Definition> definitions;

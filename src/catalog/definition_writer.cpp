@@ -1,6 +1,7 @@
 #include "pg_trickle/catalog/definition_writer.hpp"
 
 #include "pg_trickle/catalog/definition.hpp"
+#include "pg_trickle/pg/internals.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 #include "pg_trickle/pg/relations.hpp"
@@ -62,6 +63,18 @@ Oid define_view(const std::string& name, Query* query, Oid owner) {
   });
 }
 
+bool has_columns_of(Oid view, const Query* query) {
+  const pg::OpenRelation stored(view, AccessExclusiveLock);
+  int position = 0;
+  for (const TargetEntry* entry : pg::items<TargetEntry>(query->targetList)) {
+    if (entry->resjunk) continue;
+    if (position == stored->rd_att->natts ||
+        namestrcmp(&TupleDescAttr(stored->rd_att, position++)->attname, entry->resname) != 0)
+      return false;
+  }
+  return position == stored->rd_att->natts;
+}
+
 std::string text_array(const std::vector<std::pair<std::string, std::string>>& pairs) {
   std::vector<std::string> quoted;
   for (const auto& [name, value] : pairs)
@@ -74,6 +87,11 @@ std::string text_array(const std::vector<std::pair<std::string, std::string>>& p
 void store_query(Definition& definition, Query* query) {
   const pg::RunAs store_owner(pg::store_owner());
   const bool replacing = definition.query_view != InvalidOid;
+  // A pg_dump that waits for the view would fail if it were dropped.
+  if (replacing && has_columns_of(definition.query_view, query)) {
+    pg::replace_view_query(definition.query_view, query);
+    return store_properties(definition);
+  }
   const std::string name = replacing ? store_name(definition) : choose_name(definition.table);
   if (replacing) {
     drop_view(definition.properties_view);

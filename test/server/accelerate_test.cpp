@@ -20,8 +20,8 @@ std::string accelerate_call(const std::string& query) {
 
 // For each list of arguments, the query reads the table and no source, and gives the rows that it gave
 // without it.
-AssertionResult is_answered(Session& reader, const std::string& table, const std::string& query,
-                            const std::vector<std::string>& arguments = {""}) {
+AssertionResult answers(Session& reader, const std::string& table, const std::string& query,
+                        const std::vector<std::string>& arguments = {""}) {
   reader.run("DEALLOCATE ALL; SET plan_cache_mode = force_generic_plan");
   reader.run("PREPARE rewritten AS " + query);
   reader.run("PREPARE original AS " + query);
@@ -105,7 +105,7 @@ TEST_F(Accelerate, ParametersBecomeKeys) {
     run("BEGIN");
     const std::string table = accelerate(query);
     run("UPDATE tickets SET assignee = 1, tenant = 1 WHERE id IN (2, 4)");
-    EXPECT_TRUE(is_answered(db(), table, query, arguments));
+    EXPECT_TRUE(answers(db(), table, query, arguments));
     run("ROLLBACK");
   }
 }
@@ -122,7 +122,7 @@ TEST_F(Accelerate, MakesOneIndexedTableForAQueryHoweverItIsSpelled) {
     EXPECT_EQ(accelerate(query), table) << query;
   EXPECT_EQ(stream_tables(), 1);
   EXPECT_TRUE(
-      is_answered(db(), table, "SELECT status, count(*) FROM tickets WHERE assignee = 3 GROUP BY status"));
+      answers(db(), table, "SELECT status, count(*) FROM tickets WHERE assignee = 3 GROUP BY status"));
   EXPECT_EQ(accelerate("SELECT max(id) FROM tickets WHERE assignee = $1"), "public.tickets_by_assignee_2");
 
   // A key of any length can be stored and found.
@@ -146,7 +146,7 @@ TEST_F(Accelerate, ALiteralThatEqualsAnotherByChanceIsStillAKey) {
         tenant, assignee);
   };
   const std::string table = accelerate(query("$1", "$2"));
-  for (const char* value : {"0", "1"}) EXPECT_TRUE(is_answered(db(), table, query(value, value)));
+  for (const char* value : {"0", "1"}) EXPECT_TRUE(answers(db(), table, query(value, value)));
 }
 
 TEST_F(Accelerate, PutsTheTableBesideItsSourceAndHidesNoName) {
@@ -167,7 +167,7 @@ TEST_F(Accelerate, AdoptsTheTableThatASchemaToolRestores) {
   run("DROP TABLE counts; CREATE TABLE counts (status text, count bigint)");
   for (const std::string& definition : definitions) run(definition);
   EXPECT_EQ(value(call), "public.counts");
-  EXPECT_TRUE(is_answered(db(), "public.counts", query, {"('open')", "('none')"}));
+  EXPECT_TRUE(answers(db(), "public.counts", query, {"('open')", "('none')"}));
   EXPECT_EQ(run(indexes).size(), definitions.size());
 }
 
@@ -240,19 +240,18 @@ TEST_F(Accelerate, PoliciesBecomeKeysAndShieldOtherTenants) {
   const std::string workload = accelerate("TABLE workload");
   for (const char* tenant : {"0", "1", "5"}) {
     reader.run(fmt::format("SET app.tenant = {}", tenant));
-    EXPECT_TRUE(is_answered(reader, noted, "TABLE noted -- in the view's ORDER BY"));
-    EXPECT_TRUE(
-        is_answered(reader, workload, "SELECT sum FROM workload WHERE name = $1", {"('p1')", "('p2')"}));
+    EXPECT_TRUE(answers(reader, noted, "TABLE noted -- in the view's ORDER BY"));
+    EXPECT_TRUE(answers(reader, workload, "SELECT sum FROM workload WHERE name = $1", {"('p1')", "('p2')"}));
   }
   const std::string counted = "SELECT id, (SELECT count(*) FROM notes WHERE ticket = t.id) FROM tickets t";
   reader.run("SET app.tenant = 1");
-  EXPECT_TRUE(is_answered(reader, accelerate(counted), counted));
+  EXPECT_TRUE(answers(reader, accelerate(counted), counted));
   EXPECT_TRUE(fails(reader, "TABLE " + noted, "42501"));
 
   reader.run(
       R"(SET app.tenant = 1; CREATE FUNCTION peek(tenant int) RETURNS bool IMMUTABLE COST 0.0001 LANGUAGE plpgsql
                 AS $$BEGIN RAISE NOTICE 'saw %', tenant; RETURN true; END$$)");
-  EXPECT_TRUE(is_answered(reader, noted, "SELECT * FROM noted WHERE peek(owner)"));
+  EXPECT_TRUE(answers(reader, noted, "SELECT * FROM noted WHERE peek(owner)"));
   EXPECT_THAT(reader.take_notices(), testing::AllOf(HasSubstr("saw 1"), Not(HasSubstr("saw 0"))));
 }
 
@@ -266,7 +265,7 @@ TEST_F(Accelerate, AForcedPolicyThatListsTenantsFiltersTheFinerGroups) {
   const std::string table = accelerate(query);
   for (const char* people : {"{1,2}", "{3}", "{}"}) {
     owner.run(fmt::format("SET app.people = '{}'", people));
-    EXPECT_TRUE(is_answered(owner, table, query));
+    EXPECT_TRUE(answers(owner, table, query));
   }
 }
 

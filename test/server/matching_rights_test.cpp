@@ -153,7 +153,7 @@ TEST_F(Rewrites, PlansTellNothingOfOtherTenants) {
   run("CREATE INDEX ON totals (sum); ANALYZE totals; UPDATE events SET n = 500 WHERE id = 3");
   const auto plan_above = [](Session& session, int least) {
     session.run("SET pg_trickle.rewrite = always; SET enable_seqscan = off");
-    const std::string plan = fmt::to_string(
+    std::string plan = fmt::to_string(
         fmt::join(session.run(fmt::format(
                       "EXPLAIN (ANALYZE, TIMING OFF, SUMMARY OFF) SELECT id FROM events GROUP BY tenant, id "
                       "HAVING sum(n) > {}",

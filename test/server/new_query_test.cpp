@@ -49,6 +49,29 @@ class NewQuery : public DatabaseTest {
   }
 };
 
+TEST_F(NewQuery, WhoeverPrintsTheQueryMeanwhileGetsTheNewOne) {
+  Session changer = connect();
+  Session reader = connect();
+  const auto expect_printed = [&](const std::string& columns, const std::string& printing) {
+    create("s", kOld);
+    changer.run("BEGIN;" + alter_call("SELECT " + columns + " FROM t WHERE id <> 4242"));
+    reader.send("CREATE TEMP TABLE printed AS " + printing);
+    wait_for_event(reader, "relation");
+    changer.run("COMMIT");
+    reader.finish();
+    EXPECT_TRUE(reader.is_true("SELECT bool_or(printed::text ~ '4242') FROM printed")) << printing;
+    reader.run("DROP TABLE printed, s");
+  };
+  for (const char* columns : {"id, g, note", "id"}) {
+    expect_printed(columns, "SELECT defining_query FROM pgtrickle.pgt_stream_tables");
+    expect_printed(columns, "SELECT pgtrickle.get_stream_table_def('s')");
+    expect_printed(columns, "SELECT * FROM pgtrickle.explain_st('s')");
+  }
+  // So does pg_dump, which gets the query of its own snapshot.
+  expect_printed("id, g, note",
+                 "SELECT 4242 WHERE pg_get_viewdef('pgtrickle_store.s_query'::regclass) ~ 'note'");
+}
+
 TEST_F(NewQuery, ReadersAndWritersGoOnDuringTheFill) {
   Session changer = connect();
   Session application = impatient();

@@ -56,6 +56,8 @@ const char* mode_name(Mode mode);
 // These lock nothing, and need a transaction.
 std::optional<Definition> find_definition(Oid table);
 std::vector<Definition> all_definitions();
+// Locks the view that holds the query. A new query may replace that view while we wait.
+std::optional<Definition> find_definition_to_print(Oid table);
 // The stream table that a view or stage in the store schema belongs to, or InvalidOid.
 Oid stream_table_of(Oid store_relation);
 // The tables that the query reads, through any views, in OID order.

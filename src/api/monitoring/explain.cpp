@@ -32,9 +32,10 @@ bool needs_search_path(const catalog::Definition& definition) {
 }
 
 catalog::Definition watched_argument(FunctionCallInfo fcinfo) {
-  catalog::Definition definition = named_stream_table(fcinfo);
-  if (!may_watch(definition.table)) require_owner(definition.table);
-  return definition;
+  const Oid table = named_stream_table(fcinfo).table;
+  if (!may_watch(table)) require_owner(table);
+  const auto definition = catalog::find_definition_to_print(table);
+  return definition ? *definition : named_stream_table(fcinfo);
 }
 
 // With the columns' present names.

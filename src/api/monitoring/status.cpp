@@ -5,6 +5,7 @@
 #include "pg_trickle/frozen/ignored.hpp"
 #include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/result_set.hpp"
+#include "pg_trickle/pg/spi.hpp"
 #include "pg_trickle/refresh/progress.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
@@ -169,6 +170,13 @@ PG_TRICKLE_FUNCTION(stream_table_definitions) {
   }
   citus::add_rows(fcinfo, citus::Listing::Definitions);
   return 0;
+}
+
+PG_TRICKLE_FUNCTION(defining_query) {
+  const auto definition = catalog::find_definition_to_print(PG_GETARG_OID(0));
+  if (!definition) PG_RETURN_NULL();
+  return text_datum(pg::select_latest(
+      fmt::format("SELECT pg_catalog.pg_get_viewdef({}::pg_catalog.oid)", definition->query_view))[0][0]);
 }
 
 PG_TRICKLE_FUNCTION(refresh_progress) {
