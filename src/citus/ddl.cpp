@@ -30,7 +30,7 @@ void receive_description(CreateTrigStmt* original, const std::function<void(Node
   PG(CommandCounterIncrement());
   const auto description = description_of(table);
   if (description && description->shard && !IsBinaryUpgrade) return obey(*description, message);
-  if (PG(superuser())) reclaim_parts(table);
+  reclaim_parts(table);
   if (!IsBinaryUpgrade && awaits_distribution(table)) {
     pg::warn(format("stream table {} is no longer distributed, and will not be refreshed",
                     pg::relation_name(table)),

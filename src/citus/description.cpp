@@ -116,10 +116,25 @@ std::shared_ptr<const Description> description_of(Oid table) {
 
 std::optional<catalog::Definition> find_distributed(Oid table) {
   const auto description = description_of(table);
-  if (!description || description->shard) return std::nullopt;
+  if (!description || description->shard || has_lost_query(table)) return std::nullopt;
   catalog::Definition definition = description->definition;
   definition.query_view = view_of(table);
   return definition;
+}
+
+bool has_lost_query(Oid table) {
+  const auto description = description_of(table);
+  // A worker is given a table's triggers before it is told how the table is distributed.
+  return description && !description->shard && view_of(table) == InvalidOid &&
+         !analyze::is_distributed(table) && (!is_installed() || is_coordinator());
+}
+
+void forget_description(Oid table) {
+  const auto trigger = has_lost_query(table) ? find_trigger(table) : std::nullopt;
+  if (!trigger) return;
+  const ObjectAddress address{TriggerRelationId, trigger->oid, 0};
+  PG(performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_INTERNAL));
+  PG(CommandCounterIncrement());
 }
 
 bool is_partial(Oid table) {
@@ -283,6 +298,7 @@ std::string store_view(Oid table, Query* query, Oid old) {
 }
 
 void reclaim_parts(Oid table) {
+  if (!is_installed() || !PG(superuser())) return;
   for (const auto name : {&Description::view, &Description::whole_view}) {
     const Oid view = named_view(table, name);
     if (view < FirstNormalObjectId || catalog::stream_table_of(view) != InvalidOid ||

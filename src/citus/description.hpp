@@ -72,7 +72,5 @@ Oid view_of(Oid table);
 Oid whole_view_of(Oid table);
 // Returns its name. It takes the place of `old`, if that is valid.
 std::string store_view(Oid table, Query* query, Oid old);
-// A dump carries the trigger and the views, but not that they are parts of the table.
-void reclaim_parts(Oid table);
 
 }  // namespace pg_trickle::citus

@@ -397,6 +397,7 @@ class Management(CitusTest):
         self.db.run("DROP SCHEMA shop CASCADE")
         restore = subprocess.run(["psql", port, "--quiet"], input=dump, capture_output=True, check=True)
         self.assertIn(b"shop.totals is no longer distributed", restore.stderr)
+        self.assertNotIn(b"has no definition", restore.stderr)
         self.assertIn("repair_stream_table", self.health()["error_tables"])
         self.write()
         self.assert_right("totals", "by_plan")
@@ -410,6 +411,19 @@ class Management(CitusTest):
         self.assert_right()
         for name in ("totals", "large", "by_plan_partials"):
             self.assert_deltas(name)
+
+    def test_a_dump_of_one_table_has_no_query(self):
+        self.create("totals", TOTALS, "IMMEDIATE")
+        port = f"--port={cluster.coordinator.port}"
+        dump = subprocess.check_output(["pg_dump", port, "--table=shop.totals"])
+        self.db.run("DROP TABLE totals")
+        restore = subprocess.run(["psql", port, "--quiet"], input=dump, capture_output=True, check=True)
+        self.assertIn(b"shop.totals has no definition", restore.stderr)
+        self.assertIn("shop.totals", self.health()["error_tables"])
+        self.call("create_or_replace_stream_table", "totals", f", '{TOTALS}', 'manual'")
+        self.write()
+        self.call("refresh_stream_table", "totals")
+        self.assert_right()
 
     def test_a_worker_manages_nothing(self):
         self.create("totals", TOTALS)

@@ -25,6 +25,21 @@ class Adoption : public DatabaseTest {
   }
 };
 
+TEST_F(Adoption, ADistributedTableIsRestoredWithoutCitus) {
+  run(R"(CREATE TABLE fine(g int, n bigint);
+         CREATE TRIGGER pgtrickle_definition BEFORE INSERT OR UPDATE OR DELETE ON fine EXECUTE FUNCTION
+           pgtrickle_store.distributed_definition('query=TABLE public.t', 'view=fine_query', 'refresh_mode=IMMEDIATE'))");
+  const char* named =
+      "SELECT count(*) FROM pgtrickle.health_check() WHERE detail LIKE '%restored without%public.fine%'";
+  EXPECT_EQ(number(named), 1);
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.refresh_stream_table('fine')", "42809",
+                    "create_or_replace_stream_table"));
+  run(fmt::format("SELECT pgtrickle.create_or_replace_stream_table('fine', '{}', 'manual', 'DIFFERENTIAL')",
+                  kFine));
+  expect_deltas("fine");
+  EXPECT_EQ(number(named), 0);
+}
+
 TEST_F(Adoption, ChainsAreConvertedInAnyOrder) {
   for (const std::string kind : {"VIEW", "MATERIALIZED VIEW"}) {
     for (const auto& order : {Rows{"fine", "coarse"}, Rows{"coarse", "fine"}}) {

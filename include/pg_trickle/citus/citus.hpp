@@ -15,6 +15,14 @@ void install();
 // Of a distributed stream table. It has no properties view, and only on the coordinator a query view.
 std::optional<catalog::Definition> find_distributed(Oid table);
 
+// A dump carries its trigger and its views, but not that they are parts of the table. Restoring takes a
+// superuser.
+void reclaim_parts(Oid table);
+// Whether it was one where it was dumped, and has been restored without its query or without Citus.
+bool has_lost_query(Oid table);
+// Makes such a table a plain one.
+void forget_description(Oid table);
+
 // These return false, and change nothing, unless the table is distributed or can be.
 bool create(RangeVar* name, Query* query, const catalog::Definition& wanted, bool fill);
 bool redefine(const catalog::Definition& old, const catalog::Definition& wanted, Query* query, bool fill);

@@ -123,7 +123,7 @@ void refuse_cascading_into_frozen_rows(const Node& statement) {
 
 // A restore creates the guard last.
 void warn_if_undefined(Oid table) {
-  if (!refresh::lacks_definition(table)) return;
+  if (!refresh::lacks_definition(table) && !citus::has_lost_query(table)) return;
   pg::warn(format("stream table {} has no definition, and will not be refreshed", pg::relation_name(table)),
            "A dump of chosen tables or schemas does not carry definitions.",
            "Give it its query again with pgtrickle.create_or_replace_stream_table().");
@@ -143,6 +143,9 @@ PG_TRICKLE_FUNCTION(after_ddl) {
                        std::strcmp(castNode(AlterExtensionStmt, event.parsetree)->extname, "pg_trickle") == 0;
   if (updated || event.tag == CMDTAG_CREATE_PUBLICATION || event.tag == CMDTAG_ALTER_PUBLICATION)
     follow_database(updated);
+  if (IsA(event.parsetree, CreateTrigStmt))
+    citus::reclaim_parts(
+        PG(RangeVarGetRelid(castNode(CreateTrigStmt, event.parsetree)->relation, NoLock, true)));
   const pg::RunAs store_owner(pg::store_owner());
   const pg::TextRows touched = pg::select_latest(
       "SELECT DISTINCT coalesce(tgrelid, objid) FROM pg_event_trigger_ddl_commands() "
