@@ -107,6 +107,16 @@ void follow_column_name(const Node* statement) {
   PG(CommandCounterIncrement());
 }
 
+// Stream tables outlive the extension, as plain tables.
+void before_drop(const DropStmt& statement) {
+  check_drop(statement);
+  if (statement.removeType != OBJECT_EXTENSION) return;
+  for (Node* name : pg::items(statement.objects)) {
+    if (std::strcmp(strVal(name), "pg_trickle") != 0) continue;
+    for (const Definition& definition : distributed_tables()) release_parts(definition.table);
+  }
+}
+
 // InvalidOid unless the statement gives a table another owner.
 Oid table_handed_over(Node* statement) {
   if (!IsA(statement, AlterTableStmt)) return InvalidOid;
@@ -120,6 +130,8 @@ Oid table_handed_over(Node* statement) {
 }  // namespace
 
 bool is_of_interest(const Node* statement) {
+  if (IsA(statement, CopyStmt))
+    return !castNode(CopyStmt, statement)->is_from && castNode(CopyStmt, statement)->relation != nullptr;
   return IsA(statement, CreateTrigStmt) || IsA(statement, AlterTableStmt) || IsA(statement, DropStmt) ||
          IsA(statement, RenameStmt) || IsA(statement, AlterObjectSchemaStmt) ||
          IsA(statement, AlterEnumStmt) || IsA(statement, CreatePublicationStmt) ||
@@ -131,10 +143,11 @@ void around_ddl(Node* statement, const std::function<void(Node*)>& run) {
   if (IsA(statement, CreateTrigStmt) && is_description(*castNode(CreateTrigStmt, statement)))
     return receive_description(castNode(CreateTrigStmt, statement), run);
   if (IsBinaryUpgrade || !is_installed()) return run(statement);
+  if (IsA(statement, CopyStmt)) return run(with_current_rows(castNode(CopyStmt, statement)));
   if (IsA(statement, CreatePublicationStmt))
     return run(without_stream_tables(castNode(CreatePublicationStmt, statement)));
   if (IsA(statement, AlterTableStmt)) check_alteration(*castNode(AlterTableStmt, statement));
-  if (IsA(statement, DropStmt)) check_drop(*castNode(DropStmt, statement));
+  if (IsA(statement, DropStmt)) before_drop(*castNode(DropStmt, statement));
   // Our own DDL runs restricted.
   if (InSecurityRestrictedOperation()) return run(statement);
   const bool renames = renames_more_than_a_shard(statement);

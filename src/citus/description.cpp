@@ -92,6 +92,11 @@ void make_part_of(Oid table, const ObjectAddress& part) {
   PG(CommandCounterIncrement());
 }
 
+void release(Oid catalog, Oid part) {
+  PG(deleteDependencyRecordsForClass(catalog, part, RelationRelationId, DEPENDENCY_INTERNAL));
+  PG(CommandCounterIncrement());
+}
+
 Oid named_view(Oid table, std::string Description::*name) {
   const auto description = description_of(table);
   const Oid view = description && !description->shard ? pg::store_relation((*description).*name) : InvalidOid;
@@ -288,13 +293,19 @@ Oid whole_view_of(Oid table) { return own_view(table, &Description::whole_view);
 
 std::string store_view(Oid table, Query* query, Oid old) {
   if (old != InvalidOid) {
-    PG(deleteDependencyRecordsForClass(RelationRelationId, old, RelationRelationId, DEPENDENCY_INTERNAL));
-    PG(CommandCounterIncrement());
+    release(RelationRelationId, old);
     pg::execute_as_store_owner("DROP VIEW " + pg::relation_name(old));
   }
   const Oid view = catalog::create_query_view(table, query);
   make_part_of(table, {RelationRelationId, view, 0});
   return PG(get_rel_name(view));
+}
+
+void release_parts(Oid table) {
+  for (const Oid view : {view_of(table), whole_view_of(table)}) {
+    if (view != InvalidOid) release(RelationRelationId, view);
+  }
+  if (const auto trigger = find_trigger(table)) release(TriggerRelationId, trigger->oid);
 }
 
 void reclaim_parts(Oid table) {

@@ -72,5 +72,7 @@ Oid view_of(Oid table);
 Oid whole_view_of(Oid table);
 // Returns its name. It takes the place of `old`, if that is valid.
 std::string store_view(Oid table, Query* query, Oid old);
+// Lets the trigger and the views be dropped without the table.
+void release_parts(Oid table);
 
 }  // namespace pg_trickle::citus

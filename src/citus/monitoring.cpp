@@ -28,6 +28,7 @@ std::vector<Definition> watched_distributed_tables() {
 // WITH queries: `tables`, their `placements`, and the `answers` to `question` of the nodes that have those.
 std::string asking_nodes(const std::vector<Definition>& tables, const std::string& question) {
   std::vector<std::string> rows;
+  rows.reserve(tables.size());
   for (const Definition& table : tables) {
     rows.push_back(format("({}::oid, {}, {}::oid, {}, '{}', '{}', {})", table.table,
                           pg::quote_text(pg::relation_name(table.table)), table.query_view,

@@ -122,7 +122,8 @@ void allowing_replacement(Node* statement, const std::function<void()>& run) {
   const Replacing scope;
   if (is_step) check_step(statement);
   const char* schema = IsA(statement, ViewStmt) ? castNode(ViewStmt, statement)->view->schemaname : nullptr;
-  is_step&& schema != nullptr&& std::strcmp(schema, pg::kStoreSchema) == 0 ? restore_view(run) : run();
+  if (is_step && schema != nullptr && std::strcmp(schema, pg::kStoreSchema) == 0) return restore_view(run);
+  run();
 }
 
 bool will_restore_definition(Oid table) {

@@ -129,6 +129,11 @@ bool must_run_query(Oid table) {
 
 }  // namespace
 
+Node* with_current_rows(CopyStmt* statement) {
+  const Oid table = PG(RangeVarGetRelid(statement->relation, AccessShareLock, true));
+  return must_run_query(table) ? PG(immediate::copy_by_query(statement)) : pg::node(statement);
+}
+
 void read_by_query(PlannerInfo* root, RelOptInfo* rows, const RangeTblEntry& relation) {
   if (relation.rtekind != RTE_RELATION || !pg::entry([&] { return must_run_query(relation.relid); }) ||
       am_walsender || is_dummy_rel(rows) ||

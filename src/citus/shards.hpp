@@ -20,5 +20,7 @@ Query* query_of_shard(const Description& description, const Shard& shard);
 
 // Has a read of an IMMEDIATE shard that awaits adoption run that query. It raises errors the server's way.
 void read_by_query(PlannerInfo* root, RelOptInfo* rows, const RangeTblEntry& relation);
+// The same for COPY table TO. Returns the statement to run in its place.
+Node* with_current_rows(CopyStmt* statement);
 
 }  // namespace pg_trickle::citus

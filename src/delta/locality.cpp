@@ -71,6 +71,7 @@ class OriginFinder {
 
   Origins of_union(const Node& node, const ColumnSet& enclosing) {
     std::vector<Origins> branches;
+    branches.reserve(node.inputs.size());
     for (const Rel& input : node.inputs) branches.push_back(find(input, enclosing));
     const auto all_have = [&](size_t count) {
       return std::ranges::all_of(branches, [&](const Origins& branch) { return branch.all.size() == count; });

@@ -51,7 +51,8 @@ Oid table_dumped_by(const Node* statement) {
   return table != InvalidOid && pg::entry([&] { return is_immediate(table); }) ? table : InvalidOid;
 }
 
-// COPY table goes round the planner, and COPY (SELECT ...) does not.
+}  // namespace
+
 Node* copy_by_query(const CopyStmt* original) {
   auto* copy = static_cast<CopyStmt*>(copyObjectImpl(original));
   SelectStmt* select = makeNode(SelectStmt);
@@ -70,8 +71,6 @@ Node* copy_by_query(const CopyStmt* original) {
   copy->query = pg::node(select);
   return pg::node(copy);
 }
-
-}  // namespace
 
 [[gnu::hot]] bool is_immediate(Oid table) {
   static pg::Cache<Oid, bool> cache;

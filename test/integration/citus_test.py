@@ -55,6 +55,8 @@ cluster = None
 def setUpModule():
     global cluster
     cluster = Cluster(workers=2)
+    with cluster.coordinator.connect() as session:
+        session.run("CREATE ROLE visitor LOGIN")
 
 
 class CitusTest(unittest.TestCase):
@@ -109,6 +111,16 @@ class CitusTest(unittest.TestCase):
     def assert_right(self, *names):
         for name in names or self.queries:
             self.assertEqual(self.difference(name), [], self.queries[name])
+
+    def assert_copied_right(self, name):
+        """For a role that may not read the sources."""
+        self.db.run("GRANT USAGE ON SCHEMA shop TO visitor")
+        self.db.run(f"GRANT SELECT ON {name} TO visitor")
+        copied, wanted = (
+            subprocess.check_output(["psql", f"--port={cluster.coordinator.port}", f"--username={role}", "--quiet",
+                                     "-c", "SET search_path = shop", "-c", f"COPY {rows} TO STDOUT"])
+            for role, rows in [("visitor", name), ("postgres", f"({self.queries[name]})")])
+        self.assertCountEqual(copied.splitlines(), wanted.splitlines())
 
     def assert_deltas(self, name):
         """A write and a refresh leave it right, and no shard was recomputed."""
@@ -257,9 +269,21 @@ class Queries(CitusTest):
         self.db.run("BEGIN; SET LOCAL citus.force_max_query_parallelization = on; TABLE orders; UPDATE plans SET title = ''")
         self.assert_refused("TABLE titled", "multi_shard_modify_mode")
         self.db.run("ROLLBACK")
-        with self.connect(cluster.workers[0]) as worker:
-            self.assertEqual(worker.rows("SELECT count(*) FROM titled WHERE tenant = 3"),
-                             self.db.rows("SELECT count(*) FROM orders WHERE tenant = 3"))
+
+    def test_every_way_of_reading_is_current(self):
+        self.create("totals", TOTALS, "IMMEDIATE")
+        self.db.run("CREATE TABLE copied(LIKE totals); SELECT create_distributed_table('copied', 'tenant', colocate_with => 'orders')")
+        self.write()
+        wanted = {tenant: total for tenant, total, _ in self.db.rows(TOTALS)}
+        # A node plans for its own shards by a shorter way.
+        for node in [cluster.coordinator, *cluster.workers]:
+            with self.connect(node) as session:
+                session.run("PREPARE keyed(int) AS SELECT total FROM totals WHERE tenant = $1")
+                for read in ["SELECT total FROM totals WHERE tenant = %s", "EXECUTE keyed(%s)"]:
+                    self.assertEqual({tenant: session.value(read, tenant) for tenant in wanted}, wanted)
+        self.db.run("INSERT INTO copied TABLE totals")
+        self.assertEqual(dict(self.db.rows("SELECT tenant, total FROM copied")), wanted)
+        self.assert_copied_right("totals")
 
     def test_partitioned_sources(self):
         self.db.run("""CREATE TABLE events(tenant int, day int) PARTITION BY RANGE (day);
@@ -425,6 +449,15 @@ class Management(CitusTest):
         self.call("refresh_stream_table", "totals")
         self.assert_right()
 
+    def test_tables_outlive_the_extension(self):
+        self.create("totals", TOTALS)
+        self.create("by_plan", BY_PLAN)
+        self.db.run("DROP EXTENSION pg_trickle CASCADE")
+        self.addCleanup(self.db.run, "CREATE EXTENSION pg_trickle")
+        self.assert_right()
+        self.db.run("DELETE FROM totals")
+        self.write()
+
     def test_a_worker_manages_nothing(self):
         self.create("totals", TOTALS)
         self.db = self.connect(cluster.workers[0])
@@ -551,6 +584,7 @@ class Events(CitusTest):
             self.write()
             self.assertIn("just arrived", self.status("totals", "stale_reason") + self.status("by_plan_partials", "stale_reason"))
             self.assert_right(*self.immediate)
+            self.assert_copied_right("totals")
             self.assert_refused("DELETE FROM totals", "cannot change stream table")
         self.assert_recovers()
         self.assertEqual(Counter(self.db.rows("TABLE untouched")), before)

@@ -25,5 +25,7 @@ void lock_tables(LockStmt* statement, const std::function<void(LockStmt*)>& run)
 bool quotes_no_rows(const pg::Error& error);
 // An error that `body` raises reaches any role but the owner with its SQLSTATE alone.
 void hiding_errors(Oid table, const std::function<void()>& body);
+// COPY table goes round the planner, and COPY (SELECT ...) does not.
+Node* copy_by_query(const CopyStmt* original);
 
 }  // namespace pg_trickle::immediate
