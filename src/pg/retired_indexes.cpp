@@ -16,14 +16,14 @@ void retire_index(Oid table, Oid index) {
   }
 }
 
-void drop_retired_indexes(Oid table, bool may_wait) {
+void drop_retired_indexes(Oid table, bool (*is_ours)(Oid index), bool may_wait) {
   const auto lock = [&](Oid relid, LOCKMODE mode) {
     if (!may_wait) return PG(ConditionalLockRelationOid(relid, mode));
     PG(LockRelationOid(relid, mode));
     return true;
   };
   for (const auto& index : forms<FormData_pg_index>(IndexRelationId, IndexIndrelidIndexId, {table})) {
-    if (index.indislive || !lock(table, ShareUpdateExclusiveLock) ||
+    if (index.indislive || !is_ours(index.indexrelid) || !lock(table, ShareUpdateExclusiveLock) ||
         !lock(index.indexrelid, AccessExclusiveLock) || PG(get_rel_relkind(index.indexrelid)) == '\0')
       continue;
     const ObjectAddress address{RelationRelationId, index.indexrelid, 0};

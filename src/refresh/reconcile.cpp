@@ -141,7 +141,8 @@ Oid ensure_indexes(Compiled& compiled, size_t position, std::optional<bool> opti
   const delta::Strings suffixes = index_suffixes(compiled, position);
   const size_t required = suffixes.size() - stage.optional_indexes.size();
   // A retired index holds the name that its successor needs.
-  if (!stage.optional_indexes.empty()) pg::drop_retired_indexes(table, optional_wanted.value_or(false));
+  if (!stage.optional_indexes.empty())
+    pg::drop_retired_indexes(table, is_row_index, optional_wanted.value_or(false));
   const bool has_readers = table == compiled.definition.table && !pg::holds_lock(table, AccessExclusiveLock);
   std::map<std::string, Oid> found;
   for (const Oid index : pg::indexes_of(table)) {

@@ -212,6 +212,28 @@ TEST_F(Economy, AnIndexOnASumThatWasJustGivenUpComesBackWhole) {
   EXPECT_TRUE(is_right("st"));
 }
 
+// The command waits for readers twice, and in between marks the indexes that it has replaced as dead.
+TEST_F(Economy, ARefreshLeavesAReplacedIndexToReindex) {
+  create("st",
+         "WITH totals AS (SELECT item % 2000 AS kind, sum(amount) AS total FROM line GROUP BY 1) "
+         "SELECT kind FROM totals WHERE total = (SELECT max(total) FROM totals)",
+         "IMMEDIATE");
+  const std::string hold = "BEGIN; LOCK pgtrickle_store.st_query_1 IN ACCESS SHARE MODE";
+  Session first = connect();
+  Session holder = connect();
+  Session reindexer = connect();
+  first.run(hold);
+  reindexer.send("REINDEX TABLE CONCURRENTLY pgtrickle_store.st_query_1");
+  wait_until(db(), fmt::format("SELECT {} = ANY (pg_blocking_pids({}))", first.pid(), reindexer.pid()));
+  holder.run(hold);
+  first.run("COMMIT");
+  wait_until(db(), "SELECT EXISTS (SELECT FROM pg_index WHERE NOT indislive)");
+  run("SET lock_timeout = '2s'; UPDATE line SET amount = 1000000 WHERE sale = 7");
+  EXPECT_TRUE(refreshes("st"));
+  holder.run("COMMIT");
+  reindexer.finish();
+}
+
 TEST_F(Economy, ASizeThatWaversAroundABoundaryKeepsItsPlan) {
   create("st", "SELECT id, balance FROM customer");
   const auto plans_after = [&](int rows) {

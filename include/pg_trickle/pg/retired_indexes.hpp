@@ -12,7 +12,8 @@ namespace pg_trickle::pg {
 // From now on the index is neither read nor written. Needs SHARE UPDATE EXCLUSIVE on the table.
 void retire_index(Oid table, Oid index);
 // In a later transaction, when no other session still counts them among the table's. Unless it `may_wait`,
-// it leaves them if a lock is not free.
-void drop_retired_indexes(Oid table, bool may_wait);
+// it leaves them if a lock is not free. An index that REINDEX CONCURRENTLY is about to drop looks the same,
+// and that command may be waiting for the caller.
+void drop_retired_indexes(Oid table, bool (*is_ours)(Oid index), bool may_wait);
 
 }  // namespace pg_trickle::pg
