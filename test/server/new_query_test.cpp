@@ -294,6 +294,42 @@ TEST_F(NewQuery, AnIndexOnTheWholeRowIsBuiltInPlace) {
   EXPECT_EQ(value("SET enable_seqscan = off; SELECT note FROM s WHERE id_of(s) = 4"), "n4");
 }
 
+TEST_F(NewQuery, WhatAFailedIndexBuildLeftIsDropped) {
+  create("s", kOld);
+  const auto expect_dropped = [&](const std::function<void()>& change) {
+    EXPECT_TRUE(fails(db(), "CREATE UNIQUE INDEX CONCURRENTLY repeats ON s (g)", "23505"));
+    EXPECT_TRUE(fails(db(), "CREATE INDEX CONCURRENTLY divides ON s ((1 / g))", "22012"));
+    change();
+    EXPECT_THAT(db().take_notices(), HasSubstr("dropping invalid index public.repeats"));
+    EXPECT_EQ(number("SELECT count(*) FROM pg_index WHERE indrelid = 's'::regclass"), 1);
+    EXPECT_TRUE(refreshes("s", ""));
+  };
+  expect_dropped([&] { alter(kAppended); });
+  expect_dropped([&] { run("ALTER TABLE t ALTER id TYPE bigint"); });
+  run("CREATE PUBLICATION feed FOR TABLE s");
+  expect_dropped([&] { alter("SELECT note, g, id FROM t"); });
+}
+
+TEST_F(NewQuery, AColumnThatMovesKeepsItsDefault) {
+  create("s", kOld);
+  run("ALTER TABLE s ALTER note SET DEFAULT 'imported'");
+  alter("SELECT id, 1 AS extra, g, note FROM t");
+  EXPECT_EQ(value("SELECT column_default FROM information_schema.columns "
+                  "WHERE table_name = 's' AND column_name = 'note'"),
+            "'imported'::text");
+}
+
+TEST_F(NewQuery, RowsThatAnotherTableStoresKeepTheirValues) {
+  create("s", kOld);
+  for (const char* held : {"s", "ARRAY[s]"}) {
+    run(fmt::format("CREATE TABLE audit AS SELECT {} AS old FROM s", held));
+    EXPECT_TRUE(fails(db(), alter_call("SELECT id, note, g FROM t"), "2BP01", "column old of table audit"));
+    alter(kAppended);
+    alter(kOld);
+    run("DROP TABLE audit");
+  }
+}
+
 class NewQueryOnItsOwn : public DatabaseTest {
  protected:
   NewQueryOnItsOwn() : DatabaseTest(Settings{{"wal_level", "logical"}}) {}

@@ -14,13 +14,15 @@ constexpr const char* kAttachments = R"(
 WITH rel AS (SELECT oid::regclass AS name, * FROM pg_class WHERE oid = {0}),
 indexes AS (SELECT indexrelid::regclass AS index, relname, reltablespace, indisclustered, indisreplident
             FROM pg_index JOIN pg_class ON oid = indexrelid
-            WHERE indrelid = {0} AND relname !~ '^pgtrickle_.*_query.*_[0-9a-f]+$'),
+            WHERE indrelid = {0} AND indisvalid AND relname !~ '^pgtrickle_.*_query.*_[0-9a-f]+$'),
 columns AS (SELECT * FROM pg_attribute WHERE attrelid = {0} AND attnum > 0 AND NOT attisdropped),
 statistics AS (SELECT format('STATISTICS %s.%I', stxnamespace::regnamespace, stxname) AS object, *
                FROM pg_statistic_ext WHERE stxrelid = {0}),
 constraints AS (SELECT * FROM pg_constraint WHERE conrelid = {0} AND contype IN ('p', 'u', 'x', 'c', 'f')),
 column_options(attname, clause) AS (
   SELECT attname, 'SET NOT NULL' FROM columns WHERE attnotnull
+  UNION ALL SELECT attname, 'SET DEFAULT ' || pg_get_expr(adbin, adrelid)
+  FROM columns JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
   UNION ALL SELECT attname, 'SET STATISTICS ' || attstattarget FROM columns WHERE attstattarget >= 0
   UNION ALL SELECT attname, format('SET (%I = %L)', option_name, option_value)
   FROM columns, pg_options_to_table(attoptions) WHERE starts_with(option_name, 'n_distinct')

@@ -57,6 +57,21 @@ std::string user_of_column(const FormData_pg_depend& use) {
                                                            : pg::described({RelationRelationId, view, 0});
 }
 
+// The users' columns that store values of that type, also within arrays, domains and other rows. A stream
+// table's are derived again.
+void collect_holders(Oid type, std::set<std::string>& holders) {
+  for (const auto& use : pg::dependants_of(TypeRelationId, type)) {
+    if (use.classid == TypeRelationId) collect_holders(use.objid, holders);
+    if (use.classid != RelationRelationId || use.objsubid <= 0) continue;
+    const pg::CatalogRow<FormData_pg_class> holder(RELOID, use.objid);
+    if (!holder || holder->relnamespace == pg::store_schema()) continue;
+    if (holder->reltype != InvalidOid) collect_holders(holder->reltype, holders);
+    const bool is_stored = holder->relkind == RELKIND_RELATION || holder->relkind == RELKIND_MATVIEW;
+    if (is_stored && !refresh::has_guard(use.objid))
+      holders.insert(pg::described({RelationRelationId, use.objid, use.objsubid}));
+  }
+}
+
 bool has_lost_replica_identity(Oid table) {
   const pg::OpenRelation relation(table, NoLock);
   return relation->rd_rel->relreplident == REPLICA_IDENTITY_INDEX &&
@@ -71,6 +86,7 @@ void retype(Oid table, const std::vector<OutputColumn>& wanted, const char* conv
       steps.push_back(format("ALTER {} TYPE {}{}", wanted[i].name, wanted[i].type, conversion));
   }
   if (steps.empty()) return;
+  drop_invalid_indexes(table);
   pg::execute_internal(pg::relation_owner(table),
                        format("ALTER TABLE {} {}", pg::relation_name(table), fmt::join(steps, ", ")));
 }
@@ -133,11 +149,24 @@ void refuse_reshaping(Oid table) {
       "Change its query with pgtrickle.alter_stream_table(), or the type of a column in its source.");
 }
 
+void drop_invalid_indexes(Oid table) {
+  PG(LockRelationOid(table, AccessExclusiveLock));
+  for (const auto& index : pg::forms<FormData_pg_index>(IndexRelationId, IndexIndrelidIndexId, {table})) {
+    if (index.indisvalid) continue;
+    const std::string name = pg::relation_name(index.indexrelid);
+    if (!refresh::is_row_index(index.indexrelid))
+      pg::notice(format("dropping invalid index {}", name),
+                 "A concurrent build or drop of it did not finish.");
+    pg::execute_internal(pg::relation_owner(table), "DROP INDEX " + name);
+  }
+}
+
 void cast_columns(Oid table, const std::vector<OutputColumn>& wanted) { retype(table, wanted, ""); }
 
 void empty_and_retype(Oid table, const std::vector<OutputColumn>& wanted) {
   const Oid owner = pg::relation_owner(table);
   refuse_if_referenced(table);
+  drop_invalid_indexes(table);
   pg::execute_internal(owner, "TRUNCATE " + pg::relation_name(table));
   // It may not suit the new types, and is derived.
   refresh::drop_row_index(table);
@@ -160,6 +189,11 @@ void check_reshaping(Oid table, const std::vector<OutputColumn>& wanted) {
     const std::string user = column != nullptr && displaced.contains(column) ? user_of_column(use) : "";
     if (!user.empty()) obstacles.insert(format("{} depends on column {}", user, pg::quote_name(column)));
   }
+  // A column that is dropped and added again would turn NULL in them.
+  std::set<std::string> holders;
+  if (std::ranges::any_of(wanted, [&](const auto& column) { return displaced.contains(column.plain_name); }))
+    collect_holders(PG(get_rel_type_id(table)), holders);
+  for (const std::string& holder : holders) obstacles.insert(holder + " stores its rows");
   if (!obstacles.empty()) throw dependants_in_the_way(table, fmt::to_string(fmt::join(obstacles, "\n")));
 }
 

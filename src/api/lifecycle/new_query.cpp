@@ -135,6 +135,7 @@ class QueryChange {
     if (reshapes_) {
       lock_with_readers(table_, displaced_);
       migration_.release_readers(table_, displaced_);
+      drop_invalid_indexes(table_);
       if (!keeps_rows_) empty_table();
       reshape(table_, columns_, keeps_rows_, pg::execute_for_user);
     }

@@ -142,6 +142,7 @@ std::vector<Oid> Successor::outgoing() const {
 
 Definition Successor::take_over() const {
   const Oid table = old_.table;
+  drop_invalid_indexes(table);
   pg::discard_rows(table);
   refresh::drop_row_index(table);
   reshape(table, columns_of(table_), keep_rows_, pg::execute_for_user);

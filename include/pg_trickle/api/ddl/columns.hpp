@@ -16,6 +16,10 @@ std::vector<OutputColumn> columns_of(Oid relid);
 // For DDL of a user's own on a stream table.
 [[noreturn]] void refuse_reshaping(Oid table);
 
+// A failed concurrent build leaves an index that no query uses. A rewrite of the table would build it again,
+// and fail as that did.
+void drop_invalid_indexes(Oid table);
+
 // These act as the table's owner. The first two change only types; `wanted` has the table's names, in order.
 // The rows are converted by assignment casts.
 void cast_columns(Oid table, const std::vector<OutputColumn>& wanted);
@@ -27,7 +31,7 @@ std::set<std::string> displaced_columns(Oid table, const std::vector<OutputColum
 // decides whether users' event triggers hear of it.
 void reshape(Oid table, const std::vector<OutputColumn>& wanted, bool keep_rows,
              void (*execute)(Oid role, const std::string& sql));
-// Throws what reshape() would for a key, view or policy that stands in its way, but takes no lock.
+// Throws if a key, view, policy or stored row of its type stands in the way of reshape(). Takes no lock.
 void check_reshaping(Oid table, const std::vector<OutputColumn>& wanted);
 
 struct Attachment {
@@ -41,7 +45,7 @@ struct Attachment {
   void copy_to(Oid table) const;
 };
 
-// In an order in which they can be restored.
+// In an order in which they can be restored. Like pg_dump, it leaves out invalid indexes.
 std::vector<Attachment> attachments(Oid relid);
 
 }  // namespace pg_trickle::api
