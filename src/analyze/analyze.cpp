@@ -94,6 +94,18 @@ void inspect(Query* query, Analysis& analysis) {
   if (searches_text) analysis.implicit.add_text_search();
 }
 
+// In the words of CREATE TABLE AS.
+void require_collations(const Query* query) {
+  for (const TargetEntry* output : pg::items<TargetEntry>(query->targetList)) {
+    Node* value = pg::node(output->expr);
+    if (output->resjunk || !pg::lacks_collation(value)) continue;
+    throw pg::Error(ERRCODE_INDETERMINATE_COLLATION,
+                    fmt::format("no collation was derived for column \"{}\" with collatable type {}",
+                                output->resname, PG(format_type_be(exprType(value)))),
+                    "", "Use the COLLATE clause to set the collation explicitly.");
+  }
+}
+
 }  // namespace
 
 Analysis analyze(Oid view, const std::vector<std::string>& output_names, const std::string& whole) {
@@ -106,6 +118,7 @@ Analysis analyze(Oid view, const std::vector<std::string>& output_names, const s
 Analysis analyze(Query* rewritten, const std::string& sql, const std::vector<std::string>& output_names,
                  const std::string& whole) {
   Assert(rewritten->commandType == CMD_SELECT);
+  require_collations(rewritten);
   const pg::LocalSettings settings;
   pg::print_exactly(settings);
   Dependencies implicit;

@@ -3,6 +3,10 @@
 #include "pg_trickle/pg/functions.hpp"
 #include "values.hpp"
 
+extern "C" {
+#include <catalog/pg_constraint.h>
+}
+
 namespace pg_trickle::lifting {
 namespace {
 
@@ -45,43 +49,109 @@ Node* distinct_value(const Aggref* call) {
   return has_one_spelling(value) && !is_value(value) ? value : nullptr;
 }
 
-// Those of its WHERE, its joins and its tables' policies.
-std::vector<Node*> listed_columns(Query* level) {
-  std::vector<Node*> filters;
-  for (Node** place : qualifications_of(level)) filters.push_back(*place);
-  for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(level->rtable))
-    std::ranges::copy(pg::items(entry->securityQuals), std::back_inserter(filters));
-  std::vector<Node*> columns;
-  for (Node* filter : filters) {
-    for (Node* condition : conjuncts_of(filter)) {
-      if (Node* column = listed_column(condition)) columns.push_back(column);
+// The x of x = value, x <> value, x IS DISTINCT FROM value or x NOT IN (values); null for anything else.
+Node* equated_operand(Node* node) {
+  const auto* list = IsA(node, ScalarArrayOpExpr) ? castNode(ScalarArrayOpExpr, node) : nullptr;
+  const auto* test = IsA(node, OpExpr) || IsA(node, DistinctExpr) ? reinterpret_cast<OpExpr*>(node) : nullptr;
+  if (list == nullptr && test == nullptr) return nullptr;
+  const Oid op = list != nullptr ? list->opno : test->opno;
+  if (PG(get_mergejoin_opfamilies(op) == NIL && get_mergejoin_opfamilies(get_negator(op)) == NIL))
+    return nullptr;
+  const std::vector<Node*> sides = pg::items(list != nullptr ? list->args : test->args);
+  if (is_value(sides[0]) == is_value(sides[1])) return nullptr;
+  return without_relabeling(sides[is_value(sides[0]) ? 1 : 0]);
+}
+
+// Whether the level groups by the primary key of the column's table.
+bool follows_from_groups(const Query* level, const Var* column) {
+  const RangeTblEntry* entry = rt_fetch(column->varno, level->rtable);
+  List* constraints = NIL;
+  return entry->rtekind == RTE_RELATION && column->varattno > 0 &&
+         PG(check_functional_grouping(entry->relid, column->varno, 0,
+                                      get_sortgrouplist_exprs(level->groupClause, level->targetList),
+                                      &constraints));
+}
+
+// A key with a value for almost every row, such as a time or an amount, would leave nothing to add up.
+bool has_few_values(const Query* level, Node* node) {
+  if (IsA(node, Var) && follows_from_groups(level, castNode(Var, node))) return true;
+  if (is_among(level->groupClause, level, node)) return true;
+  if (!IsA(node, Var) && !IsA(node, FuncExpr)) return false;
+  const Oid type = PG(getBaseType(exprType(node)));
+  return type == DATEOID || type == BOOLOID || PG(type_is_enum(type));
+}
+
+// Adds the keys from which the reader can compute the condition. False if there are none such.
+bool add_keys_of(const Query* level, Node* condition, std::vector<Node*>& keys) {
+  if (!is_portable(condition)) return false;
+  std::vector<Node*> found;
+  pg::walk(condition, [&](Node* node, int) {
+    if (IsA(node, List)) return true;
+    Node* key = has_few_values(level, node) ? node : equated_operand(node);
+    if (key == nullptr || !could_be_key(key) || !has_one_spelling(key)) return true;
+    found.push_back(key);
+    return false;
+  });
+  bool is_covered = true;
+  pg::walk(condition, [&](Node* node, int) {
+    if (std::ranges::any_of(found, [&](Node* key) { return PG(equal(key, node)); })) return false;
+    is_covered = is_covered && !IsA(node, Var);
+    return is_covered;
+  });
+  if (is_covered) keys.insert(keys.end(), found.begin(), found.end());
+  return is_covered;
+}
+
+// For the conditions of its WHERE, its joins and its tables' policies that cannot be anchors.
+std::vector<Node*> filtering_keys(Query* level) {
+  std::vector<Node*> keys;
+  for (Node** place : qualifications_of(level)) {
+    for (Node* condition : conjuncts_of(*place)) {
+      if (Node* column = listed_column(condition)) {
+        keys.push_back(column);
+      } else if (outside_value_in(condition) != nullptr && !as_equality(condition)) {
+        add_keys_of(level, condition, keys);
+      }
     }
   }
-  return columns;
+  for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(level->rtable)) {
+    for (Node* condition : conjuncts_of(conjunction_of(pg::items(entry->securityQuals)))) {
+      if (Node* column = listed_column(condition)) keys.push_back(column);
+    }
+  }
+  return keys;
 }
 
 }  // namespace
 
 Query* finest_groups(Query* level) {
-  std::vector<Node*> keys = listed_columns(level);
-  if (!is_grouped(level) || (keys.empty() && level->groupingSets == NIL)) return nullptr;
-  std::ranges::copy(pg::items(PG(get_sortgrouplist_exprs(level->groupClause, level->targetList))),
-                    std::back_inserter(keys));
-  std::vector<Node*> aggregates;
+  if (!is_grouped(level)) return nullptr;
+  std::vector<Node*> keys = filtering_keys(level);
+  std::vector<Node*> distinct_values;
+  std::vector<Node*> outputs;
   bool adds_up = true;
   const auto collect = [&](Node* node, int) {
-    if (!IsA(node, Aggref)) return !IsA(node, Query);
-    if (Node* value = distinct_value(castNode(Aggref, node))) {
-      keys.push_back(value);
+    if (IsA(node, Query) || is_among(level->groupClause, level, node)) return false;
+    if (IsA(node, Var) && follows_from_groups(level, castNode(Var, node))) outputs.push_back(node);
+    if (!IsA(node, Aggref)) return true;
+    Aggref* call = pg::copy(castNode(Aggref, node));
+    if (outside_value_in(pg::node(call->aggfilter)) != nullptr &&
+        add_keys_of(level, pg::node(call->aggfilter), keys))
+      call->aggfilter = nullptr;
+    if (Node* value = distinct_value(call)) {
+      distinct_values.push_back(value);
     } else {
-      const std::vector<Node*> parts = parts_of(castNode(Aggref, node));
+      const std::vector<Node*> parts = parts_of(call);
       adds_up = adds_up && !parts.empty();
-      aggregates.insert(aggregates.end(), parts.begin(), parts.end());
+      outputs.insert(outputs.end(), parts.begin(), parts.end());
     }
     return false;
   };
   for (Node* tree : {pg::node(level->targetList), level->havingQual}) pg::walk(tree, collect);
-  if (!adds_up) return nullptr;
+  if (!adds_up || (keys.empty() && level->groupingSets == NIL)) return nullptr;
+  std::ranges::copy(pg::items(PG(get_sortgrouplist_exprs(level->groupClause, level->targetList))),
+                    std::back_inserter(keys));
+  keys.insert(keys.end(), distinct_values.begin(), distinct_values.end());
 
   Query* finest = pg::copy(level);
   finest->targetList = finest->groupClause = finest->groupingSets = NIL;
@@ -91,7 +161,7 @@ Query* finest_groups(Query* level) {
   finest->limitOption = Query{}.limitOption;
   finest->hasAggs = true;
   for (Node* key : keys) add_key(finest, key);
-  for (Node* aggregate : aggregates) expose(finest, aggregate);
+  for (Node* output : outputs) expose(finest, output);
   return finest;
 }
 

@@ -2,6 +2,7 @@
 
 #include "columns.hpp"
 #include "lifter.hpp"
+#include "pg_trickle/lifting/aggregates.hpp"
 
 namespace pg_trickle::lifting {
 namespace {
@@ -88,31 +89,52 @@ bool counts_rows(const Aggref* call) {
   return call->aggfnoid == F_COUNT_ || call->aggfnoid == F_COUNT_ANY || call->aggfnoid == F_REGR_COUNT;
 }
 
-// Whether we know what the level gives for a key that has no rows.
+// Whether its reader can compute what the level gives for a key that has no rows.
 bool has_known_empty_row(Query* level) {
-  bool known = level->hasAggs && level->windowClause == NIL && level->distinctClause == NIL;
-  for (Node* tree : {pg::node(level->targetList), level->havingQual}) {
-    known = known && is_portable(tree) && !pg::contains(tree, [](Node* node, int) {
-              // Every other built-in aggregate of no rows is 0 if it counts, and else NULL.
-              return IsA(node, Aggref) && (castNode(Aggref, node)->aggfnoid >= FirstNormalObjectId ||
-                                           castNode(Aggref, node)->aggkind == AGGKIND_HYPOTHETICAL);
-            });
-  }
-  return known;
+  return level->hasAggs && level->windowClause == NIL && level->distinctClause == NIL &&
+         is_portable(pg::node(level->targetList)) && is_portable(level->havingQual);
+}
+
+Node* or_zero(Node* count) {
+  CoalesceExpr* result = PG(makeNode(CoalesceExpr));
+  result->coalescetype = INT8OID;
+  Const* zero =
+      PG(makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(0), false, FLOAT8PASSBYVAL));
+  result->args = pg::list_of<Node>({count, pg::node(zero)});
+  return pg::node(result);
+}
+
+// (SELECT aggregate)
+Node* as_subquery(Aggref* call) {
+  return pg::call([&] {
+    Query* query = makeNode(Query);
+    query->commandType = CMD_SELECT;
+    query->canSetTag = query->hasAggs = true;
+    query->jointree = makeFromExpr(NIL, nullptr);
+    query->targetList = lappend(NIL, makeTargetEntry(&call->xpr, 1, pstrdup("value"), false));
+    query->hasSubLinks = checkExprHasSubLink(pg::node(call));
+    SubLink* link = makeNode(SubLink);
+    link->subLinkType = EXPR_SUBLINK;
+    link->subselect = pg::node(query);
+    return pg::node(link);
+  });
 }
 
 // For an expression over the columns of `query`, whose row may be missing.
-Node* with_zero_counts(Query* query, Node* expression) {
+Node* with_empty_values(Query* query, Node* expression) {
   return replaced(expression, [&](Node* node) -> Node* {
     if (!IsA(node, Var)) return nullptr;
     Expr* value = list_nth_node(TargetEntry, query->targetList, castNode(Var, node)->varattno - 1)->expr;
-    if (!IsA(value, Aggref) || !counts_rows(castNode(Aggref, value))) return node;
-    CoalesceExpr* count = PG(makeNode(CoalesceExpr));
-    count->coalescetype = INT8OID;
-    Const* zero =
-        PG(makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(0), false, FLOAT8PASSBYVAL));
-    count->args = pg::list_of<Node>({node, pg::node(zero)});
-    return pg::node(count);
+    if (!IsA(value, Aggref)) return node;
+    const Aggref* call = castNode(Aggref, value);
+    if (counts_rows(call)) return or_zero(node);
+    // Every other built-in aggregate of no rows is NULL.
+    if (call->aggfnoid < FirstNormalObjectId && call->aggkind != AGGKIND_HYPOTHETICAL) return node;
+    // A NULL in its own column may be its value for some rows.
+    Var* rows = expose(query, pg::node(aggregate_of(F_COUNT_, nullptr, nullptr)));
+    auto* choice = castNode(CaseExpr, PG(pg::unless_null(lappend(NIL, rows), node)));
+    choice->defresult = reinterpret_cast<Expr*>(as_subquery(over_no_rows(call)));
+    return pg::node(choice);
   });
 }
 
@@ -123,8 +145,8 @@ bool reads_clock(Node* node, int /*depth*/) {
 // Whether the reader should compute it, rather than the table store it.
 bool is_left_to_reader(const Query* query, Node* expression) {
   return query->distinctClause == NIL && is_portable(expression) &&
-         (is_value(expression) || outside_value_in(expression) != nullptr ||
-          pg::contains(expression, reads_clock));
+         (is_value(expression) || pg::lacks_collation(expression) ||
+          outside_value_in(expression) != nullptr || pg::contains(expression, reads_clock));
 }
 
 bool refers_to(List* clauses, const TargetEntry& entry) {
@@ -176,7 +198,7 @@ void connect_reader(Keyed& keyed) {
     Node* value = pg::node(entry->expr);
     if (keyed.gives_one_row) {
       value = over_columns(query, value);
-      value = with_zero_counts(query, value);
+      value = with_empty_values(query, value);
     } else {
       value = is_left_to_reader(query, value) ? over_columns(query, value) : pg::node(expose(query, value));
     }
@@ -184,7 +206,7 @@ void connect_reader(Keyed& keyed) {
   }
   if (keyed.gives_one_row) {
     Node* having = over_columns(query, std::exchange(query->havingQual, nullptr));
-    keyed.reader->jointree->quals = with_zero_counts(query, having);
+    keyed.reader->jointree->quals = with_empty_values(query, having);
   }
   for (SortGroupClause* clause : pg::items<SortGroupClause>(keyed.reader->sortClause)) {
     Node* value = PG(get_sortgroupclause_expr(clause, keyed.reader->targetList));

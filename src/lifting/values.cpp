@@ -22,24 +22,11 @@ bool is_outside_value(Node* node) {
          is_value(node);
 }
 
-Node* without_relabeling(Node* expression) {
-  while (IsA(expression, RelabelType)) expression = pg::node(castNode(RelabelType, expression)->arg);
-  return expression;
-}
-
 bool equates_by_bytes(Oid collation) {
   return collation == InvalidOid || PG(get_collation_isdeterministic(collation));
 }
 
 bool equate_alike(Oid a, Oid b) { return a == b || (equates_by_bytes(a) && equates_by_bytes(b)); }
-
-bool could_be_key(Node* operand) {
-  const auto is_foreign = [](Node* node, int) {
-    return IsA(node, SubLink) || IsA(node, Aggref) || IsA(node, GroupingFunc) ||
-           (IsA(node, Var) && (castNode(Var, node)->varlevelsup > 0 || castNode(Var, node)->varattno <= 0));
-  };
-  return !is_value(operand) && !pg::contains(operand, is_foreign) && outside_value_in(operand) == nullptr;
-}
 
 void add_qualifications(Node* item, std::vector<Node**>& found) {
   if (IsA(item, FromExpr)) {
@@ -152,6 +139,19 @@ bool has_one_spelling(Node* expression) {
   const Oid type = PG(getBaseType(exprType(expression)));
   return (std::ranges::count(kTypes, type) > 0 || PG(type_is_enum(type))) &&
          equates_by_bytes(PG(exprCollation(expression)));
+}
+
+Node* without_relabeling(Node* expression) {
+  while (IsA(expression, RelabelType)) expression = pg::node(castNode(RelabelType, expression)->arg);
+  return expression;
+}
+
+bool could_be_key(Node* operand) {
+  const auto is_foreign = [](Node* node, int) {
+    return IsA(node, SubLink) || IsA(node, Aggref) || IsA(node, GroupingFunc) ||
+           (IsA(node, Var) && (castNode(Var, node)->varlevelsup > 0 || castNode(Var, node)->varattno <= 0));
+  };
+  return !is_value(operand) && !pg::contains(operand, is_foreign) && outside_value_in(operand) == nullptr;
 }
 
 std::optional<Equality> as_equality(Node* condition) {

@@ -25,6 +25,9 @@ bool is_portable(Node* expression);
 bool respects_groups(Oid comparison, Oid collation, Node* key);
 // Whether equal values of the expression cannot be told apart at all.
 bool has_one_spelling(Node* expression);
+Node* without_relabeling(Node* expression);
+// Whether it is computed from columns of its own level, and from nothing outside.
+bool could_be_key(Node* operand);
 // For the default equality and order of the expression's type.
 SortGroupClause* grouping_for(Node* expression, Index reference);
 

@@ -3,6 +3,7 @@
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/immediate/readers.hpp"
+#include "pg_trickle/lifting/aggregates.hpp"
 #include "pg_trickle/pg/functions.hpp"
 #include "pg_trickle/pg/relations.hpp"
 
@@ -10,25 +11,7 @@ namespace pg_trickle::matching {
 namespace {
 
 using analyze::converted;
-
-// A built-in aggregate of one value, or with null of none.
-Aggref* aggregate_of(Oid function, Node* value, Node* filter) {
-  return pg::call([&] {
-    Aggref* call = makeNode(Aggref);
-    call->aggfnoid = function;
-    call->aggtype = get_func_rettype(function);
-    call->aggstar = value == nullptr;
-    if (value != nullptr) {
-      call->args = lappend(NIL, makeTargetEntry(reinterpret_cast<Expr*>(value), 1, nullptr, false));
-      call->aggargtypes = lappend_oid(NIL, exprType(value));
-      call->inputcollid = exprCollation(value);
-    }
-    call->aggfilter = reinterpret_cast<Expr*>(filter);
-    call->aggkind = AGGKIND_NORMAL;
-    call->aggno = call->aggtransno = call->location = -1;
-    return call;
-  });
-}
+using lifting::aggregate_of;
 
 Node* call_of(Oid function, Node* first, Node* second) {
   return pg::node(PG(makeFuncExpr(function, get_func_rettype(function), lappend(lappend(NIL, first), second),
@@ -200,13 +183,7 @@ class Rollup {
 Node* of_no_rows(Node* node, Columns& columns) {
   if (!IsA(node, Aggref))
     return columns.from_parts(node, [&](Node* part) { return of_no_rows(part, columns); });
-  Aggref* call = pg::copy(castNode(Aggref, node));
-  for (TargetEntry* argument : pg::items<TargetEntry>(call->args)) {
-    const analyze::TypeId type = analyze::type_of(pg::node(argument->expr));
-    argument->expr = &PG(makeNullConst(type.type, type.typmod, type.collation))->xpr;
-  }
-  call->aggfilter = reinterpret_cast<Expr*>(PG(makeBoolConst(false, false)));
-  return pg::node(call);
+  return pg::node(lifting::over_no_rows(castNode(Aggref, node)));
 }
 
 }  // namespace

@@ -91,6 +91,10 @@ std::vector<Oid> relations_in(Node* root) {
   return found;
 }
 
+bool lacks_collation(Node* value) {
+  return PG(exprCollation(value) == InvalidOid && type_is_collatable(exprType(value)));
+}
+
 Node* only_when(Node* condition, Node* value) {
   CaseWhen* branch = makeNode(CaseWhen);
   branch->expr = reinterpret_cast<Expr*>(condition);

@@ -76,6 +76,14 @@ TEST_F(Accelerate, ParametersBecomeKeys) {
       {"SELECT min(hours), count(*) FROM tickets WHERE assignee = ANY ($1)", {"('{1,2,2}')", "('{}')"}},
       {"SELECT status, sum(hours) FROM tickets WHERE assignee = $1 GROUP BY ROLLUP (status)", one},
       {"SELECT day, count(*) FROM tickets WHERE day >= $1 GROUP BY day", {"('2027-01-03')"}},
+      {"SELECT status, avg(hours) FROM tickets WHERE assignee = $1 AND day BETWEEN $2 AND $3 GROUP BY 1",
+       {"(1, '2027-01-02', '2027-01-03')", "(1, NULL, NULL)"}},
+      {"SELECT count(*) FROM tickets WHERE ($1::int IS NULL OR assignee = $1) AND status <> $2",
+       {"(1, 'new')", "(NULL, 'open')", "(99, '')"}},
+      {"SELECT count(*) FILTER (WHERE tenant = $2), sum(hours) FROM tickets WHERE assignee = $1", two},
+      {"SELECT p.*, count(t.id) FROM people p LEFT JOIN tickets t ON assignee = p.id WHERE name LIKE $1 "
+       "GROUP BY p.id",
+       {"('%1')", "('p%')"}},
       {"SELECT count(*) FROM tickets WHERE upper(status) = $1", {"('OPEN')", "('open')"}},
       {"SELECT t.id, p.id FROM tickets t JOIN people p ON p.id = assignee WHERE name = $1", {"('p1')"}},
       {"SELECT t.id, count(n.id) FROM tickets t LEFT JOIN notes n ON n.ticket = t.id AND n.tenant = $1 "
@@ -108,6 +116,25 @@ TEST_F(Accelerate, ParametersBecomeKeys) {
     EXPECT_TRUE(answers(db(), table, query, arguments));
     run("ROLLBACK");
   }
+}
+
+TEST_F(Accelerate, AnAbsentKeyGivesEachAggregatesOwnValueForNoRows) {
+  run(R"(CREATE FUNCTION unless_four(total int, n int) RETURNS int IMMUTABLE STRICT RETURN total + nullif(n, 4);
+         CREATE AGGREGATE total(int) (sfunc = unless_four, stype = int, initcond = 100))");
+  for (const char* query :
+       {"SELECT total(assignee) + 1, max(day) FROM tickets WHERE assignee = $1",
+        "SELECT rank(3) WITHIN GROUP (ORDER BY hours) FROM tickets WHERE assignee = $1",
+        "SELECT total(n.id) FROM tickets t LEFT JOIN notes n ON ticket = t.id AND n.tenant = $1 "
+        "WHERE t.tenant = $1 HAVING total(n.id) > 99"})
+    EXPECT_TRUE(answers(db(), accelerate(query), query, {"(1)", "(4)", "(99)", "(NULL)"}));
+}
+
+TEST_F(Accelerate, LeavesAValueWithoutACollationToTheReader) {
+  run(R"(CREATE TABLE words (g int, c text COLLATE "C", p text COLLATE "POSIX"); INSERT INTO words VALUES (1, 'a', 'b'))");
+  const std::string query = "SELECT min(c) || max(p) AS joined FROM words WHERE g = $1 GROUP BY g";
+  EXPECT_TRUE(answers(db(), accelerate(query), query, {"(1)"}));
+  EXPECT_TRUE(fails(db(), "SELECT pgtrickle.create_stream_table('joined', 'SELECT c || p FROM words')",
+                    "42P22", "COLLATE"));
 }
 
 TEST_F(Accelerate, MakesOneIndexedTableForAQueryHoweverItIsSpelled) {
@@ -173,8 +200,9 @@ TEST_F(Accelerate, AdoptsTheTableThatASchemaToolRestores) {
 
 TEST_F(Accelerate, RefusesWithTheCure) {
   for (const auto& [query, words] : std::vector<std::pair<std::string, std::string>>{
-           {"SELECT count(*) FROM tickets WHERE assignee = $1 AND day > $2", "Give its value in place of $2"},
-           {"SELECT count(*) FROM tickets WHERE assignee = $1 OR tenant = 1", "parameter $1"},
+           {"SELECT count(*) FROM tickets WHERE assignee = $1 AND hours > $2",
+            "Give its value in place of $2"},
+           {"SELECT count(*) FROM tickets WHERE assignee = $1 OR hours > 1", "parameter $1"},
            {"SELECT sum(hours * $1) FROM tickets", "parameter $1"},
            {"SELECT stddev(hours) FROM tickets WHERE assignee IN ($1, $2)", "parameter $1"},
            {"SELECT count(n.id) FROM tickets t LEFT JOIN notes n ON ticket = t.id AND n.tenant = $1",

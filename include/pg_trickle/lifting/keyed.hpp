@@ -44,8 +44,9 @@ Query* only_subquery(const Query* level);
 // Whether it neither filters, groups nor computes anything.
 bool only_picks_columns(Query* level);
 
-// For a level that cannot be split because of an IN list or of grouping sets: the groups from which its own
-// can be added up, with the listed columns among their keys. Null for any other level.
+// For a level that cannot be split because of grouping sets, or of a condition such as an IN list or a range
+// of days: the groups from which its own can be added up, with the tested columns among their keys. Null for
+// any other level.
 Query* finest_groups(Query* level);
 
 // A query that gives what the level gave. `rows` must select the columns of `keyed.query` from one table, and

@@ -56,6 +56,9 @@ Node* only_when(Node* condition, Node* value);
 // `value`, or NULL if one of `required` is.
 Node* unless_null(const List* required, Node* value);
 
+// As where two collations conflict. No column can hold such a value.
+bool lacks_collation(Node* value);
+
 // The rows of a catalog or bookkeeping relation whose index starts with `key`; all rows without an index.
 // A null snapshot is the catalog snapshot. It takes no predicate locks.
 void scan(Oid relid, Oid index, const std::vector<Oid>& key, Snapshot snapshot,
