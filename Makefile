@@ -25,7 +25,7 @@ SERVER_MAJOR = $(shell $(PG_CONFIG) --version | grep -oE '[0-9]+' | head -1)
 EXTENSION_PACKAGES = $(addprefix postgresql-$(SERVER_MAJOR)-,hll tdigest repack)
 INTEGRATION_PACKAGES = curl git jq pgbouncer prometheus prometheus-postgres-exporter \
                        ruby-activerecord ruby-pg python3-alembic python3-django python3-psycopg2 python3-venv \
-                       postgresql-$(SERVER_MAJOR)-postgis-3
+                       postgresql-$(SERVER_MAJOR)-postgis-3 $(if $(shell command -v npm),,npm)
 
 WITH_CLUSTER = scripts/with-cluster.sh $(BUILD)
 # $(call server_tests,DIRECTORY) shares the tests out among clusters that run side by side.
@@ -130,8 +130,11 @@ test-upgrade: module-$(OLDEST) module-18
 
 modules-for-ci: module-18 module-$(OLDEST) module-assertions $(addprefix release-,$(RELEASES))
 
+# Debian has no pgvector, so test-integration checks it on this server.
+module-18: CONDA_EXTENSIONS = pgvector
+
 module-%: build-packages
-	$(call build_for_conda,build-$*,postgresql=$*)
+	$(call build_for_conda,build-$*,postgresql=$* $(CONDA_EXTENSIONS))
 
 test-manual: all
 	$(WITH_CLUSTER) test/integration/manual.sh $(wildcard README.md docs/getting-started.md docs/immediate.md docs/rollups.md \
@@ -151,8 +154,7 @@ test-citus: build-packages all
 	@scripts/install-packages.sh python3-psycopg2
 	PYTHONPATH=bench $(WITH_CLUSTER) $(PYTHON) test/integration/citus_test.py
 
-# Debian has no pgvector, so that check runs on conda-forge's server.
-test-integration: build-packages all
+test-integration: build-packages all module-18
 	@scripts/install-packages.sh $(INTEGRATION_PACKAGES)
 	$(WITH_CLUSTER) test/integration/exporter.sh
 	$(WITH_CLUSTER) test/integration/pgbouncer.sh
@@ -164,8 +166,7 @@ test-integration: build-packages all
 	$(WITH_CLUSTER) test/integration/drizzle.sh
 	$(WITH_CLUSTER) test/integration/dbt.sh
 	$(WITH_CLUSTER) test/integration/pushing.sh
-	$(call build_for_conda,build-pgvector,postgresql=18 pgvector)
-	scripts/with-cluster.sh build-pgvector test/integration/pgvector.sh
+	scripts/with-cluster.sh build-18 test/integration/pgvector.sh
 
 # The server is not built with the sanitizers, so their runtime has to be loaded ahead of it. The empty
 # library starts that runtime before any other library does; without it the server hangs at start.
@@ -183,7 +184,8 @@ fuzz: test-packages
 	cd build-fuzz && test/fuzz_record -max_total_time=$(FUZZ_SECONDS)
 
 ci-packages: bench-packages
-	@scripts/install-packages.sh $(LINT_PACKAGES) $(SERVER_BUILD_PACKAGES) $(EXTENSION_PACKAGES) postgresql-$(SERVER_MAJOR)-partman
+	@scripts/install-packages.sh $(LINT_PACKAGES) $(SERVER_BUILD_PACKAGES) $(EXTENSION_PACKAGES) $(INTEGRATION_PACKAGES) \
+	  postgresql-$(SERVER_MAJOR)-partman
 
 bench-packages: build-packages
 	@scripts/install-packages.sh python3-psycopg2 valgrind
