@@ -196,11 +196,9 @@ make_database
 all_properties=$(properties)
 all_rows=$(rows "${!queries[@]}")
 resting_rows=$(rows paused by_hand)
-# A dump names a function by its arguments, and some of 0.87.0's have more now.
-[[ $released == 0.87.0 ]] || restrict_functions
+restrict_functions
 pg_dump --file="$PGHOST/released.sql"
 pg_dump --format=custom --file="$PGHOST/released.dump"
-restrict_functions
 
 pg_ctl stop --silent
 "$scripts/stage-server.sh" "$new_build" "$PGHOST/new_server"
@@ -221,11 +219,13 @@ for database in from_script from_archive fresh; do createdb "$database"; done
 PGDATABASE=from_script
 psql --no-psqlrc --quiet --set=ON_ERROR_STOP=1 --file="$PGHOST/released.sql" >/dev/null
 expect "$all_rows" rows "${!queries[@]}"
+expect f sql "SELECT has_function_privilege('reader', 'pgtrickle.alter_stream_table'::regproc, 'EXECUTE')"
 expect_whole_and_following
 
 PGDATABASE=from_archive
 pg_restore --exit-on-error --jobs=2 --dbname=from_archive "$PGHOST/released.dump"
 expect "$all_rows" rows "${!queries[@]}"
+expect f sql "SELECT has_function_privilege('reader', 'pgtrickle.alter_stream_table'::regproc, 'EXECUTE')"
 expect_whole_and_following
 
 PGDATABASE=fresh

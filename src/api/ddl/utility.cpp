@@ -11,6 +11,10 @@
 #include "pg_trickle/refresh/consent.hpp"
 #include "pg_trickle/refresh/reconcile.hpp"
 
+extern "C" {
+#include <parser/parse_type.h>
+}
+
 PG_TRICKLE_EXPORT Datum pg_trickle_refresh_stream_table(FunctionCallInfo fcinfo);
 
 namespace pg_trickle::api {
@@ -64,6 +68,31 @@ void after_reassign_owned() {
   }
 }
 
+// Whether a call with those types would reach a function of ours, which takes its defaults for the rest.
+bool names_our_function(const ObjectWithArgs& function) {
+  if (list_length(function.objname) != 2 || std::strcmp(strVal(linitial(function.objname)), "pgtrickle") != 0)
+    return false;
+  const auto* found = PG(FuncnameGetCandidates(function.objname, list_length(function.objargs), NIL, false,
+                                               /*expand_defaults=*/true, false, /*missing_ok=*/true));
+  if (found == nullptr || found->ndargs == 0) return false;
+  const Oid* expected = found->args;
+  return std::ranges::all_of(pg::items<TypeName>(function.objargs), [&](const TypeName* type) {
+    return PG(LookupTypeNameOid(nullptr, type, true)) == *expected++;
+  });
+}
+
+// A dump's privileges name a function by the parameters that it had in that release.
+[[gnu::cold]] Node* with_current_parameters(GrantStmt* dumped) {
+  GrantStmt* change = pg::copy(dumped);
+  for (Node* object : pg::items(change->objects)) {
+    if (!IsA(object, ObjectWithArgs) || !names_our_function(*castNode(ObjectWithArgs, object))) continue;
+    auto* function = castNode(ObjectWithArgs, object);
+    function->objargs = function->objfuncargs = NIL;
+    function->args_unspecified = true;
+  }
+  return pg::node(change);
+}
+
 // The statements that a stream table's query can stand in the way of, or that concern its sources' tables.
 [[gnu::cold]] void run_ddl(Node* statement, void (*run)(Node*, void*), void* argument) {
   pg::entry([&] {
@@ -99,6 +128,8 @@ void after_reassign_owned() {
     run(statement, argument);
     return IsBinaryUpgrade || creating_extension ? void() : pg::entry(refresh::follow_renaming);
   }
+  if (IsA(statement, GrantStmt) && castNode(GrantStmt, statement)->objtype == OBJECT_FUNCTION)
+    return run(pg::entry([&] { return with_current_parameters(castNode(GrantStmt, statement)); }), argument);
   if (IsA(statement, ReassignOwnedStmt)) {
     run(statement, argument);
     return pg::entry(after_reassign_owned);
