@@ -182,4 +182,5 @@ PG_TRICKLE_EXPORT void _PG_init() {  // NOLINT(bugprone-reserved-identifier,read
   refresh::reserve_progress_reports();
   scheduler::install();
   citus::install();
+  api::watch_for_hypertables();
 }

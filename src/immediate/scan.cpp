@@ -1,5 +1,6 @@
 // Errors are raised the server's way here, so no frame may hold anything with a destructor.
 #include "pg_trickle/immediate/scan.hpp"
+#include "pg_trickle/refresh/context.hpp"
 
 #include <list>
 

@@ -71,7 +71,8 @@ TEST_F(Neighbours, StatStatementsAndAutoExplain) {
 
 using ForeignStorage = DatabaseTest;
 
-// The test servers have no package of either extension. citus_test.py runs against a real Citus.
+// The test servers have no package of either extension. citus_test.py and timescale_test.py run against
+// the real ones.
 TEST_F(ForeignStorage, ATableThatAnExtensionHasTakenOverIsRecomputed) {
   run("CREATE TABLE t(n int); CREATE TABLE u(n int)");
   create("of_t", "SELECT sum(n) FROM t", "AUTO");
@@ -92,6 +93,10 @@ TEST_F(ForeignStorage, ATableThatAnExtensionHasTakenOverIsRecomputed) {
                     "other queries of public.t"));
   EXPECT_TRUE(fails(db(), create_call("other", "TABLE t"), "0A000", "the distributed table public.t"));
   EXPECT_TRUE(fails(db(), create_call("other", "TABLE u"), "0A000", "the hypertable public.u"));
+  run("CREATE TABLE chunk() INHERITS (u)");
+  EXPECT_TRUE(fails(db(), create_call("other", "TABLE chunk"), "0A000", "the hypertable public.u"));
+  EXPECT_TRUE(fails(db(), create_call("other", "TABLE _timescaledb_catalog.hypertable"), "0A000",
+                    "TimescaleDB's table"));
 }
 
 }  // namespace

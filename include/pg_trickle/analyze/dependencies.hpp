@@ -49,6 +49,8 @@ std::map<Dependency, uint64> retrace(const std::map<Dependency, uint64>& found);
 delta::Reason why_uncapturable(const std::vector<Oid>& members);
 // Whether its rows are on other servers.
 bool is_distributed(Oid table);
+// Of TimescaleDB.
+bool is_hypertable(Oid table);
 
 // Those of a view's query.
 std::shared_ptr<const Dependencies> dependencies_of(Oid view);

@@ -24,6 +24,9 @@ void admit_padded_rows(Query* insert);
 
 // Raises errors the server's way.
 void on_object_access(ObjectAccessType access, Oid catalog, Oid object, int column, void* argument);
+// Call from _PG_init while preloading, after our other hooks are in place. It needs TimescaleDB preloaded
+// too.
+void watch_for_hypertables();
 // The stream tables whose query has been dropped since the last call.
 std::set<Oid> take_orphans();
 
