@@ -32,6 +32,37 @@ void check_sources(Query* query) {
   }
 }
 
+// Citus copies an object to the nodes as it is created, so not one that is older than Citus.
+void check_objects(Oid view) {
+  for (const auto& row : ask_catalogs(format(
+           R"(SELECT pg_describe_object(refclassid, refobjid, 0),
+                     CASE refclassid WHEN 'pg_proc'::regclass THEN refobjid::regprocedure END
+              FROM pg_rewrite JOIN pg_depend used ON (classid, objid) = ('pg_rewrite'::regclass, pg_rewrite.oid)
+              WHERE ev_class = {} AND refobjid >= {}
+                AND refclassid IN ('pg_proc'::regclass, 'pg_type'::regclass, 'pg_collation'::regclass)
+                AND (refclassid, refobjid) NOT IN (SELECT classid, objid FROM pg_dist_object)
+                AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid) = (used.refclassid, used.refobjid)
+                                                        AND deptype IN ('e', 'i')))",
+           view, FirstNormalObjectId))) {
+    throw pg::Error(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    format("Citus has not copied {} to the other nodes", row[0]),
+                    "Each node runs the query for its shards.",
+                    row[1].empty()
+                        ? "Drop it and create it again, so that Citus does."
+                        : format("SELECT create_distributed_function({});", pg::quote_text(row[1])));
+  }
+}
+
+// A table on the coordinator is refreshed as its owner, and Citus lets no role read the shards that another
+// has changed in the same transaction. So whatever is done to the shards for such a reader is done as its
+// owner.
+void as_owner_of(Oid reader, const std::function<void()>& work) {
+  std::optional<pg::RunAs> owner;
+  if (const Oid role = pg::relation_owner(reader); role != InvalidOid && role != GetUserId())
+    owner.emplace(role, catalog::settings_to_pin().front().second);
+  work();
+}
+
 void send_query(Description description, Query* query, bool fill) {
   const Oid table = description.definition.table;
   check_sources(query);
@@ -44,6 +75,7 @@ void send_query(Description description, Query* query, bool fill) {
     join_own_writes(table, is_reference ? std::vector{source} : reference_tables_behind(source));
   }
   description.definition.query_view = pg::store_relation(description.view);
+  check_objects(description.definition.query_view);
   const OnAllNodes scope;
   refresh::protect_rows(description.definition, pg::execute_for_user);
   send(description, fill ? Order::TakeQueryAndFill : Order::TakeQuery);
@@ -139,11 +171,15 @@ bool give_order(Oid table, Order order) {
 
 // Only stream tables are walked through, and none twice.
 void refresh_upstream(const Definition& reader, std::set<Oid>& seen) {
-  for (const Oid table : catalog::tables_read(reader)) {
+  // In the order in which a new query takes them: the reader, and then the partial aggregates that it drops.
+  if (combines_partials(reader)) api::lock_against_refreshes(reader.table);
+  for (const Oid table : catalog::tables_read(catalog::find_definition(reader.table).value_or(reader))) {
     if (!seen.insert(table).second || !api::owns(table)) continue;
     const auto distributed = find_distributed(table);
     if (distributed && !distributed->suspended && distributed->query_view != InvalidOid)
-      give_order(table, Order::Refresh);
+      as_owner_of(reader.table, [&] {
+        if (api::owns(table)) give_order(table, Order::Refresh);
+      });
     if (const auto local = catalog::find_definition(table); local && !local->suspended)
       refresh_upstream(*local, seen);
   }
@@ -158,6 +194,18 @@ std::vector<Oid> partials_tied_to(Oid table) {
   return tied;
 }
 
+// Citus takes every table there for one of the tenant's, and could no longer undistribute the schema.
+void check_not_a_tenant(Oid schema) {
+  if (!is_installed() ||
+      ask_catalogs(format("SELECT FROM pg_dist_schema WHERE schemaid = {}", schema)).empty())
+    return;
+  throw pg::Error(
+      ERRCODE_FEATURE_NOT_SUPPORTED,
+      "cannot create a stream table in distributed schema " + pg::quote_name(PG(get_namespace_name(schema))),
+      "Citus keeps all the tables of such a schema as single shards on one node.",
+      "Create it in another schema.");
+}
+
 void notice_obstacle(const std::string& table, const std::string& obstacle, const std::string& hint) {
   pg::notice(format("{} is not distributed, because {}", table, obstacle), "", hint);
 }
@@ -165,6 +213,7 @@ void notice_obstacle(const std::string& table, const std::string& obstacle, cons
 }  // namespace
 
 bool create(RangeVar* name, Query* query, const Definition& wanted, bool fill) {
+  check_not_a_tenant(PG(RangeVarGetCreationNamespace(name)));
   const Verdict verdict = judge(query, wanted);
   if (verdict.kind != Verdict::Distributed) return false;
   api::check_properties(wanted);
@@ -210,7 +259,7 @@ bool refresh(Oid table) {
 
 bool repair(Oid table) {
   if (const auto reader = catalog::find_definition(table); reader && combines_partials(*reader)) {
-    repair(catalog::tables_read(*reader)[0]);
+    as_owner_of(table, [&] { repair(catalog::tables_read(*reader)[0]); });
     settle_partials(table);
   }
   if (!awaits_distribution(table)) return give_order(table, Order::Repair);
@@ -238,7 +287,10 @@ Query* through_partials(Oid schema, const std::string& name, Query* query, const
       get_namespace_name(schema), ChooseRelationName(name.c_str(), nullptr, "partials", schema, false), -1));
   const Definition properties{
       .schedule = wanted.schedule, .mode = catalog::Mode::Immediate, .suspended = wanted.suspended};
-  return Partials(query).combining_query(create_distributed(partial_name, verdict, properties, true, query));
+  Oid partials = InvalidOid;
+  as_owner_of(wanted.table,
+              [&] { partials = create_distributed(partial_name, verdict, properties, true, query); });
+  return Partials(query).combining_query(partials);
 }
 
 void settle_partials(Oid table) {
@@ -246,7 +298,9 @@ void settle_partials(Oid table) {
   const auto definition = catalog::find_definition(table);
   const std::vector<Oid> read = definition ? catalog::tables_read(*definition) : std::vector<Oid>{};
   for (const Oid partials : partials_tied_to(table)) {
-    if (std::ranges::count(read, partials) == 0) pg::execute("DROP TABLE " + pg::relation_name(partials));
+    if (std::ranges::count(read, partials) > 0) continue;
+    as_owner_of(definition ? table : InvalidOid,
+                [&] { pg::execute("DROP TABLE " + pg::relation_name(partials)); });
   }
   for (const Oid partials : read) {
     if (!definition || !is_partial(partials)) continue;

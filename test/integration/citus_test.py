@@ -9,10 +9,12 @@ import threading
 import time
 import unittest
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import psycopg2
 
+from common import fresh_database
 from harness.citus import SOCKETS, Cluster, require_citus
 
 SCHEMA = """
@@ -238,6 +240,26 @@ class Queries(CitusTest):
         self.call("refresh_stream_table", "overall")
         self.assert_right()
 
+    def test_what_the_nodes_lack_is_named(self):
+        self.db.run("""SET citus.enable_ddl_propagation = off; CREATE TYPE size AS ENUM ('big');
+                       CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE RETURN n * 2; RESET citus.enable_ddl_propagation""")
+        cure = "SELECT create_distributed_function('shop.twice(integer)')"
+        for query, words in [("SELECT tenant, twice(id) FROM orders", cure), ("SELECT sum(twice(id)) FROM orders", cure),
+                             ("SELECT tenant FROM orders WHERE id::text <> 'big'::size::text", "not copied type shop.size")]:
+            self.assert_refused(f"SELECT pgtrickle.create_stream_table('t', $${query}$$)", words)
+        self.db.run(cure)
+        self.create("doubled", "SELECT tenant, twice(id) FROM orders")
+        self.assert_deltas("doubled")
+
+    def test_a_schema_that_is_a_tenant_is_recomputed(self):
+        self.db.run("CREATE SCHEMA acme; CREATE TABLE acme.sales AS SELECT 1 AS n; SELECT citus_schema_distribute('acme')")
+        self.addCleanup(self.db.run, "DROP SCHEMA acme CASCADE")
+        self.assert_refused("SELECT pgtrickle.create_stream_table('acme.sold', 'TABLE acme.sales')", "in another schema")
+        self.create("sold", "SELECT sum(n) FROM acme.sales", "AUTO")
+        self.db.run("INSERT INTO acme.sales VALUES (2)")
+        self.call("refresh_stream_table", "sold")
+        self.assert_right()
+
     def test_a_chain_in_each_mode(self):
         self.create("totals", TOTALS, "FULL")
         self.create("large", "SELECT tenant, total FROM totals WHERE n > 50", "AUTO")
@@ -374,6 +396,42 @@ class Management(CitusTest):
         self.assert_refused("""CREATE OR REPLACE TRIGGER pgtrickle_definition BEFORE INSERT ON totals
                                EXECUTE FUNCTION pgtrickle_store.distributed_definition('query=SELECT 1')""", "must be owner")
 
+    def test_a_superuser_manages_another_roles_tables(self):
+        self.db.run("CREATE ROLE clerk LOGIN; GRANT ALL ON SCHEMA shop TO clerk; GRANT ALL ON orders, plans TO clerk")
+        self.db.run("SET ROLE clerk")
+        self.create("totals", TOTALS)
+        self.create("kinds", "SELECT count(DISTINCT total) FROM totals", "AUTO")
+        self.create("by_plan", BY_PLAN)
+        self.db.run("RESET ROLE")
+        self.write()
+        for name in ("kinds", "by_plan"):
+            self.call("refresh_stream_table", name)
+        self.assert_right()
+        self.call("repair_stream_table", "by_plan")
+        self.queries["by_plan"] = BY_PLAN.replace("sum", "max")
+        self.call("alter_stream_table", "by_plan", f", '{self.queries['by_plan']}', '1h'")
+        self.assert_right()
+        self.assertEqual(self.db.rows("SELECT tableowner FROM pg_tables WHERE tablename ~ 'partials'"), [("clerk",)])
+
+    def test_a_refresh_waits_for_a_new_query(self):
+        self.create("by_plan", BY_PLAN)
+        self.queries["by_plan"] = BY_PLAN.replace("sum", "max")
+        # The first lock that a new query takes.
+        self.db.run("BEGIN; LOCK by_plan IN SHARE ROW EXCLUSIVE MODE")
+        with self.connect() as other, ThreadPoolExecutor() as pool:
+            refresh = pool.submit(other.run, "SELECT pgtrickle.refresh_stream_table('by_plan')")
+            self.eventually(lambda: self.db.value("SELECT pg_blocking_pids(%s)", other.pid), [self.db.pid])
+            self.call("alter_stream_table", "by_plan", f", '{self.queries['by_plan']}'")
+            self.db.run("COMMIT")
+            refresh.result()
+        self.assert_right()
+
+    def test_combining_at_each_read_is_healthy(self):
+        self.create("by_plan", BY_PLAN, "IMMEDIATE")
+        for _ in range(12):
+            self.assert_right()
+        self.assertEqual(self.health(), {})
+
     def test_row_security_and_owners(self):
         self.db.run("CREATE ROLE tenant LOGIN; CREATE ROLE heir LOGIN BYPASSRLS; GRANT ALL ON SCHEMA shop TO tenant, heir")
         self.db.run("ALTER TABLE orders ENABLE ROW LEVEL SECURITY")
@@ -448,6 +506,21 @@ class Management(CitusTest):
         self.write()
         self.call("refresh_stream_table", "totals")
         self.assert_right()
+
+    def test_a_dump_is_restored_without_citus(self):
+        self.create("totals", TOTALS, "IMMEDIATE")
+        self.create("by_plan", BY_PLAN, "IMMEDIATE")
+        dump = subprocess.check_output(["pg_dump", f"--port={cluster.coordinator.port}", "--exclude-extension=citus*"])
+        with fresh_database("alone", extension=False) as alone:
+            subprocess.run(["psql", "--quiet", "alone"], input=dump, capture_output=True, check=True)
+            alone.run("SET search_path = shop")
+            self.assertIn("shop.totals", str(alone.rows("SELECT detail FROM pgtrickle.health_check()")))
+            for name, query in self.queries.items():
+                alone.run("SELECT pgtrickle.create_or_replace_stream_table(%s, %s, 'manual', 'IMMEDIATE')", name, query)
+                self.write(alone)
+                self.assertEqual(self.difference(name, alone), [])
+            alone.run("DROP TABLE by_plan_partials")
+            self.assertEqual(alone.rows("SELECT * FROM pgtrickle.health_check() WHERE check_name = 'error_tables' AND severity <> 'OK'"), [])
 
     def test_tables_outlive_the_extension(self):
         self.create("totals", TOTALS)

@@ -254,8 +254,9 @@ Finding dead_rows(const Tables& tables) {
 }
 
 Finding immediate_reads(const Tables& tables) {
-  const std::vector<std::string> found =
-      tables_with(tables, [](const TableStatus& table) { return why_reads_run_query(table.definition); });
+  const std::vector<std::string> found = tables_with(tables, [](const TableStatus& table) {
+    return citus::combines_partials(table.definition) ? "" : why_reads_run_query(table.definition);
+  });
   if (found.empty()) return {"OK", "no IMMEDIATE table's reads keep running its query"};
   return {"WARN", "reads keep running the query of: " + abridged(found)};
 }
