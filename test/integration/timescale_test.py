@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import unittest
 from collections import Counter
 from pathlib import Path
@@ -73,6 +74,16 @@ class Hypertables(unittest.TestCase):
             self.assertEqual(self.db.value("EXECUTE counted"), self.db.rows("SELECT device FROM readings").count((2,)))
         self.assert_only_recomputed("readings")
         self.assert_refused("SELECT pgtrickle.accelerate('SELECT max(value) FROM readings WHERE device = $1')", "hypertable")
+
+    def test_the_scheduler_sees_compressed_rows(self):
+        query = SUMS.format("readings")
+        self.db.run("SELECT pgtrickle.create_stream_table('sums', %s, '200ms')", query)
+        for change in [CONVERT, *CHANGES[:-1]]:
+            self.db.run(change)
+        wanted, deadline = Counter(self.db.rows(query)), time.monotonic() + 30
+        while (found := Counter(self.db.rows("TABLE sums"))) != wanted and time.monotonic() < deadline:
+            time.sleep(0.1)
+        self.assertEqual(found, wanted)
 
     def test_a_chunk(self):
         self.db.run(CONVERT)
