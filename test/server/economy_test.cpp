@@ -181,7 +181,8 @@ TEST_F(Economy, AnIndexOnASumLastsWhileItPays) {
   // As pg_dump does. A lock that conflicts with this one would cancel a dump on a standby.
   Session dump = connect();
   dump.run("BEGIN; LOCK pgtrickle_store.st_query_1 IN ACCESS SHARE MODE");
-  refresh_after_each(12, many);
+  // From PostgreSQL 16 on, a load leaves spare pages, and their scans count against giving it up.
+  refresh_after_each(40, many);
   dump.run("COMMIT");
   EXPECT_EQ(indexes_of_first_stage(), 1);
   run(many);

@@ -108,7 +108,8 @@ TEST_F(ImmediateIsolation, ReadsHastenACalculatedSchedule) {
   for (int round = 0; round < 3; ++round) {
     run("UPDATE src SET v = v + 1");
     EXPECT_TRUE(eventually([&] {
-      run("SELECT pg_current_xact_id()");
+      // A session that has folded the changes already has no need of a refresh, and asks for none.
+      connect().run("TABLE sums");
       return sums_read(folded(0));
     }));
   }
