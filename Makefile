@@ -43,7 +43,7 @@ STRICT = -DPG_TRICKLE_TESTS=ON -DPG_TRICKLE_WERROR=ON
 
 .PHONY: all install installcheck package dist clean build-packages test-packages test-programs demo lint \
         test test-versions test-random test-update test-upgrade test-manual test-integration test-sanitizers \
-        test-partman test-extensions test-citus fuzz ci-packages bench-packages bench bench-released gate \
+        test-partman test-extensions test-citus test-timescale fuzz ci-packages bench-packages bench bench-released gate \
         test-assertions test-oldest module-assertions modules-for-ci
 .NOTPARALLEL:
 
@@ -149,10 +149,10 @@ test-extensions: build-packages all
 	$(WITH_CLUSTER) test/integration/sketches.sh
 	$(WITH_CLUSTER) test/integration/repack.sh
 
-# Neither Debian nor conda-forge has Citus, so the server of PG_CONFIG must have it already.
-test-citus: build-packages all
+# Neither Debian nor conda-forge has these two, so the server of PG_CONFIG must have them already.
+test-citus test-timescale: build-packages all
 	@scripts/install-packages.sh python3-psycopg2
-	PYTHONPATH=bench $(WITH_CLUSTER) $(PYTHON) test/integration/citus_test.py
+	PYTHONPATH=bench $(WITH_CLUSTER) $(PYTHON) test/integration/$(@:test-%=%)_test.py
 
 test-integration: build-packages all module-18
 	@scripts/install-packages.sh $(INTEGRATION_PACKAGES)
