@@ -123,8 +123,7 @@ Table Translator::select(Level& level) {
       level.targets[static_cast<int>(i) + 1] = table.columns[i];
   } else {
     table.rows = from(level, pg::node(query->jointree));
-    if (query->hasAggs || query->groupClause != NIL || query->groupingSets != NIL ||
-        query->havingQual != nullptr) {
+    if (pg::is_aggregated(*query)) {
       group(level, table.rows);
       filter(level, query->havingQual, table.rows);
     }

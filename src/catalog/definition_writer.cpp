@@ -34,8 +34,8 @@ void replace_in_name(Oid relid, const std::string& from, const std::string& to) 
 // Errors about a source's dependants name this view, so it is named after the table.
 std::string choose_name(Oid table) {
   const std::string schema = PG(get_namespace_name(get_rel_namespace(table)));
-  std::string base = (schema == "public" ? "" : schema + "_") + PG(get_rel_name(table));
-  base.resize(PG(pg_mbcliplen(base.c_str(), static_cast<int>(base.size()), kMaxBaseName)));
+  const std::string base =
+      pg::clipped((schema == "public" ? "" : schema + "_") + PG(get_rel_name(table)), kMaxBaseName);
   const Oid store = pg::store_schema();
   return PG(ChooseRelationName(base.c_str(), nullptr, "query", store, false));
 }

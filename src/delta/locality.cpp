@@ -124,17 +124,11 @@ class OriginFinder {
     };
     const auto [first, second] = *condition.equates;
     const auto [lower, higher] = std::minmax({origin_of(first), origin_of(second)});
-    if (!higher || !are_alike(first, second)) return;
+    if (!higher || !query_.are_alike(first, second)) return;
     if (lower && *lower != *higher) origins.merge(*higher, *lower);
     for (const ColumnId column : {first, second}) {
       if (!enclosing.contains(column)) origins.carriers[column] = {lower.value_or(*higher)};
     }
-  }
-
-  // Equal values of other types need not hash alike.
-  [[nodiscard]] bool are_alike(ColumnId first, ColumnId second) const {
-    return query_.type(first).name == query_.type(second).name &&
-           query_.type(first).collate == query_.type(second).collate;
   }
 
   void add_copies(const Map& map, Origins& origins) const {
@@ -142,7 +136,7 @@ class OriginFinder {
       if (computed.value.uses.size() != 1) continue;
       const ColumnId original = *computed.value.uses.begin();
       if (computed.value.sql == name(original) && origins.carriers.contains(original) &&
-          are_alike(computed.column, original))
+          query_.are_alike(computed.column, original))
         origins.carriers[computed.column] = origins.carriers.at(original);
     }
   }

@@ -41,16 +41,11 @@ class RelevanceFinder {
   // A stage is entered once for each way to it, and there can be very many.
   static constexpr int kMostVisits = 4 * kMaxOperators;
 
-  [[nodiscard]] bool are_alike(ColumnId a, ColumnId b) const {
-    return plan_.query.type(a).name == plan_.query.type(b).name &&
-           plan_.query.type(a).collate == plan_.query.type(b).collate;
-  }
-
   [[nodiscard]] Equalities equalities_of(const Node& node) const {
     Equalities found;
     for (const Expr* condition :
          node.is<Filter, LeftJoin>() ? expressions(node.op) : std::vector<const Expr*>{}) {
-      if (condition->equates && are_alike(condition->equates->first, condition->equates->second))
+      if (condition->equates && plan_.query.are_alike(condition->equates->first, condition->equates->second))
         found.push_back(*condition->equates);
     }
     return found;
@@ -77,7 +72,7 @@ class RelevanceFinder {
       if (!computed.value.unstable.empty() || plan_.query.columns[computed.column].costly) return false;
       const ColumnId first = computed.value.uses.empty() ? computed.column : *computed.value.uses.begin();
       if (derivation.steps.empty() && computed.value.sql == name(first) &&
-          are_alike(first, computed.column)) {
+          plan_.query.are_alike(first, computed.column)) {
         for (size_t i = 0; i < keys.size(); ++i)
           keys[i] = derivation.keys[i] == computed.column ? first : keys[i];
       } else {
@@ -120,7 +115,8 @@ class RelevanceFinder {
       std::vector<Computed> columns;
       for (size_t j = 0; j < all.columns.size(); ++j) {
         columns.push_back({all.columns[j], reference(all.branches[i][j])});
-        if (!are_alike(all.columns[j], all.branches[i][j])) columns.back().value.unstable = {"a conversion"};
+        if (!plan_.query.are_alike(all.columns[j], all.branches[i][j]))
+          columns.back().value.unstable = {"a conversion"};
       }
       visit(node.inputs[i], below(tests, columns), {});
     }

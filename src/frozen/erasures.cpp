@@ -137,11 +137,8 @@ Datum key_digest(TupleTableSlot* row, const std::string& erasure_key) {
   for (int i = 0, position = 0; i < row->tts_tupleDescriptor->natts; ++i) {
     const auto* column = TupleDescAttr(row->tts_tupleDescriptor, i);
     if (column->attisdropped || !key.contains(position++)) continue;
-    Oid output = InvalidOid;
-    bool is_varlena = false;
-    PG(getTypeOutputInfo(column->atttypid, &output, &is_varlena));
-    text += row->tts_isnull[i] ? ","
-                               : pg::quote_text(PG(OidOutputFunctionCall(output, row->tts_values[i]))) + ",";
+    text +=
+        row->tts_isnull[i] ? "," : pg::quote_text(pg::printed(column->atttypid, row->tts_values[i])) + ",";
   }
   const Datum bytes = pg::text_datum(text);
   return PG(DirectFunctionCall1(sha256_bytea, bytes));

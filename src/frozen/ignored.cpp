@@ -81,8 +81,8 @@ class LateTally {
     if (has_range_) {
       ignored.column = column_;
       ignored.type = type_->type_id;
-      ignored.lowest = printed(range_[0]);
-      ignored.highest = printed(range_[1]);
+      ignored.lowest = pg::printed(type_->type_id, range_[0]);
+      ignored.highest = pg::printed(type_->type_id, range_[1]);
     }
     store_ignored(table_, ignored);
   }
@@ -120,15 +120,6 @@ class LateTally {
       Oid parameter = InvalidOid;
       getTypeInputInfo(type_->type_id, &input, &parameter);
       return OidInputFunctionCall(input, pstrdup(text.c_str()), parameter, -1);
-    });
-  }
-
-  [[nodiscard]] std::string printed(Datum value) const {
-    return pg::call([&] {
-      Oid output = InvalidOid;
-      bool varying = false;
-      getTypeOutputInfo(type_->type_id, &output, &varying);
-      return OidOutputFunctionCall(output, value);
     });
   }
 

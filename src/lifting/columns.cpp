@@ -75,16 +75,9 @@ std::vector<TargetEntry*> outputs_of(const Query* level) {
   return entries;
 }
 
-bool is_grouped(const Query* level) {
-  return level->hasAggs || level->groupClause != NIL || level->groupingSets != NIL ||
-         level->havingQual != nullptr;
-}
-
 bool gives_one_row(const Query* level) {
-  return is_grouped(level) && level->groupClause == NIL && level->groupingSets == NIL;
+  return pg::is_aggregated(*level) && level->groupClause == NIL && level->groupingSets == NIL;
 }
-
-bool is_limited(const Query* level) { return level->limitCount != nullptr || level->limitOffset != nullptr; }
 
 bool is_among(List* clauses, const Query* level, Node* expression) {
   return std::ranges::any_of(pg::items<SortGroupClause>(clauses), [&](SortGroupClause* clause) {
@@ -94,7 +87,7 @@ bool is_among(List* clauses, const Query* level, Node* expression) {
 }
 
 bool is_common_key(const Query* level, Node* expression) {
-  return (!is_grouped(level) || is_among(level->groupClause, level, expression)) &&
+  return (!pg::is_aggregated(*level) || is_among(level->groupClause, level, expression)) &&
          (level->distinctClause == NIL || is_among(level->distinctClause, level, expression)) &&
          std::ranges::all_of(pg::items<WindowClause>(level->windowClause), [&](WindowClause* window) {
            return is_among(window->partitionClause, level, expression);
@@ -114,7 +107,7 @@ Var* add_key(Query* level, Node* key) {
     clauses = PG(lcons(clause, list_copy(clauses)));
     return true;
   };
-  if (is_grouped(level)) add_to(level->groupClause);
+  if (pg::is_aggregated(*level)) add_to(level->groupClause);
   for (WindowClause* window : pg::items<WindowClause>(level->windowClause)) add_to(window->partitionClause);
   if (level->distinctClause != NIL && add_to(level->distinctClause) && level->hasDistinctOn &&
       level->sortClause != NIL) {
@@ -139,12 +132,6 @@ Node* replaced(Node* expression, const std::function<Node*(Node*)>& replacement)
   if (expression == nullptr) return nullptr;
   if (Node* result = replacement(expression)) return result;
   return pg::replace_children(expression, [&](Node* child) { return replaced(child, replacement); });
-}
-
-Node* item_at(int position) {
-  RangeTblRef* item = PG(makeNode(RangeTblRef));
-  item->rtindex = position;
-  return pg::node(item);
 }
 
 RangeTblEntry* entry_for(Query* subquery) {
@@ -172,7 +159,7 @@ Query* select_from(Query* subquery) {
   query->commandType = CMD_SELECT;
   query->canSetTag = true;
   query->rtable = pg::list_of<RangeTblEntry>({entry_for(subquery)});
-  List* items = pg::list_of<Node>({item_at(1)});
+  List* items = pg::list_of<Node>({pg::reference_to(1)});
   query->jointree = PG(makeFromExpr(items, nullptr));
   for (TargetEntry* column : outputs_of(subquery)) {
     Var* value = PG(makeVarFromTargetEntry(1, column));
@@ -226,7 +213,7 @@ void limit_each_key(Query* level, const std::vector<Var*>& keys) {
   limited->targetList = PG(list_truncate(limited->targetList, width));
   std::vector<Node*> bounds = {compare_place(place, "<=", offset + count)};
   if (offset > 0) bounds.push_back(compare_place(pg::copy(place), ">", offset));
-  limited->jointree->quals = conjunction_of(bounds);
+  limited->jointree->quals = pg::conjunction_of(bounds);
   *level = *limited;
 }
 

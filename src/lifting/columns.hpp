@@ -7,10 +7,8 @@ namespace pg_trickle::lifting {
 
 // The entries of the target list that are not junk.
 std::vector<TargetEntry*> outputs_of(const Query* level);
-bool is_grouped(const Query* level);
 // An aggregate with no GROUP BY.
 bool gives_one_row(const Query* level);
-bool is_limited(const Query* level);
 bool is_among(List* clauses, const Query* level, Node* expression);
 // Whether each group, window partition and DISTINCT of the level has one value of the expression.
 bool is_common_key(const Query* level, Node* expression);
@@ -25,8 +23,6 @@ Node* over_columns(Query* level, Node* expression);
 // A copy of the expression, in which each largest part for which `replacement` gives a node is replaced.
 Node* replaced(Node* expression, const std::function<Node*(Node*)>& replacement);
 
-// What stands in a FROM clause for the entry at this position of the range table.
-Node* item_at(int position);
 RangeTblEntry* entry_for(Query* subquery);
 // Names the columns that the entry's subquery has gained.
 void name_new_columns(RangeTblEntry* entry);

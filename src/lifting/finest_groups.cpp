@@ -106,7 +106,7 @@ bool add_keys_of(const Query* level, Node* condition, std::vector<Node*>& keys) 
 std::vector<Node*> filtering_keys(Query* level) {
   std::vector<Node*> keys;
   for (Node** place : qualifications_of(level)) {
-    for (Node* condition : conjuncts_of(*place)) {
+    for (Node* condition : analyze::conjuncts(*place)) {
       if (Node* column = listed_column(condition)) {
         keys.push_back(column);
       } else if (outside_value_in(condition) != nullptr && !as_equality(condition)) {
@@ -115,7 +115,7 @@ std::vector<Node*> filtering_keys(Query* level) {
     }
   }
   for (const RangeTblEntry* entry : pg::items<RangeTblEntry>(level->rtable)) {
-    for (Node* condition : conjuncts_of(conjunction_of(pg::items(entry->securityQuals)))) {
+    for (Node* condition : analyze::conjuncts(pg::conjunction_of(pg::items(entry->securityQuals)))) {
       if (Node* column = listed_column(condition)) keys.push_back(column);
     }
   }
@@ -125,7 +125,7 @@ std::vector<Node*> filtering_keys(Query* level) {
 }  // namespace
 
 Query* finest_groups(Query* level) {
-  if (!is_grouped(level)) return nullptr;
+  if (!pg::is_aggregated(*level)) return nullptr;
   std::vector<Node*> keys = filtering_keys(level);
   std::vector<Node*> distinct_values;
   std::vector<Node*> outputs;

@@ -58,7 +58,7 @@ bool needs_outer_level(Node* node, int depth) {
 // Two copies of such a query might not choose alike.
 bool makes_a_choice(Node* node, int /*depth*/) {
   const Query* query = IsA(node, Query) ? castNode(Query, node) : nullptr;
-  return query != nullptr && (is_limited(query) || query->hasDistinctOn || query->hasWindowFuncs);
+  return query != nullptr && (pg::is_limited(*query) || query->hasDistinctOn || query->hasWindowFuncs);
 }
 
 // Each reference to a WITH query may be tied to a different anchor, so it gets a copy of its own.
@@ -237,7 +237,8 @@ void sort_conditions(Keyed& keyed, const std::vector<Node*>& lifted, const Lifte
       list = PG(lappend(list, condition));
     }
   }
-  if (Node* all = conjunction_of(keys)) keyed.security_conditions = PG(lcons(all, keyed.security_conditions));
+  if (Node* all = pg::conjunction_of(keys))
+    keyed.security_conditions = PG(lcons(all, keyed.security_conditions));
   keyed.compared = compared;
 }
 
@@ -256,8 +257,8 @@ void pad_with_one_row(Query* reader, Query* rows) {
   JoinExpr* join = PG(makeNode(JoinExpr));
   join->jointype = JOIN_LEFT;
   join->rtindex = kJoin;
-  join->larg = item_at(kOneRow);
-  join->rarg = item_at(kRows);
+  join->larg = pg::reference_to(kOneRow);
+  join->rarg = pg::reference_to(kRows);
   reader->jointree->fromlist = pg::list_of<JoinExpr>({join});
   for (Node* tree : {pg::node(reader->targetList), reader->jointree->quals}) {
     for (Var* column : pg::items<Var>(PG(pull_var_clause(tree, 0))))
@@ -284,7 +285,7 @@ Query* only_subquery(const Query* level) {
 }
 
 bool only_picks_columns(Query* level) {
-  return !is_grouped(level) && level->distinctClause == NIL && level->windowClause == NIL &&
+  return !pg::is_aggregated(*level) && level->distinctClause == NIL && level->windowClause == NIL &&
          std::ranges::none_of(qualifications_of(level), [](Node** place) { return *place != nullptr; }) &&
          std::ranges::all_of(outputs_of(level),
                              [](const TargetEntry* entry) { return IsA(entry->expr, Var); });
@@ -324,7 +325,7 @@ Keyed keyed(Query* level, Query* stored) {
 
 Query* reading(const Keyed& keyed, Query* rows) {
   Query* scan = pg::copy(rows);
-  Assert(list_length(scan->jointree->fromlist) == 1 && !is_grouped(scan) && !is_limited(scan));
+  Assert(list_length(scan->jointree->fromlist) == 1 && !pg::is_aggregated(*scan) && !pg::is_limited(*scan));
   RangeTblEntry* table =
       rt_fetch(linitial_node(RangeTblRef, scan->jointree->fromlist)->rtindex, scan->rtable);
   for (Node* condition : pg::items(keyed.security_conditions)) {
@@ -336,7 +337,7 @@ Query* reading(const Keyed& keyed, Query* rows) {
     scan->hasSubLinks = scan->hasSubLinks || has_subquery(on_table);
   }
   Query* filtered = select_from(scan);
-  filtered->jointree->quals = conjunction_of(pg::items(pg::copy(keyed.conditions)));
+  filtered->jointree->quals = pg::conjunction_of(pg::items(pg::copy(keyed.conditions)));
   filtered->hasSubLinks = has_subquery(filtered->jointree->quals);
 
   Query* reader = pg::copy(keyed.reader);

@@ -62,7 +62,8 @@ bool is_compared_with_value(Node* condition, Node* operand) {
 
 // A condition of the WHERE as one on the level's columns; null if it does not commute with the level.
 Node* above(Query* level, Node* condition) {
-  const bool merges_rows = is_grouped(level) || level->windowClause != NIL || level->distinctClause != NIL;
+  const bool merges_rows =
+      pg::is_aggregated(*level) || level->windowClause != NIL || level->distinctClause != NIL;
   const auto is_column = [&](Node* node) {
     if (IsA(node, List) || IsA(node, CaseWhen)) return false;
     if (!merges_rows) return IsA(node, Var) || is_compared_with_value(condition, node);
@@ -132,10 +133,10 @@ void Lifter::raise(Query* level, Node* item, bool lifts_subqueries, Conditions& 
   auto* join = IsA(item, JoinExpr) ? castNode(JoinExpr, item) : nullptr;
   if (join != nullptr && join->jointype == JOIN_FULL) return;
   if (join != nullptr && join->jointype != JOIN_INNER) {
-    Conditions own = conjuncts_of(join->quals);
+    Conditions own = analyze::conjuncts(join->quals);
     raise(level, sides_of(join).first, lifts_subqueries, raised);
     raise(level, sides_of(join).second, lifts_subqueries, own);
-    join->quals = conjunction_of(own);
+    join->quals = pg::conjunction_of(own);
     return;
   }
   const Conditions children =
@@ -143,16 +144,15 @@ void Lifter::raise(Query* level, Node* item, bool lifts_subqueries, Conditions& 
   for (Node* child : children) raise(level, child, lifts_subqueries, raised);
   Node*& place = join != nullptr ? join->quals : castNode(FromExpr, item)->quals;
   Conditions kept;
-  for (Node* condition : conjuncts_of(place))
+  for (Node* condition : analyze::conjuncts(place))
     (openness_.is_open(condition) ? raised : kept).push_back(condition);
-  place = conjunction_of(kept);
+  place = pg::conjunction_of(kept);
 }
 
 void Lifter::raise_from_entry(Query* level, int position, bool lifts_subqueries, Conditions& raised) {
   RangeTblEntry* entry = rt_fetch(position, level->rtable);
   for (Node* policy : pg::items(std::exchange(entry->securityQuals, NIL))) {
-    for (Node* condition : conjuncts_of(policy)) {
-      if (IsA(condition, Const) && DatumGetBool(castNode(Const, condition)->constvalue)) continue;
+    for (Node* condition : analyze::conjuncts(policy)) {
       secure_.insert(condition);
       raised.push_back(condition);
     }
@@ -169,7 +169,7 @@ void Lifter::raise_from_entry(Query* level, int position, bool lifts_subqueries,
 }
 
 void Lifter::tie_conditions(Node** place, const Equalities& known, int depth) {
-  Conditions conditions = conjuncts_of(*place);
+  Conditions conditions = analyze::conjuncts(*place);
   for (Node*& condition : conditions) {
     const std::optional<Equality> equality = known.empty() ? std::nullopt : as_equality(condition);
     if (!equality || !openness_.is_open(condition)) continue;
@@ -184,7 +184,7 @@ void Lifter::tie_conditions(Node** place, const Equalities& known, int depth) {
     condition = best;
     ++ties_;
   }
-  *place = conjunction_of(conditions);
+  *place = pg::conjunction_of(conditions);
 }
 
 // In the queries at and below `tree`, of which the outermost lie `depth` levels below the anchors.
@@ -195,8 +195,8 @@ void Lifter::tie_nested(Node* tree, const Equalities& known, int depth) {
     auto* nested = castNode(Query, node);
     Conditions raised;
     raise(nested, pg::node(nested->jointree), false, raised);
-    for (Node* condition : conjuncts_of(nested->jointree->quals)) raised.push_back(condition);
-    nested->jointree->quals = conjunction_of(raised);
+    for (Node* condition : analyze::conjuncts(nested->jointree->quals)) raised.push_back(condition);
+    nested->jointree->quals = pg::conjunction_of(raised);
     for (Node** place : qualifications_of(nested)) tie_conditions(place, known, base + below);
     return true;
   });
@@ -213,7 +213,7 @@ void Lifter::tie_joins(Node* item, const Equalities& known) {
   tie_joins(preserved, known);
   if (join->jointype == JOIN_INNER) return tie_joins(other, known);
   Equalities own;
-  for (Node* condition : conjuncts_of(join->quals)) {
+  for (Node* condition : analyze::conjuncts(join->quals)) {
     if (const auto equality = as_equality(condition)) own.push_back(*equality);
   }
   tie_joins(other, own);
@@ -292,35 +292,35 @@ std::vector<Node*> Lifter::lift(Query* level, bool keeps_where) {
   Conditions lifted;
   for (const Equality& anchor : anchors)
     lifted.push_back(inherit(on_column(anchor, add_key(level, anchor.key)), pg::node(anchor.test)));
-  Conditions kept = conjuncts_of(level->jointree->quals);
+  Conditions kept = analyze::conjuncts(level->jointree->quals);
   for (Node* condition : raised) {
-    const bool may_leave = lifts && !is_limited(level) && openness_.is_open(condition);
+    const bool may_leave = lifts && !pg::is_limited(*level) && openness_.is_open(condition);
     if (Node* outside = may_leave ? above(level, condition) : nullptr) {
       lifted.push_back(inherit(outside, condition));
     } else {
       kept.push_back(condition);
     }
   }
-  level->jointree->quals = conjunction_of(kept);
-  if (had_groups && !is_limited(level)) lift_having(level, lifted);
+  level->jointree->quals = pg::conjunction_of(kept);
+  if (had_groups && !pg::is_limited(*level)) lift_having(level, lifted);
   return lifted;
 }
 
 void Lifter::lift_having(Query* level, Conditions& lifted) {
   if (level->windowClause != NIL || level->distinctClause != NIL) return;
   Conditions kept;
-  for (Node* condition : conjuncts_of(level->havingQual)) {
+  for (Node* condition : analyze::conjuncts(level->havingQual)) {
     if (openness_.is_open(condition, true) && is_portable(condition)) {
       lifted.push_back(over_columns(level, condition));
     } else {
       kept.push_back(condition);
     }
   }
-  level->havingQual = conjunction_of(kept);
+  level->havingQual = pg::conjunction_of(kept);
 }
 
 std::vector<Node*> Lifter::lift_subquery(Query* level) {
-  const bool limited = is_limited(level);
+  const bool limited = pg::is_limited(*level);
   Conditions lifted = lift(level, gives_one_row(level) || (limited && !has_constant_limit(level)));
   if (!limited || lifted.empty()) return lifted;
   std::vector<Var*> keys;

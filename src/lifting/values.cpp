@@ -43,28 +43,13 @@ void add_qualifications(Node* item, std::vector<Node**>& found) {
 void for_each_condition(Query* query, const std::function<void(Node*, bool)>& visit) {
   for (Query* level : queries_in(pg::node(query))) {
     for (Node** place : qualifications_of(level)) {
-      for (Node* condition : conjuncts_of(*place)) visit(condition, false);
+      for (Node* condition : analyze::conjuncts(*place)) visit(condition, false);
     }
-    for (Node* condition : conjuncts_of(level->havingQual)) visit(condition, true);
+    for (Node* condition : analyze::conjuncts(level->havingQual)) visit(condition, true);
   }
 }
 
 }  // namespace
-
-std::vector<Node*> conjuncts_of(Node* condition) {
-  if (condition == nullptr) return {};
-  if (!is_andclause(condition)) return {condition};
-  std::vector<Node*> all;
-  for (Node* part : pg::items(castNode(BoolExpr, condition)->args)) {
-    for (Node* conjunct : conjuncts_of(part)) all.push_back(conjunct);
-  }
-  return all;
-}
-
-Node* conjunction_of(const std::vector<Node*>& conditions) {
-  List* all = pg::list_of(conditions);
-  return all == NIL ? nullptr : pg::node(PG(make_ands_explicit(all)));
-}
 
 std::vector<Query*> queries_in(Node* root) {
   std::vector<Query*> found;

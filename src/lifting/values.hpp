@@ -1,13 +1,11 @@
 // Values that a query takes from outside its tables, and the conditions that compare columns with them.
 #pragma once
 
+#include "pg_trickle/analyze/scalar.hpp"
 #include "pg_trickle/pg/nodes.hpp"
 
 namespace pg_trickle::lifting {
 
-std::vector<Node*> conjuncts_of(Node* condition);
-// Null for none.
-Node* conjunction_of(const std::vector<Node*>& conditions);
 // The queries at and below `root`, parents first.
 std::vector<Query*> queries_in(Node* root);
 // The entries that a FROM clause, or a part of one, names, from left to right.

@@ -55,7 +55,7 @@ Columns::Columns(Pairing& pairing, const Form& form, int number) : pairing_(pair
     column.has_window = query.hasWindowFuncs && PG(contain_windowfuncs(value));
     column.equality = keys.contains(term) ? keys[term] : InvalidOid;
     column.is_uniform = !column.has_window;
-    pg::walk(is_aggregated(query) ? value : nullptr, [&](Node* node, int) {
+    pg::walk(pg::is_aggregated(query) ? value : nullptr, [&](Node* node, int) {
       if (exact_keys.contains(terms.of(node))) return false;
       if (is_aggregate(node) || inexact_keys.contains(terms.of(node)) ||
           (IsA(node, SubLink) && (query.hasAggs || !inexact_keys.empty())))

@@ -57,7 +57,7 @@ bool is_sorted(const Query& query, const RangeTblEntry& entry) {
   }
   if (rows == nullptr) return false;
   return rows->sortClause != NIL ||
-         (!is_aggregated(*rows) &&
+         (!pg::is_aggregated(*rows) &&
           std::ranges::any_of(pg::items<RangeTblEntry>(rows->rtable),
                               [&](const auto* below) { return is_sorted(*rows, *below); }));
 }
@@ -102,8 +102,8 @@ bool shows_order(const Level& level, const std::vector<int>& relations, bool by_
         return depth == 0 && IsA(node, Aggref) && !analyze::ignores_row_order(*castNode(Aggref, node));
       }))
     return true;
-  if (is_aggregated(query) || level.relations.size() > 1) return false;
-  const bool chooses = query.limitCount != nullptr || query.limitOffset != nullptr || query.hasDistinctOn;
+  if (pg::is_aggregated(query) || level.relations.size() > 1) return false;
+  const bool chooses = pg::is_limited(query) || query.hasDistinctOn;
   return query.hasWindowFuncs || (query.sortClause == NIL && (by_its_rows || chooses));
 }
 

@@ -11,11 +11,9 @@
 namespace pg_trickle::matching {
 namespace {
 
-bool has_limit(const Query& query) { return query.limitCount != nullptr || query.limitOffset != nullptr; }
-
 // What the table does that no further condition, join or grouping can follow; null if nothing.
 const char* final_step(const Query& stored) {
-  if (has_limit(stored)) return "LIMIT";
+  if (pg::is_limited(stored)) return "LIMIT";
   if (stored.distinctClause != NIL) return "DISTINCT";
   if (stored.hasTargetSRFs) return "set-returning function";
   return stored.groupingSets != NIL ? "ROLLUP, CUBE or GROUPING SETS" : nullptr;
@@ -33,8 +31,8 @@ class Matcher {
     rest_.conditions = std::move(*conditions);
     if (!has_its_outer_joins()) return {};
     if (final_step(stored_) != nullptr) return as_equal();
-    if (!is_aggregated(stored_)) return as_rows();
-    if (!is_aggregated(asked_)) return {.obstacle = {Obstacle::Grouping}};
+    if (!pg::is_aggregated(stored_)) return as_rows();
+    if (!pg::is_aggregated(asked_)) return {.obstacle = {Obstacle::Grouping}};
     Match best{.obstacle = {Obstacle::Grouping}};
     const bool has_same_groups = has_one_row_for_each_group();
     // A level without groups has its one row even if the table has none for it.
@@ -106,18 +104,18 @@ class Matcher {
   Match as_equal() {
     Terms& asked = pairing_.asked_terms;
     Terms& stored = pairing_.stored_terms;
-    const bool chooses = has_limit(stored_) || stored_.distinctClause != NIL;
+    const bool chooses = pg::is_limited(stored_) || stored_.distinctClause != NIL;
     const Columns::Done done{
         .windows = true, .set_returning = chooses || stored_.hasTargetSRFs, .choices = chooses};
     if (!has_same_rows() || (done.set_returning && asked.of_set_returning() != stored.of_set_returning()) ||
         (chooses && asked.of_distinct() != stored.of_distinct()) ||
-        (has_limit(stored_) && asked.of_limit() != stored.of_limit()))
+        (pg::is_limited(stored_) && asked.of_limit() != stored.of_limit()))
       return {.obstacle = {Obstacle::DroppedRows, final_step(stored_)}};
     Replacement result(pairing_, form_, rest_);
     result.drop_grouping();
     if (done.set_returning) result.query->hasTargetSRFs = false;
     if (chooses) result.drop_distinct();
-    if (has_limit(stored_)) result.drop_limit();
+    if (pg::is_limited(stored_)) result.drop_limit();
     return result.finish([&](Node* value) { return result.columns.of_stored_row(value, done); });
   }
 
@@ -149,7 +147,7 @@ class Matcher {
   Match as_rows() {
     Replacement result(pairing_, form_, rest_);
     Columns& columns = result.columns;
-    if (!is_aggregated(asked_)) {
+    if (!pg::is_aggregated(asked_)) {
       const Columns::Done done{.windows = stored_.hasWindowFuncs && has_same_rows()};
       return result.finish([&](Node* value) { return columns.of_stored_row(value, done); });
     }
@@ -166,7 +164,7 @@ class Matcher {
       if (IsA(node, Query) || IsA(node, List)) return columns.from_parts(node, of_group);
       if (const auto key = keys.find(pairing_.asked_terms.of(node)); key != keys.end())
         return pg::copy(key->second);
-      if (IsA(node, Aggref) && is_aggregated(stored_))
+      if (IsA(node, Aggref) && pg::is_aggregated(stored_))
         return rolled_up(castNode(Aggref, node), pairing_, columns);
       // Such a column depends on a primary key among the keys.
       if (IsA(node, Aggref) || IsA(node, Var)) return columns.of_each_row(node);

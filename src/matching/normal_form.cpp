@@ -60,10 +60,9 @@ bool gives_distinct_keys(const Query& subquery, int entry, const Query& parent) 
 }
 
 bool only_joins(const Query& query) {
-  return !is_aggregated(query) && !query.hasWindowFuncs && !query.hasTargetSRFs &&
+  return !pg::is_aggregated(query) && !query.hasWindowFuncs && !query.hasTargetSRFs &&
          query.setOperations == nullptr && query.distinctClause == NIL && query.sortClause == NIL &&
-         query.limitCount == nullptr && query.limitOffset == nullptr && query.cteList == NIL &&
-         query.jointree->fromlist != NIL;
+         !pg::is_limited(query) && query.cteList == NIL && query.jointree->fromlist != NIL;
 }
 
 // The places in a join tree that name an entry, and that no outer join pads with NULLs.
@@ -129,8 +128,8 @@ void normalize(Query* query, Barriers barriers) {
       blank_unused_outputs(entries[number - 1]->subquery, number, used);
   }
   for (Query* sublevel : sublevels(query)) normalize(sublevel, barriers);
-  const bool is_distinct = query->distinctClause != NIL && !query->hasDistinctOn && !is_aggregated(*query) &&
-                           !query->hasWindowFuncs && !query->hasTargetSRFs;
+  const bool is_distinct = query->distinctClause != NIL && !query->hasDistinctOn &&
+                           !pg::is_aggregated(*query) && !query->hasWindowFuncs && !query->hasTargetSRFs;
   if ((!has_subqueries && !is_distinct) || PG(contain_volatile_functions(pg::node(query)))) return;
   if (has_subqueries) merge_subqueries(query, used, barriers);
   if (is_distinct) query->groupClause = std::exchange(query->distinctClause, NIL);
@@ -151,11 +150,6 @@ std::vector<Query*> sublevels(Query* level) {
   return found;
 }
 
-bool is_aggregated(const Query& level) {
-  return level.hasAggs || level.groupClause != NIL || level.groupingSets != NIL ||
-         level.havingQual != nullptr;
-}
-
 Query* around_set_operation(Query* level) {
   Query* inner = pg::copy(level);
   return pg::call([&] {
@@ -171,7 +165,7 @@ Query* around_set_operation(Query* level) {
     outer->rtable = lappend(NIL, addRangeTableEntryForSubquery(make_parsestate(nullptr), inner,
                                                                makeAlias("operation", NIL), false, true)
                                      ->p_rte);
-    outer->jointree = makeFromExpr(lappend(NIL, pg::entry([] { return reference_to(1); })), nullptr);
+    outer->jointree = makeFromExpr(lappend(NIL, pg::entry([] { return pg::reference_to(1); })), nullptr);
     for (int i = 0; i < list_length(inner->targetList); ++i) {
       TargetEntry* output = flatCopyTargetEntry(list_nth_node(TargetEntry, inner->targetList, i));
       output->expr = &makeVarFromTargetEntry(1, output)->xpr;
@@ -187,14 +181,6 @@ RangeTblEntry* unused_entry() {
     entry->rtekind = RTE_RESULT;
     entry->eref = makeAlias("*RESULT*", NIL);
     return entry;
-  });
-}
-
-Node* reference_to(int entry) {
-  return pg::call([&] {
-    RangeTblRef* reference = makeNode(RangeTblRef);
-    reference->rtindex = entry;
-    return pg::node(reference);
   });
 }
 

@@ -32,8 +32,8 @@ Tables ranked(const std::vector<Oid>& tables, Query* statement) {
     const auto stored = stored_query_of(table);
     const pg::CatalogRow<FormData_pg_class> row(RELOID, table);
     if (stored == nullptr || !row) continue;
-    ranks.emplace(std::tuple(-std::ssize(stored->sources), !is_aggregated(*stored->forms.back().level.query),
-                             row->reltuples),
+    ranks.emplace(std::tuple(-std::ssize(stored->sources),
+                             !pg::is_aggregated(*stored->forms.back().level.query), row->reltuples),
                   table);
   }
   // No query has use for more.

@@ -44,11 +44,6 @@ bool names_outer_level(Node* condition) {
   });
 }
 
-Node* all_of(const std::vector<Node*>& conditions) {
-  List* list = pg::list_of(conditions);
-  return list != NIL ? pg::node(PG(make_ands_explicit(list))) : nullptr;
-}
-
 // The planner looks for each outer join that has an entry.
 void drop_unused_joins(Query* query) {
   std::set<int> used;
@@ -126,7 +121,7 @@ void Replacement::add_entries(const Join& rest) {
 // scan.
 void Replacement::place_conditions(const Join& rest) {
   RangeTblEntry* table = rt_fetch(number_, query->rtable);
-  const bool is_grouped = is_aggregated(*form_.level.query);
+  const bool is_grouped = pg::is_aggregated(*form_.level.query);
   std::vector<Node*> security;
   std::vector<Node*> of_one;
   std::vector<Node*> of_several;
@@ -146,14 +141,14 @@ void Replacement::place_conditions(const Join& rest) {
   if (pairing_.covered.size() > 1 && !order_guards(security, pairing_.asked.query))
     columns.fail({Obstacle::Guards});
   for (const auto* tests : {&of_one, &of_several}) {
-    if (!tests->empty()) security.push_back(all_of(*tests));
+    if (!tests->empty()) security.push_back(pg::conjunction_of(*tests));
   }
   table->securityQuals = pg::list_of(security);
 }
 
 Node* Replacement::joined(const Join& rest) {
-  std::vector<Node*> items{reference_to(number_)};
-  for (const int number : rest.relations) items.push_back(reference_to(number));
+  std::vector<Node*> items{pg::reference_to(number_)};
+  for (const int number : rest.relations) items.push_back(pg::reference_to(number));
   for (const OuterJoin& join : rest.outer_joins) {
     if (join.node->jointype == JOIN_FULL) items.push_back(columns.of_each_row(pg::node(join.node)));
   }
@@ -255,7 +250,7 @@ Match Replacement::finish(const Columns::Translation& translate) {
   if (!columns.lack) translate_outputs(translate);
   if (!columns.lack && query->havingQual != nullptr) query->havingQual = translate(query->havingQual);
   if (columns.lack) return {.obstacle = columns.lack};
-  query->jointree->quals = all_of(where_);
+  query->jointree->quals = pg::conjunction_of(where_);
   if (!drop_unused_ctes()) return {};
   // A security condition must not become a join's.
   if (names_outer_level(pg::node(rt_fetch(number_, query->rtable)->securityQuals))) keep_apart(query);

@@ -52,7 +52,7 @@ std::shared_ptr<const Readers> load_readers(Oid source, pg::Watch& watch) {
       if (stored == nullptr) return;
       watch.add(stored->watch);
       readers->tables.push_back(table);
-      readers->all_aggregate = readers->all_aggregate && is_aggregated(*stored->forms.back().level.query);
+      readers->all_aggregate = readers->all_aggregate && pg::is_aggregated(*stored->forms.back().level.query);
     });
   }
   if (readers->tables.empty()) return nullptr;
@@ -76,7 +76,7 @@ struct Glance {
   if (node == nullptr) return false;
   if (!IsA(node, Query)) return expression_tree_walker(node, as_walker(glance_at), glance);
   Query* query = castNode(Query, node);
-  glance->aggregates = glance->aggregates || is_aggregated(*query) || query->distinctClause != NIL;
+  glance->aggregates = glance->aggregates || pg::is_aggregated(*query) || query->distinctClause != NIL;
   const bool is_plain = !query->hasSubLinks && query->cteList == NIL;
   for (int i = 0; i < list_length(query->rtable); ++i) {
     const auto* entry = list_nth_node(RangeTblEntry, query->rtable, i);

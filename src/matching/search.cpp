@@ -23,10 +23,9 @@ Query* as_join(Query* level) { return level->setOperations != nullptr ? around_s
 bool only_selects(const Query& query) {
   const RangeTblEntry* table = llast_node(RangeTblEntry, query.rtable);
   return IsA(linitial(query.jointree->fromlist), RangeTblRef) && query.jointree->quals == nullptr &&
-         table->securityQuals == NIL && !is_aggregated(query) && !query.hasWindowFuncs &&
-         !query.hasTargetSRFs && query.distinctClause == NIL && query.limitCount == nullptr &&
-         query.limitOffset == nullptr && query.cteList == NIL &&
-         !PG(checkExprHasSubLink(pg::node(query.targetList)));
+         table->securityQuals == NIL && !pg::is_aggregated(query) && !query.hasWindowFuncs &&
+         !query.hasTargetSRFs && query.distinctClause == NIL && !pg::is_limited(query) &&
+         query.cteList == NIL && !PG(checkExprHasSubLink(pg::node(query.targetList)));
 }
 
 // Before 18, the planner takes a key that a condition has fixed for constant, though grouping sets make it
@@ -62,7 +61,7 @@ bool only_reads(Query* statement) {
 }
 
 Search::Candidate::Candidate(Query* query, bool is_cursor) : level(as_join(query)), tables(tables_in(query)) {
-  if (is_cursor && !is_aggregated(*query) && query->distinctClause == NIL && !query->hasWindowFuncs)
+  if (is_cursor && !pg::is_aggregated(*query) && query->distinctClause == NIL && !query->hasWindowFuncs)
     obstacle = {Obstacle::Cursor};
   if (!tables.empty() && PG(contain_volatile_functions(pg::node(query)))) obstacle = {Obstacle::Volatile};
 }

@@ -27,8 +27,7 @@ std::optional<Form> form_within(const Form& form) {
   const Level& level = form.level;
   const Query& query = *level.query;
   if (level.relations.size() != 1 || !level.join.conditions.empty() || !level.join.outer_joins.empty() ||
-      is_aggregated(query) || query.hasTargetSRFs || query.distinctClause != NIL ||
-      query.limitCount != nullptr || query.limitOffset != nullptr)
+      pg::is_aggregated(query) || query.hasTargetSRFs || query.distinctClause != NIL || pg::is_limited(query))
     return std::nullopt;
   Query* subquery = level.entry(level.relations[0])->subquery;
   if (subquery == nullptr) return std::nullopt;

@@ -200,7 +200,7 @@ Term Terms::of_grouping_sets(const List* sets) {
 
 Term Terms::of_grouping() {
   const Query& query = *level_.query;
-  if (!is_aggregated(query)) return 0;
+  if (!pg::is_aggregated(query)) return 0;
   if (blurs_keys_of_sets()) return dictionary_.unique();
   return dictionary_.term({Groups, of_set(Keys, of_keys(query.groupClause)),
                            of_grouping_sets(query.groupingSets), query.groupDistinct ? 1 : 0});

@@ -8,6 +8,25 @@ std::string quote_name(const std::string& name) { return PG(quote_identifier(nam
 
 std::string quote_text(const std::string& text) { return PG(quote_literal_cstr(text.c_str())); }
 
+std::string clipped(const std::string& text, size_t bytes) {
+  return text.substr(0, pg_mbcliplen(text.c_str(), static_cast<int>(text.size()), static_cast<int>(bytes)));
+}
+
+std::string free_name(const std::string& stem, const std::function<bool(const std::string&)>& is_taken) {
+  for (int number = 1;; ++number) {
+    const std::string suffix = number == 1 ? "" : fmt::format("_{}", number);
+    std::string name = clipped(stem, NAMEDATALEN - 1 - suffix.size()) + suffix;
+    if (!is_taken(name)) return name;
+  }
+}
+
+char* printed(Oid type, Datum value) {
+  Oid output = InvalidOid;
+  bool is_varlena = false;
+  PG(getTypeOutputInfo(type, &output, &is_varlena));
+  return PG(OidOutputFunctionCall(output, value));
+}
+
 std::string qualified_name(Oid schema, const std::string& name) {
   return PG(quote_qualified_identifier(get_namespace_name(schema), name.c_str()));
 }

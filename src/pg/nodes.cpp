@@ -91,6 +91,17 @@ std::vector<Oid> relations_in(Node* root) {
   return found;
 }
 
+Node* reference_to(int entry) {
+  RangeTblRef* reference = PG(makeNode(RangeTblRef));
+  reference->rtindex = entry;
+  return node(reference);
+}
+
+Node* conjunction_of(const std::vector<Node*>& conditions) {
+  List* all = list_of(conditions);
+  return all == NIL ? nullptr : node(PG(make_ands_explicit(all)));
+}
+
 bool lacks_collation(Node* value) {
   return PG(exprCollation(value) == InvalidOid && type_is_collatable(exprType(value)));
 }

@@ -37,12 +37,9 @@ std::vector<Rel> operands_of(const Rel& rel) {
 std::string printed_value(TupleTableSlot* row, int position) {
   constexpr int kMostBytes = 64;
   if (row->tts_isnull[position]) return "null";
-  Oid output = InvalidOid;
-  bool is_varlena = false;
-  PG(getTypeOutputInfo(TupleDescAttr(row->tts_tupleDescriptor, position)->atttypid, &output, &is_varlena));
-  std::string text = PG(OidOutputFunctionCall(output, row->tts_values[position]));
-  if (text.size() <= kMostBytes) return text;
-  return text.substr(0, pg_mbcliplen(text.c_str(), static_cast<int>(text.size()), kMostBytes)) + "...";
+  const std::string text =
+      pg::printed(TupleDescAttr(row->tts_tupleDescriptor, position)->atttypid, row->tts_values[position]);
+  return text.size() <= kMostBytes ? text : pg::clipped(text, kMostBytes) + "...";
 }
 
 class RowSearch {

@@ -1,4 +1,5 @@
 #include "pg_trickle/scheduler/read_counts.hpp"
+#include "pg_trickle/pg/names.hpp"
 
 #include <bit>
 
@@ -16,8 +17,7 @@ namespace {
 struct SharedReason {
   SharedReason() = default;
   explicit SharedReason(const catalog::Reason& reason) : cause(reason.cause) {
-    const int length = static_cast<int>(reason.object.size());
-    reason.object.copy(object.data(), pg_mbcliplen(reason.object.c_str(), length, sizeof(object) - 1));
+    pg::clipped(reason.object, sizeof(object) - 1).copy(object.data(), sizeof(object));
   }
 
   catalog::Reason::Cause cause{};

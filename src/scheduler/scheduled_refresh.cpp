@@ -135,14 +135,11 @@ Result classify(const pg::Error& error, const Slot& slot) {
              : cause;
 }
 
-std::string clipped(const std::string& text, size_t bytes) {
-  return text.substr(0, pg_mbcliplen(text.c_str(), static_cast<int>(text.size()), static_cast<int>(bytes)));
-}
-
 // The detail says which row it was, so a message that quotes a long value must leave it room.
 std::string with_detail(const pg::Error& error) {
   if (error.data()->detail == nullptr) return error.what();
-  return fmt::format("{}. {}", clipped(error.what(), sizeof(Record::last_error) / 2), error.data()->detail);
+  return fmt::format("{}. {}", pg::clipped(error.what(), sizeof(Record::last_error) / 2),
+                     error.data()->detail);
 }
 
 std::string describe(Result result, const pg::Error& error) {
@@ -163,7 +160,7 @@ std::string describe(Result result, const pg::Error& error) {
 }
 
 void count_failure(policy::TableKey key, int sqlstate, const std::string& message) {
-  const std::string kept = clipped(message, sizeof(Record::last_error) - 1);
+  const std::string kept = pg::clipped(message, sizeof(Record::last_error) - 1);
   update_record(key, [&](Record& record) {
     ++record.consecutive_errors;
     ++record.failed_refreshes;

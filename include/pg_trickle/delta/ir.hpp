@@ -508,6 +508,10 @@ struct Query {
     return copies;
   }
   [[nodiscard]] const Type& type(ColumnId column) const { return columns.at(column).type; }
+  // Only then do their equal values sort and hash alike.
+  [[nodiscard]] bool are_alike(ColumnId a, ColumnId b) const {
+    return type(a).name == type(b).name && type(a).collate == type(b).collate;
+  }
 };
 
 // Adds `columns` to `rows`, as NULLs.

@@ -14,11 +14,9 @@ void normalize(Query* query, Barriers barriers);
 
 // Those in FROM, in WITH and in expressions, and not theirs in turn.
 std::vector<Query*> sublevels(Query* level);
-bool is_aggregated(const Query& level);
 // A level with the same rows that has the set operation as a subquery, and keeps the order and limit.
 Query* around_set_operation(Query* level);
 // For a place in a range table that nothing refers to any more.
 RangeTblEntry* unused_entry();
-Node* reference_to(int entry);
 
 }  // namespace pg_trickle::matching

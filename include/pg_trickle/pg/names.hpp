@@ -19,6 +19,12 @@ std::string type_name(Oid type, int32 typmod);
 std::string collate_clause(Oid type, Oid collation);
 // OPERATOR(schema.name)
 std::string operator_name(Oid op);
+// At most so many bytes of it, in whole characters.
+std::string clipped(const std::string& text, size_t bytes);
+// The stem, or else the first of stem_2, stem_3 and so on that is not taken. It fits an identifier.
+std::string free_name(const std::string& stem, const std::function<bool(const std::string&)>& is_taken);
+// By the type's output function.
+char* printed(Oid type, Datum value);
 
 // Makes constants print so that they read back exactly, under any settings.
 void print_exactly(const LocalSettings& settings);

@@ -50,6 +50,18 @@ bool contains(Node* root, const std::function<bool(Node*, int depth)>& test);
 // The relations that the queries at or below `root` name.
 std::vector<Oid> relations_in(Node* root);
 
+inline bool is_aggregated(const Query& level) {
+  return level.hasAggs || level.groupClause != NIL || level.groupingSets != NIL ||
+         level.havingQual != nullptr;
+}
+inline bool is_limited(const Query& level) {
+  return level.limitCount != nullptr || level.limitOffset != nullptr;
+}
+// What stands in a FROM clause for the entry at this position of the range table.
+Node* reference_to(int entry);
+// Null for none.
+Node* conjunction_of(const std::vector<Node*>& conditions);
+
 // These two raise errors the server's way.
 // CASE WHEN condition THEN value END
 Node* only_when(Node* condition, Node* value);

@@ -64,11 +64,7 @@ bool is_taken(const std::string& name) {
 RangeVar* unused_name(const Proposal& proposal) {
   const Oid source = sources_of(proposal.level).front();
   const Oid schema = PG(get_rel_namespace(source));
-  std::string stem = proposal.name_stem;
-  constexpr int kRoomForNumber = 8;
-  stem.resize(PG(pg_mbcliplen(stem.c_str(), static_cast<int>(stem.size()), NAMEDATALEN - kRoomForNumber)));
-  std::string choice = stem;
-  for (int number = 2; is_taken(choice); ++number) choice = format("{}_{}", stem, number);
+  const std::string choice = pg::free_name(proposal.name_stem, is_taken);
   return PG(makeRangeVar(get_namespace_name(schema), pstrdup(choice.c_str()), -1));
 }
 

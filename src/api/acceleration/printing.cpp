@@ -9,14 +9,11 @@ void name_distinctly(const Query* level) {
   std::set<std::string> taken;
   for (TargetEntry* entry : pg::items<TargetEntry>(level->targetList)) {
     if (entry->resjunk) continue;
-    std::string stem =
-        entry->resname != nullptr && entry->resname != std::string("?column?") ? entry->resname : "value";
-    std::string name = stem;
-    constexpr int kRoomForNumber = 8;
-    stem.resize(PG(pg_mbcliplen(stem.c_str(), static_cast<int>(stem.size()), NAMEDATALEN - kRoomForNumber)));
-    for (int number = 2; SystemAttributeByName(name.c_str()) != nullptr || !taken.insert(name).second;
-         ++number)
-      name = fmt::format("{}_{}", stem, number);
+    const bool is_named = entry->resname != nullptr && entry->resname != std::string("?column?");
+    const std::string name =
+        pg::free_name(is_named ? entry->resname : "value", [&](const std::string& choice) {
+          return SystemAttributeByName(choice.c_str()) != nullptr || !taken.insert(choice).second;
+        });
     entry->resname = PG(pstrdup(name.c_str()));
   }
 }

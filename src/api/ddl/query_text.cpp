@@ -29,12 +29,10 @@ bool takes_type_from(Node* operand, Oid type) {
 }
 
 Node* untyped_literal(Oid type, Datum value) {
-  Oid output = InvalidOid;
-  bool varlena = false;
-  PG(getTypeOutputInfo(type, &output, &varlena));
+  const char* text = pg::printed(type, value);
   constexpr int kCStringLength = -2;
-  return pg::node(PG(makeConst(UNKNOWNOID, -1, InvalidOid, kCStringLength,
-                               CStringGetDatum(OidOutputFunctionCall(output, value)), false, false)));
+  return pg::node(
+      PG(makeConst(UNKNOWNOID, -1, InvalidOid, kCStringLength, CStringGetDatum(text), false, false)));
 }
 
 bool is_literal(Node* node) { return IsA(node, Const) && !castNode(Const, node)->constisnull; }

@@ -3,6 +3,7 @@
 #include "pg_trickle/analyze/rewrite.hpp"
 #include "pg_trickle/catalog/ledger.hpp"
 #include "pg_trickle/pg/confinement.hpp"
+#include "pg_trickle/pg/names.hpp"
 #include "pg_trickle/pg/rows.hpp"
 
 namespace pg_trickle::api {
@@ -63,12 +64,7 @@ uint64 hash_of_key(Datum value, const Argument& key) {
     case Likeness::Image:
       return pg::hash_value(value, false, key.type->typbyval, key.type->typlen);
     case Likeness::Text:
-      return pg::text_hash(pg::call([&] {
-        Oid output = InvalidOid;
-        bool varying = false;
-        getTypeOutputInfo(key.type->type_id, &output, &varying);
-        return OidOutputFunctionCall(output, value);
-      }));
+      return pg::text_hash(pg::printed(key.type->type_id, value));
     case Likeness::Nothing:
       break;
   }
