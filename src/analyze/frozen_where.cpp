@@ -134,6 +134,34 @@ std::optional<ColumnBound> as_column_bound(Node* test) {
   return ColumnBound{column, bound, !is_upper || name == "=", is_upper || name == "=", !name.ends_with('=')};
 }
 
+// None unless it is an OR, or a comparison with any of a constant list.
+std::vector<Node*> alternatives_of(Node* test) {
+  if (is_orclause(test)) return pg::items(castNode(BoolExpr, test)->args);
+  if (!IsA(test, ScalarArrayOpExpr) || !castNode(ScalarArrayOpExpr, test)->useOr) return {};
+  const auto* any = castNode(ScalarArrayOpExpr, test);
+  Node* list = pg::items(any->args)[1];
+  if (has_columns(list) || PG(contain_volatile_functions(list))) return {};
+  const Const* values = pg::evaluate(list);
+  if (values->constisnull) return {};
+  ArrayType* array = PG(DatumGetArrayTypeP(values->constvalue));
+  const TypeCacheEntry* type = PG(lookup_type_cache(ARR_ELEMTYPE(array), 0));
+  ArrayIterator elements = PG(array_create_iterator(array, 0, nullptr));
+  std::vector<Node*> found;
+  for (NullableDatum each{}; PG(array_iterate(elements, &each.value, &each.isnull));) {
+    if (each.isnull) continue;
+    Const* value = PG(
+        makeConst(type->type_id, -1, values->constcollid, type->typlen, each.value, false, type->typbyval));
+    found.push_back(
+        pg::node(PG(make_opclause(any->opno, BOOLOID, false, static_cast<::Expr*>(linitial(any->args)),
+                                  &value->xpr, InvalidOid, any->inputcollid))));
+  }
+  return found;
+}
+
+std::vector<Node*> flat_conjuncts(Node* tree) {
+  return conjuncts(pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(tree)))));
+}
+
 }  // namespace
 
 void refuse_frozen_where(const std::string& cause, int sqlstate) {
@@ -275,8 +303,7 @@ std::array<std::vector<Condition>, 2> Condition::thresholds() const {
   std::array<std::vector<Condition>, 2> found;
   const pg::LocalSettings settings;
   settings.set("search_path", "pg_catalog, pg_temp");
-  Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(tree_))));
-  for (Node* test : conjuncts(flat)) {
+  for (Node* test : flat_conjuncts(tree_)) {
     const std::optional<ColumnBound> limit = as_column_bound(test);
     if (!limit || !pg::is_countable(PG(exprType(limit->column))) ||
         !pg::is_countable(PG(exprType(limit->bound))))
@@ -291,11 +318,21 @@ std::array<std::vector<Condition>, 2> Condition::thresholds() const {
   return found;
 }
 
+std::vector<std::vector<Condition>> Condition::choices() const {
+  std::vector<std::vector<Condition>> found;
+  for (Node* test : flat_conjuncts(tree_)) {
+    std::vector<Condition> choice;
+    for (Node* alternative : alternatives_of(test)) choice.emplace_back(alternative, columns_);
+    if (!choice.empty()) found.push_back(std::move(choice));
+  }
+  return found;
+}
+
 bool Condition::is_range_of(const std::string& column) const {
   if (positions_.size() != 1 || column != NameStr(TupleDescAttr(columns_, positions_[0])->attname))
     return false;
-  Node* flat = pg::node(PG(expression_planner(reinterpret_cast<::Expr*>(tree_))));
-  return std::ranges::all_of(conjuncts(flat), [](Node* test) { return as_column_bound(test).has_value(); });
+  return std::ranges::all_of(flat_conjuncts(tree_),
+                             [](Node* test) { return as_column_bound(test).has_value(); });
 }
 
 }  // namespace pg_trickle::analyze

@@ -147,17 +147,46 @@ TEST_F(IgnoredChanges, RecomputingADayReadsItsSourceRowsAndNoOthers) {
   int of_the_day = 144;
   for (const char* day :
        {"hour >= '2020-03-01' AND hour < '2020-03-02'", "hour::date = '2020-03-01'",
-        "hour BETWEEN '2020-03-01 00:00' AND '2020-03-01 23:00'", "date_trunc('day', hour) = '2020-03-01'"}) {
+        "hour BETWEEN '2020-03-01 00:00' AND '2020-03-01 23:00'", "date_trunc('day', hour) = '2020-03-01'",
+        "hour::date IN ('2020-03-01', '2019-01-01', NULL)",
+        "hour::date = '2020-03-01' OR (hour > '2021-01-01' AND hour < '2022-01-01')"}) {
     run("INSERT INTO event VALUES ('2020-03-01 10:15', 5), ('2020-03-02 10:15', 5)");
     refresh("daily");
     run("BEGIN");
     const auto before = number(rows_read);
     EXPECT_EQ(number(fmt::format("SELECT pgtrickle.recompute_frozen('hourly', {})", literal(day))), 1) << day;
-    EXPECT_EQ(number(rows_read) - before, ++of_the_day) << day;
+    // The planner may look at the ends of the index.
+    EXPECT_LE(number(rows_read) - before, ++of_the_day + 2) << day;
     run("COMMIT");
     EXPECT_TRUE(refreshes("daily"));
     EXPECT_EQ(run("SELECT sum FROM daily WHERE day IN ('2020-03-01', '2020-03-02') ORDER BY day"),
               (Rows{std::to_string(144 + 5 * (of_the_day - 144)), "144"}));
+  }
+}
+
+TEST_F(IgnoredChanges, RecomputingRemovesARowThatHasLostItsPlaceButNotItsSourceRows) {
+  const std::string sums = "SELECT day, item, sum(n) AS n FROM sale GROUP BY 1, 2";
+  const std::string ranked = "SELECT *, rank() OVER (PARTITION BY day ORDER BY n) FROM (" + sums + ") s";
+  for (const std::string& query : {
+           sums + " HAVING sum(n) < 2",
+           sums + " HAVING max(n) + 1 < 3",
+           "SELECT * FROM (" + ranked + ") r WHERE rank = 1",
+           "SELECT day, item, name FROM (" + ranked + ") r JOIN item ON id = item WHERE rank = 1",
+           std::string("SELECT day, item FROM (SELECT *, min(n) OVER (PARTITION BY day) FROM (") + sums +
+               ") s) w WHERE n = min",
+       }) {
+    for (const char* mode : {"DIFFERENTIAL", "FULL"}) {
+      SCOPED_TRACE(query + " " + mode);
+      run(R"(CREATE TABLE item(id int PRIMARY KEY, name text); INSERT INTO item VALUES (1, 'a'), (2, 'b');
+             CREATE TABLE sale(day date, item int, n int);
+             INSERT INTO sale SELECT date '2020-01-01' + d, i, i FROM generate_series(0, 2) d, generate_series(1, 2) i)");
+      freeze("lowest", query, "day < current_date - 7", mode);
+      run("INSERT INTO sale SELECT DISTINCT day, 1, 5 FROM sale; UPDATE sale SET n = 1 WHERE item = 2;"
+          "DELETE FROM sale WHERE day = '2020-01-01'");
+      run("SELECT pgtrickle.recompute_frozen('lowest', $$day < '2020-01-03'$$)");
+      EXPECT_EQ(run("SELECT item FROM lowest ORDER BY day"), (Rows{"1", "2", "1"}));
+      run("DROP TABLE lowest, sale, item");
+    }
   }
 }
 

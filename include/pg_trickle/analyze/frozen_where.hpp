@@ -19,6 +19,8 @@ class Condition {
   // Conditions "column < constant": its rows fail each of the first list, and meet each of the second. A
   // value that rises with a column, such as its date, may stand for it.
   [[nodiscard]] std::array<std::vector<Condition>, 2> thresholds() const;
+  // For each OR or IN list that its rows must meet, the alternatives.
+  [[nodiscard]] std::vector<std::vector<Condition>> choices() const;
   // Whether it only sets such bounds to that column, and so holds between any two values for which it does.
   [[nodiscard]] bool is_range_of(const std::string& column) const;
 
