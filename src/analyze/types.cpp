@@ -66,6 +66,11 @@ void describe_parts(Oid type, delta::Type& described) {
   });
 }
 
+std::string kinship_of(Oid base, Oid collation) {
+  if (base == INT2OID || base == INT4OID) base = INT8OID;
+  return fmt::format("{} {}", base == VARCHAROID ? TEXTOID : base, collation);
+}
+
 }  // namespace
 
 void for_each_type_within(Oid type, const std::function<void(Oid)>& visit) {
@@ -129,6 +134,7 @@ delta::Type describe_type(const TypeId& id) {
   } else if (entry->hash_proc != InvalidOid) {
     type.index = delta::IndexMethod::Hash;
   }
+  type.kinship = kinship_of(base, id.collation);
   describe_parts(base, type);
   return type;
 }

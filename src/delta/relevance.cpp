@@ -41,11 +41,17 @@ class RelevanceFinder {
   // A stage is entered once for each way to it, and there can be very many.
   static constexpr int kMostVisits = 4 * kMaxOperators;
 
+  // A foreign key is often an integer of another width than the key, a varchar to its text, or a domain.
+  [[nodiscard]] bool are_kin(ColumnId a, ColumnId b) const {
+    const std::string& kinship = plan_.query.type(a).kinship;
+    return plan_.query.are_alike(a, b) || (!kinship.empty() && kinship == plan_.query.type(b).kinship);
+  }
+
   [[nodiscard]] Equalities equalities_of(const Node& node) const {
     Equalities found;
     for (const Expr* condition :
          node.is<Filter, LeftJoin>() ? expressions(node.op) : std::vector<const Expr*>{}) {
-      if (condition->equates && plan_.query.are_alike(condition->equates->first, condition->equates->second))
+      if (condition->equates && are_kin(condition->equates->first, condition->equates->second))
         found.push_back(*condition->equates);
     }
     return found;
@@ -170,7 +176,9 @@ class RelevanceFinder {
     // its place.
     const Rel& left = rel->inputs[0];
     KeyTests known = visit(left, only_on(tests, left->columns | rel->free), equalities);
-    visit(rel->inputs[1], known + only_on(tests, rel->free), equalities_of(*rel));
+    const KeyTests of_matches = visit(rel->inputs[1], known + only_on(tests, rel->free), equalities_of(*rel));
+    // A row that is padded with NULLs may fail these. But they go on only through equalities, as it does not.
+    for (const KeyTest& test : rel->is<LeftJoin>() ? of_matches : KeyTests{}) add_test(known, test);
     return known;
   }
 

@@ -122,6 +122,22 @@ Node* without_values(Node* tree, const SafetyCheck& check, List*& values) {
   return pg::node(PG(makeVar(1, column->varattno, column->vartype, column->vartypmod, column->varcollid, 0)));
 }
 
+// Of the types that are kin, only integers differ in how they are stored. One that does not fit equals none
+// of the column's values, so any outcome is right for it. This may run under the reader's search path.
+Node* as_column(Node* operand, const Var& column) {
+  const Oid given = PG(getBaseType(exprType(operand)));
+  const Oid wanted = PG(getBaseType(column.vartype));
+  if (given == wanted || (wanted != INT2OID && wanted != INT4OID && wanted != INT8OID)) return operand;
+  const int bytes = PG(get_typlen(wanted));
+  std::string sql = fmt::format("k::pg_catalog.int{}", bytes);
+  if (bytes < PG(get_typlen(given))) {
+    sql =
+        fmt::format("CASE WHEN k OPERATOR(pg_catalog.>=) -{0} AND k OPERATOR(pg_catalog.<) {0} THEN {1} END",
+                    int64{1} << (8 * bytes - 1), sql);
+  }
+  return pg::parse_expression(sql, {{"k", operand}});
+}
+
 }  // namespace
 
 Conditions::Conditions(const std::vector<Node*>& trees) {
@@ -196,7 +212,7 @@ std::vector<AttrNumber> columns_in(Node* condition) {
 Node* with_operands(Node* condition, const std::vector<Node*>& operands) {
   const std::vector<AttrNumber> columns = columns_in(condition);
   return replace_each<Var>(condition, T_Var, [&](Var* column) {
-    return operands.at(std::ranges::find(columns, column->varattno) - columns.begin());
+    return as_column(operands.at(std::ranges::find(columns, column->varattno) - columns.begin()), *column);
   });
 }
 

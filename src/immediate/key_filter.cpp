@@ -45,6 +45,12 @@ pg::RowExpression row_test(Node* tree) {
   return pg::RowExpression(tree);
 }
 
+// A domain's NULL is written as a subquery, which only a statement can run.
+std::string typed(const delta::Expr& value, const delta::Type& type) {
+  if (!type.compare_as.empty() && value.sql == type.null + type.collate) return "NULL" + type.compare_as;
+  return fmt::format("({})::{}", value.sql, type.name);
+}
+
 int position_among(const capture::Columns& captured, const delta::Column& column) {
   return static_cast<int>(std::distance(captured.begin(), captured.find(column.attnum)));
 }
@@ -149,8 +155,8 @@ Node* KeyFilter::tree_of(const Uses& uses, const std::function<Node*(ColumnId)>&
       pg::Bindings names;
       for (const ColumnId needed : derivation.needs()) names[delta::name(needed)] = column(needed);
       for (const delta::Computed& step : derivation.steps)
-        names[delta::name(step.column)] = pg::parse_expression(
-            fmt::format("({})::{}", step.value.sql, compiled_.plan().query.type(step.column).name), names);
+        names[delta::name(step.column)] =
+            pg::parse_expression(typed(step.value, compiled_.plan().query.type(step.column)), names);
       std::vector<Node*> keys;
       for (const ColumnId key : derivation.keys) keys.push_back(names.at(delta::name(key)));
       parts.push_back(with_operands(trees_[condition], keys));
@@ -195,11 +201,16 @@ void KeyFilter::compare(Backlog& backlog) {
 
 std::string KeyFilter::sql_of(const delta::Tie& tie, ConditionPrinter& printer) const {
   delta::Rel rows = tie.scan;
+  std::vector<delta::Computed> computed;
+  const auto add = [&](const delta::Computed& step) {
+    if (std::ranges::count(computed, step) > 0) return true;
+    if (rows->columns.contains(step.column)) return false;
+    rows = make(delta::Map{{computed.emplace_back(step)}}, {rows});
+    return true;
+  };
   for (const auto& [condition, derivation] : tie.tests) {
-    if (trees_[condition] == nullptr) continue;
-    for (const delta::Computed& step : derivation.steps) {
-      if (!rows->columns.contains(step.column)) rows = make(delta::Map{{step}}, {rows});
-    }
+    // The NULLs of a FULL JOIN have the numbers of the columns that they stand for. Such a test is passed.
+    if (trees_[condition] == nullptr || !std::ranges::all_of(derivation.steps, add)) continue;
     rows = filter(rows, {{printer.print(trees_[condition], delta::names(derivation.keys)),
                           delta::set_of(derivation.keys)}});
   }
@@ -216,7 +227,6 @@ void KeyFilter::look_up(const Backlog& backlog, int condition, Cost worth) {
   }
   MemoryContext lasting = CurrentMemoryContext;
   const pg::SpiConnection connection;
-  const pg::AllocateIn with_the_filter(lasting);
   ConditionPrinter printer;
   const std::string sql = sql_of(tie, printer);
   OpenQuery query(compiled_, sql, printer, true);
@@ -228,6 +238,7 @@ void KeyFilter::look_up(const Backlog& backlog, int condition, Cost worth) {
   std::vector<Datum> values;
   const auto add = [&](TupleTableSlot* row, int position) {
     if (row->tts_isnull[position] || std::ssize(values) > 2 * kMostTiedValues) return;
+    const pg::AllocateIn with_the_filter(lasting);
     values.push_back(PG(datumCopy(row->tts_values[position], column.attbyval, column.attlen)));
   };
   current.drain([&](TupleTableSlot* row) { add(row, 0); });
@@ -241,6 +252,8 @@ void KeyFilter::look_up(const Backlog& backlog, int condition, Cost worth) {
                                [&](TupleTableSlot* row, const auto&) { add(row, position); }))
       return;
   }
+  // Only now, since every call of SPI leaves its own context current, and that ends with the connection.
+  const pg::AllocateIn with_the_filter(lasting);
   if (std::ssize(values) <= 2 * kMostTiedValues) trees_[condition] = is_among(column, std::move(values));
 }
 

@@ -122,6 +122,79 @@ TEST_F(KeyedReads, FollowTheKeyThroughJoins) {
   expect_tenant(8, folded(4));
 }
 
+TEST_F(KeyedReads, FollowTheKeyThroughOneOuterJoinAfterAnother) {
+  create_help_desk();
+  run("CREATE TABLE tenants AS SELECT generate_series(0, 100) AS id");
+  const std::string query =
+      "SELECT o.id AS tenant, count(t.id) AS tickets, count(c.id) AS comments FROM tenants o "
+      "LEFT JOIN tickets t ON t.tenant = o.id LEFT JOIN comments c ON c.ticket = t.id GROUP BY 1";
+  create("usage", query, "IMMEDIATE");
+  run("INSERT INTO comments(ticket) SELECT 5 FROM generate_series(1, 200);"
+      "INSERT INTO comments(ticket) VALUES (7), (8), (NULL)");
+  expect_read("SELECT * FROM {} s WHERE tenant = 7", folded(1), "usage", query);
+  expect_read("SELECT * FROM {} s WHERE tenant = 100", folded(0), "usage", query);
+  run("UPDATE tickets SET tenant = 100 WHERE id = 8");
+  for (const char* read : {"SELECT * FROM {} s WHERE tenant = 8", "SELECT * FROM {} s WHERE tenant = 100"})
+    expect_read(read, folded(2), "usage", query);
+}
+
+TEST_F(KeyedReads, KeepTheValuesOfOneJoinWhileTheyLookUpTheNext) {
+  create_help_desk();
+  run("CREATE TABLE likes(comment int)");
+  const std::string query =
+      "SELECT tenant, count(*) FROM tickets t JOIN comments c ON c.ticket = t.id "
+      "JOIN likes l ON l.comment = c.id GROUP BY 1";
+  create("liked", query, "IMMEDIATE");
+  run("INSERT INTO comments(ticket) SELECT generate_series(1, 100);"
+      "INSERT INTO likes SELECT generate_series(3901, 4100)");
+  expect_read("SELECT * FROM {} s WHERE tenant = 7", folded(3), "liked", query);
+}
+
+TEST_F(KeyedReads, TellTheNullsOfAnOuterJoinOrATotalFromTheKeysOwn) {
+  create_help_desk();
+  const std::string full =
+      "SELECT tenant, count(*) FROM tickets t JOIN comments c ON c.ticket = t.id "
+      "FULL JOIN seen s ON s.upto = c.id GROUP BY 1";
+  const std::string totals = "SELECT g, count(*) FROM marks GROUP BY ROLLUP (g)";
+  run("UPDATE seen SET upto = 4001 + ticket;"
+      "CREATE DOMAIN mark AS int NOT NULL; CREATE TABLE marks(g mark)");
+  create("unmatched", full, "IMMEDIATE");
+  create("totals", totals, "IMMEDIATE");
+  run("INSERT INTO comments(ticket) SELECT generate_series(1, 200); INSERT INTO marks VALUES (1), (2)");
+  expect_read("SELECT * FROM {} s WHERE tenant IS NULL", folded(200), "unmatched", full);
+  expect_read("SELECT * FROM {} s WHERE g = 1", folded(1), "totals", totals);
+  expect_read("SELECT * FROM {} s WHERE g IS NULL", folded(2), "totals", totals);
+}
+
+TEST_F(KeyedReads, FollowTheKeyIntoAColumnOfAKindredType) {
+  run("CREATE DOMAIN label AS text; CREATE DOMAIN number AS int CHECK (VALUE > 0)");
+  const std::string sums = "SELECT owner, sum(v::int) FROM items GROUP BY 1";
+  const std::string joined = "SELECT id, sum FROM owners JOIN {} s ON s.owner = id";
+  const std::string whole = fmt::format(fmt::runtime(joined), "(" + sums + ")");
+  // The last is another key, which the first type cannot hold where it is the narrower.
+  for (const auto& [key, foreign_key, other] :
+       std::vector<std::array<const char*, 3>>{{"bigint", "int", "3"},
+                                               {"smallint", "bigint", "5000000002"},
+                                               {"number", "bigint", "-5000000000"},
+                                               {"int", "number", "3"},
+                                               {"varchar(3)", "text", "2000"},
+                                               {"label", "varchar(9)", "3"},
+                                               {"numeric(5, 2)", "numeric", "2.001"}}) {
+    SCOPED_TRACE(fmt::format("{} and {}", key, foreign_key));
+    run(
+        fmt::format("CREATE TABLE owners(id {} PRIMARY KEY); INSERT INTO owners VALUES ('1'), ('2');"
+                    "CREATE TABLE items(owner {}, v text); INSERT INTO items VALUES ('1', 1), ('2', 2)",
+                    key, foreign_key));
+    create("per_owner", sums, "IMMEDIATE");
+    create("joined", whole, "IMMEDIATE");
+    create("chained", fmt::format(fmt::runtime(joined), "per_owner"), "IMMEDIATE");
+    run(fmt::format("INSERT INTO items VALUES ('1', 'bad'), ('{}', 'bad'), ('2', 5)", other));
+    expect_read("SELECT * FROM {} s WHERE id = '2'", folded(1), "joined", whole);
+    expect_read("SELECT * FROM {} s WHERE id = '2'", folded(2), "chained", whole);
+    run("DROP TABLE owners, items CASCADE");
+  }
+}
+
 TEST_F(KeyedReads, FollowTheKeyThroughAChain) {
   const std::string above =
       "SELECT s.g AS k, total + v AS more FROM {} s JOIN src ON src.g = s.g AND id < 11";

@@ -47,6 +47,8 @@ struct Type {
   uint32_t hash_version = 0;
   // The tables among those. A stored row of one stops most ALTER TABLE commands on it.
   std::set<uint32_t> tables{};
+  // Types with the same, if they have one, can stand for each other in a comparison with a constant.
+  std::string kinship{};
 };
 
 // A key that never falls as the column `of` rises, so that one value of the key is a range of that column.

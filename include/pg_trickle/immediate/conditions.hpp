@@ -41,7 +41,7 @@ Conditions with_values(const List* conditions, const std::function<Const*(const 
 bool has_inner_parameter(Node* tree);
 // The attribute numbers that a condition tests, in order.
 std::vector<AttrNumber> columns_in(Node* condition);
-// A copy with other expressions for those.
+// A copy with other expressions for those, whose types are kin to theirs.
 Node* with_operands(Node* condition, const std::vector<Node*>& operands);
 
 // Puts conditions into a statement. Their values travel as parameters, so that its plan can be kept.
