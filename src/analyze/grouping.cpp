@@ -68,18 +68,20 @@ void Translator::group(Level& level, Rel& rows) {
   rows = grouping_sets(level, outputs, aggregate, rows);
 }
 
-// A subquery can show one column under two names. A grouping set may leave out one and keep the other.
+// One column can be selected twice, here or by a subquery. A grouping set may leave out one and keep the
+// other.
 void Translator::separate_keys(Level& level, Rel& rows) {
   std::map<ColumnId, Node*> seen;
   for (SortGroupClause* clause : pg::items<SortGroupClause>(level.query->groupClause)) {
     TargetEntry* entry = PG(get_sortgroupclause_tle(clause, level.query->targetList));
     const ColumnId key = target(level, entry, rows);
-    Node* first = seen.try_emplace(key, pg::node(entry->expr)).first->second;
-    if (PG(equal(first, entry->expr))) continue;
+    const auto [first, is_new] = seen.try_emplace(key, pg::node(entry->expr));
+    if (is_new) continue;
     const ColumnId copy = level.targets[entry->resno] =
         compute(TypeId(types_[key]), delta::reference(key), rows);
     const Var* var = IsA(entry->expr, Var) ? castNode(Var, entry->expr) : nullptr;
-    if (var != nullptr && var->varlevelsup == 0) level.columns.at(var->varno).at(var->varattno) = copy;
+    if (var != nullptr && var->varlevelsup == 0 && !PG(equal(first->second, var)))
+      level.columns.at(var->varno).at(var->varattno) = copy;
   }
 }
 

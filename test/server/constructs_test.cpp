@@ -160,6 +160,8 @@ TEST_F(Constructs, Aggregates) {
       "SELECT k, product(y) FROM b GROUP BY k",
       "SELECT k, x, count(*), grouping(k, x) FROM a GROUP BY GROUPING SETS (k, x, ())",
       "SELECT k, y, count(*) FROM b GROUP BY ROLLUP (k, y)",
+      "SELECT k, k AS again, count(*) FROM b GROUP BY ROLLUP (1, 2)",
+      "SELECT k + 1, k + 1 AS again, count(*) FROM b GROUP BY 1, ROLLUP (2)",
       "SELECT p, q, count(*) FROM (SELECT k AS p, k AS q FROM b) twice GROUP BY GROUPING SETS (p, q)",
       "SELECT a.k, l.y FROM a, LATERAL (SELECT p.y FROM b p LEFT JOIN b q ON q.y = p.y AND q.k = a.k) l",
       "SELECT k, x, max(at) FROM a GROUP BY CUBE (k, x)",
