@@ -225,6 +225,8 @@ class Reads(run.Run):
 
     def write_and_read(self, rng, has_triggers):
         self.act("writer", f"BEGIN ISOLATION LEVEL {rng.choice(LEVELS)}; {tables.transaction(rng)}")
+        if rng.random() < 0.4:
+            self.act("writer", tables.churn(rng))
         if rng.random() < 0.6:
             self.act("writer", keys.spoil(rng))
         if has_triggers:

@@ -77,6 +77,12 @@ def move(rng, table, name, new):
     return f"UPDATE {table} SET {name} = {new} WHERE (hashtext(ctid::text) + {rng.randrange(3)}) % 3 = 0"
 
 
+def churn(rng):
+    """Enough changes for a read by key to look up which of them can reach it."""
+    written = rng.sample(list(COLUMNS), 2) * 2
+    return "; ".join(f"UPDATE {table} SET a = a {sign} 100" for table in written for sign in "+-")
+
+
 def transaction(rng):
     """Half of them write one table, since a change to a subquery's table hides what a move did to it."""
     written = rng.choice([list(COLUMNS), [rng.choice(list(COLUMNS))]])
