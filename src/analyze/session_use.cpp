@@ -170,7 +170,7 @@ std::vector<Oid> SessionUse::types_of(const std::vector<Node*>& values) const {
 }
 
 // `written` is null unless the function is called by its name.
-void SessionUse::visit_call(Call call, FuncExpr* written) {
+void SessionUse::visit_call(Call call, FuncExpr* written, bool is_support) {
   const pg::Function function(call.function);
   const std::string name = PG(format_procedure(call.function));
   on_call(call.function);
@@ -181,14 +181,12 @@ void SessionUse::visit_call(Call call, FuncExpr* written) {
     call.function = PG(fmgr_internal_function(source.c_str()));
   if (is_builtin(call.function)) return require_fixed(settings_used(call), name);
   if (is_unaccent(call.function)) return;
-  if (function->provolatile != PROVOLATILE_IMMUTABLE)
+  if (function->provolatile != PROVOLATILE_IMMUTABLE && !(is_support && is_left_volatile(call.function)))
     refuse(format("calls {}, which is not IMMUTABLE", name));
   if (function->prolang == ClanguageId || !calls_.emplace(call.function, call.inputs, fixed_).second) return;
-  if (const pg::CatalogRow<FormData_pg_aggregate> aggregate(AGGFNOID, call.function); aggregate) {
-    for (const Oid support : {aggregate->aggtransfn, aggregate->aggfinalfn, aggregate->aggcombinefn,
-                              aggregate->aggmtransfn, aggregate->aggminvtransfn, aggregate->aggmfinalfn}) {
-      if (support != InvalidOid) visit_call({support, {}, call.inputs, call.outputs}, nullptr);
-    }
+  if (function->prokind == PROKIND_AGGREGATE) {
+    for (const Oid support : support_functions(call.function))
+      visit_call({support, {}, call.inputs, call.outputs}, nullptr, /*is_support=*/true);
     return;
   }
   open_.push_back(call.function);

@@ -58,6 +58,13 @@ expect 'Changes Folded: 1' bash -c "psql -XAtc 'EXPLAIN ANALYZE TABLE current' |
 expect t sql "SELECT bool_and(visitors = expected AND abs(ms[1] - 500) < 10) FROM current JOIN (
                 SELECT site, hll_cardinality(hll_add_agg(hll_hash_integer(visitor))) AS expected FROM event GROUP BY 1) q USING (site)"
 
+visitors='SELECT hll_cardinality(hll_add_agg(hll_hash_integer(visitor))) FROM event WHERE site ='
+sql "SELECT pgtrickle.accelerate('$visitors \$1', 'visitors'); INSERT INTO event VALUES ('2024-01-21', 2, 900003, 1)" >/dev/null
+for site in 2 404; do
+  expect t sql "SELECT bool_or(used) FROM pgtrickle.explain_rewrite('$visitors $site')"
+  expect "$(sql "SET pg_trickle.rewrite = off; $visitors $site")" sql "$visitors $site"
+done
+
 sql "DELETE FROM event WHERE visitor = 900001 OR at::date = '2024-01-05'; UPDATE event SET ms = 1 WHERE visitor = 7;
      INSERT INTO event VALUES ('2024-03-01', 9, 1, 1), ('2024-01-01', 1, NULL, 5)"
 refresh monthly

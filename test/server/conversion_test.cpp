@@ -106,10 +106,14 @@ TEST_F(Conversion, AFunctionThatAsksWhoReadsIsRefusedWhateverItsLabel) {
   define("hour_of(at timestamptz) RETURNS int", "plpgsql", "BEGIN RETURN extract(hour FROM at); END");
   run(R"(CREATE FUNCTION atomic() RETURNS text IMMUTABLE RETURN nested();
          CREATE OPERATOR ### (function = step, leftarg = text, rightarg = text);
-         CREATE AGGREGATE folded(text) (sfunc = step, stype = text))");
+         CREATE AGGREGATE folded(text) (sfunc = step, stype = text);
+         CREATE FUNCTION unmarked(text, text) RETURNS text RETURN $2 || current_user;
+         CREATE AGGREGATE signed(text) (sfunc = unmarked, stype = text);
+         CREATE FUNCTION dice(text, text) RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN random(); END';
+         CREATE AGGREGATE thrown(text) (sfunc = dice, stype = text))");
   for (const char* call :
        {"in_sql()", "in_plpgsql()", "nested()", "atomic()", "dynamic()", "reads()", "renamed('role')",
-        "by_default()", "s ### s", "folded(s)", "day_of(at)", "hour_of(at)"})
+        "by_default()", "s ### s", "folded(s)", "signed(s)", "thrown(s)", "day_of(at)", "hour_of(at)"})
     expect_refused(fmt::format("SELECT {} AS x FROM t", call), "who reads it");
   for (const char* source : {"pg_stat_activity", "pg_settings", "pg_stats", "information_schema.tables"})
     expect_refused(fmt::format("SELECT count(*) FROM {}", source), "who reads it");

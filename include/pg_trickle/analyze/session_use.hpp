@@ -43,7 +43,7 @@ class SessionUse {
   void visit_domain(Oid type);
   void visit_keyword(SQLValueFunctionOp keyword);
   [[nodiscard]] std::vector<Oid> types_of(const std::vector<Node*>& values) const;
-  void visit_call(Call call, FuncExpr* written);
+  void visit_call(Call call, FuncExpr* written, bool is_support = false);
   void visit_body(const pg::Function& function, const Call& call, FuncExpr* written,
                   const std::string& source);
   void visit_literals(Query* body, const BodyWords& text);
