@@ -14,6 +14,7 @@ extern "C" {
 #include <catalog/pg_statistic.h>
 #include <optimizer/cost.h>
 #include <optimizer/pathnode.h>
+#include <optimizer/paths.h>
 #include <optimizer/prep.h>
 #include <optimizer/restrictinfo.h>
 }
@@ -190,6 +191,18 @@ Path* path_over(Path* stored, Part part) {
   return &path->path;
 }
 
+// Each stored row that a scan gives is copied and tested above it. So an index pays sooner than it does for a
+// plain table, and the planner may have dropped its paths already.
+void charge_for_scanning(PlannerInfo* root, RelOptInfo* rows) {
+  constexpr double kTuplesPerRow = 3;
+  auto* cheapest = static_cast<Path*>(linitial(rows->pathlist));
+  if (cheapest->pathtype != T_SeqScan || rows->baserestrictinfo == NIL) return;
+  rows->pathlist = list_delete_first(rows->pathlist);
+  cheapest->total_cost += kTuplesPerRow * cpu_tuple_cost * (rows->tuples - cheapest->rows);
+  add_path(rows, cheapest);
+  create_index_paths(root, rows);
+}
+
 void wrap_paths(PlannerInfo* root, RelOptInfo* rows) {
   const List* ordinary = std::exchange(rows->pathlist, NIL);
   rows->partial_pathlist = NIL;
@@ -224,9 +237,12 @@ void wrap_paths(PlannerInfo* root, RelOptInfo* rows) {
   if (relation.rtekind != RTE_RELATION || !has_overlay(root, rows, relation.relid) || is_dummy_rel(rows))
     return;
   // A delta asks for ctids, and the scan makes them up for the rows that are not stored.
-  const char* use =
-      refresh::overlay_of_stage(relation.relid) ? nullptr : use_of_storage(root, rows, relation);
-  if (use == nullptr) return wrap_paths(root, rows);
+  if (refresh::overlay_of_stage(relation.relid)) return wrap_paths(root, rows);
+  const char* use = use_of_storage(root, rows, relation);
+  if (use == nullptr) {
+    charge_for_scanning(root, rows);
+    return wrap_paths(root, rows);
+  }
   // A foreign key's triggers lock the stored rows.
   if (InNoForceRLSOperation() || pg::entry([&] { return reads_stored_rows(relation.relid); })) return;
   pg::entry([&] {
