@@ -102,6 +102,23 @@ class Collector {
   int first_sign_ = 0;
 };
 
+// Decoding all of a bulk change can take longer than the recompute that it calls for.
+bool begins_without_hidden_updates(const changes::ChangeSource& changes, TupleTableSlot* slot) {
+  constexpr int64 kSample = 10'000;
+  struct Enough : std::exception {};
+  int64 shown = 0;
+  try {
+    pg::in_subtransaction([&] {
+      changes.read(slot, changes::Extent::Recorded, [&](TupleTableSlot*, const changes::Origin& origin) {
+        if (origin.cancels_out || ++shown == kSample) throw Enough();
+      });
+    });
+  } catch (const Enough&) {
+    return shown == kSample;
+  }
+  return false;
+}
+
 }  // namespace
 
 TupleTableSlot* change_slot(Oid source, const capture::Columns& columns) {
@@ -113,6 +130,7 @@ TupleTableSlot* change_slot(Oid source, const capture::Columns& columns) {
 }
 
 int64 count_changes(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns) {
+  if (begins_without_hidden_updates(changes, change_slot(source, columns))) return changes.pending().rows;
   int64 count = 0;
   const auto add = [&](TupleTableSlot*, const changes::Origin& origin) {
     if (origin.kind != changes::Origin::Old) ++count;

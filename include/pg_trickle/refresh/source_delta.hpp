@@ -16,7 +16,7 @@ TupleTableSlot* change_slot(Oid source, const capture::Columns& columns);
 
 // With the columns that delta::delta_name() describes.
 SourceDelta source_delta(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns);
-// Those that the columns show, without netting. An update is one.
+// About how many the columns show, without netting. An update is one.
 int64 count_changes(const changes::ChangeSource& changes, Oid source, const capture::Columns& columns);
 
 }  // namespace pg_trickle::refresh
