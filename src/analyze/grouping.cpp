@@ -77,10 +77,11 @@ void Translator::separate_keys(Level& level, Rel& rows) {
     const ColumnId key = target(level, entry, rows);
     const auto [first, is_new] = seen.try_emplace(key, pg::node(entry->expr));
     if (is_new) continue;
+    const Node* earlier = first->second;
     const ColumnId copy = level.targets[entry->resno] =
         compute(TypeId(types_[key]), delta::reference(key), rows);
     const Var* var = IsA(entry->expr, Var) ? castNode(Var, entry->expr) : nullptr;
-    if (var != nullptr && var->varlevelsup == 0 && !PG(equal(first->second, var)))
+    if (var != nullptr && var->varlevelsup == 0 && !PG(equal(earlier, var)))
       level.columns.at(var->varno).at(var->varattno) = copy;
   }
 }
