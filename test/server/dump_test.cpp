@@ -69,6 +69,11 @@ TEST_F(Dump, AStageIndexedByText) {
   EXPECT_TRUE(equals_query(restored, "st", query));
 }
 
+TEST_F(Dump, AStageThatARebuildHasDroppedDoesNotStopTheRestore) {
+  run("ALTER TABLE pgtrickle_store.gone_query_1 ENABLE ROW LEVEL SECURITY");
+  EXPECT_TRUE(fails(db(), "ALTER TABLE public.gone ENABLE ROW LEVEL SECURITY", "42P01", "does not exist"));
+}
+
 TEST_F(Dump, InParallel) {
   const auto target = Cluster::create();
   shell(fmt::format("pg_restore --exit-on-error --jobs=4 --dbname='{}' {}", target->conninfo(),

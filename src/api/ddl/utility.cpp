@@ -93,12 +93,24 @@ bool names_our_function(const ObjectWithArgs& function) {
   return pg::node(change);
 }
 
+// A restore does this after the guards, which let the scheduler in. A new plan may have no such stage by
+// then.
+bool hides_stage(const AlterTableStmt& statement) {
+  return list_length(statement.cmds) == 1 &&
+         linitial_node(AlterTableCmd, statement.cmds)->subtype == AT_EnableRowSecurity &&
+         PG(is_in_store(statement.relation));
+}
+
 // The statements that a stream table's query can stand in the way of, or that concern its sources' tables.
 [[gnu::cold]] void run_ddl(Node* statement, void (*run)(Node*, void*), void* argument) {
   pg::entry([&] {
     if (IsA(statement, VacuumStmt))
       statement = pg::node(maintenance::without_segments(castNode(VacuumStmt, statement)));
     if (statement == nullptr) return;
+    if (IsA(statement, AlterTableStmt) && hides_stage(*castNode(AlterTableStmt, statement))) {
+      statement = pg::copy(statement);
+      castNode(AlterTableStmt, statement)->missing_ok = true;
+    }
     const auto execute = [&](Node* chosen) {
       following_tables(chosen, [&] { naming_stream_tables([&] { PG(run(chosen, argument)); }); });
     };
