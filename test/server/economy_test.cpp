@@ -182,7 +182,7 @@ TEST_F(Economy, AnIndexOnASumLastsWhileItPays) {
   Session dump = connect();
   dump.run("BEGIN; LOCK pgtrickle_store.st_query_1 IN ACCESS SHARE MODE");
   // From PostgreSQL 16 on, a load leaves spare pages, and their scans count against giving it up.
-  refresh_after_each(40, many);
+  refresh_after_each(number("SHOW server_version_num") < 160000 ? 12 : 40, many);
   dump.run("COMMIT");
   EXPECT_EQ(indexes_of_first_stage(), 1);
   run(many);

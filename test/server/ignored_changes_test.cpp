@@ -145,18 +145,22 @@ TEST_F(IgnoredChanges, RecomputingADayReadsItsSourceRowsAndNoOthers) {
       "SELECT pg_stat_get_xact_tuples_returned('event'::regclass) + "
       "pg_stat_get_xact_tuples_returned('event_at_idx'::regclass)";
   int of_the_day = 144;
-  for (const char* day :
-       {"hour >= '2020-03-01' AND hour < '2020-03-02'", "hour::date = '2020-03-01'",
-        "hour BETWEEN '2020-03-01 00:00' AND '2020-03-01 23:00'", "date_trunc('day', hour) = '2020-03-01'",
-        "hour::date IN ('2020-03-01', '2019-01-01', NULL)",
-        "hour::date = '2020-03-01' OR (hour > '2021-01-01' AND hour < '2022-01-01')"}) {
+  // For a range that lies beyond the rows, the planner may look at the ends of the index.
+  for (const auto& [day, probes] : std::vector<std::pair<const char*, int>>{
+           {"hour >= '2020-03-01' AND hour < '2020-03-02'", 0},
+           {"hour::date = '2020-03-01'", 0},
+           {"hour BETWEEN '2020-03-01 00:00' AND '2020-03-01 23:00'", 0},
+           {"date_trunc('day', hour) = '2020-03-01'", 0},
+           {"hour::date IN ('2020-03-01', '2019-01-01', NULL)", 2},
+           {"hour::date = '2020-03-01' OR (hour > '2021-01-01' AND hour < '2022-01-01')", 2}}) {
     run("INSERT INTO event VALUES ('2020-03-01 10:15', 5), ('2020-03-02 10:15', 5)");
     refresh("daily");
     run("BEGIN");
     const auto before = number(rows_read);
     EXPECT_EQ(number(fmt::format("SELECT pgtrickle.recompute_frozen('hourly', {})", literal(day))), 1) << day;
-    // The planner may look at the ends of the index.
-    EXPECT_LE(number(rows_read) - before, ++of_the_day + 2) << day;
+    const auto others = number(rows_read) - before - ++of_the_day;
+    EXPECT_GE(others, 0) << day;
+    EXPECT_LE(others, probes) << day;
     run("COMMIT");
     EXPECT_TRUE(refreshes("daily"));
     EXPECT_EQ(run("SELECT sum FROM daily WHERE day IN ('2020-03-01', '2020-03-02') ORDER BY day"),
