@@ -3,9 +3,11 @@
 // process has not slept since it was last set. The other starts it anew, and counts CPU time, of which a
 // sleeper uses none. That one comes with the kernel's tick, so it costs next to nothing.
 //
-// A yield alone is not enough. The kernel shares a core fairly, so a backend that has just had its turn
-// must then wait as long for the job, however often that yields. So once somebody has had the core, the job
-// naps until a nap ends on time, which shows that the core was idle. The backend then owes it nothing.
+// One yield is not enough. The kernel shares a core fairly, so a backend that has just had its turn must then
+// wait as long for the job. It stays on this core until it has, even if another is idle. So once somebody has
+// had the core, the job stands aside until that debt is paid, in one of two ways:
+// - With other cores, it keeps yielding. Its own then never looks idle, and backends settle on the others.
+// - With only one, it naps until a nap ends on time, which shows that the core was idle.
 #include "pg_trickle/scheduler/courtesy.hpp"
 
 #ifdef __linux__
@@ -25,6 +27,7 @@
 #include <utility>
 
 #include "pg_trickle/policy/offers.hpp"
+#include "pg_trickle/scheduler/cores.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
@@ -32,7 +35,8 @@ namespace {
 using namespace std::chrono_literals;
 using Nanoseconds = std::chrono::nanoseconds;
 
-constexpr Nanoseconds kBetweenOffers = 400us;
+// About one short statement, which is what a backend owes.
+constexpr Nanoseconds kUndisturbedYields = 30us;
 // The kernel adds 50 us to the shortest sleep.
 constexpr Nanoseconds kUndisturbedNap = 150us;
 // Whoever keeps the core for longer is not a few short transactions.
@@ -41,8 +45,8 @@ constexpr Nanoseconds kLongestTurn = 10ms;
 constexpr Nanoseconds kCpuBetweenRestarts = 1ms;
 // From Linux 6.12 on, a task that wakes takes the core at once from one with a longer slice.
 constexpr Nanoseconds kLongestSlice = 100ms;
-// A job holds a snapshot, which costs the application too. So it gives away at most this, and as much as it
-// has used.
+// A job holds a snapshot, which costs the application too. So it gives away at most this, and as long as it
+// has worked.
 constexpr Nanoseconds kAllowance = 100ms;
 
 enum Timer : uint8_t { Short, Restart };
@@ -55,18 +59,19 @@ struct Switches {
 
 struct Job {
   bool (*may_yield)();
-  Nanoseconds cpu_before;
-  Nanoseconds yielded;
+  bool has_other_cores;
+  Nanoseconds began;
   Switches switches;
+  Nanoseconds yielded = 0ns;
   bool was_interrupted = false;  // since its last offer
 } job;
 policy::OfferPacing pacing;
 std::atomic<bool> is_courteous = false;
 std::array<timer_t, 2> timers;
 
-Nanoseconds read_clock(clockid_t clock) {
+Nanoseconds read_clock() {
   timespec now{};
-  clock_gettime(clock, &now);
+  clock_gettime(CLOCK_MONOTONIC, &now);
   return std::chrono::seconds(now.tv_sec) + Nanoseconds(now.tv_nsec);
 }
 
@@ -104,48 +109,62 @@ void run_as_batch(bool wanted) {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-void end_courtesy() {
-  if (!is_courteous.exchange(false)) return;
-  set_timer(Short, 0ns);
-  set_timer(Restart, 0ns);
-  run_as_batch(false);
+// Since the last call.
+bool core_was_taken() {
+  const Switches last = std::exchange(job.switches, switches_so_far());
+  return job.switches.for_others != last.for_others;
 }
 
-// False if it is not by the deadline.
+// These two are false if the deadline comes first.
+bool yield_until_left_alone(Nanoseconds deadline) {
+  for (Nanoseconds taken_at = read_clock(); taken_at < deadline;) {
+    sched_yield();
+    if (core_was_taken()) taken_at = read_clock();
+    if (read_clock() - taken_at > kUndisturbedYields) return true;
+  }
+  return false;
+}
+
 bool nap_until_core_is_idle(Nanoseconds deadline) {
-  for (Nanoseconds now = read_clock(CLOCK_MONOTONIC); now < deadline;) {
+  for (Nanoseconds now = read_clock(); now < deadline;) {
     const timespec shortest{0, 1};
     nanosleep(&shortest, nullptr);
-    const Nanoseconds before = std::exchange(now, read_clock(CLOCK_MONOTONIC));
+    const Nanoseconds before = std::exchange(now, read_clock());
     if (now - before < kUndisturbedNap) return true;
   }
   return false;
 }
 
 void offer_core() {
-  const Nanoseconds before = read_clock(CLOCK_MONOTONIC);
+  const Nanoseconds before = read_clock();
   if (!job.was_interrupted) sched_yield();
-  const bool taken =
-      std::exchange(job.was_interrupted, false) || switches_so_far().for_others != job.switches.for_others;
-  pacing.note_offer(taken);
+  const bool taken = std::exchange(job.was_interrupted, false) || core_was_taken();
+  // Among several cores, one that is wanted at every offer need not be full.
+  pacing.note_offer(taken && !job.has_other_cores);
   if (!taken) return;
-  if (!pacing.is_paused() && !nap_until_core_is_idle(before + kLongestTurn)) pacing.pause();
+  const auto stand_aside = job.has_other_cores ? yield_until_left_alone : nap_until_core_is_idle;
+  if (!pacing.is_paused() && !stand_aside(before + kLongestTurn)) pacing.pause();
   job.switches = switches_so_far();
-  job.yielded += read_clock(CLOCK_MONOTONIC) - before;
-  if (job.yielded > kAllowance &&
-      job.yielded > kAllowance + read_clock(CLOCK_THREAD_CPUTIME_ID) - job.cpu_before)
-    end_courtesy();
+  const Nanoseconds now = read_clock();
+  job.yielded += now - before;
+  const Nanoseconds worked = now - job.began - job.yielded;
+  if (job.yielded > kAllowance + worked) pacing.pause();
 }
 
 void take_turns(Timer timer) {
-  const Switches last = std::exchange(job.switches, switches_so_far());
-  job.was_interrupted = job.was_interrupted || job.switches.for_others != last.for_others;
+  const Switches last = job.switches;
+  job.was_interrupted = core_was_taken() || job.was_interrupted;
   if (job.switches.to_sleep != last.to_sleep && timer == Short) return;
-  if (!pacing.is_paused() && job.may_yield()) offer_core();
-  if (!is_courteous) return;
+  if (!pacing.is_paused()) {
+    if (job.may_yield()) {
+      offer_core();
+    } else {
+      pacing.note_missed_offer();
+    }
+  }
   pacing.note_timer(job.switches.for_others != last.for_others);
   run_as_batch(!pacing.is_paused());
-  if (pacing.wants_timer()) set_timer(Short, kBetweenOffers);
+  if (pacing.wants_timer()) set_timer(Short, pacing.until_next_offer());
 }
 
 void on_timer(int /*signal*/, siginfo_t* source, void* /*context*/) {
@@ -175,14 +194,19 @@ Courtesy::Courtesy(bool (*may_yield)()) {
   static const bool has_timers = create_timers();
   if (!has_timers) return;
   run_as_batch(!pacing.is_paused());
-  job = {may_yield, read_clock(CLOCK_THREAD_CPUTIME_ID), 0ns, switches_so_far()};
-  const bool wants_timer = pacing.wants_timer();
+  job = {may_yield, allowed_cores() > 1, read_clock(), switches_so_far()};
   is_courteous = true;
+  // Waking for the job may have taken somebody's core.
+  take_turns(Restart);
   set_timer(Restart, kCpuBetweenRestarts);
-  if (wants_timer) set_timer(Short, kBetweenOffers);
 }
 
-Courtesy::~Courtesy() { end_courtesy(); }
+Courtesy::~Courtesy() {
+  if (!is_courteous.exchange(false)) return;
+  set_timer(Short, 0ns);
+  set_timer(Restart, 0ns);
+  run_as_batch(false);
+}
 
 }  // namespace pg_trickle::scheduler
 

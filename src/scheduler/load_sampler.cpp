@@ -1,22 +1,10 @@
-#include <sched.h>
-
 #include <fstream>
-#include <thread>
 
+#include "pg_trickle/scheduler/cores.hpp"
 #include "pg_trickle/scheduler/observe.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
-
-size_t allowed_cores() {
-#ifdef __linux__
-  cpu_set_t allowed{};
-  sched_getaffinity(0, sizeof(allowed), &allowed);
-  return CPU_COUNT(&allowed);
-#else
-  return std::thread::hardware_concurrency();
-#endif
-}
 
 // In a container, the root of the cgroup tree is the container's own.
 double usable_cores() {

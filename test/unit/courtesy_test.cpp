@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "pg_trickle/policy/offers.hpp"
+#include "pg_trickle/scheduler/cores.hpp"
 
 namespace pg_trickle::scheduler {
 namespace {
@@ -128,19 +129,47 @@ TEST(Courtesy, AFiveSecondWaitForASpinlockStaysFarFromAPanic) {
   EXPECT_LT(sleeps, 100);
 }
 
-TEST(Courtesy, NapsForANeighbourOnlyWhereItMay) {
+long naps_in_300_ms() {
+  rusage before{};
+  rusage after{};
+  getrusage(RUSAGE_THREAD, &before);
+  work_for(300ms);
+  getrusage(RUSAGE_THREAD, &after);
+  return after.ru_nvcsw - before.ru_nvcsw;
+}
+
+long naps_on_one_core(bool (*may_yield)()) {
   const Neighbour neighbour;
-  const auto naps = [](bool (*may_yield)()) {
-    const Courtesy courtesy(may_yield);
-    rusage before{};
-    rusage after{};
-    getrusage(RUSAGE_THREAD, &before);
-    work_for(300ms);
-    getrusage(RUSAGE_THREAD, &after);
-    return after.ru_nvcsw - before.ru_nvcsw;
-  };
-  const long by_accident = naps([] { return false; });
-  EXPECT_GT(naps([] { return true; }), by_accident);
+  const Courtesy courtesy(may_yield);
+  return naps_in_300_ms();
+}
+
+TEST(Courtesy, NapsForANeighbourOnlyWhereItMay) {
+  const long by_accident = naps_on_one_core([] { return false; });
+  EXPECT_GT(naps_on_one_core([] { return true; }), by_accident);
+}
+
+// An idle core would draw backends to it.
+TEST(Courtesy, StaysAwakeIfThereAreOtherCores) {
+  if (allowed_cores() == 1) GTEST_SKIP() << "needs two cores";
+  const long on_one_core = naps_on_one_core([] { return true; });
+  // It counts the cores as it starts, before the neighbour takes them away.
+  const Courtesy courtesy([] { return true; });
+  const Neighbour neighbour;
+  EXPECT_LT(naps_in_300_ms() * 2, on_one_core);
+}
+
+TEST(Courtesy, AnOfferThatALockPreventsIsSoonTriedAgainButNotForEver) {
+  policy::OfferPacing pacing;
+  const auto usual = pacing.until_next_offer();
+  pacing.note_missed_offer();
+  EXPECT_LT(pacing.until_next_offer(), usual / 4);
+  for (int i = 0; i < 100; ++i) pacing.note_missed_offer();
+  EXPECT_EQ(pacing.until_next_offer(), usual);
+  pacing.note_offer(false);
+  EXPECT_EQ(pacing.until_next_offer(), usual);
+  pacing.note_missed_offer();
+  EXPECT_LT(pacing.until_next_offer(), usual / 4);
 }
 
 }  // namespace

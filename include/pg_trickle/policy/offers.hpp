@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 
 namespace pg_trickle::policy {
 
@@ -11,6 +12,9 @@ class OfferPacing {
  public:
   // Whether the next offer should come before the kernel's next tick.
   [[nodiscard]] bool wants_timer() const { return offers_left_ > 0 && !is_paused(); }
+  [[nodiscard]] std::chrono::microseconds until_next_offer() const {
+    return missed_in_a_row_ > 0 && missed_in_a_row_ <= kMostRetries ? kUntilRetry : kBetweenOffers;
+  }
   // The core is never free, so giving way would only keep the job's snapshot for longer.
   [[nodiscard]] bool is_paused() const { return ticks_paused_ > 0; }
 
@@ -20,7 +24,11 @@ class OfferPacing {
     offers_left_ = std::clamp(offers_left_ + (shared ? kOffersPerTurn : -1), 0, kMostOffers);
   }
 
+  // The job held a lock, as it does half of the time, though seldom for more than a moment.
+  void note_missed_offer() { missed_in_a_row_ = std::min(missed_in_a_row_, kMostRetries) + 1; }
+
   void note_offer(bool taken) {
+    missed_in_a_row_ = 0;
     taken_in_a_row_ = taken ? taken_in_a_row_ + 1 : 0;
     if (taken_in_a_row_ >= kCrowd) pause();
   }
@@ -31,12 +39,16 @@ class OfferPacing {
   }
 
  private:
+  static constexpr std::chrono::microseconds kBetweenOffers{400};
+  static constexpr std::chrono::microseconds kUntilRetry{50};
+  static constexpr int kMostRetries = 20;
   static constexpr int kOffersPerTurn = 25;
   static constexpr int kMostOffers = 100;
   static constexpr int kCrowd = 10;
   static constexpr int kPauseTicks = 5;
   static constexpr int kOffersAfterPause = 3;
 
+  int missed_in_a_row_ = 0;
   int offers_left_ = 0;
   int taken_in_a_row_ = 0;
   int ticks_paused_ = 0;
