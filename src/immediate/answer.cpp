@@ -121,7 +121,13 @@ class Attempt {
     if (is_keyed && !backlog.goes_on()) spend_on_key(keys, pending);
     // A partition may have to be locked to read its changes.
     if (compiled_->dependencies->partitions.empty()) keys.compare(backlog);
-    if (backlog.size().rows > 0 || folded_->moment) run_statements(backlog, keys);
+    try {
+      if (backlog.size().rows > 0 || folded_->moment) run_statements(backlog, keys);
+    } catch (const Unfoldable&) {
+      // The changes that are left after a loss need not fit the stored rows.
+      backlog.require_retained();
+      throw;
+    }
     if (const std::string why = analyze::find_false_immutable(*compiled_->dependencies); !why.empty())
       throw Unfoldable({Reason::FalseImmutable, why});
     backlog.require_retained();

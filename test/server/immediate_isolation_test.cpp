@@ -29,17 +29,23 @@ TEST_F(ImmediateIsolation, WaitsForNoWriterAndNoRefresh) {
 }
 
 TEST_F(ImmediateIsolation, AnOldSnapshotOutlastsRefreshesAndRecycledBuffers) {
+  create("copy", "TABLE src", "IMMEDIATE");
   run("UPDATE src SET v = 0 WHERE id = 1");
   Session early = connect();
   Session late = connect();
-  for (Session* reader : {&early, &late}) reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+  Session writer = connect();
+  for (Session* reader : {&early, &late, &writer}) reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
   run("UPDATE src SET v = 0 WHERE id = 2");
   refresh("sums");
   EXPECT_TRUE(sums_read(early, folded(1)));
   run("INSERT INTO src SELECT i, i % 5, i FROM generate_series(101, 60000) i");
   refresh("sums");
-  wait_until(db(), "SELECT buffer_bytes = 0 FROM pgtrickle.change_buffer_sizes()");
+  refresh("copy");
+  wait_until(db(), "SELECT max(buffer_bytes) = 0 FROM pgtrickle.change_buffer_sizes()");
   EXPECT_TRUE(sums_read(late, by_query("change buffers were recycled")));
+  // Its own change removes a row that only a lost one had added.
+  writer.run("UPDATE src SET v = 1 WHERE id = 1");
+  EXPECT_TRUE(reads(writer, "copy", "TABLE src", by_query("change buffers were recycled")));
 }
 
 TEST_F(ImmediateIsolation, AnOldSnapshotOutlastsTheTablesTruncation) {
