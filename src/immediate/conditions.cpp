@@ -59,7 +59,8 @@ class SafetyCheck {
     if (!IsA(clause, OpExpr) && !IsA(clause, DistinctExpr)) return column_in(clause) != nullptr;
     const auto* call = reinterpret_cast<OpExpr*>(clause);
     return list_length(call->args) == 2 &&
-           (compares(call->opno, call->inputcollid, linitial(call->args), lsecond(call->args)) ||
+           (is_pattern_match(*call) ||
+            compares(call->opno, call->inputcollid, linitial(call->args), lsecond(call->args)) ||
             compares(call->opno, call->inputcollid, lsecond(call->args), linitial(call->args)));
   }
 
@@ -96,12 +97,37 @@ class SafetyCheck {
            column_in(static_cast<Node*>(linitial(castNode(FuncExpr, operand)->args))) != nullptr;
   }
 
+  // Equal texts are identical under such a collation, so no function of them tells a group's rows apart.
+  bool is_plain_text(Node* operand, Oid collation) const {
+    if (IsA(operand, FuncExpr)) {
+      const auto* call = castNode(FuncExpr, operand);
+      return (call->funcid == F_LOWER_TEXT || call->funcid == F_UPPER_TEXT) &&
+             call->inputcollid == collation &&
+             is_plain_text(static_cast<Node*>(linitial(call->args)), collation);
+    }
+    const Var* column = column_in(operand);
+    const Oid type = column != nullptr ? PG(getBaseType(column->vartype)) : InvalidOid;
+    return (type == TEXTOID || type == VARCHAROID) && collation == column->varcollid &&
+           PG(get_collation_isdeterministic(collation));
+  }
+
+  // A pattern that ends in its escape character fails on some rows.
+  bool is_pattern_match(const OpExpr& call) const {
+    const RegProcedure function = PG(get_opcode(call.opno));
+    if ((function != F_TEXTLIKE && function != F_TEXTICLIKE) || !IsA(lsecond(call.args), Const)) return false;
+    const Const* pattern = lsecond_node(Const, call.args);
+    return !pattern->constisnull &&
+           !std::string_view(PG(TextDatumGetCString(pattern->constvalue))).ends_with('\\') &&
+           is_plain_text(static_cast<Node*>(linitial(call.args)), call.inputcollid);
+  }
+
   bool compares(Oid op, Oid collation, void* operand, void* value) const {
     if (!is_value(static_cast<Node*>(value))) return false;
     if (is_text_of_key(static_cast<Node*>(operand)))
       return collation == DEFAULT_COLLATION_OID && sorts(op, TEXTOID);
     if (is_widened_key(static_cast<Node*>(operand)))
       return sorts(op, PG(exprType(static_cast<Node*>(operand))));
+    if (is_plain_text(static_cast<Node*>(operand), collation)) return sorts(op, TEXTOID);
     const Var* column = column_in(static_cast<Node*>(operand));
     return column != nullptr && collation == column->varcollid && sorts(op, column->vartype);
   }

@@ -3,6 +3,7 @@
 #include "pg_trickle/analyze/dependencies.hpp"
 #include "pg_trickle/catalog/definition.hpp"
 #include "pg_trickle/immediate/conditions.hpp"
+#include "pg_trickle/immediate/key_sets.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/scan.hpp"
 #include "pg_trickle/immediate/sources.hpp"
@@ -165,7 +166,8 @@ Plan* plan_scan(PlannerInfo* root, RelOptInfo* rows, CustomPath* path, List* tar
     outerPlan(scan) = bare_scan(static_cast<Plan*>(linitial(below)), rows->relid, table);
     if (!is_stage) sources = pg::entry([&] { return lock_sources_with_plan(root, table, safe); });
   }
-  for (List* field : {path->custom_private, operators, safe, sources})
+  List* sets = is_stage ? NIL : pg::entry([&] { return plan_key_sets(root, path->path, conditions, scan); });
+  for (List* field : {path->custom_private, operators, safe, sources, sets})
     scan->custom_private = lappend(scan->custom_private, field);
   return &scan->scan.plan;
 }

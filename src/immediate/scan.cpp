@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "pg_trickle/immediate/key_sets.hpp"
 #include "pg_trickle/immediate/paths.hpp"
 #include "pg_trickle/immediate/readers.hpp"
 #include "pg_trickle/immediate/unstored_rows.hpp"
@@ -24,10 +25,11 @@ struct Scanning;
 
 // What one scan holds that needs destroying.
 struct Asking {
-  Scanning* scan = nullptr;
-  Conditions asked;
-  std::shared_ptr<const Answer> answer;  // null until it is known
-  std::optional<UnstoredRows> unstored;
+  Scanning* scan;
+  KeySets sets;
+  Conditions asked{};
+  std::shared_ptr<const Answer> answer{};  // null until it is known
+  std::optional<UnstoredRows> unstored{};
 };
 
 // What all of a statement's scans of one table share. It goes with the statement's memory.
@@ -117,14 +119,20 @@ Const* evaluate_value(Scanning& scan, const Param& parameter, bool has_begun) {
                       null, get_typbyval(parameter.paramtype)));
 }
 
-Conditions evaluate_conditions(Scanning& scan, bool has_begun) {
+Conditions evaluate_conditions(Scanning& scan, bool has_begun, KeySets::Which sets) {
+  std::vector<Node*> of_sets;
+  scan.asking->sets.add_conditions(sets, of_sets);
   const pg::AllocateIn scratch(scan.node.ss.ps.ps_ExprContext->ecxt_per_tuple_memory);
-  return with_values(field_of(scan.node.ss.ps.plan, Field::Conditions),
+  List* conditions = pg::list_of(of_sets);
+  return with_values(PG(list_concat_copy(field_of(scan.node.ss.ps.plan, Field::Conditions), conditions)),
                      [&](const Param& parameter) { return evaluate_value(scan, parameter, has_begun); });
 }
 
 void adopt(Scanning& scan, std::shared_ptr<const Answer> answer) {
   if (answer == scan.asking->answer) return;
+  Read& read = *scan.read;
+  if (!read.is_stage && !read.stored_only && !std::exchange(read.is_counted, true))
+    scheduler::count_read(read.table, answer->why);
   scan.changes_folded += answer->changes;
   scan.has_folded = scan.has_folded || answer->overlay;
   if (!answer->overlay && scan.why_query == nullptr) {
@@ -134,12 +142,9 @@ void adopt(Scanning& scan, std::shared_ptr<const Answer> answer) {
   scan.asking->answer = std::move(answer);
 }
 
-void add_answer(Scanning& scan, Answer answer) {
-  Read& read = *scan.read;
-  if (!read.is_stage && !read.stored_only && !std::exchange(read.is_counted, true))
-    scheduler::count_read(read.table, answer.why);
+std::shared_ptr<const Answer> add_answer(Read& read, Answer answer) {
   if (read.answers.size() == kAnswersKept) read.answers.erase(read.answers.begin());
-  adopt(scan, read.answers.emplace_back(std::make_shared<const Answer>(std::move(answer))));
+  return read.answers.emplace_back(std::make_shared<const Answer>(std::move(answer)));
 }
 
 // Takes an answer that the scan would have whatever its values, if one is at hand.
@@ -153,22 +158,30 @@ void find_general_answer(Scanning& scan) {
   read.is_stage = overlay != nullptr;
   read.stored_only = !read.is_stage && (reads_stored_rows(read.table) || !is_immediate(read.table));
   if (read.is_stage || read.stored_only)
-    return add_answer(scan, {overlay ? overlay : std::make_shared<const Overlay>()});
+    return adopt(scan, add_answer(read, {overlay ? overlay : std::make_shared<const Overlay>()}));
   if (auto known = known_answer(read.table, read.statement->es_snapshot, {}))
-    add_answer(scan, std::move(*known));
+    adopt(scan, add_answer(read, std::move(*known)));
 }
 
+std::shared_ptr<const Answer> find_answer(Read& read, const Conditions& asked, bool has_begun) {
+  for (const auto& answer : read.answers) {
+    if (answer->serves(asked)) return answer;
+  }
+  return add_answer(
+      read, answer_for(read.table, read.statement->es_snapshot, asked, has_begun ? nullptr : read.statement));
+}
+
+// The query is not settled for while a key set is left to try. None can be until the statement has begun.
 void decide(Scanning& scan, bool has_begun) {
   Asking& asking = *scan.asking;
   if (!asking.answer) find_general_answer(scan);
   if (asking.answer && asking.answer->overlay && asking.answer->serves_all()) return;
-  asking.asked = evaluate_conditions(scan, has_begun);
-  const Read& read = *scan.read;
-  for (const auto& answer : read.answers) {
-    if (answer->serves(asking.asked)) return adopt(scan, answer);
+  for (KeySets::Which sets = has_begun ? KeySets::Cheap : KeySets::None;; sets = KeySets::All) {
+    asking.asked = evaluate_conditions(scan, has_begun, sets);
+    const auto answer = find_answer(*scan.read, asking.asked, has_begun);
+    if (answer->overlay || !asking.sets.has_more_than(sets)) return adopt(scan, answer);
+    if (!has_begun) return;
   }
-  add_answer(scan, answer_for(read.table, read.statement->es_snapshot, asking.asked,
-                              has_begun ? nullptr : read.statement));
 }
 
 // Folding as the statement starts keeps its own writes and its parallelism from standing in the way. But a
@@ -176,9 +189,11 @@ void decide(Scanning& scan, bool has_begun) {
 void decide_early(Scanning& scan) {
   find_general_answer(scan);
   if (scan.asking->answer) return;
-  if (scan.read->statement->es_plannedstmt->parallelModeNeeded ||
-      !has_inner_parameter(pg::node(values_of(scan))))
-    decide(scan, false);
+  const PlannedStmt& plan = *scan.read->statement->es_plannedstmt;
+  const bool only_reads = plan.commandType == CMD_SELECT && !plan.hasModifyingCTE;
+  const bool awaits_key =
+      has_inner_parameter(pg::node(values_of(scan))) || (only_reads && scan.asking->sets.has_cheap());
+  if (plan.parallelModeNeeded || !awaits_key) decide(scan, false);
 }
 
 bool next_stored(Scanning& scan, const Overlay& overlay) {
@@ -245,8 +260,7 @@ void begin_scan(CustomScanState* node, EState* statement, int flags) {
   const EState* original = statement;
   while (original->es_epq_active != nullptr) original = original->es_epq_active->parentestate;
   scan.read = &read_of(original, node->ss.ss_currentRelation->rd_id);
-  scan.asking = pg::entry([&] { return &scan.read->scans.emplace_back(); });
-  scan.asking->scan = &scan;
+  scan.asking = pg::entry([&] { return &scan.read->scans.emplace_back(Asking{&scan, KeySets(*node)}); });
   scan.is_discreet =
       statement->es_instrument != 0 &&
       is_veiled(*exec_rt_fetch(castNode(CustomScan, node->ss.ps.plan)->scan.scanrelid, statement));
@@ -270,6 +284,7 @@ void end_scan(CustomScanState* node) {
 void restart_scan(CustomScanState* node) {
   Scanning& scan = scanning(node);
   scan.phase = Scanning::Undecided;
+  scan.asking->sets.forget_changed();
   ExecScanReScan(&node->ss);
   if (scan.stored != nullptr && scan.stored->chgParam == nullptr) ExecReScan(scan.stored);
 }

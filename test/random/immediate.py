@@ -147,7 +147,7 @@ class Reads(run.Run):
             key = keys.key(rng)
             read, sql = keys.Read(case.by_parameter.rows.replace("$1", key)), f"EXECUTE {case.name}({key})"
         else:
-            read = keys.draw(rng, case.kinds)
+            read = keys.draw(rng, case.kinds, must_fix_key=case.is_fragile)
             sql = f"SELECT {keys.differences(case.name, case.query, read)}"
         case.script.append(read.setup + sql)
         if in_savepoint or read.setup or case.is_fragile:

@@ -30,6 +30,8 @@ FRAGILE = [
 # Only then does a key narrow the fold of an IMMEDIATE source. Otherwise a view over that source fails too.
 IS_KEY_OF_CHECKED = re.compile(r"(?!.* FROM t2 y)(?!.*a % 3)")
 KEYS = "SELECT * FROM {} r WHERE "
+# A padded row would lie outside an open query's bounds. This leaves it out, yet the join stays an outer one.
+UNPADDED = "coalesce(c0 = c0, false)"
 BY_PARAMETER = ["c0 = $1"] * 3 + ["c0 IN ($1, $1 + 2)", "c0 >= $1", "c0 IS NOT DISTINCT FROM $1"]
 
 
@@ -48,19 +50,23 @@ def key(rng, kind="int"):
 def condition(rng, column, kind):
     a, b = key(rng, kind), key(rng, kind)
     wider = [f"{column} = {a}::bigint", f"{column} = {a}::numeric"] if kind == "int" else []
+    texts = [f"lower({column}) = {a}", f"{column} LIKE {a} || '%'", f"{column} ILIKE {a}"] if kind == "text" else []
     return rng.choice([
         *[f"{column} = {a}"] * 5, f"{a} = {column}", f"{column} = (SELECT {a})", f"{column} IN ({a}, {b})",
         f"{column} NOT IN ({a}, {b})", f"{column} BETWEEN {a} AND {b}", f"{column} < {a}", f"{column} >= {a}",
         f"{column} IS NULL", f"{column} IS NOT NULL", f"({column} = {a} OR {column} IS NULL)",
-        f"{column} IS NOT DISTINCT FROM {a}", *wider,
+        f"{column} IS NOT DISTINCT FROM {a}", *wider, *texts,
     ])
 
 
-def draw(rng, kinds):
+def draw(rng, kinds, must_fix_key):
     """`kinds` are those of the leading columns that a condition may name."""
     columns = [(f"c{i}", kind) for i, kind in enumerate(kinds) if kind in ("int", "text", "num")]
     first, other = (condition(rng, *column) for column in (rng.choice([columns[0], *columns]), rng.choice(columns)))
     sought = f"(VALUES ({key(rng)}), ({key(rng)}), ({key(rng)})) w(k)"
+    join = rng.choice(["JOIN", "JOIN", "LEFT JOIN", "JOIN" if must_fix_key else "RIGHT JOIN"])
+    among = rng.choice(["IN", "IN" if must_fix_key else "NOT IN"])
+    methods = f"SET LOCAL enable_{rng.choice(['nestloop', 'hashjoin'])} = off; "
     return rng.choice([
         *[Read(KEYS + first)] * 5,
         Read(f"{KEYS}{first} AND {other}"),
@@ -68,6 +74,11 @@ def draw(rng, kinds):
         Read(f"SELECT r.* FROM {sought}, LATERAL ({KEYS}c0 = k OFFSET 0) r"),
         Read(f"SELECT r.* FROM t2 w, LATERAL ({KEYS}c0 = w.a OFFSET 0) r WHERE w.id < 4"),
         Read(f"SELECT r.* FROM (SELECT {key(rng)} AS k) w JOIN {{}} r ON c0 = k"),
+        Read(f"SELECT r.* FROM {sought} {join} {{}} r ON c0 = k WHERE {UNPADDED}", setup=methods),
+        Read(f"SELECT r.* FROM t2 w {join} {{}} r ON c0 = w.a AND w.id < 4 WHERE {UNPADDED}", setup=methods),
+        Read(f"SELECT r.* FROM t2 w, t3 v, {{}} r WHERE c0 = w.a AND w.id = v.a AND v.b = {key(rng)}", setup=methods),
+        Read(f"{KEYS}c0 {among} (SELECT a FROM t2 WHERE id < 4)", setup=methods),
+        Read(f"{KEYS}(c0 IN (SELECT a FROM t3 WHERE b = {key(rng)})) = true"),
         Read(KEYS + POLICY, "SELECT * FROM {} r", f"SET LOCAL ROLE tenant; SET LOCAL app.key = {rng.randrange(5)}; "),
     ])
 

@@ -99,6 +99,25 @@ TEST_F(KeyedReads, TakeTheKeyFromAPolicyAndFromAnExpression) {
   EXPECT_THAT(plan_of(owner, "SELECT * FROM daily WHERE mood = 'glad'"), HasSubstr(folded(2)));
 }
 
+TEST_F(KeyedReads, TakeTheKeyFromAPatternOrInAnyLetterCase) {
+  run("CREATE EXTENSION citext; CREATE TABLE bills(name varchar(9), alias citext, amount text)");
+  const std::string by_name = "SELECT name, sum(amount::int) FROM bills GROUP BY 1";
+  const std::string by_alias = "SELECT alias, count(*) FROM bills GROUP BY 1";
+  create("by_name", by_name, "IMMEDIATE");
+  create("by_alias", by_alias, "IMMEDIATE");
+  run("INSERT INTO bills VALUES ('Ada', 'Ada', 1), ('ADA', 'ADA', 2), ('Adam', 'Adam', 3), ('Bob', 'Bob', "
+      "'bad')");
+  for (const auto& [condition, changes] :
+       std::vector<std::pair<std::string, int>>{{"lower(name) = 'ada'", 2},
+                                                {"upper(name) IN ('ADAM', 'EVE')", 1},
+                                                {"name LIKE 'Ad%'", 2},
+                                                {"name ILIKE 'ad_'", 2}})
+    expect_read("SELECT * FROM {} s WHERE " + condition + " ORDER BY 1", folded(changes), "by_name", by_name);
+  // This one would split a group.
+  expect_read("SELECT count FROM {} s WHERE alias::text LIKE 'Ad_'", folded(4), "by_alias",
+              by_alias + " OFFSET 0");
+}
+
 TEST_F(KeyedReads, FollowTheKeyThroughJoins) {
   create_help_desk();
   const std::string counted =

@@ -14,12 +14,13 @@ namespace pg_trickle::immediate {
 // To keep an index's order, the two halves are separate nodes whose rows are merged.
 enum class Part : Oid { Whole, Stored, Unstored };
 
-// The lists in the plan's `custom_private`. All but the conditions are of OIDs.
+// The lists in the plan's `custom_private`. All but the conditions and the key sets are of OIDs.
 enum class Field {
   Part,
   Operators,   // the operator and collation of each key
   Conditions,  // from safe_conditions()
   Sources,     // those that the plan locks
+  KeySets,     // from plan_key_sets()
 };
 inline List* field_of(const Plan* scan, Field field) {
   return static_cast<List*>(list_nth(castNode(CustomScan, scan)->custom_private, static_cast<int>(field)));
