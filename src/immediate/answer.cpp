@@ -24,6 +24,9 @@ constexpr double kLongShare = 0.05;
 constexpr int64 kChangesWorthARefresh = 20;
 // Fewer are folded sooner than the query for their key is planned.
 constexpr int64 kChangesWorthAPlan = 250;
+// Fewer are dropped sooner than any query starts.
+constexpr int64 kDropsWorthAQuery = 1000;
+constexpr int kReadsPerEstimate = 64;
 
 // In the planner's units.
 constexpr Cost kCostOfAssessing = 5;
@@ -50,13 +53,18 @@ Spending& spending_on(Oid table) {
   return spending;
 }
 
-std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, const EState* reader);
+struct Reader {
+  const EState* statement;     // as for answer_for()
+  bool is_downstream = false;  // then it is that table's query that would run in place of the fold
+};
+
+std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, Reader reader);
 
 // One try at a fold, on the active snapshot.
 class Attempt {
  public:
   // `watch` is from before the table was compiled. It uses up `earlier`, which may be null.
-  Attempt(std::shared_ptr<refresh::Compiled> compiled, const pg::Watch& watch, const EState* reader,
+  Attempt(std::shared_ptr<refresh::Compiled> compiled, const pg::Watch& watch, Reader reader,
           std::shared_ptr<Folded> earlier)
       : compiled_(std::move(compiled)), reader_(reader), earlier_(std::move(earlier)) {
     folded_->watch = watch;
@@ -66,7 +74,7 @@ class Attempt {
     Answer& answer = folded_->answer;
     watch();
     try {
-      Backlog backlog(*compiled_, reader_, earlier_ ? earlier_->reached : std::nullopt);
+      Backlog backlog(*compiled_, reader_.statement, earlier_ ? earlier_->reached : std::nullopt);
       if (backlog.goes_on()) go_on();
       // A few changes are not worth giving up the other keys that it was right for.
       const bool stays_as_wide =
@@ -114,15 +122,16 @@ class Attempt {
     if (folded_->pending + backlog.size().rows >= kChangesWorthARefresh)
       scheduler::note_read(compiled_->definition);
     if (!is_keyed && backlog.size().largest_share >= kLongShare)
-      weigh(backlog, cost_of_whole_query(*compiled_), true);
+      weigh(backlog, cost_of_whole_query(*compiled_), cost_of_folding(*compiled_, backlog.size().rows), true);
     const bool is_upstream_whole = fold_upstream(backlog, keys);
     const int64 pending = backlog.size().rows;
     folded_->pending += pending;
     if (is_keyed && !backlog.goes_on()) spend_on_key(keys, pending);
     // A partition may have to be locked to read its changes.
     if (compiled_->dependencies->partitions.empty()) keys.compare(backlog);
+    const bool is_weighed = weigh_ties(backlog, keys);
     try {
-      if (backlog.size().rows > 0 || folded_->moment) run_statements(backlog, keys);
+      if (backlog.size().rows > 0 || folded_->moment) run_statements(backlog, keys, !is_weighed);
     } catch (const Unfoldable&) {
       // The changes that are left after a loss need not fit the stored rows.
       backlog.require_retained();
@@ -150,15 +159,34 @@ class Attempt {
   }
 
   // Leaves the read to the query, unless that has become dearer than the fold.
-  void weigh(const Backlog& backlog, Cost query, bool is_long) const {
+  void weigh(const Backlog& backlog, Cost query, Cost fold, bool is_long) const {
     Spending& spending = spending_on(table_);
-    const Cost fold = cost_of_folding(*compiled_, backlog.size().rows);
     if ((!is_long && query >= fold) ||
         std::exchange(spending.on_queries, spending.on_queries + query) >= 4 * fold) {
       spending.on_queries = 0;
       return;
     }
     throw Unfoldable({Reason::LongBacklog, std::to_string(backlog.size().rows)});
+  }
+
+  // Where the key lies in another table than the changes, the query for that key may cost less than sorting
+  // them out. False if it lacks an estimate, which the fold then makes for later reads.
+  bool weigh_ties(const Backlog& backlog, const KeyFilter& keys) const {
+    if (reader_.is_downstream || backlog.size().rows < kDropsWorthAQuery) return true;
+    const int64 tied = keys.tied_changes(backlog);
+    if (tied < kDropsWorthAQuery) return true;
+    auto& [query, reads_left] = compiled_->keyed_costs[keys.conditions().columns()];
+    if (reads_left == 0) return false;
+    --reads_left;
+    weigh(backlog, query, kCostOfDropping * static_cast<double>(tied), false);
+    return true;
+  }
+
+  // As the owner.
+  void estimate_query(const KeyFilter& keys) const {
+    const pg::SpiConnection connection;
+    const Cost cost = cost_of_query(*compiled_, keys.conditions());
+    compiled_->keyed_costs[keys.conditions().columns()] = {cost, kReadsPerEstimate};
   }
 
   // Whether their overlays are right for all rows.
@@ -173,8 +201,8 @@ class Attempt {
       // With and without ONLY, it is two sources.
       const bool is_once =
           std::ranges::count(compiled_->analysis.sources, table, &capture::SourceId::relid) == 1;
-      const auto upstream =
-          find_fold(table, is_once ? keys.conditions_on(source.first) : Conditions(), reader_);
+      const auto upstream = find_fold(table, is_once ? keys.conditions_on(source.first) : Conditions(),
+                                      {reader_.statement, true});
       folded_->answer.why = upstream->answer.why;
       if (!upstream->answer.overlay || !upstream->reached)
         throw Unfoldable(catalog::gap_in(table, Reason::UpstreamRunsQuery));
@@ -199,7 +227,7 @@ class Attempt {
     if (backlog.size().rows >= kChangesWorthAPlan) {
       const pg::SpiConnection connection;
       weigh(backlog, cost_of_query(*compiled_, keys.conditions()),
-            backlog.size().largest_share >= kLongShare);
+            cost_of_folding(*compiled_, backlog.size().rows), backlog.size().largest_share >= kLongShare);
     }
     if (!backlog.goes_on())
       spending_on(table_).on_keys += kCostOfStatements + cost_of_folding(*compiled_, backlog.size().rows);
@@ -208,7 +236,7 @@ class Attempt {
 
   // A delta can scan partitions that the statement has pruned. A view's reader would neither wait for those
   // nor keep them locked.
-  void run_statements(Backlog& backlog, KeyFilter& keys) {
+  void run_statements(Backlog& backlog, KeyFilter& keys, bool needs_estimate) {
     struct ReleaseLocks : std::exception {};
     const bool is_pruned = !refresh::holds_all_partitions(*compiled_);
     try {
@@ -219,6 +247,7 @@ class Attempt {
         if (is_pruned) settings.set("lock_timeout", "1");
         {
           const refresh::AsOwner owner(compiled_->definition);
+          if (needs_estimate) estimate_query(keys);
           if (restrict_backlog(backlog, keys)) fold(*compiled_, backlog, folded_->overlays);
         }
         if (is_pruned) throw ReleaseLocks();
@@ -237,7 +266,7 @@ class Attempt {
   }
 
   std::shared_ptr<refresh::Compiled> compiled_;
-  const EState* reader_;
+  Reader reader_;
   std::shared_ptr<Folded> earlier_;
   Oid table_ = compiled_->definition.table;
   std::vector<Oid> tables_{table_};  // whose changes bear on it
@@ -245,7 +274,7 @@ class Attempt {
   bool has_tied_stages_ = false;
 };
 
-std::shared_ptr<Folded> make_fold(Oid table, const Conditions& asked, const EState* reader) {
+std::shared_ptr<Folded> make_fold(Oid table, const Conditions& asked, Reader reader) {
   const pg::Watch watch;
   const auto compiled = refresh::compile(definition_being_read(table));
   if (auto earlier = take_earlier_fold(compiled, GetActiveSnapshot(), asked)) {
@@ -267,7 +296,7 @@ std::shared_ptr<Folded> make_fold(Oid table, const Conditions& asked, const ESta
 }
 
 // On the active snapshot.
-std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, const EState* reader) {
+std::shared_ptr<const Folded> find_fold(Oid table, const Conditions& asked, Reader reader) {
   if (auto known = recall_fold(table, GetActiveSnapshot(), asked)) return known;
   const std::shared_ptr<Folded> folded = make_fold(table, asked, reader);
   if (folded->answer.overlay) keep_fold(table, folded);
@@ -297,7 +326,7 @@ Answer answer_for(Oid table, Snapshot snapshot, const Conditions& asked, const E
   const pg::AllocateIn scratch(arena.get());
   const pg::UseSnapshot readers(snapshot);
   Answer answer;
-  hiding_errors(table, [&] { answer = find_fold(table, asked, reader)->answer; });
+  hiding_errors(table, [&] { answer = find_fold(table, asked, {reader})->answer; });
   refresh::enforce_cache_budget();
   return answer;
 }

@@ -28,7 +28,10 @@ std::shared_ptr<const delta::Relevance> relevance_for(const std::shared_ptr<refr
           compiled->plan().stages.back().columns.at(pg::live_position(table->rd_att, column)));
   }
   constexpr size_t kMostKept = 64;
-  if (compiled->relevance.size() > kMostKept) compiled->relevance.clear();
+  if (compiled->relevance.size() > kMostKept) {
+    compiled->relevance.clear();
+    compiled->keyed_costs.clear();
+  }
   auto& found = compiled->relevance[keys];
   if (!found) found = std::make_shared<delta::Relevance>(delta::find_relevance(compiled->plan(), keys));
   return found;
@@ -143,6 +146,16 @@ bool KeyFilter::ties_stages() const {
       return true;
   }
   return false;
+}
+
+int64 KeyFilter::tied_changes(const Backlog& backlog) const {
+  int64 changes = 0;
+  for (const int source : backlog.changed_sources()) {
+    if (std::ranges::any_of(tests_of({Input::Source, source}),
+                            [&](const KeyTest& test) { return is_tie(test); }))
+      changes += backlog.changes_to(source);
+  }
+  return changes;
 }
 
 // A test that cannot be made yet is passed.

@@ -141,6 +141,27 @@ TEST_F(KeyedReads, FollowTheKeyThroughJoins) {
   expect_tenant(8, folded(4));
 }
 
+TEST_F(KeyedReads, RunTheQueryWhereThatCostsLessThanSortingOutTheChanges) {
+  create_help_desk();
+  const std::string query =
+      "SELECT t.id, tenant, count(*) FROM comments c JOIN tickets t ON t.id = c.ticket GROUP BY 1, 2";
+  create("replies", query, "IMMEDIATE");
+  run("INSERT INTO comments(ticket) SELECT i % 20 * 100 + 5 FROM generate_series(1, 4500) i");
+  const auto plan = [&](const std::string& condition) {
+    return plan_of(db(), "SELECT * FROM replies WHERE " + condition);
+  };
+  run("INSERT INTO tickets VALUES (2000, 100), (2001, 101); INSERT INTO comments(ticket) VALUES (2000), "
+      "(2001);"
+      "INSERT INTO tickets SELECT i, i FROM generate_series(3000, 3900) i; ANALYZE tickets");
+  // The first read makes the estimate.
+  EXPECT_THAT(plan("tenant = 100"), HasSubstr(folded(2)));
+  EXPECT_THAT(plan("tenant = 101"), HasSubstr(by_query("4503 changes are pending")));
+  expect_as_view(db(), "SELECT * FROM {} s WHERE tenant = 101", "replies", query);
+  for (const char* cheaper_to_fold :
+       {"id = 6", "id = 7", "tenant > 50 AND tenant < 60", "tenant > 60 AND tenant < 70"})
+    EXPECT_THAT(plan(cheaper_to_fold), HasSubstr(folded(0)));
+}
+
 TEST_F(KeyedReads, FollowTheKeyThroughOneOuterJoinAfterAnother) {
   create_help_desk();
   run("CREATE TABLE tenants AS SELECT generate_series(0, 100) AS id");

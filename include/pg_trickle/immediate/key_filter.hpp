@@ -21,6 +21,8 @@ class KeyFilter {
   // Whether ties decide which rows of some stage matter. Rows that a fold has left out can then come to
   // matter.
   [[nodiscard]] bool ties_stages() const;
+  // Those that only a tie can rule out.
+  [[nodiscard]] int64 tied_changes(const Backlog& backlog) const;
 
   // Makes the tests that only compare captured values.
   void compare(Backlog& backlog);

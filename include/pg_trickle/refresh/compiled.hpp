@@ -47,6 +47,12 @@ struct Compiled {
   Storage storage{};
   // By the outputs that the conditions of a read test.
   std::map<std::vector<delta::ColumnList>, std::shared_ptr<const delta::Relevance>> relevance{};
+  // What the planner has lately expected of the query, by the columns that a read's conditions test.
+  struct KeyedCost {
+    Cost cost = 0;
+    int reads_left = 0;  // until it is asked again
+  };
+  std::map<std::vector<std::vector<AttrNumber>>, KeyedCost> keyed_costs{};
 
   [[nodiscard]] const delta::Plan& plan() const { return analysis.plan; }
 };
