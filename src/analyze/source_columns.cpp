@@ -112,7 +112,10 @@ delta::Predicate Translator::as_index_predicate(Node* resolved) const {
 }
 
 void Translator::describe_computed(ColumnId column, Node* resolved) {
-  query_.columns[column].monotone = placeholder_column(resolved) ? std::nullopt : monotone(resolved);
+  if (const auto rising = placeholder_column(resolved) ? std::nullopt : monotone(resolved)) {
+    query_.columns[column].rises_with = rising->of;
+    if (query_.columns[rising->of].attnum != 0) query_.columns[column].monotone = rising;
+  }
   const auto found = over_source(resolved);
   if (!found || query_.type(column).less.empty() || !query_.type(column).storable) return;
   source_columns_.emplace(column, *found);
@@ -120,10 +123,7 @@ void Translator::describe_computed(ColumnId column, Node* resolved) {
 }
 
 std::optional<Monotone> Translator::monotone(Node* resolved) {
-  if (const auto column = placeholder_column(resolved)) {
-    return query_.columns[*column].attnum != 0 ? std::optional(Monotone{*column, "{0}", "{0}"})
-                                               : std::nullopt;
-  }
+  if (const auto column = placeholder_column(resolved)) return Monotone{*column, "{0}", "{0}"};
   const auto call = as_rising_call(resolved);
   const auto bounds = call ? argument_bounds(*call) : std::nullopt;
   constexpr size_t kMaxPattern = 1000;

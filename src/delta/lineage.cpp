@@ -3,6 +3,7 @@
 #include "pg_trickle/delta/indexes.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace pg_trickle::delta {
 namespace {
@@ -46,6 +47,14 @@ size_t count_scans(const Rel& rel, Input input) {
   if (const auto* opaque = rel->as<Generate>(); opaque != nullptr && input.kind == Input::Source)
     count += std::ranges::count(opaque->sources, input.index, &std::pair<int, ColumnList>::first);
   for (const Rel& below : rel->inputs) count += count_scans(below, input);
+  return count;
+}
+
+// An outer join scans one mention of a table twice.
+size_t count_scans_of(const Rel& rel, Input input, const ColumnSet& columns) {
+  size_t count =
+      rel->is<Scan>() && rel->as<Scan>()->input == input && !(rel->columns & columns).empty() ? 1 : 0;
+  for (const Rel& below : rel->inputs) count += count_scans_of(below, input, columns);
   return count;
 }
 
@@ -120,6 +129,14 @@ Lineage trace_keys(const Plan& plan, const ColumnList& outputs) {
   for (const auto& source : plan.captured) {
     if (const auto derivation = agreed({Input::Source, source.first}))
       lineage.sources[source.first] = *derivation;
+    const Input input{Input::Source, source.first};
+    const std::vector<Derivation>& found = arrivals[input];
+    for (auto each = found.begin(); each != found.end(); ++each) {
+      size_t scans = 0;
+      for (const Stage& stage : plan.stages) scans += count_scans_of(stage.body, input, each->needs());
+      if (std::cmp_equal(std::count(each, found.end(), *each), scans))
+        lineage.mentions.emplace_back(source.first, *each);
+    }
   }
   return lineage;
 }
@@ -138,7 +155,13 @@ std::string why_not_key(const Plan& plan, ColumnId output) {
 std::optional<OrderedKey> ordered_key(const Query& query, ColumnId column, const Derivation& derivation) {
   const ColumnSet needs = derivation.needs();
   ColumnId of = derivation.keys.at(0);
-  if (const auto& monotone = query.columns[of].monotone; monotone && !needs.contains(of)) of = monotone->of;
+  if (!needs.contains(of)) of = query.columns[of].rises_with.value_or(of);
+  // A union gives its branch's column another name.
+  for (auto step = derivation.steps.rbegin(); step != derivation.steps.rend(); ++step) {
+    if (step->column == of && step->value.uses.size() == 1 &&
+        step->value == reference(*step->value.uses.begin()))
+      of = *step->value.uses.begin();
+  }
   if (needs != ColumnSet{of}) return std::nullopt;
   return OrderedKey{column, of, derivation};
 }

@@ -33,8 +33,7 @@ delta::Exprs bounds_of(const Keys& keys, const analyze::Condition& chosen) {
       const int position = threshold.positions()[0];
       if (std::ranges::count(keys.condition.positions(), position) > 0 &&
           (keys.is_row_wise() || std::ranges::count(keys.identity(), position) > 0))
-        found =
-            found + bounds_at(refresh::edges_of(keys.analysis, threshold), thresholds == &lower ? ">=" : "<");
+        found = found + refresh::bounds_at(keys.analysis, threshold, thresholds == &lower ? ">=" : "<");
     }
   }
   for (const std::vector<analyze::Condition>& choice : chosen.choices()) {

@@ -175,6 +175,25 @@ bool can_withdraw_all(const Compiled& compiled, int source) {
   return withdraw(compiled, source, all, unused);
 }
 
+std::optional<Edge> find_edge(const analyze::Analysis& analysis, const Restriction& below, int source,
+                              const delta::Derivation& derivation) {
+  const delta::Query& query = analysis.plan.query;
+  const auto key = ordered_key(query, derivation.keys[0], derivation);
+  // The search may fail, and a parallel query could not go on.
+  if (!key || IsInParallelMode()) return std::nullopt;
+  const Oid type =
+      PG(get_atttype(analysis.sources[source].relid, static_cast<AttrNumber>(query.columns[key->of].attnum)));
+  if (!pg::is_countable(type)) return std::nullopt;
+  std::optional<Edge> found;
+  pg::succeeds([&] {
+    const OfColumn is_past(is_outside(below.predicate(derivation.keys)), *key, type);
+    const auto [least, greatest] = pg::ordinary_values(type);
+    const int64 first = pg::first_where(least, greatest, [&](int64 value) { return is_past(value) != 0; });
+    if (first > least && first < greatest && is_past.rises_around(first)) found = Edge{key->of, type, first};
+  });
+  return found;
+}
+
 bool is_range_partitioned(Oid table) {
   const pg::CatalogRow<FormData_pg_partitioned_table> key(PARTRELID, table);
   return key && key->partstrat == PARTITION_STRATEGY_RANGE;
@@ -183,26 +202,23 @@ bool is_range_partitioned(Oid table) {
 }  // namespace
 
 Edges edges_of(const analyze::Analysis& analysis, const analyze::Condition& threshold) {
-  const delta::Query& query = analysis.plan.query;
-  Edges found;
-  // The search may fail, and a parallel query could not go on.
-  if (IsInParallelMode()) return found;
   const Restriction below = restriction_to(analysis.plan, threshold);
-  for (const auto& source : below.lineage.sources) {
-    const auto key = ordered_key(query, source.second.keys[0], source.second);
-    if (!key) continue;
-    const Oid table = analysis.sources[source.first].relid;
-    const Oid type = PG(get_atttype(table, static_cast<AttrNumber>(query.columns[key->of].attnum)));
-    if (!pg::is_countable(type)) continue;
-    pg::succeeds([&] {
-      const OfColumn is_past(is_outside(below.predicate(source.second.keys)), *key, type);
-      const auto [least, greatest] = pg::ordinary_values(type);
-      const int64 first = pg::first_where(least, greatest, [&](int64 value) { return is_past(value) != 0; });
-      if (first > least && first < greatest && is_past.rises_around(first))
-        found[source.first] = {key->of, type, first};
-    });
+  Edges found;
+  for (const auto& [source, derivation] : below.lineage.sources) {
+    if (const auto edge = find_edge(analysis, below, source, derivation)) found[source] = *edge;
   }
   return found;
+}
+
+delta::Exprs bounds_at(const analyze::Analysis& analysis, const analyze::Condition& threshold,
+                       const char* comparison) {
+  const Restriction below = restriction_to(analysis.plan, threshold);
+  delta::Exprs tests;
+  for (const auto& [source, derivation] : below.lineage.mentions) {
+    if (const auto edge = find_edge(analysis, below, source, derivation))
+      tests.push_back(compared(edge->column, comparison, edge->value, edge->type));
+  }
+  return tests;
 }
 
 delta::Exprs bounds_at(const Edges& edges, const char* comparison) {

@@ -40,6 +40,8 @@ QUERIES = [
     ("SELECT {t} AS t, n AS v FROM event e WHERE NOT EXISTS (SELECT FROM kind WHERE kind.k = e.k)", True),
     ("SELECT a.at AS t, b.n AS v FROM event a JOIN event b USING (k) WHERE a.n = 1 AND b.n < 2", False),
     ("SELECT {t} AS t, max(n) AS v, array_agg(n ORDER BY n) FROM event GROUP BY 1", True),
+    ("SELECT {t} AS t, sum(n) AS v FROM (SELECT at, n FROM event UNION ALL SELECT at, 2 * k FROM event WHERE n > 2) e GROUP BY 1", False),
+    ("SELECT {t} AS t, max(n) AS v FROM (SELECT at, n FROM event UNION ALL SELECT '2000-01-02', w FROM kind) e GROUP BY 1", True),
     ("SELECT k, count(n), sum(n * 1.5), avg(n), bool_or(n > 2) FROM event GROUP BY 1", True),
     ("SELECT count(*), avg(n) FILTER (WHERE k = 1), count(DISTINCT k) AS kinds FROM event", True),
     ("SELECT w, sum(n) FROM event JOIN kind USING (k) GROUP BY 1 HAVING count(*) > 1", True),

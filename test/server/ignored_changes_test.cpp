@@ -31,6 +31,9 @@ class IgnoredChanges : public DatabaseTest {
   static constexpr const char* kHourly =
       "SELECT date_trunc('hour', at) AS hour, sum(n) FROM event WHERE n > 0 GROUP BY 1";
   static constexpr const char* kOld = "hour < now() - interval '2 days'";
+  static constexpr const char* kEventsRead =
+      "SELECT pg_stat_get_xact_tuples_returned('event'::regclass) + "
+      "pg_stat_get_xact_tuples_returned('event_at_idx'::regclass)";
 };
 
 TEST_F(IgnoredChanges, AreNamedUntilTheirRowsAreRecomputedOrAccepted) {
@@ -141,9 +144,6 @@ TEST_F(IgnoredChanges, RecomputingADayReadsItsSourceRowsAndNoOthers) {
   make_events();
   freeze("hourly", kHourly, kOld);
   create("daily", "SELECT hour::date AS day, sum(sum) FROM hourly GROUP BY 1");
-  const std::string rows_read =
-      "SELECT pg_stat_get_xact_tuples_returned('event'::regclass) + "
-      "pg_stat_get_xact_tuples_returned('event_at_idx'::regclass)";
   int of_the_day = 144;
   // For a range that lies beyond the rows, the planner may look at the ends of the index.
   for (const auto& [day, probes] : std::vector<std::pair<const char*, int>>{
@@ -156,15 +156,40 @@ TEST_F(IgnoredChanges, RecomputingADayReadsItsSourceRowsAndNoOthers) {
     run("INSERT INTO event VALUES ('2020-03-01 10:15', 5), ('2020-03-02 10:15', 5)");
     refresh("daily");
     run("BEGIN");
-    const auto before = number(rows_read);
+    const auto before = number(kEventsRead);
     EXPECT_EQ(number(fmt::format("SELECT pgtrickle.recompute_frozen('hourly', {})", literal(day))), 1) << day;
-    const auto others = number(rows_read) - before - ++of_the_day;
+    const auto others = number(kEventsRead) - before - ++of_the_day;
     EXPECT_GE(others, 0) << day;
     EXPECT_LE(others, probes) << day;
     run("COMMIT");
     EXPECT_TRUE(refreshes("daily"));
     EXPECT_EQ(run("SELECT sum FROM daily WHERE day IN ('2020-03-01', '2020-03-02') ORDER BY day"),
               (Rows{std::to_string(144 + 5 * (of_the_day - 144)), "144"}));
+  }
+}
+
+TEST_F(IgnoredChanges, RecomputingADayReadsLittleOfASourceThatIsNamedTwice) {
+  make_events();
+  int minute = 0;
+  for (const char* query :
+       {"SELECT date_trunc('hour', at) AS hour, sum(n) FROM (SELECT at, n FROM event WHERE n < 3 "
+        "UNION ALL SELECT at, 2 * n FROM event WHERE n >= 3) both_kinds GROUP BY 1",
+        "SELECT date_trunc('hour', a.at) AS hour, sum(a.n + coalesce(b.n, 7)) FROM event a "
+        "LEFT JOIN LATERAL (SELECT n FROM event WHERE at < a.at ORDER BY at DESC LIMIT 1) b ON true GROUP BY "
+        "1",
+        "SELECT date_trunc('hour', at) AS hour, count(*) FROM event a "
+        "WHERE NOT EXISTS (SELECT FROM event b WHERE b.at = a.at AND b.n > a.n) GROUP BY 1"}) {
+    SCOPED_TRACE(query);
+    freeze("hourly", query, kOld);
+    run(fmt::format("INSERT INTO event VALUES ('2020-03-01 00:0{}', 5)", ++minute));
+    refresh("hourly");
+    run("BEGIN");
+    const auto before = number(kEventsRead);
+    EXPECT_EQ(number("SELECT pgtrickle.recompute_frozen('hourly', $$hour::date = '2020-03-01'$$)"), 1);
+    EXPECT_LT(number(kEventsRead) - before, 4 * 144);
+    run("COMMIT");
+    EXPECT_TRUE(equals_query(db(), "hourly", query));
+    run("DROP TABLE hourly");
   }
 }
 

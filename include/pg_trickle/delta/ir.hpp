@@ -67,6 +67,8 @@ struct Column {
   int attnum = 0;
   bool not_null = false;  // of the source's present rows
   std::optional<Monotone> monotone{};
+  // As `monotone->of`, but set too where that is a union's column and no source's.
+  std::optional<ColumnId> rises_with{};
   bool costly = false;  // to compute, as to_tsvector() is
 };
 

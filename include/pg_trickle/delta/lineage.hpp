@@ -23,6 +23,8 @@ struct Derivation {
 struct Lineage {
   std::map<int, ColumnList> stages;  // those that store them
   std::map<int, Derivation> sources;
+  // Each time that the query names a source counts by itself here. A column belongs to only one of those.
+  std::vector<std::pair<int, Derivation>> mentions;
 };
 Lineage trace_keys(const Plan& plan, const ColumnList& outputs);
 // What keeps the output from being a key of the whole query, as a sentence's end; empty if nothing does.

@@ -18,6 +18,9 @@ using Edges = std::map<int, Edge>;
 Edges edges_of(const analyze::Analysis& analysis, const analyze::Condition& threshold);
 // "column <comparison> value" for each.
 delta::Exprs bounds_at(const Edges& edges, const char* comparison);
+// The same for each mention of a source, though its others may have no such column.
+delta::Exprs bounds_at(const analyze::Analysis& analysis, const analyze::Condition& threshold,
+                       const char* comparison);
 
 // Takes dropped, detached and truncated partitions out of the stages, though their rows are gone. A partition
 // gave only rows in a range of such a key, and these are derived again from what is left. A stage that keeps
