@@ -108,6 +108,10 @@ class KeySetPlanner {
     for (const RestrictInfo* restriction :
          pg::items<RestrictInfo>(PG(get_baserel_parampathinfo(root_, rows_, other->relids))->ppi_clauses)) {
       if (!restriction->can_join || !is_repeatable(pg::node(restriction->clause))) continue;
+      // The other side alone lacks the rows that an outer join pads, which may yet give a key.
+      if (PG(pg::compat::hides_outer_join(*restriction) &&
+             contain_nonstrict_functions(pg::node(restriction->clause))))
+        continue;
       OpExpr* test = pg::copy(castNode(OpExpr, restriction->clause));
       if (!bms_equal(restriction->left_relids, rows_->relids)) {
         if (!bms_equal(restriction->right_relids, rows_->relids) ||

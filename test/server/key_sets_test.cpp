@@ -99,6 +99,8 @@ TEST_F(KeySets, LeaveOutNoRowThatTheStatementNeeds) {
           "{} s WHERE g IN (SELECT g FROM members) OR id > 200",
           "{} s LEFT JOIN (members m JOIN people p ON p.id = person) ON m.g = s.g",
           "people p LEFT JOIN (members m JOIN {} s USING (g)) ON p.id = person",
+          "members m LEFT JOIN people p ON p.id = m.g JOIN {} s ON s.g = coalesce(p.id, 4)",
+          "members m LEFT JOIN people p ON p.id = m.g LEFT JOIN {} s ON s.g = coalesce(p.id, 4)",
           "{} s JOIN members m ON m.g = s.g AND (person > 0 OR person = (SELECT id FROM people))"}) {
       Session reader = connect();
       reader.run(fmt::format("SET default_transaction_isolation = {}", level));

@@ -73,6 +73,8 @@ inline bool pin_if_cached(Relation table, BlockNumber page, Buffer buffer) {
 inline void remove_view_itself(Query* /*query*/) {}
 // For a column that is read above the outer join at this position, from its nullable side.
 inline void mark_nullable(Var* column, int join) { column->varnullingrels = bms_make_singleton(join); }
+// Whether an outer join that is not among a condition's `clause_relids` can null its columns.
+inline bool hides_outer_join(const RestrictInfo& /*condition*/) { return false; }
 // The role whose privileges and policies apply to the table; InvalidOid for the reader's.
 inline Oid checked_as(Query* query, RangeTblEntry* entry) {
   return getRTEPermissionInfo(query->rteperminfos, entry)->checkAsUser;
@@ -161,6 +163,9 @@ inline void create_storage(Relation table, TransactionId* frozen, MultiXactId* o
   RelationAssumeNewRelfilenode(table);
 }
 inline void mark_nullable(Var* /*column*/, int /*join*/) {}
+inline bool hides_outer_join(const RestrictInfo& condition) {
+  return bms_overlap(condition.nullable_relids, condition.clause_relids);
+}
 inline Oid checked_as(Query* /*query*/, RangeTblEntry* entry) { return entry->checkAsUser; }
 inline void give_new_file(Relation table) { RelationSetNewRelfilenode(table, table->rd_rel->relpersistence); }
 inline void note_exchanged_files(Relation taker, Relation giver) {
