@@ -76,12 +76,15 @@ bool read_subquery(ScanState& scan, int number, Keys& keys) {
   return true;
 }
 
-// It has the statement's snapshot, parameters and open tables, but nothing that a failure would leave behind.
+// It has the statement's snapshot and parameters, but nothing that a failure would leave behind. It opens
+// its own tables, since the statement's plan need not scan them at all.
 EState* executor_beside(const EState& statement) {
   EState* own = CreateExecutorState();
   MemoryContext memory = own->es_query_cxt;
   *own = statement;
   own->es_query_cxt = memory;
+  own->es_relations =
+      static_cast<Relation*>(MemoryContextAllocZero(memory, own->es_range_table_size * sizeof(Relation)));
   own->es_direction = ForwardScanDirection;
   own->es_tupleTable = own->es_exprcontexts = NIL;
   own->es_per_tuple_exprcontext = nullptr;
@@ -108,6 +111,7 @@ bool read_other_side(PlanState& scan, Plan* plan, Keys& keys) {
       }
       PG(ExecEndNode(rows));
       PG(ExecResetTupleTable(executor->es_tupleTable, false));
+      PG(ExecCloseRangeTableRelations(executor));
     }
     PG(FreeExecutorState(executor));
   });

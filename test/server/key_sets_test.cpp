@@ -125,5 +125,18 @@ TEST_F(KeySets, AreGivenUpIfTheOtherSideFailsOnARowThatTheJoinNeverReads) {
   EXPECT_EQ(db().take_notices(), "");
 }
 
+TEST_F(KeySets, MayComeFromATableThatThePlanDoesNotScan) {
+  run("DELETE FROM src WHERE v = 0; SET enable_nestloop = off; SET default_transaction_isolation = "
+      "serializable");
+  db().take_notices();
+  expect_rows(db(),
+              "SELECT s.* FROM people p LEFT JOIN (members m JOIN src USING (g)) ON false "
+              "LEFT JOIN {} s ON s.g = coalesce(m.g, 4) ORDER BY s.id");
+  expect_rows(db(),
+              "SELECT s.* FROM people p LEFT JOIN (members m JOIN src USING (g)) ON false "
+              "LEFT JOIN {} s ON s.g = m.g AND s.id = p.id");
+  EXPECT_EQ(db().take_notices(), "");
+}
+
 }  // namespace
 }  // namespace pg_trickle::test
