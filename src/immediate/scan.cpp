@@ -18,7 +18,7 @@ extern "C" {
 namespace pg_trickle::immediate {
 namespace {
 
-// A nested loop has a new one for each key. The two halves of a scan in order must find the same.
+// A nested loop has a new one for each key.
 constexpr size_t kAnswersKept = 8;
 
 struct Scanning;
@@ -69,8 +69,9 @@ struct Scanning {
   Part part;
   Read* read;
   Asking* asking;
-  PlanState* stored;  // its child, which EXPLAIN may not be shown
-  List* values;       // of its conditions, once they are needed
+  const Asking* first_half;  // for Part::Unstored
+  PlanState* stored;         // its child, which EXPLAIN may not be shown
+  List* values;              // of its conditions, once they are needed
   enum Phase { Undecided, AtStored, BeforeUnstored, AtUnstored } phase;
   refresh::IdleUses* sources;
   // For EXPLAIN.
@@ -174,6 +175,12 @@ std::shared_ptr<const Answer> find_answer(Read& read, const Conditions& asked, b
 // The query is not settled for while a key set is left to try. None can be until the statement has begun.
 void decide(Scanning& scan, bool has_begun) {
   Asking& asking = *scan.asking;
+  // With answers of their own, the two halves of a scan in order could both give a row, or neither.
+  if (const Asking* first = scan.first_half) {
+    asking.asked = first->asked;
+    if (first->answer) adopt(scan, first->answer);
+    return;
+  }
   if (!asking.answer) find_general_answer(scan);
   if (asking.answer && asking.answer->overlay && asking.answer->serves_all()) return;
   for (KeySets::Which sets = has_begun ? KeySets::Cheap : KeySets::None;; sets = KeySets::All) {
@@ -187,6 +194,7 @@ void decide(Scanning& scan, bool has_begun) {
 // Folding as the statement starts keeps its own writes and its parallelism from standing in the way. But a
 // key that is yet to come is worth waiting for.
 void decide_early(Scanning& scan) {
+  if (scan.first_half != nullptr) return decide(scan, false);
   find_general_answer(scan);
   if (scan.asking->answer) return;
   const PlannedStmt& plan = *scan.read->statement->es_plannedstmt;
@@ -260,6 +268,8 @@ void begin_scan(CustomScanState* node, EState* statement, int flags) {
   const EState* original = statement;
   while (original->es_epq_active != nullptr) original = original->es_epq_active->parentestate;
   scan.read = &read_of(original, node->ss.ss_currentRelation->rd_id);
+  // A merge begins its children in order, and also takes their first rows in order.
+  if (scan.part == Part::Unstored) scan.first_half = &scan.read->scans.back();
   scan.asking = pg::entry([&] { return &scan.read->scans.emplace_back(Asking{&scan, KeySets(*node)}); });
   scan.is_discreet =
       statement->es_instrument != 0 &&

@@ -138,5 +138,21 @@ TEST_F(KeySets, MayComeFromATableThatThePlanDoesNotScan) {
   EXPECT_EQ(db().take_notices(), "");
 }
 
+// The server hashes the subquery for the stored rows, but not for the few that it expects to be pending.
+TEST_F(KeySets, ServeBothHalvesOfAScanInOrder) {
+  Session member = connect_as_new_role("ordered_member");
+  run(R"(DELETE FROM src WHERE v = 0; INSERT INTO src SELECT i, i % 20, 1 FROM generate_series(1001, 20000) i;
+         SELECT pgtrickle.refresh_stream_table('inverses'); CREATE INDEX ON inverses (id);
+         INSERT INTO members SELECT 3 + i % 1000, i % 3 FROM generate_series(1, 20000) i;
+         CREATE INDEX ON members (g); ANALYZE members, inverses, src;
+         GRANT SELECT ON inverses, members TO ordered_member; ALTER TABLE inverses ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY own ON inverses USING (EXISTS (SELECT FROM members m WHERE m.g = inverses.g AND person = 4));
+         INSERT INTO src SELECT i, 50, 1 FROM generate_series(30001, 36000) i)");
+  member.run("SET random_page_cost = 1");
+  const std::string read = "SELECT id FROM inverses ORDER BY id LIMIT 500";
+  EXPECT_THAT(plan_of(member, read), HasSubstr("Part: pending rows"));
+  EXPECT_EQ(member.run(read), db().run("SELECT id FROM src WHERE g < 3 ORDER BY id LIMIT 500"));
+}
+
 }  // namespace
 }  // namespace pg_trickle::test
