@@ -49,6 +49,8 @@ bool is_repeatable(PlannerInfo* root, const Path* path) {
       return is_repeatable(root, reinterpret_cast<const MaterialPath*>(path)->subpath);
     case T_Memoize:
       return is_repeatable(root, reinterpret_cast<const MemoizePath*>(path)->subpath);
+    case T_Gather:
+      return is_repeatable(root, reinterpret_cast<const GatherPath*>(path)->subpath);
     case T_Unique:
       return IsA(path, UniquePath) && is_repeatable(root, reinterpret_cast<const UniquePath*>(path)->subpath);
     case T_NestLoop:
@@ -70,7 +72,11 @@ Plan* plan_of_values(PlannerInfo* root, Path* path, Node* value) {
   alone.init_plans = NIL;
   alone.processed_tlist = lappend(NIL, makeTargetEntry(reinterpret_cast<Expr*>(value), 1, nullptr, false));
   PathTarget* target = create_pathtarget(&alone, alone.processed_tlist);
-  return create_plan(&alone, &create_projection_path(&alone, path->parent, path, target)->path);
+  const bool is_parallel = root->glob->parallelModeNeeded;
+  Plan* plan = create_plan(&alone, &create_projection_path(&alone, path->parent, path, target)->path);
+  // It will run without workers.
+  root->glob->parallelModeNeeded = is_parallel;
+  return plan;
 }
 
 class KeySetPlanner {

@@ -89,6 +89,7 @@ EState* executor_beside(const EState& statement) {
   own->es_tupleTable = own->es_exprcontexts = NIL;
   own->es_per_tuple_exprcontext = nullptr;
   own->es_partition_directory = nullptr;
+  own->es_use_parallel_mode = false;
   own->es_jit = nullptr;
   own->es_jit_flags = own->es_instrument = 0;
   return own;

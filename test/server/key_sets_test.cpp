@@ -154,5 +154,13 @@ TEST_F(KeySets, ServeBothHalvesOfAScanInOrder) {
   EXPECT_EQ(member.run(read), db().run("SELECT id FROM src WHERE g < 3 ORDER BY id LIMIT 500"));
 }
 
+TEST_F(KeySets, ComeFromATableThatIsReadInParallel) {
+  run(R"(INSERT INTO members SELECT 3, i FROM generate_series(1, 20000) i; ANALYZE members; SET enable_nestloop = off;
+         SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = 0; SET max_parallel_workers_per_gather = 2)");
+  const std::string read = "SELECT s.* FROM {} s JOIN members USING (g) WHERE person = 1 ORDER BY s.id";
+  EXPECT_THAT(plan_of(db(), fmt::format(fmt::runtime(read), "inverses")), HasSubstr("Gather"));
+  expect_rows(db(), read);
+}
+
 }  // namespace
 }  // namespace pg_trickle::test
