@@ -107,7 +107,7 @@ class KeySetPlanner {
   // The conditions are those by which the server could look rows up for each of the other side's.
   void add_join(RelOptInfo* table) {
     if (bms_overlap(table->relids, joined_) || !can_run_alone(table) ||
-        !PG(have_relevant_joinclause(root_, rows_, table)))
+        !PG(have_relevant_joinclause(root_, as_joined(), table)))
       return;
     RelOptInfo* other = with_its_joins(table);
     joined_ = PG(bms_union(joined_, other->relids));
@@ -132,6 +132,11 @@ class KeySetPlanner {
   [[nodiscard]] List* sets() const { return sets_; }
 
  private:
+  // The UNION ALL of which the scan is a branch, if any.
+  RelOptInfo* as_joined() const {
+    return IS_OTHER_REL(rows_) ? find_base_rel(root_, bms_singleton_member(rows_->top_parent_relids)) : rows_;
+  }
+
   bool can_run_alone(const RelOptInfo* other) const {
     const Path* path = other->cheapest_total_path;
     return !bms_overlap(other->relids, rows_->relids) && path != nullptr && path->param_info == nullptr &&
@@ -207,7 +212,7 @@ List* plan_key_sets(PlannerInfo* root, const Path& path, const List* restriction
   KeySetPlanner planner(root, rows, scan);
   for (const RestrictInfo* restriction : pg::items<RestrictInfo>(restrictions))
     planner.add_subquery(*restriction);
-  if (rows->reloptkind != RELOPT_BASEREL || rows->lateral_relids != nullptr) return planner.sets();
+  if (rows->lateral_relids != nullptr) return planner.sets();
   for (RelOptInfo* table : std::span(root->simple_rel_array, root->simple_rel_array_size)) {
     // A nested loop brings its own keys, one at a time.
     if (table != nullptr && table->reloptkind == RELOPT_BASEREL &&

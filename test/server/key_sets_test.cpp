@@ -33,6 +33,8 @@ TEST_F(KeySets, NarrowAReadWhateverTheJoinsMethod) {
          {"{} s JOIN members m ON m.g = s.g WHERE person = 1",
           "members m LEFT JOIN {} s ON s.g = m.g WHERE person = (SELECT 1)",
           "{} s JOIN members m USING (g) JOIN people p ON p.id = person WHERE name = 'ada'",
+          "(SELECT * FROM {} i UNION ALL SELECT id, id, 0 FROM people) s JOIN members USING (g) WHERE person "
+          "= 1",
           "{} s WHERE g IN (SELECT g FROM members WHERE person = 1)",
           "{} s WHERE EXISTS (SELECT FROM members m WHERE m.g = s.g AND person = 1)",
           "{} s JOIN (VALUES (0), (1)) v(k) ON g = k + 1", "{} s JOIN unnest(ARRAY[1, 2]) k ON g = k"}) {
@@ -44,7 +46,7 @@ TEST_F(KeySets, NarrowAReadWhateverTheJoinsMethod) {
       const bool is_serializable = std::string_view(methods).ends_with("serializable");
       EXPECT_THAT(plan, HasSubstr(is_serializable ? by_query("") : folded(1)));
       EXPECT_EQ(plan.find(by_query("")) != std::string::npos, is_serializable);
-      expect_rows(reader, "SELECT s.* FROM " + from + " ORDER BY s.id");
+      expect_rows(reader, "SELECT s.* FROM " + from + " ORDER BY 1, 2, 3");
     }
   }
   EXPECT_TRUE(fails(db(), "SELECT * FROM inverses JOIN members USING (g) WHERE person = 2", "22012"));
