@@ -151,9 +151,9 @@ void KeySets::find(Set& set) {
   set.found = Conditions({condition});
 }
 
-void KeySets::add_conditions(Which which, std::vector<Node*>& conditions) {
+void KeySets::add_conditions(Which which, bool with_joins, std::vector<Node*>& conditions) {
   for (Set& set : sets_) {
-    if (which == None || (which == Cheap && !set.is_cheap)) continue;
+    if (which == None || (which == Cheap && !set.is_cheap) || (!with_joins && !set.is_subquery)) continue;
     if (!std::exchange(set.is_tried, true)) find(set);
     std::ranges::copy(set.found.trees(), std::back_inserter(conditions));
   }

@@ -120,9 +120,16 @@ Const* evaluate_value(Scanning& scan, const Param& parameter, bool has_begun) {
                       null, get_typbyval(parameter.paramtype)));
 }
 
+bool has_failed_fold(const Read& read) {
+  return std::ranges::any_of(read.answers, [](const auto& answer) {
+    return !answer->overlay && answer->why.back().cause == catalog::Reason::DeltaFailed;
+  });
+}
+
 Conditions evaluate_conditions(Scanning& scan, bool has_begun, KeySets::Which sets) {
   std::vector<Node*> of_sets;
-  scan.asking->sets.add_conditions(sets, of_sets);
+  // A parallel query cannot survive a failure of a join's other side. It risks one only to avert another.
+  scan.asking->sets.add_conditions(sets, !IsInParallelMode() || has_failed_fold(*scan.read), of_sets);
   const pg::AllocateIn scratch(scan.node.ss.ps.ps_ExprContext->ecxt_per_tuple_memory);
   List* conditions = pg::list_of(of_sets);
   return with_values(PG(list_concat_copy(field_of(scan.node.ss.ps.plan, Field::Conditions), conditions)),

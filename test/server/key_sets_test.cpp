@@ -164,5 +164,17 @@ TEST_F(KeySets, ComeFromATableThatIsReadInParallel) {
   expect_rows(db(), read);
 }
 
+TEST_F(KeySets, RiskNoErrorInAParallelQuery) {
+  run(R"(CREATE TABLE notes(g int PRIMARY KEY, n int); INSERT INTO notes SELECT i, 900 - i FROM generate_series(0, 999) i;
+         CREATE TABLE big AS SELECT generate_series(1, 20000) i; ANALYZE notes, big; DELETE FROM src WHERE v = 0;
+         SET default_transaction_isolation = serializable; SET max_parallel_workers_per_gather = 2;
+         SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off;
+         SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = 10)");
+  const std::string read =
+      "SELECT s.*, (SELECT count(*) FROM big) FROM {} s JOIN notes USING (g) WHERE 1000 / n > 0 ORDER BY id";
+  EXPECT_THAT(plan_of(db(), fmt::format(fmt::runtime(read), "inverses")), HasSubstr("Gather"));
+  expect_rows(db(), read);
+}
+
 }  // namespace
 }  // namespace pg_trickle::test

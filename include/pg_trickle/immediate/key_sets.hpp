@@ -34,7 +34,7 @@ class KeySets {
   [[nodiscard]] bool has_cheap() const;
   [[nodiscard]] bool has_more_than(Which which) const;
   // A set that is too large, or whose values cannot be found, is left out.
-  void add_conditions(Which which, std::vector<Node*>& conditions);
+  void add_conditions(Which which, bool with_joins, std::vector<Node*>& conditions);
   // Before a rescan.
   void forget_changed();
 
