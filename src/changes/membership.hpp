@@ -99,10 +99,14 @@ class Membership {
   void add_times(Times& times) const {
     for (const auto& [table, turns] : turns_) {
       for (size_t i = 0; i < turns.size(); ++i) {
-        if (turns[i].second.kind != capture::TableEvent::Filled) continue;
+        const auto kind = turns[i].second.kind;
         const TimestampTz time = turns[i].first.time;
-        if (times.first_filled == 0 || time < times.first_filled) times.first_filled = time;
-        if (filled_at(table) != time)
+        const bool is_filled = kind == capture::TableEvent::Filled;
+        if (is_filled && (times.first_filled == 0 || time < times.first_filled)) times.first_filled = time;
+        // Of one that has come with rows and gone, not even the records of a time when it began empty are
+        // read.
+        if (is_filled ? filled_at(table) != time
+                      : kind == capture::TableEvent::Replaced && now_ && !is_member(table))
           times.unread.emplace_back(time, i + 1 < turns.size() ? turns[i + 1].first.time : DT_NOEND);
       }
     }

@@ -281,7 +281,7 @@ class Sequence:
         self.run("CREATE TABLE kind AS SELECT k, k % 2 AS w FROM generate_series(0, 2) k")
         for _ in range(4):
             self.create_partition()
-        for number, (pattern, by_delta) in enumerate([self.rng.choice(QUERIES[:10]), self.rng.choice(QUERIES)]):
+        for number, (pattern, by_delta) in enumerate([self.rng.choice(QUERIES[:12]), self.rng.choice(QUERIES)]):
             query = pattern.format(t=self.rng.choice(BUCKETS))
             frozen = " AS t," in query and self.rng.random() < 0.8
             mode = self.rng.choice(["AUTO"] * 5 + ["IMMEDIATE"] * 2 + ["FULL"])

@@ -364,6 +364,29 @@ TEST_F(Freezing, APartitionThatCameInTimeAndWentUnreadIsNamed) {
   EXPECT_THAT(health(), HasSubstr("public.sums"));
 }
 
+TEST_F(Freezing, APartitionThatWentUnreadIsNamedForTheTimeThatItBeganEmptyToo) {
+  const std::string attach = "ALTER TABLE tick ATTACH PARTITION rest DEFAULT;";
+  const std::string insert = "INSERT INTO tick SELECT at, 1, 5 FROM moment";
+  for (const auto& [in_time, late] : std::vector<std::pair<std::string, std::string>>{
+           {"CREATE TABLE rest AS TABLE plain; DELETE FROM rest WHERE device = 9;" + attach + "TRUNCATE rest",
+            ""},
+           {"CREATE TABLE rest PARTITION OF tick DEFAULT",
+            "ALTER TABLE tick DETACH PARTITION rest;" + attach}}) {
+    before_freezing({{"sums", kSums}, {"full_sums", kSums}},
+                    {"DROP TABLE near", refresh_call("sums"), refresh_call("full_sums"), in_time, insert});
+    run(late + "DROP TABLE rest");
+    for (const std::string table : {"sums", "full_sums"}) {
+      refresh(table);
+      EXPECT_EQ(
+          value(fmt::format("SELECT extract(epoch FROM at - '2000-01-01 00:00Z') * 1e6 "
+                            "BETWEEN doubted_from AND doubted_to FROM moment, pgtrickle_store.{}_query_of",
+                            table)),
+          "t")
+          << table << ": " << in_time;
+    }
+  }
+}
+
 TEST_F(Freezing, AJoinedPartitionThatArrivesLateAndIsEmptiedAddsNothing) {
   before_freezing({{"sums",
                     "SELECT p.at, device, sum(t.n) AS total FROM plain p JOIN tick t USING (device) WHERE "
