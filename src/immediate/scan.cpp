@@ -28,6 +28,7 @@ struct Asking {
   Scanning* scan;
   KeySets sets;
   Conditions asked{};
+  bool is_final = false;                   // it would ask the same again
   std::shared_ptr<const Answer> answer{};  // null until it is known
   std::optional<UnstoredRows> unstored{};
 };
@@ -189,7 +190,7 @@ void decide(Scanning& scan, bool has_begun) {
     return;
   }
   if (!asking.answer) find_general_answer(scan);
-  if (asking.answer && asking.answer->overlay && asking.answer->serves_all()) return;
+  if (asking.is_final || (asking.answer && asking.answer->overlay && asking.answer->serves_all())) return;
   for (KeySets::Which sets = has_begun ? KeySets::Cheap : KeySets::None;; sets = KeySets::All) {
     asking.asked = evaluate_conditions(scan, has_begun, sets);
     const auto answer = find_answer(*scan.read, asking.asked, has_begun);
@@ -206,9 +207,11 @@ void decide_early(Scanning& scan) {
   if (scan.asking->answer) return;
   const PlannedStmt& plan = *scan.read->statement->es_plannedstmt;
   const bool only_reads = plan.commandType == CMD_SELECT && !plan.hasModifyingCTE;
-  const bool awaits_key =
-      has_inner_parameter(pg::node(values_of(scan))) || (only_reads && scan.asking->sets.has_cheap());
-  if (plan.parallelModeNeeded || !awaits_key) decide(scan, false);
+  Node* values = pg::node(values_of(scan));
+  const bool awaits_key = has_inner_parameter(values) || (only_reads && scan.asking->sets.has_cheap());
+  if (awaits_key && !plan.parallelModeNeeded) return;
+  decide(scan, false);
+  scan.asking->is_final = scan.asking->answer && !awaits_key && !PG(contain_mutable_functions(values));
 }
 
 bool next_stored(Scanning& scan, const Overlay& overlay) {
@@ -300,7 +303,10 @@ void end_scan(CustomScanState* node) {
 
 void restart_scan(CustomScanState* node) {
   Scanning& scan = scanning(node);
-  scan.phase = Scanning::Undecided;
+  // Unless a parameter has changed, the other half's rows are kept in a sort, and fit only this answer.
+  const bool keeps_answer =
+      scan.part == Part::Stored && scan.phase != Scanning::Undecided && node->ss.ps.chgParam == nullptr;
+  scan.phase = keeps_answer ? Scanning::AtStored : Scanning::Undecided;
   scan.asking->sets.forget_changed();
   ExecScanReScan(&node->ss);
   if (scan.stored != nullptr && scan.stored->chgParam == nullptr) ExecReScan(scan.stored);
