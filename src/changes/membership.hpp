@@ -85,8 +85,9 @@ class Membership {
     const auto turns = turns_of(table);
     const auto next =
         std::ranges::find_if(turns, [&](const auto& turn) { return stamp.precedes(turn.first); });
-    if (next != turns.begin() && std::prev(next)->second.kind == capture::TableEvent::Left)
-      return std::nullopt;
+    const bool is_outside = next != turns.begin() ? std::prev(next)->second.kind == capture::TableEvent::Left
+                                                  : next != turns.end() && newcomers_.contains(table);
+    if (is_outside) return std::nullopt;
     origin.left = next != turns.end() ? next->first.time : now_->leaves.contains(table) ? 0 : DT_NOEND;
     if (origin.left == 0) origin.filled = filled_at(table);
     return origin;
@@ -170,6 +171,7 @@ class Membership {
     for (const capture::TableEvent& event : events_) {
       if (event.kind != capture::TableEvent::Moved) replaced_.insert(event.table);
       if (event.kind == capture::TableEvent::Replaced) accounted_.insert(event.table);
+      if (!then.contains(event.table)) newcomers_.insert(event.table);
     }
     for (const capture::TableEvent& event : events_) {
       if (event.kind == capture::TableEvent::Filled) accounted_.erase(event.table);
@@ -195,6 +197,7 @@ class Membership {
   std::vector<capture::TableEvent> events_;
   std::map<Oid, StampedEvents> turns_;  // the events that changed each table's rows, in order
   std::set<Oid> replaced_;
+  std::set<Oid> newcomers_;   // no part of the source until their first turn
   std::set<Oid> inheritors_;  // of a source that is not partitioned, and itself
   std::set<Oid> accounted_;   // the partitions that it had at the frontier, or has gained empty
 };

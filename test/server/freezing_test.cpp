@@ -354,6 +354,20 @@ TEST_F(Freezing, APartitionThatLeavesLateAndReturnsKeepsItsChangesOrIsNamed) {
   EXPECT_THAT(health(), HasSubstr("public.lists"));
 }
 
+// It may still have had its triggers.
+TEST_F(Freezing, WhatATableGainedWhileDetachedComesOnlyWithItsReturn) {
+  for (const std::string detach :
+       {"ALTER TABLE tick DETACH PARTITION near", "ALTER TABLE tick DETACH PARTITION near CONCURRENTLY"}) {
+    for (const std::string late : {"", "DELETE FROM near;", "TRUNCATE near;"}) {
+      before_freezing({{"sums", kSums}},
+                      {detach, refresh_call("sums"), "INSERT INTO near SELECT at, 2, 5 FROM moment"});
+      run(late + "ALTER TABLE tick ATTACH PARTITION near FOR VALUES FROM (MINVALUE) TO ('2900-01-01')");
+      refresh("sums");
+      EXPECT_EQ(totals("sums"), Rows{"9|3"}) << detach << "; " << late;
+    }
+  }
+}
+
 TEST_F(Freezing, APartitionThatCameInTimeAndWentUnreadIsNamed) {
   before_freezing({{"sums", kSums}},
                   {"DROP TABLE near", refresh_call("sums"),
