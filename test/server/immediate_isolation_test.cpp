@@ -34,7 +34,8 @@ TEST_F(ImmediateIsolation, AnOldSnapshotOutlastsRefreshesAndRecycledBuffers) {
   Session early = connect();
   Session late = connect();
   Session writer = connect();
-  for (Session* reader : {&early, &late, &writer}) reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+  for (Session* reader : {&early, &late, &writer})
+    reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
   run("UPDATE src SET v = 0 WHERE id = 2");
   refresh("sums");
   EXPECT_TRUE(sums_read(early, folded(1)));
