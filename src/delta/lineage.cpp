@@ -157,11 +157,10 @@ std::optional<OrderedKey> ordered_key(const Query& query, ColumnId column, const
   ColumnId of = derivation.keys.at(0);
   if (!needs.contains(of)) of = query.columns[of].rises_with.value_or(of);
   // A union gives its branch's column another name.
-  for (auto step = derivation.steps.rbegin(); step != derivation.steps.rend(); ++step) {
-    if (step->column == of && step->value.uses.size() == 1 &&
-        step->value == reference(*step->value.uses.begin()))
-      of = *step->value.uses.begin();
-  }
+  std::for_each(derivation.steps.rbegin(), derivation.steps.rend(), [&](const Computed& step) {
+    if (step.column == of && step.value.uses.size() == 1 && step.value == reference(*step.value.uses.begin()))
+      of = *step.value.uses.begin();
+  });
   if (needs != ColumnSet{of}) return std::nullopt;
   return OrderedKey{column, of, derivation};
 }
